@@ -1,0 +1,1 @@
+"""The algorithm language: what is computed, with no word of how."""

@@ -1,0 +1,123 @@
+"""The Funcs behind an output, each brought to the form of one loop nest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from ..errors import AlgorithmError
+from ..ir import expr as ir
+from ..ir.expr import Access, Buffer, Expr, Reduce
+from ..ir.index import Size, Var
+from .tensors import Defined, Func
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A Func whose own `reductions` all run over the same axes. `result` reads each as its `total`."""
+
+    buffer: Buffer
+    axes: tuple[Var, ...]
+    reductions: tuple[Reduce, ...]
+    totals: tuple[Buffer, ...]
+    result: Expr
+
+    @property
+    def reduced(self) -> tuple[Var, ...]:
+        return self.reductions[0].axes if self.reductions else ()
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (*(reduction.term for reduction in self.reductions), self.result)
+
+    @property
+    def body(self) -> Expr:
+        """As one expression."""
+        return replace_reads(self.result, dict(zip(self.totals, self.reductions)))
+
+    def map(self, change: Callable[[Expr], Expr]) -> Definition:
+        reductions = tuple(replace(reduction, term=change(reduction.term)) for reduction in self.reductions)
+        return replace(self, reductions=reductions, result=change(self.result))
+
+    def reads(self) -> Iterator[Access]:
+        for root in self.exprs:
+            yield from (read for read in reads(root) if read.buffer not in self.totals)
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    output: Defined
+    inputs: tuple[Buffer, ...]
+    funcs: tuple[Defined, ...]  # as written, producers first
+    definitions: dict[Buffer, Definition]  # with lifted reductions too, producers first
+    sizes: tuple[Size, ...]
+
+
+def reads(root: Expr) -> Iterator[Access]:
+    return (node for node in ir.nodes(root) if isinstance(node, Access))
+
+
+def replace_reads(root: Expr, values: dict[Buffer, Expr]) -> Expr:
+    return ir.rewrite(root, lambda node: values.get(node.buffer, node) if isinstance(node, Access) else node)
+
+
+def pipeline_of(func: object) -> Pipeline:
+    if not isinstance(func, Func):
+        raise AlgorithmError(f"expected one sc.Func to compute, not {func!r}")
+    output = func._buffer
+    tensors = [read.buffer for read in ir.nodes(output[()], _producers()) if isinstance(read, Access)]
+    names: set[str] = set()
+    for tensor in tensors:
+        if tensor.name in names:
+            raise AlgorithmError(f"two inputs or Funcs behind {output.name} are named {tensor.name!r}; rename one")
+        names.add(tensor.name)
+    funcs = tuple(tensor for tensor in tensors if isinstance(tensor, Defined))
+    definitions: dict[Buffer, Definition] = {}
+    for defined in funcs:
+        _define(defined, definitions, names)
+    inputs = tuple(tensor for tensor in tensors if not isinstance(tensor, Defined))
+    indices = [extent for tensor in inputs for extent in tensor.shape]
+    for definition in definitions.values():
+        indices += [axis.extent for axis in definition.axes + definition.reduced]
+        indices += [i for root in definition.exprs for node in ir.nodes(root) for i in ir.own_indices(node)]
+    sizes = {atom: None for position in indices for atom in position.atoms() if isinstance(atom, Size)}
+    return Pipeline(output, inputs, funcs, definitions, tuple(sizes))
+
+
+def _producers() -> Callable[[Expr], list[Expr]]:
+    """Makes the tensors a graph that `ir.nodes` can walk, with one read standing for each."""
+    stand_ins: dict[Buffer, Expr] = {}
+
+    def below(node: Expr) -> list[Expr]:
+        if not (isinstance(node, Access) and isinstance(node.buffer, Defined)):
+            return []
+        return [stand_ins.setdefault(read.buffer, read) for read in reads(node.buffer.body)]
+
+    return below
+
+
+def _define(func: Defined, definitions: dict[Buffer, Definition], names: set[str]) -> None:
+    """Keeps the first reduction and those beside it over the same axes, and lifts every other into a Func."""
+    reductions: list[Reduce] = []
+    totals: list[Buffer] = []
+
+    def lift(node: Expr) -> Expr:
+        if not isinstance(node, Reduce):
+            return node
+        name = next(name for n in range(1, len(names) + 2) if (name := f"{func.name}_{n}") not in names)
+        names.add(name)
+        free = ir.free_axes(node)
+        axes = (*(a for a in free if a not in func.axes), *(a for a in func.axes if a in free))
+        lifted = Defined(name, node.dtype, tuple(axis.extent for axis in axes), axes=axes, body=node)
+        _define(lifted, definitions, names)
+        return lifted[axes]
+
+    def keep(node: Expr) -> Expr:
+        if not isinstance(node, Reduce) or (reductions and set(node.axes) != set(reductions[0].axes)):
+            return lift(node)
+        reductions.append(replace(node, term=ir.rewrite(node.term, lift, ir.strict_children)))
+        totals.append(Buffer(f"{func.name}_{'sum' if node.op == 'add' else node.op[:3]}", node.dtype, (), "registers"))
+        return totals[-1][()]
+
+    result = ir.rewrite(func.body, keep, ir.strict_children)
+    definitions[func] = Definition(func, func.axes, tuple(reductions), tuple(totals), result)

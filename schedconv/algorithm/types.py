@@ -1,0 +1,167 @@
+"""The type rules, as functions that build typed IR."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..errors import AlgorithmError, listing
+from ..ir.expr import Const, DType, Expr, Op
+
+NAMES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+NAMES += ("float16", "float32", "float64")
+BOOL, INT32, INT64, UINT64, FLOAT32 = map(np.dtype, ("bool", "int32", "int64", "uint64", "float32"))
+
+Number: TypeAlias = bool | int | float
+Operand: TypeAlias = Expr | Number  # a Python number has no type until it meets an expression
+
+
+def find_type(spelling: Any) -> DType:
+    """Python's `int` and `float` are refused: NumPy would quietly make them 64 bits wide."""
+    try:
+        dtype = None if spelling in (None, int, float, "int", "float") else np.dtype(spelling)
+    except (TypeError, ValueError, SyntaxError):
+        dtype = None
+    if dtype is None or dtype.name not in NAMES:
+        raise AlgorithmError(f"unknown type {spelling!r}; the types are {listing(NAMES)}")
+    native: DType = np.dtype(dtype.name)
+    return native
+
+
+def holds(dtype: DType, number: Number) -> bool:
+    """Whether the type can represent the number: exactly, or for a float type after rounding."""
+    if dtype.kind == "f":
+        if isinstance(number, float) and not math.isfinite(number):
+            return True
+        with np.errstate(over="ignore"):
+            return abs(number) <= sys.float_info.max and bool(np.isfinite(dtype.type(float(number))))
+    if isinstance(number, float) and not number.is_integer():
+        return False
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low <= number <= high
+
+
+def widened(dtype: DType) -> DType:
+    """The type that arithmetic on `dtype` computes in."""
+    return dtype if dtype.itemsize >= 4 else FLOAT32 if dtype.kind == "f" else INT32
+
+
+def floating(dtype: DType) -> DType:
+    return widened(dtype) if dtype.kind == "f" else FLOAT32
+
+
+def common(left: DType, right: DType) -> DType:
+    """The type of a choice between two values. It has 64 bits only if one of them has."""
+    if left == right:
+        return left
+    if "f" in (left.kind, right.kind):
+        return max((floating(left), floating(right)), key=lambda dtype: dtype.itemsize)
+    exact = np.promote_types(left, right)
+    if exact.kind != "f" and exact.itemsize <= max(left.itemsize, right.itemsize, 4):
+        return exact
+    return left if left.kind == "u" else right  # as in C
+
+
+def type_of(operand: Operand, beside: DType | None = None) -> DType:
+    """A number takes the type of what it meets, if that holds it."""
+    if not isinstance(operand, Number):
+        return operand.dtype
+    kinds = "biuf" if isinstance(operand, bool) else "iuf" if isinstance(operand, int) else "f"
+    if beside is not None and beside.kind in kinds and holds(beside, operand):
+        return beside
+    own = BOOL if isinstance(operand, bool) else INT32 if isinstance(operand, int) else FLOAT32
+    if not holds(own, operand):
+        wide = "int64" if own == INT32 else "float64"
+        raise AlgorithmError(f'{operand} does not fit {own}; write sc.cast({operand}, "{wide}") for 64 bits')
+    return own
+
+
+def joint_type(*operands: Operand, widen: bool = False) -> DType:
+    result: DType | None = None
+    for operand in sorted(operands, key=lambda operand: isinstance(operand, Number)):
+        dtype = type_of(operand, result)
+        dtype = widened(dtype) if widen else dtype
+        result = dtype if result is None else common(result, dtype)
+    assert result is not None
+    return result
+
+
+def convert(operand: Operand, dtype: DType) -> Expr:
+    """A cast. Floats truncate, and integers wrap."""
+    if isinstance(operand, Number):
+        if holds(dtype, operand):
+            return Const.of(operand, dtype)
+        return convert(exact(operand), dtype)
+    if operand.dtype == dtype:
+        return operand
+    if operand.dtype.kind == "f" and dtype.kind in "iu":
+        operand = Op("cast", (convert(operand, widened(operand.dtype)),), _landing(dtype))
+    return operand if operand.dtype == dtype else Op("cast", (operand,), dtype)
+
+
+def exact(number: Number) -> Const:
+    """A number about to be cast, with none of its digits lost."""
+    for dtype in (np.dtype("float64"),) if isinstance(number, float) else (INT32, INT64, UINT64):
+        if holds(dtype, number):
+            return Const.of(number, dtype)
+    raise AlgorithmError(f"{number} does not fit 64 bits")
+
+
+def _landing(dtype: DType) -> DType:
+    """The integer type that a float becomes on its way to `dtype`, wide enough to wrap or clamp from."""
+    return INT64 if dtype == np.dtype("uint32") else widened(dtype)
+
+
+def saturate(value: Expr, dtype: DType) -> Expr:
+    """A cast that rounds to nearest even and clamps to the finite values of `dtype`."""
+    if dtype.kind == "b":
+        raise AlgorithmError("a cast to bool cannot saturate; compare with a threshold instead")
+    value = convert(value, widened(value.dtype))
+    if dtype.kind == "f":
+        value = value if value.dtype.kind == "f" or dtype.itemsize > 2 else convert(value, FLOAT32)
+    elif value.dtype.kind == "f":
+        value = convert(Op("rint", (value,), value.dtype), _landing(dtype))
+    for op, limit, own in zip(("maximum", "minimum"), _limits(dtype), _limits(value.dtype)):
+        if abs(limit) < abs(own):
+            value = operation(op, value.dtype, value, limit)
+    return convert(value, dtype)
+
+
+def _limits(dtype: DType) -> tuple[Number, Number]:
+    if dtype.kind == "f":
+        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+def operation(name: str, dtype: DType, *operands: Operand, result: DType | None = None) -> Op:
+    return Op(name, tuple(convert(operand, dtype) for operand in operands), dtype if result is None else result)
+
+
+def arithmetic(name: str, *operands: Operand) -> Expr:
+    return operation(name, joint_type(*operands, widen=True), *operands)
+
+
+def math_function(name: str, *operands: Operand) -> Expr:
+    return operation(name, floating(joint_type(*operands, widen=True)), *operands)
+
+
+def bitwise(name: str, *operands: Operand) -> Expr:
+    dtype = joint_type(*operands)
+    if dtype.kind == "f":
+        raise AlgorithmError(f"bitwise {name.replace('_', ' ')} needs bool or integers, not {dtype}; use sc.cast")
+    return operation(name, dtype if dtype == BOOL and "shift" not in name else widened(dtype), *operands)
+
+
+def comparison(name: str, left: Operand, right: Operand) -> Expr:
+    """Integers compare by value, where C would make a negative one a large unsigned one."""
+    dtype = joint_type(left, right, widen=True)
+    signed = [side for side in (left, right) if dtype.kind == "u" and type_of(side, dtype).kind == "i"]
+    plain = operation(name, dtype, left, right, result=BOOL)
+    if not signed:
+        return plain
+    smaller = "less" if signed[0] is left else "greater"
+    if_negative = Const.of(name == "not_equal" or name.startswith(smaller), BOOL)
+    return Op("select", (comparison("less", signed[0], 0), if_negative, plain), BOOL)

@@ -1,0 +1,1 @@
+"""The intermediate representation: indices, expressions, statements and programs."""

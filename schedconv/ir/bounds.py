@@ -1,0 +1,107 @@
+"""Tests on indices, and the bounds that follow from them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from .index import Atom, Div, Fold, Index, IndexLike, Mod, Symbol, Var, floor_div, index
+
+# Each fact can double the search, and more than this many are never needed together.
+_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Test:
+    left: Index
+    relation: Literal["<", "<=", "=="]
+    right: Index
+
+    @property
+    def gaps(self) -> tuple[Index, ...]:
+        """Indices that are all at most zero exactly when the test holds."""
+        gap = self.left - self.right
+        return {"<": (gap + 1,), "<=": (gap,), "==": (gap, -gap)}[self.relation]
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        return self.left.symbols | self.right.symbols
+
+    def map(self, change: Callable[[Index], Index]) -> Test:
+        return Test(change(self.left), self.relation, change(self.right))
+
+    def substitute(self, values: Mapping[Any, IndexLike]) -> Test:
+        return self.map(lambda side: side.substitute(values))
+
+    def evaluate(self, values: Mapping[Any, Any]) -> Any:
+        left, right = self.left.evaluate(values), self.right.evaluate(values)
+        return left < right if self.relation == "<" else left <= right if self.relation == "<=" else left == right
+
+
+Tests: TypeAlias = tuple[Test, ...]
+
+
+def less(left: IndexLike, right: IndexLike) -> Test:
+    return Test(index(left), "<", index(right))
+
+
+def at_most(left: IndexLike, right: IndexLike) -> Test:
+    return Test(index(left), "<=", index(right))
+
+
+def equal(left: IndexLike, right: IndexLike) -> Test:
+    return Test(index(left), "==", index(right))
+
+
+def inside(position: IndexLike, extent: IndexLike) -> Tests:
+    return at_most(0, position), less(position, extent)
+
+
+def unproven(tests: Iterable[Test], facts: Sequence[Test] = ()) -> Tests:
+    """Those tests that may fail where the facts hold, each once."""
+    return tuple(test for test in dict.fromkeys(tests) if not proves(test, facts))
+
+
+def proves(test: Test, facts: Sequence[Test] = ()) -> bool:
+    return all(highest(gap, facts, enough=0) <= 0 for gap in test.gaps)
+
+
+def lowest(value: Index, facts: Sequence[Test] = ()) -> float:
+    return -highest(-value, facts)
+
+
+def highest(value: Index, facts: Sequence[Test] = (), enough: float = -math.inf) -> float:
+    """An upper bound of `value` where the facts hold. The search stops at one as low as `enough`."""
+    return _search(value, [gap for fact in facts for gap in fact.gaps], frozenset(), enough, _DEPTH)
+
+
+def _search(value: Index, gaps: list[Index], seen: frozenset[Atom], enough: float, depth: int) -> float:
+    """Cancels one atom at a time against a gap, as in Fourier-Motzkin elimination."""
+    best = value.range[1]
+    if best <= enough or not depth:
+        return best
+    gaps = [gap for atom in value.terms if atom not in seen for gap in _own_gaps(atom)] + gaps
+    seen = seen.union(value.terms)
+    for position, gap in enumerate(gaps):
+        shared = next((atom for atom, factor in gap.terms.items() if factor * value.terms.get(atom, 0) > 0), None)
+        if shared is not None:
+            scale = abs(gap.terms[shared])
+            rest = value * scale - gap * abs(value.terms[shared])
+            bound = _search(rest, gaps[position + 1 :], seen, enough * scale, depth - 1)
+            best = min(best, floor_div(bound, scale))
+            if best <= enough:
+                break
+    return best
+
+
+def _own_gaps(atom: Atom) -> list[Index]:
+    """What an atom's definition says beyond its constant range."""
+    match atom:
+        case Var(_, limit) | Mod(_, limit) | Fold(_, _, limit) if not limit.fixed:
+            return [index(atom) - limit + 1]
+        case Div(value, divisor, exact=False) if divisor.fixed:
+            rounded = index(atom) * divisor
+            return [rounded - value, value - rounded - divisor + 1]
+    return []

@@ -1,0 +1,258 @@
+"""Typed expressions, and the buffers that they read.
+
+Expressions share nodes and can be thousands deep, so nodes compare by identity and walks use no recursion.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from .bounds import Tests, inside
+from .index import Index, IndexLike, Var, flatten, index
+
+DType: TypeAlias = np.dtype[Any]
+Space: TypeAlias = Literal["global", "shared", "registers", "constant", "parameter"]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A row-major array. A register buffer belongs to one thread, a shared one to a block."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Index, ...]
+    space: Space = "global"
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...]:
+        assert all(extent.fixed for extent in self.shape)
+        return tuple(extent.const for extent in self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.fixed_shape) * self.dtype.itemsize
+
+    def __getitem__(self, indices: Sequence[IndexLike]) -> Access:
+        return Access(self, tuple(map(index, indices)))
+
+
+@dataclass(frozen=True)
+class Const:
+    """Held as bytes, so that NaN equals itself and -0.0 differs from 0.0."""
+
+    bits: bytes
+    dtype: DType
+
+    @staticmethod
+    def of(value: Any, dtype: DType) -> Const:
+        return Const(np.array(value, dtype).tobytes(), dtype)
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.bits, self.dtype)[0]
+
+
+@dataclass(frozen=True)
+class Border:
+    modes: tuple[str | None, ...]
+    fill: Const
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """One cell of a buffer. `direct` keeps later stages from serving it."""
+
+    buffer: Buffer
+    indices: tuple[Index, ...]
+    border: Border | None = None
+    direct: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def modes(self) -> tuple[str | None, ...]:
+        return self.border.modes if self.border else (None,) * len(self.indices)
+
+    @property
+    def address(self) -> Index:
+        return flatten(self.indices, self.buffer.shape)
+
+    @property
+    def bounds(self) -> Tests:
+        """What must hold for the cell to exist, on the axes with no border."""
+        axes = zip(self.indices, self.buffer.shape, self.modes)
+        return tuple(test for position, extent, mode in axes if not mode for test in inside(position, extent))
+
+
+@dataclass(frozen=True, eq=False)
+class IndexValue:
+    index: Index
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype("int32")
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """One of `ops.OPS`. Operands have one type, but for the condition of a select."""
+
+    name: str
+    operands: tuple[Expr, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce:
+    op: str
+    axes: tuple[Var, ...]
+    term: Expr
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """Unlike a select, evaluates only the side that it takes."""
+
+    tests: Tests
+    then: Expr
+    otherwise: Expr
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    """A value that gets a variable of this name in the generated code."""
+
+    name: str
+    value: Expr
+    dtype: DType
+
+
+Expr: TypeAlias = Const | Access | IndexValue | Op | Reduce | Branch | Named
+
+
+def branch(tests: Tests, then: Expr, otherwise: Expr) -> Expr:
+    return Branch(tests, then, otherwise, then.dtype) if tests else then
+
+
+def children(node: Expr) -> tuple[Expr, ...]:
+    match node:
+        case Op():
+            return node.operands
+        case Reduce(term=child) | Named(value=child):
+            return (child,)
+        case Branch():
+            return node.then, node.otherwise
+    return ()
+
+
+def strict_children(node: Expr) -> tuple[Expr, ...]:
+    """The children that are evaluated exactly once whenever the node is."""
+    return () if isinstance(node, Reduce | Branch) else children(node)
+
+
+def with_children(node: Expr, new: Sequence[Expr]) -> Expr:
+    match node:
+        case Op():
+            return Op(node.name, tuple(new), node.dtype)
+        case Reduce():
+            return replace(node, term=new[0])
+        case Named():
+            return replace(node, value=new[0])
+        case Branch():
+            return replace(node, then=new[0], otherwise=new[1])
+    return node
+
+
+def nodes(root: Expr, below: Callable[[Expr], Sequence[Expr]] = children) -> Iterator[Expr]:
+    """Each node once, children first."""
+    seen, stack = {root}, [(root, iter(below(root)))]
+    while stack:
+        child = next((child for child in stack[-1][1] if child not in seen), None)
+        if child is None:
+            yield stack.pop()[0]
+        else:
+            seen.add(child)
+            stack.append((child, iter(below(child))))
+
+
+def rewrite(root: Expr, change: Callable[[Expr], Expr], below: Callable[[Expr], Sequence[Expr]] = children) -> Expr:
+    """Applies `change` to each node, after its children."""
+    done: dict[Expr, Expr] = {}
+    for node in nodes(root, below):
+        new = [done[child] for child in below(node)]
+        done[node] = change(with_children(node, new) if new else node)
+    return done[root]
+
+
+def own_indices(node: Expr) -> tuple[Index, ...]:
+    match node:
+        case Access():
+            return node.indices
+        case IndexValue():
+            return (node.index,)
+        case Branch():
+            return tuple(side for test in node.tests for side in (test.left, test.right))
+    return ()
+
+
+def map_indices(root: Expr, change: Callable[[Index], Index]) -> Expr:
+    def visit(node: Expr) -> Expr:
+        match node:
+            case Access():
+                return replace(node, indices=tuple(map(change, node.indices)))
+            case IndexValue():
+                return IndexValue(change(node.index))
+            case Branch():
+                return replace(node, tests=tuple(test.map(change) for test in node.tests))
+        return node
+
+    return rewrite(root, visit)
+
+
+def substitute(root: Expr, values: Mapping[Var, IndexLike]) -> Expr:
+    return map_indices(root, lambda position: position.substitute(values))
+
+
+def fresh_reductions(root: Expr) -> Expr:
+    """Gives each reduction axes of its own, so that no substitution can capture them."""
+
+    def visit(node: Expr) -> Expr:
+        if not isinstance(node, Reduce):
+            return node
+        axes = {axis: Var(axis.name, axis.extent, reduces=True) for axis in node.axes}
+        return replace(node, axes=tuple(axes.values()), term=substitute(node.term, axes))
+
+    return rewrite(root, visit)
+
+
+def free_axes(root: Expr) -> tuple[Var, ...]:
+    """The axes that no reduction binds, in order of appearance."""
+    found: dict[Expr, dict[Var, None]] = {}
+    for node in nodes(root):
+        axes = {a: None for position in own_indices(node) for a in position.atoms() if isinstance(a, Var)}
+        for child in children(node):
+            axes |= found[child]
+        found[node] = {a: None for a in axes if not (isinstance(node, Reduce) and a in node.axes)}
+    return tuple(found[root])
+
+
+def accesses(root: Expr, facts: Tests = ()) -> Iterator[tuple[Access, Tests]]:
+    """Each read, with the tests that hold whenever it is made."""
+    for node in nodes(root, strict_children):
+        match node:
+            case Access():
+                yield node, facts
+            case Reduce():
+                yield from accesses(node.term, facts)
+            case Branch():
+                yield from accesses(node.then, facts + node.tests)
+                yield from accesses(node.otherwise, facts)

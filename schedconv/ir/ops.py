@@ -1,0 +1,71 @@
+"""What each operation means, in NumPy. The reference and the simulator both compute with this."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .expr import Const, DType
+
+OPS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "floor_divide": np.floor_divide,
+    "remainder": np.remainder,
+    "negative": np.negative,
+    "abs": np.abs,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "greater": np.greater,
+    "greater_equal": np.greater_equal,
+    "equal": np.equal,
+    "not_equal": np.not_equal,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "invert": np.invert,
+    "left_shift": np.left_shift,
+    "right_shift": np.right_shift,
+    "select": np.where,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "atan2": np.arctan2,
+    "pow": np.power,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "rint": np.rint,
+}
+
+
+def apply(name: str, operands: Sequence[Any], dtype: DType) -> Any:
+    """The caller silences NumPy's warnings: overflow and NaN are ordinary results here."""
+    return _cast(np.asarray(operands[0]), dtype) if name == "cast" else OPS[name](*operands)
+
+
+def _cast(value: Any, dtype: DType) -> Any:
+    if value.dtype.kind != "f" or dtype.kind not in "iu":
+        return value.astype(dtype)
+    # C leaves a float outside the integer's range undefined. Here it clamps, and NaN gives 0.
+    limits = np.iinfo(dtype)
+    value = value.astype(np.float64)
+    low, high = value <= limits.min, value >= float(limits.max)
+    whole = np.where(low | high | np.isnan(value), 0, value).astype(dtype)
+    return np.where(low, dtype.type(limits.min), np.where(high, dtype.type(limits.max), whole))
+
+
+def identity(op: str, dtype: DType) -> Const:
+    """The result of a reduction over nothing."""
+    if op == "add":
+        return Const.of(0, dtype)
+    if dtype.kind == "b":
+        return Const.of(op == "minimum", dtype)
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return Const.of(low if op == "maximum" else high, dtype)

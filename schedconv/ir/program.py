@@ -1,0 +1,88 @@
+"""A lowered program: all that the printer, the simulator and the runtime need, as data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from .bounds import Test
+from .expr import Buffer
+from .index import Index, Name, Size
+from .stmt import Body, TensorMap
+
+THREAD_INDEX = Name("threadIdx.x", (0, 1023))
+BLOCK_INDEX = tuple(Name(f"blockIdx.{axis}", (0, 2**31 - 2)) for axis in "xyz")
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """The array starts at a multiple of this many bytes."""
+
+    name: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class OnHost:
+    """The host holds the input's values, so they can be passed by value."""
+
+    name: str
+
+
+Condition: TypeAlias = Test | Aligned | OnHost
+
+
+@dataclass(frozen=True)
+class Call:
+    """What lowering may want to know about a call. An array with no offset is aligned."""
+
+    sizes: Mapping[Size, int]
+    offsets: Mapping[str, int]
+    on_host: frozenset[str]
+
+    def meets(self, condition: Condition) -> bool:
+        match condition:
+            case Aligned(name, size):
+                return self.offsets.get(name, 0) % size == 0
+            case OnHost(name):
+                return name in self.on_host
+        return bool(condition.evaluate(self.sizes))
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A buffer's place in the block's shared memory."""
+
+    buffer: Buffer
+    offset: int
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """One CUDA kernel. It computes `output`, and is skipped when that is empty."""
+
+    output: Buffer
+    parameters: tuple[TensorMap | Buffer | Size, ...]
+    grid: tuple[Index, ...]  # x, y, z
+    threads: int
+    body: Body
+    shared: tuple[Allocation, ...]
+    shared_bytes: int
+    dynamic_shared: bool
+    alignments: Mapping[Buffer, int]  # in bytes, of the shared and register buffers that need more than a cell's
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    launches: tuple[Launch, ...]
+    inputs: tuple[Buffer, ...]  # each in the space where the kernels read it
+    temporaries: tuple[Buffer, ...]
+    output: Buffer
+    wide: bool  # indices take 64 bits
+    conditions: Mapping[Condition, bool]  # what lowering asked about the call, and the answers
+    heading: tuple[str, ...]  # the schedule and the architecture, for people
+    outline: str
+
+    def serves(self, call: Call) -> bool:
+        return all(call.meets(condition) == answer for condition, answer in self.conditions.items())

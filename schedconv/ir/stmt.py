@@ -1,0 +1,237 @@
+"""Statements. Each is run by every thread that reaches it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from . import expr
+from .bounds import Tests
+from .expr import Access, Buffer, Expr
+from .index import Index, Name, Var, index
+
+FULLY = 0  # as an unroll count
+ZERO = index(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Let:
+    symbol: Var | Name
+    value: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Declare:
+    """Starts the life of a register buffer. `value` goes to every cell."""
+
+    buffer: Buffer
+    value: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    target: Access
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    """Moves neighbouring cells in one aligned access. An asynchronous copy lands at its thread's `Wait`."""
+
+    target: Access
+    source: Access
+    cells: int
+    asynchronous: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class TensorMap:
+    """Describes to the bulk copy engine a global buffer, seen with `shape`, and the box cut from it."""
+
+    buffer: Buffer
+    shape: tuple[Index, ...]
+    box: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class BulkCopy:
+    """One thread asks for a whole box. Cells outside the source become zero."""
+
+    target: Buffer
+    source: TensorMap
+    corner: tuple[Index, ...]
+    signal: Buffer
+
+
+@dataclass(frozen=True)
+class Wait:
+    """For the bulk copy that reports to `signal`; with none, for the thread's asynchronous copies."""
+
+    signal: Buffer | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Barrier:
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    """Counts `var` from `start` to its extent. `unroll` is a count, `FULLY`, or None to let the compiler pick."""
+
+    var: Var
+    body: Body
+    unroll: int | None = None
+    start: Index = ZERO
+    step: int | None = None  # if not the variable's own
+
+    @property
+    def stride(self) -> int:
+        return self.step or self.var.step
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    """An `optional` guard only keeps dead iterations in bounds, and goes if they stay there without it."""
+
+    tests: Tests
+    body: Body
+    otherwise: Body = ()
+    optional: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """Statements under a comment. `computes` is set where they are a Func's loop nest."""
+
+    comment: str
+    body: Body
+    computes: Buffer | None = None
+
+
+# The three below exist only while lowering.
+
+
+@dataclass(frozen=True, eq=False)
+class Deal:
+    """Shares out the points of `vars` among the block's threads. `one_each` asks for a thread a point."""
+
+    vars: tuple[Var, ...]
+    body: Body
+    one_each: bool = False
+    unroll: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Event:
+    """A step in the life of a shared buffer, which may be filled by `asynchronous` copies."""
+
+    kind: Literal["fill", "wait", "release"]
+    buffer: Buffer
+    asynchronous: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Alias:
+    """Offers a name for an index that the statements after it may use."""
+
+    name: str
+    value: Index
+
+
+Nested: TypeAlias = For | If | Section | Deal
+Stmt: TypeAlias = Let | Declare | Store | Copy | BulkCopy | Wait | Barrier | Nested | Event | Alias
+Body: TypeAlias = tuple[Stmt, ...]
+
+
+def guarded(tests: Tests, body: Body, otherwise: Body = (), optional: bool = False) -> Body:
+    return (If(tests, body, otherwise, optional),) if tests else body
+
+
+def loops(variables: Iterable[Var], body: Body, unroll: int | None = None) -> Body:
+    for var in reversed(list(variables)):
+        body = (For(var, body, unroll),)
+    return body
+
+
+def inner(stmt: Stmt) -> Body:
+    if isinstance(stmt, If):
+        return stmt.body + stmt.otherwise
+    return stmt.body if isinstance(stmt, Nested) else ()
+
+
+def walk(body: Body) -> Iterator[Stmt]:
+    for stmt in body:
+        yield stmt
+        yield from walk(inner(stmt))
+
+
+def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
+    if isinstance(stmt, If):
+        return replace(stmt, body=change(stmt.body), otherwise=change(stmt.otherwise))
+    return replace(stmt, body=change(stmt.body)) if isinstance(stmt, Nested) else stmt
+
+
+def transform(body: Body, change: Callable[[Stmt], Body]) -> Body:
+    """Replaces each statement by any number of others, inner ones first."""
+    return tuple(new for stmt in body for new in change(map_bodies(stmt, lambda b: transform(b, change))))
+
+
+def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
+    match stmt:
+        case Store(target, value) | Copy(target, value):
+            return target, value
+        case Declare(_, value) if value:
+            return (value,)
+    return ()
+
+
+def map_exprs(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    def cell(access: Access) -> Access:
+        new = change(access)
+        assert isinstance(new, Access)
+        return new
+
+    match stmt:
+        case Store(target, value):
+            return Store(cell(target), change(value))
+        case Copy(target, source):
+            return replace(stmt, target=cell(target), source=cell(source))
+        case Declare(buffer, value) if value:
+            return Declare(buffer, change(value))
+    return stmt
+
+
+def own_indices(stmt: Stmt) -> Iterator[Index]:
+    match stmt:
+        case Let() | Alias():
+            yield stmt.value
+        case For():
+            yield from (stmt.start, stmt.var.extent)
+        case If():
+            yield from (side for test in stmt.tests for side in (test.left, test.right))
+        case BulkCopy():
+            yield from stmt.corner
+    for root in own_exprs(stmt):
+        for node in expr.nodes(root):
+            yield from expr.own_indices(node)
+
+
+def map_indices(stmt: Stmt, change: Callable[[Index], Index]) -> Stmt:
+    """Changes the statement's own indices, and not those of the statements in it."""
+    match stmt:
+        case Let() | Alias():
+            return replace(stmt, value=change(stmt.value))
+        case If():
+            return replace(stmt, tests=tuple(test.map(change) for test in stmt.tests))
+        case BulkCopy():
+            return replace(stmt, corner=tuple(map(change, stmt.corner)))
+    return map_exprs(stmt, lambda root: expr.map_indices(root, change))
+
+
+def all_accesses(body: Body) -> Iterator[Access]:
+    """Every cell read or written."""
+    for stmt in walk(body):
+        for root in own_exprs(stmt):
+            yield from (node for node in expr.nodes(root) if isinstance(node, Access))

@@ -1,0 +1,188 @@
+"""The IR as text, for error messages, `kernel.loops` and `kernel.ir`."""
+
+from collections.abc import Iterable, Iterator
+
+from .bounds import Test, Tests
+from .expr import Access, Branch, Buffer, Const, Expr, IndexValue, Named, Op, Reduce
+from .index import Atom, Div, Fold, Index, Mod, Product, Symbol, factors
+from .program import Program
+from .stmt import (
+    FULLY,
+    Barrier,
+    Body,
+    BulkCopy,
+    Copy,
+    Deal,
+    Declare,
+    For,
+    If,
+    Let,
+    Section,
+    Stmt,
+    Store,
+    Wait,
+    inner,
+)
+
+
+class IndexPrinter:
+    """Prints in Python's notation; the CUDA printer overrides what C spells differently."""
+
+    def symbol(self, symbol: Symbol) -> str:
+        return symbol.name
+
+    def division(self, atom: Div | Mod) -> str:
+        sign = "//" if isinstance(atom, Div) else "%"
+        return f"{self.factor(atom.index)} {sign} {self.operand(atom.divisor)}"
+
+    def fold(self, atom: Fold) -> str:
+        return f"{atom.mode}({self.index(atom.index)}, {self.index(atom.extent)})"
+
+    def atom(self, atom: Atom) -> str:
+        match atom:
+            case Div() | Mod():
+                return self.division(atom)
+            case Fold():
+                return self.fold(atom)
+            case Product():
+                first, *rest = factors(atom)
+                return " * ".join([self.atom(first), *(self.operand(Index({part: 1})) for part in rest)])
+        return self.symbol(atom)
+
+    def index(self, value: Index) -> str:
+        terms = [
+            (factor, self.atom(atom) + (f" * {abs(factor)}" if abs(factor) != 1 else ""))
+            for atom, factor in value.terms.items()
+        ]
+        if value.const or not terms:
+            terms.append((value.const, str(abs(value.const))))
+        # Start with something positive, so that no minus sign binds to a dividend.
+        lead = next((term for term in terms if term[0] >= 0), None)
+        if lead is None:
+            return str(value.const) if value.fixed else f"-({self.index(-value)})"
+        terms.remove(lead)
+        return lead[1] + "".join(f" {'+' if factor > 0 else '-'} {text}" for factor, text in terms)
+
+    def factor(self, value: Index) -> str:
+        """Fit to stand left of a product or a division."""
+        single = len(value.terms) + bool(value.const) <= 1
+        return self.index(value) if single else f"({self.index(value)})"
+
+    def operand(self, value: Index) -> str:
+        """Fit to stand right of one."""
+        plain = value.fixed or isinstance(value.atom, Symbol | Fold)
+        return self.index(value) if plain else f"({self.index(value)})"
+
+    def test(self, test: Test) -> str:
+        if test.left.fixed and test.relation == "<=":
+            return f"{self.index(test.right)} >= {test.left.const}"
+        return f"{self.index(test.left)} {test.relation} {self.index(test.right)}"
+
+
+show_index = IndexPrinter().index
+
+
+def show_indices(indices: Iterable[Index]) -> str:
+    return ", ".join(map(show_index, indices))
+
+
+def show_shape(shape: Iterable[Index | int]) -> str:
+    extents = (str(e) if isinstance(e, int) else IndexPrinter().factor(e) for e in shape)
+    return "x".join(extents) or "1"
+
+
+def show_tests(tests: Tests) -> str:
+    return " and ".join(map(IndexPrinter().test, tests))
+
+
+def show_expr(node: Expr, depth: int = 20) -> str:
+    if not depth:
+        return "..."
+    match node:
+        case Const():
+            return str(node.value)
+        case Access():
+            return f"{node.buffer.name}[{show_indices(node.indices)}]"
+        case IndexValue():
+            return show_index(node.index)
+        case Named():
+            return node.name
+        case Op():
+            name = node.dtype if node.name == "cast" else node.name
+            return f"{name}({', '.join(show_expr(operand, depth - 1) for operand in node.operands)})"
+        case Reduce():
+            return f"{node.op}({show_expr(node.term, depth - 1)} for {', '.join(a.name for a in node.axes)})"
+        case Branch():
+            sides = show_expr(node.then, depth - 1), show_expr(node.otherwise, depth - 1)
+            return f"({sides[0]} if {show_tests(node.tests)} else {sides[1]})"
+
+
+def _declaration(buffer: Buffer) -> str:
+    return f"{buffer.name}: {buffer.dtype}[{show_indices(buffer.shape)}] in {buffer.space}"
+
+
+def _line(stmt: Stmt) -> str:
+    match stmt:
+        case Let():
+            return f"{stmt.symbol.name} = {show_index(stmt.value)}"
+        case Declare(buffer, value):
+            return _declaration(buffer) + (f" = {show_expr(value)}" if value else "")
+        case Store():
+            return f"{show_expr(stmt.target)} = {show_expr(stmt.value)}"
+        case Copy(target, source, cells, asynchronous):
+            return f"{'async ' * asynchronous}copy {cells} cells: {show_expr(target)} = {show_expr(source)}"
+        case BulkCopy(target, source, corner):
+            return f"bulk copy: {target.name} = {source.buffer.name} from [{show_indices(corner)}]"
+        case Wait(signal):
+            return f"wait for {signal.name if signal else 'async copies'}"
+        case Barrier():
+            return "barrier"
+        case For(var, _, unroll, start):
+            limits = [var.extent] if start == 0 else [start, var.extent]
+            steps = f" step {stmt.stride}" * (stmt.stride > 1)
+            how = "" if unroll is None else " unrolled" if unroll == FULLY else f" unrolled by {unroll}"
+            return f"for {var.name} in range({show_indices(limits)}){steps}{' rolled' if unroll == 1 else how}:"
+        case If():
+            return f"if {show_tests(stmt.tests)}:"
+        case Section():
+            return f"# {stmt.comment}"
+    raise AssertionError(f"{type(stmt).__name__} outlived lowering")
+
+
+def _lines(body: Body, indent: str) -> Iterator[str]:
+    for stmt in body:
+        yield indent + _line(stmt)
+        if isinstance(stmt, For | If | Section):
+            yield from _lines(stmt.body, indent + "  " * (not isinstance(stmt, Section)))
+        if isinstance(stmt, If) and stmt.otherwise:
+            yield indent + "else:"
+            yield from _lines(stmt.otherwise, indent + "  ")
+
+
+def show_program(program: Program) -> str:
+    lines = []
+    for launch in program.launches:
+        lines.append(f"kernel {launch.output.name}: grid ({show_indices(launch.grid)}), {launch.threads} threads")
+        lines += [f"  {_declaration(place.buffer)} at byte {place.offset}" for place in launch.shared]
+        lines += _lines(launch.body, "  ")
+    return "\n".join(lines) + "\n"
+
+
+def outline(body: Body, indent: str) -> Iterator[str]:
+    """The loops and stages of a nest whose threads are not yet mapped."""
+    for stmt in body:
+        match stmt:
+            case Section(comment, inside, computes):
+                yield f"{indent}# {comment}"
+                yield from outline(inside if computes else (), indent)
+            case For(var) if var.extent != var.step:
+                yield indent + _line(stmt)
+                yield from outline(stmt.body, indent + "  ")
+            case Deal(variables) if variables:
+                points = ", ".join(f"{var.name} in range({show_index(var.extent)})" for var in variables)
+                yield f"{indent}{'threads' if stmt.one_each else 'dealt over all threads'} {points}:"
+                yield from outline(stmt.body, indent + "  ")
+            case Store(target) | Copy(target):
+                yield f"{indent}{target.buffer.name}[...] = ..."
+            case _:
+                yield from outline(inner(stmt), indent)
