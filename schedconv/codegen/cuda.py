@@ -1,0 +1,179 @@
+"""Prints the statements, the kernels and the file around them."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..ir import stmt as ir
+from ..ir.expr import Access, Buffer, Const, Op
+from ..ir.index import Size
+from ..ir.program import Launch, Program
+from ..ir.stmt import Body, Stmt, TensorMap
+from ..ir.text import show_indices
+from .expressions import ExprPrinter
+from .helpers import HELPERS
+from .lines import WIDTH, wrapped
+from .names import comment
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    kernels: tuple[str, ...]  # the function of each launch
+    symbols: dict[str, str]  # the `__constant__` symbol of each input that has one
+    ptx: tuple[str, ...]  # the parts of the text that only a GPU can run
+
+
+def print_cuda(program: Program) -> Source:
+    printer = _Printer(program.wide)
+    kernels = tuple(printer.names.declare(launch, f"{launch.output.name}_kernel") for launch in program.launches)
+    declarations, symbols = [], {}
+    for buffer in program.inputs:
+        if buffer.space == "constant":
+            symbols[buffer.name] = printer.names.declare(buffer, f"{buffer.name}_constant")
+            declarations.append(f"__constant__ {printer.array(buffer, symbols[buffer.name])};")
+        elif buffer.space == "parameter" and buffer.shape:
+            struct = printer.names.declare((buffer, "type"), f"{buffer.name}_values")
+            declarations.append(f"struct {struct} {{ {printer.array(buffer, 'at')}; }};")
+    bodies = ["\n".join(printer.kernel(launch)) for launch in program.launches]
+    helpers = [helper for name, helper in HELPERS.items() if name in printer.helpers]
+    texts = [helper.text.replace("INDEX", printer.index_type) for helper in helpers]
+    parts = ["\n".join(_heading(program)), "\n".join(texts + declarations), *bodies]
+    ptx = tuple(helper.text for helper in helpers if helper.ptx)
+    return Source("\n\n".join(filter(None, parts)) + "\n", kernels, symbols, ptx)
+
+
+def _heading(program: Program) -> Iterator[str]:
+    title, *directives = program.heading
+    lines = ["  Schedule()"]
+    for directive in directives:
+        if len(lines[-1] + directive) > WIDTH - 5:
+            lines.append("    ")
+        lines[-1] += f".{directive}"
+    yield from map(comment, (title, *lines))
+
+
+class _Printer(ExprPrinter):
+    def array(self, buffer: Buffer, name: str) -> str:
+        return f"{self.ctype(buffer.dtype)} {name}" + "".join(f"[{max(n, 1)}]" for n in buffer.fixed_shape)
+
+    def kernel(self, launch: Launch) -> Iterator[str]:
+        self.launch = launch
+        self.stored = {s.target.buffer for s in ir.walk(launch.body) if isinstance(s, ir.Store | ir.Copy)}
+        grid = list(launch.grid)
+        while len(grid) > 1 and grid[-1] == 1:
+            grid.pop()
+        shape = f"Launch on a grid of ({show_indices(grid)}) blocks of {launch.threads} threads."
+        yield from map(comment, textwrap.wrap(shape, WIDTH - 3))
+        if launch.dynamic_shared:
+            yield comment(f"A block needs {launch.shared_bytes} bytes of dynamic shared memory.")
+        with self.names.scope():
+            yield f'extern "C" __global__ void __launch_bounds__({launch.threads})'
+            parameters = ", ".join(map(self._parameter, launch.parameters))
+            yield from wrapped(f"{self.names[launch]}({parameters}) {{", "")
+            yield from (f"  {line}" for line in self._shared())
+            yield from self._body(launch.body, "  ")
+        yield "}"
+
+    def _parameter(self, item: TensorMap | Buffer | Size) -> str:
+        if isinstance(item, TensorMap):
+            name = self.names.declare(item, f"{item.buffer.name}_map")
+            return f"const __grid_constant__ {self.use('TensorMap')} {name}"
+        name = self.names.declare(item, item.name)
+        if isinstance(item, Size):
+            return f"{self.index_type} {name}"
+        if item.space == "global":
+            return f"{'const ' * (item is not self.launch.output)}{self.ctype(item.dtype)}* __restrict__ {name}"
+        if item.shape:
+            return f"const __grid_constant__ {self.names[item, 'type']} {name}"
+        return f"{self.ctype(item.dtype)} {name}"
+
+    def _aligned(self, buffer: Buffer) -> str:
+        return f"alignas({self.launch.alignments[buffer]}) " if buffer in self.launch.alignments else ""
+
+    def _shared(self) -> Iterator[str]:
+        if self.launch.dynamic_shared:
+            yield "extern __shared__ __align__(128) char arena[];"
+        for place in self.launch.shared:
+            buffer, name = place.buffer, self.names.declare(place.buffer, place.buffer.name)
+            if self.launch.dynamic_shared:
+                yield f"auto& {name} = *({self.array(buffer, '(*)' if buffer.shape else '*')})(arena + {place.offset});"
+            else:
+                yield f"{self._aligned(buffer)}__shared__ {self.array(buffer, name)};"
+
+    def _body(self, body: Body, indent: str) -> Iterator[str]:
+        for stmt in body:
+            match stmt:
+                case ir.Section():
+                    if indent == "  ":
+                        yield ""
+                    yield indent + comment(stmt.comment)
+                    yield from self._body(stmt.body, indent)
+                case ir.For():
+                    yield from self._loop(stmt, indent)
+                case ir.If(tests, then, otherwise):
+                    yield from self._block(f"if ({self.tests(tests)})", then, indent, otherwise)
+                case _:
+                    yield from wrapped(self._simple(stmt) + ";", indent)
+
+    def _loop(self, loop: ir.For, indent: str) -> Iterator[str]:
+        if loop.unroll is not None:
+            yield f"{indent}#pragma unroll" + f" {loop.unroll}" * (loop.unroll != ir.FULLY)
+        with self.names.scope():
+            name = self.names.declare(loop.var, loop.var.name)
+            step = f"++{name}" if loop.stride == 1 else f"{name} += {loop.stride}"
+            start = f"{self.index_type} {name} = {self.index(loop.start)}"
+            yield from self._block(f"for ({start}; {name} < {self.index(loop.var.extent)}; {step})", loop.body, indent)
+
+    def _block(self, head: str, body: Body, indent: str, otherwise: Body = ()) -> Iterator[str]:
+        """Braces go round more than one statement, and wherever an `else` could be misread."""
+        lone = len(body) == 1 and isinstance(body[0], ir.For | ir.If | ir.Store | ir.Copy) and not otherwise
+        lone &= not (head.startswith("if") and body and isinstance(body[0], ir.For))
+        bare = lone and not any(isinstance(stmt, ir.If) and stmt.otherwise for stmt in ir.walk(body))
+        yield from wrapped(head if bare else f"{head} {{", indent)
+        with self.names.scope():
+            yield from self._body(body, indent + "  ")
+        if otherwise:
+            yield f"{indent}}} else {{"
+            with self.names.scope():
+                yield from self._body(otherwise, indent + "  ")
+        if not bare:
+            yield f"{indent}}}"
+
+    def _simple(self, stmt: Stmt) -> str:
+        match stmt:
+            case ir.Let(symbol, value):
+                text = self.index(value)
+                return f"const {self.index_type} {self.names.declare(symbol, symbol.name)} = {text}"
+            case ir.Declare(buffer, value):
+                start = "" if value is None else " = {}" if buffer.shape else f" = {self.value(value)}"
+                assert not (buffer.shape and value) or (isinstance(value, Const) and not any(value.bits))
+                fixed = "const " * (value is not None and buffer not in self.stored)
+                return (
+                    self._aligned(buffer) + fixed + self.array(buffer, self.names.declare(buffer, buffer.name)) + start
+                )
+            case ir.Store(target, Op("add", (Access() as old, term))) if old.dtype.kind != "i" and _same(old, target):
+                return f"{self.cell(target)} += {self.value(term)}"
+            case ir.Store(target, value) | ir.Copy(target, value, 1, False):
+                return f"{self.cell(target)} = {self.value(value)}"
+            case ir.Copy(target, source, cells, False):
+                vector = self.vector_type(target.dtype, cells)
+                return f"*({vector}*)&{self.cell(target)} = *(const {vector}*)&{self.cell(source)}"
+            case ir.Copy(target, source, cells, True):
+                size = cells * target.dtype.itemsize
+                return f"{self.use('async_copy')}<{size}>(&{self.cell(target)}, &{self.cell(source)})"
+            case ir.BulkCopy(target, source, corner, signal):
+                self.use(f"bulk_copy{len(corner)}")
+                tile, place = self.names[target], ", ".join(map(self.index, corner))
+                return f"bulk_copy({tile}, sizeof {tile}, {self.names[source]}, {self.names[signal]}, {place})"
+            case ir.Wait(None):
+                return f"{self.use('async_wait')}()"
+            case ir.Wait(signal):
+                return f"{self.use('bulk_wait')}({self.names[signal]})"
+            case ir.Barrier():
+                return "__syncthreads()"
+        raise AssertionError(f"{type(stmt).__name__} outlived lowering")
+
+
+def _same(left: Access, right: Access) -> bool:
+    return left.buffer is right.buffer and left.indices == right.indices

@@ -1,0 +1,193 @@
+"""Prints indices and values in C, noting the helpers that they call."""
+
+from typing import Any
+
+import numpy as np
+
+from ..ir.bounds import Tests
+from ..ir.expr import Access, Branch, Const, DType, Expr, IndexValue, Op
+from ..ir.index import Div, Fold, Index, Mod, Symbol
+from ..ir.program import BLOCK_INDEX, THREAD_INDEX
+from ..ir.text import IndexPrinter
+from .helpers import HELPERS
+from .names import Names
+
+_TYPES = {"bool": "bool", "float16": "half", "float32": "float", "float64": "double"}
+_TYPES |= {"int8": "signed char", "int16": "short", "int32": "int", "int64": "long long"}
+_TYPES |= {
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned",
+    "uint64": "unsigned long long",
+}
+_VECTORS = {"float32": "float", "float64": "double", "int8": "char", "int16": "short", "int32": "int"}
+_VECTORS |= {"uint8": "uchar", "uint16": "ushort", "uint32": "uint"}
+_SUFFIXES = {"int64": "ll", "uint32": "u", "uint64": "ull"}
+
+# How tightly a piece of text binds. Where C's own order is easy to misread, operators share a low rank.
+CHOICE, LOGIC, COMPARISON, SUM, PRODUCT, PREFIX, WHOLE = range(7)
+_INFIX = {"add": ("+", SUM), "subtract": ("-", SUM), "multiply": ("*", PRODUCT), "divide": ("/", PRODUCT)}
+_COMPARISONS = {
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
+_BITWISE = {"and": ("&", "&&"), "or": ("|", "||"), "xor": ("^", "!=")}
+
+Text = tuple[str, int]
+
+
+class ExprPrinter(IndexPrinter):
+    def __init__(self, wide: bool) -> None:
+        self.wide = wide
+        self.index_type = "long long" if wide else "int"
+        self.names = Names()
+        self.helpers: set[str] = set()
+
+    def use(self, helper: str) -> str:
+        self.helpers.add(helper)
+        for needed in HELPERS[helper].needs:
+            self.use(needed)
+        return helper
+
+    def ctype(self, dtype: DType) -> str:
+        return self.use("half") if dtype.name == "float16" else _TYPES[dtype.name]
+
+    def vector_type(self, dtype: DType, cells: int) -> str:
+        if dtype.name in _VECTORS and cells <= 4:
+            return f"{_VECTORS[dtype.name]}{cells}"
+        return f"{self.use('Vector')}<{self.ctype(dtype)}, {cells}>"
+
+    def symbol(self, symbol: Symbol) -> str:
+        return symbol.name if symbol in (THREAD_INDEX, *BLOCK_INDEX) else self.names[symbol]
+
+    def division(self, atom: Div | Mod) -> str:
+        if atom.index.range[0] >= 0 or (isinstance(atom, Div) and atom.exact):
+            return f"{self.factor(atom.index)} {'/' if isinstance(atom, Div) else '%'} {self.operand(atom.divisor)}"
+        helper = self.use("floor_div" if isinstance(atom, Div) else "floor_mod")
+        return f"{helper}({self.index(atom.index)}, {self.index(atom.divisor)})"
+
+    def fold(self, atom: Fold) -> str:
+        self.use(atom.mode)
+        return super().fold(atom)
+
+    def tests(self, tests: Tests) -> str:
+        return " && ".join(map(self.test, tests))
+
+    def cell(self, access: Access) -> str:
+        buffer, name = access.buffer, self.names[access.buffer]
+        if buffer.space == "global":
+            return f"{name}[{self._address(access)}]"
+        member = ".at" if buffer.space == "parameter" and buffer.shape else ""
+        return name + member + "".join(f"[{self.index(position)}]" for position in access.indices)
+
+    def _address(self, access: Access) -> str:
+        """Nested, as `(z * H + y) * W + x`, unless multiplying out is simpler."""
+
+        def divisions(*values: Index) -> int:
+            return sum(isinstance(atom, Div | Mod) for value in values for atom in value.atoms())
+
+        indices, flat = access.indices, access.address
+        if len(indices) < 2 or any(p.fixed for p in indices[:-1]) or divisions(flat) < divisions(*indices):
+            return self.index(flat)
+        text = self.factor(indices[0])
+        for position, extent in zip(indices[1:], access.buffer.shape[1:]):
+            last = self.index(position)
+            text = f"{text} * {self.operand(extent)}"
+            text = text if position == 0 else f"({text} + {last})".replace("+ -", "- ")
+        return text if indices[-1] == 0 else text[1:-1]
+
+    def value(self, node: Expr, at_least: int = CHOICE) -> str:
+        text, rank = self._text(node)
+        return text if rank >= at_least else f"({text})"
+
+    def _text(self, node: Expr) -> Text:
+        match node:
+            case Const():
+                return self._literal(node.value, node.dtype)
+            case Access():
+                return self.cell(node), WHOLE
+            case IndexValue(position) if self.wide:
+                return f"(int){self.operand(position)}", PREFIX
+            case IndexValue(position):
+                return self.index(position), WHOLE if isinstance(position.atom, Symbol) else SUM
+            case Branch(tests, then, otherwise):
+                return f"{self.tests(tests)} ? {self.value(then, LOGIC)} : {self.value(otherwise)}", CHOICE
+            case Op("cast", (operand,)):
+                return self._cast(operand, node.dtype)
+            case Op():
+                return self._operation(node)
+        raise AssertionError(f"{type(node).__name__} outlived lowering")
+
+    def _literal(self, value: Any, dtype: DType) -> Text:
+        if dtype.kind == "b":
+            return str(bool(value)).lower(), WHOLE
+        if dtype.name == "float16":
+            return f"{self.use('to_half')}({self._literal(np.float32(value), np.dtype('float32'))[0]})", WHOLE
+        if dtype.kind == "f" and np.isfinite(value):
+            return f"{value!s}{'f' * (dtype.itemsize == 4)}", PREFIX if np.signbit(value) else WHOLE
+        if dtype.kind == "f":
+            call = self.use("not_a_number" if np.isnan(value) else "infinity")
+            return f"{'(double)' * (dtype.itemsize == 8)}{'-' * bool(value < 0)}{call}()", PREFIX
+        if dtype.itemsize < 4:
+            return f"({self.ctype(dtype)}){value}", PREFIX
+        suffix = _SUFFIXES.get(dtype.name, "")
+        if dtype.kind == "i" and value == np.iinfo(dtype).min:
+            return f"{value + 1}{suffix} - 1", SUM  # without its sign it would not fit the type
+        return f"{value}{suffix}", PREFIX if value < 0 else WHOLE
+
+    def _call(self, function: str, *operands: Expr) -> Text:
+        function = self.use(function) if function in HELPERS else function
+        return f"{function}({', '.join(map(self.value, operands))})", WHOLE
+
+    def _cast(self, operand: Expr, dtype: DType) -> Text:
+        source, single = operand.dtype, np.dtype("float32")
+        if dtype.name == "float16" and source.kind == "f":
+            return self._call("to_half" if source == single else "double_to_half", operand)
+        if (source.name, dtype) == ("float16", single):
+            return self._call("to_float", operand)
+        if "float16" in (source.name, dtype.name):
+            return self._cast(Op("cast", (operand,), single), dtype)
+        if source.kind != "f" or dtype.kind not in "iu":
+            return f"({self.ctype(dtype)}){self.value(operand, PREFIX)}", PREFIX
+        if (source, dtype.name) != (single, "int32"):
+            limits = np.iinfo(dtype)
+            return self._call("to_integer", operand, Const.of(limits.min, dtype), Const.of(limits.max, dtype))
+        if isinstance(operand, Op) and operand.name == "rint":
+            return self._call("__float2int_rn", *operand.operands)
+        return self._call("__float2int_rz", operand)
+
+    def _operation(self, node: Op) -> Text:
+        name, operands, dtype = node.name, node.operands, node.operands[-1].dtype
+        if name == "select":
+            test, then, otherwise = operands
+            return f"{self.value(test, LOGIC)} ? {self.value(then, LOGIC)} : {self.value(otherwise)}", CHOICE
+        if dtype.name == "float16":  # a maximum or a minimum, which single precision finds exactly
+            single = np.dtype("float32")
+            return self._cast(Op(name, tuple(Op("cast", (side,), single) for side in operands), single), dtype)
+        if name in _COMPARISONS:
+            return f" {_COMPARISONS[name]} ".join(self.value(side, SUM) for side in operands), COMPARISON
+        if name in _BITWISE:
+            sign = _BITWISE[name][dtype.kind == "b"]
+            rank = COMPARISON if sign in ("&&", "||") else PREFIX
+            return f" {sign} ".join(self.value(side, rank) for side in operands), LOGIC
+        if name == "invert":
+            return f"{'!' if dtype.kind == 'b' else '~'}{self.value(operands[0], WHOLE)}", PREFIX
+        if dtype.kind == "i" and f"wrap_{name}" in HELPERS:
+            return self._call(f"wrap_{name}", *operands)
+        if name in _INFIX:
+            sign, rank = _INFIX[name]
+            return f"{self.value(operands[0], rank)} {sign} {self.value(operands[1], rank + 1)}", rank
+        if name == "negative":
+            return f"-{self.value(operands[0], WHOLE)}", PREFIX
+        if name == "abs" and dtype.kind == "u":
+            return self._text(operands[0])
+        if name in ("floor_divide", "remainder"):
+            helper = "float_modulo" if dtype.kind == "f" else "modulo" if name == "remainder" else "quotient"
+            return self._call(helper, *operands)
+        if name in HELPERS:
+            return self._call(name, *operands)
+        return self._call(name.replace("abs", "fabs") + "f" * (dtype.itemsize == 4), *operands)

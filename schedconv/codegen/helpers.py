@@ -1,0 +1,177 @@
+"""The small functions and types that generated code calls. A kernel's source holds only those that it uses."""
+
+from dataclasses import dataclass
+from textwrap import dedent
+
+from ..hardware import BULK_RANK
+
+
+@dataclass(frozen=True)
+class Helper:
+    """`INDEX` in the text stands for the type of an index. Only a GPU can run one with `ptx`."""
+
+    text: str
+    needs: tuple[str, ...] = ()
+    ptx: bool = False
+
+
+def _helper(text: str, *needs: str, ptx: bool = False) -> Helper:
+    return Helper(dedent(text).strip(), needs, ptx)
+
+
+def _wrapping(name: str, sign: str) -> Helper:
+    return _helper(f"""
+        template <class T>  // signed overflow is undefined in C
+        __device__ inline T {name}(T a, T b) {{ return (unsigned long long)a {sign} (unsigned long long)b; }}""")
+
+
+def _choosing(name: str, sign: str) -> Helper:
+    return _helper(f"""
+        template <class T>  // NaN if either is
+        __device__ inline T {name}(T a, T b) {{ return a {sign} b || a != a ? a : b; }}""")
+
+
+def _bulk_copy(rank: int) -> Helper:
+    corner = [f"at{d}" for d in range(rank)]
+    places = ", ".join(f"%{3 + d}" for d in range(rank))
+    return _helper(
+        f"""
+        // Asks the copy engine for the box at this corner; it reports to `arrived`.
+        __device__ inline void bulk_copy(void* tile, int bytes, const TensorMap& map, unsigned long long& arrived,
+                                         {", ".join(f"int {name}" for name in corner)}) {{
+          const unsigned signal = shared_address(&arrived);
+          asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;"
+                       "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(signal), "r"(bytes) : "memory");
+          asm volatile("cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                       " [%0], [%1, {{{places}}}], [%2];"
+                       ::"r"(shared_address(tile)), "l"(&map), "r"(signal),
+                       {", ".join(f'"r"({name})' for name in reversed(corner))} : "memory");
+        }}""",
+        "TensorMap",
+        "shared_address",
+        ptx=True,
+    )
+
+
+# In the order of printing: each after those that it needs.
+HELPERS = {
+    "half": _helper("struct half { unsigned short bits; };", ptx=True),
+    "to_float": _helper(
+        """
+        __device__ inline float to_float(half h) {
+          float f;
+          asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(h.bits));
+          return f;
+        }""",
+        "half",
+        ptx=True,
+    ),
+    **{
+        name: _helper(
+            f"""
+            __device__ inline half {name}({ctype} f) {{
+              half h;
+              asm("cvt.rn.f16.{ptx} %0, %1;" : "=h"(h.bits) : "{ctype[0]}"(f));
+              return h;
+            }}""",
+            "half",
+            ptx=True,
+        )
+        for name, ctype, ptx in (("to_half", "float", "f32"), ("double_to_half", "double", "f64"))
+    },
+    "Vector": _helper("template <class T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };"),
+    "TensorMap": _helper("struct alignas(64) TensorMap { unsigned long long opaque[16]; };", ptx=True),
+    "infinity": _helper("__device__ inline float infinity() { return __int_as_float(0x7f800000); }"),
+    "not_a_number": _helper("__device__ inline float not_a_number() { return __int_as_float(0x7fc00000); }"),
+    "floor_div": _helper("__device__ inline INDEX floor_div(INDEX i, INDEX n) { return i / n - (i % n < 0); }"),
+    "floor_mod": _helper("__device__ inline INDEX floor_mod(INDEX i, INDEX n) { return i % n + (i % n < 0) * n; }"),
+    "nearest": _helper("""
+        __device__ inline INDEX nearest(INDEX i, INDEX n) {  // a a a | a b c d | d d d
+          return i < 0 ? 0 : i < n ? i : n - 1;
+        }"""),
+    "reflect": _helper("""
+        __device__ inline INDEX reflect(INDEX i, INDEX n) {  // c b a | a b c d | d c b
+          if (i < 0) i = -1 - i;
+          if (i >= 2 * n) i %= 2 * n;
+          return i < n ? i : 2 * n - 1 - i;
+        }"""),
+    "mirror": _helper("""
+        __device__ inline INDEX mirror(INDEX i, INDEX n) {  // d c b | a b c d | c b a
+          if (i < 0) i = -i;
+          if (i > 2 * n - 2) i = n > 1 ? i % (2 * n - 2) : 0;
+          return i < n ? i : 2 * n - 2 - i;
+        }"""),
+    "wrap": _helper("""
+        __device__ inline INDEX wrap(INDEX i, INDEX n) {  // b c d | a b c d | a b c
+          if (i < -n || i >= 2 * n) i %= n;
+          return i < 0 ? i + n : i < n ? i : i - n;
+        }"""),
+    "maximum": _choosing("maximum", ">"),
+    "minimum": _choosing("minimum", "<"),
+    "wrap_add": _wrapping("wrap_add", "+"),
+    "wrap_subtract": _wrapping("wrap_subtract", "-"),
+    "wrap_multiply": _wrapping("wrap_multiply", "*"),
+    "wrap_negative": _helper("template <class T> __device__ inline T wrap_negative(T a) { return 0ull - a; }"),
+    "wrap_abs": _helper("template <class T> __device__ inline T wrap_abs(T a) { return a < 0 ? 0ull - a : a; }"),
+    "quotient": _helper("""
+        template <class T>  // rounds down; 0 where b is
+        __device__ inline T quotient(T a, T b) {
+          if (b == 0) return 0;
+          if (b < 1 && b == T(-1)) return 0ull - a;
+          return a / b - (a % b != 0 && (a < 1) != (b < 1));
+        }"""),
+    "modulo": _helper(
+        """
+        template <class T>  // has the sign of b; 0 where b is
+        __device__ inline T modulo(T a, T b) { return b ? a - (unsigned long long)quotient(a, b) * b : 0; }""",
+        "quotient",
+    ),
+    "float_modulo": _helper("""
+        template <class T>  // has the sign of b
+        __device__ inline T float_modulo(T a, T b) {
+          const T rest = fmod(a, b);
+          return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+        }"""),
+    "left_shift": _helper("""
+        template <class T>
+        __device__ inline T left_shift(T a, T n) {
+          return (unsigned long long)n < 8 * sizeof(T) ? (unsigned long long)a << n : 0;
+        }"""),
+    "right_shift": _helper("""
+        template <class T>
+        __device__ inline T right_shift(T a, T n) {
+          return (unsigned long long)n < 8 * sizeof(T) ? a >> n : a >> (8 * sizeof(T) - 1) >> 1;
+        }"""),
+    "to_integer": _helper("""
+        template <class T, class F>  // truncates and clamps; NaN gives 0
+        __device__ inline T to_integer(F v, T low, T high) {
+          return v != v ? 0 : v <= low ? low : v >= high ? high : T(v);
+        }"""),
+    "shared_address": _helper(
+        "__device__ inline unsigned shared_address(void* cell) { return __cvta_generic_to_shared(cell); }",
+        ptx=True,
+    ),
+    "async_copy": _helper(
+        """
+        template <int BYTES>  // lands by the next async_wait
+        __device__ inline void async_copy(void* to, const void* from) {
+          asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES));
+        }""",
+        "shared_address",
+        ptx=True,
+    ),
+    "async_wait": _helper(
+        '__device__ inline void async_wait() { asm volatile("cp.async.wait_all;" ::: "memory"); }', ptx=True
+    ),
+    **{f"bulk_copy{rank}": _bulk_copy(rank) for rank in range(1, BULK_RANK + 1)},
+    "bulk_wait": _helper(
+        """
+        __device__ inline void bulk_wait(unsigned long long& arrived) {
+          asm volatile("{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared.b64 done, [%0], 0;"
+                       "@!done bra AGAIN; mbarrier.inval.shared.b64 [%0]; }"
+                       ::"r"(shared_address(&arrived)) : "memory");
+        }""",
+        "shared_address",
+        ptx=True,
+    ),
+}

@@ -1,0 +1,63 @@
+"""Turns users' names into C identifiers, and their text into comments, so that neither can become code."""
+
+import re
+import unicodedata
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+
+from .helpers import HELPERS
+
+_KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept const
+const_cast consteval constexpr constinit continue co_await co_return co_yield decltype default delete do double
+dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable namespace new
+noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires restrict
+return short signed sizeof static static_assert static_cast struct switch template this thread_local throw true try
+typedef typeid typename typeof union unsigned using virtual void volatile while xor xor_eq"""
+_BUILT_IN = """threadIdx blockIdx blockDim gridDim warpSize arena bulk_copy assert offsetof errno linux unix NULL NAN
+INFINITY EOF"""
+_RESERVED = {*_KEYWORDS.split(), *_BUILT_IN.split(), *HELPERS}
+# Maths functions, vector types, type names, and the spellings that CUDA and the C library keep for macros.
+_RESERVED_FORMS = re.compile(
+    r"(sqrt|exp|log|sin|cos|tanh|atan2|pow|floor|ceil|rint|fabs|fmod)f?"
+    r"|u?(char|short|int|longlong|float|double)[1-4]|\w+_t|(cuda|CU|NV|va_)\w*|[A-Z][A-Z0-9]*_[A-Z0-9_]+"
+)
+
+
+def identifier(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name.replace("ß", "ss")).encode("ascii", "ignore").decode()
+    word = re.sub(r"[^A-Za-z0-9]+", "_", letters).strip("_")[:60].rstrip("_")
+    word = word if word[:1].isalpha() else f"v{word}"
+    return f"my_{word}_" if word in _RESERVED or _RESERVED_FORMS.fullmatch(word) else word
+
+
+def comment(text: str) -> str:
+    """Printable ASCII on one line, with no last backslash to swallow the next."""
+    line = "".join(c if " " <= c <= "~" else c.encode("unicode_escape").decode() for c in text)
+    return "// " + line.replace("??", "? ?").rstrip("\\ ")
+
+
+class Names:
+    """Gives each thing an identifier that shadows no other."""
+
+    def __init__(self) -> None:
+        self._given: dict[Hashable, str] = {}
+        self._taken: set[str] = set()
+
+    def __getitem__(self, thing: Hashable) -> str:
+        return self._given[thing]
+
+    def declare(self, thing: Hashable, wish: str) -> str:
+        stem = name = identifier(wish)
+        count = 1
+        while name in self._taken:
+            count += 1
+            name = identifier(f"{stem}_{count}")
+        self._taken.add(name)
+        self._given[thing] = name
+        return name
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        given, taken = dict(self._given), set(self._taken)
+        yield
+        self._given, self._taken = given, taken

@@ -1,0 +1,37 @@
+"""Turns a read through a border into folded coordinates and tests."""
+
+from dataclasses import replace
+
+from ..ir import expr as ir
+from ..ir.bounds import Tests, inside, unproven
+from ..ir.expr import Access, Branch, Expr
+from ..ir.index import fold
+
+
+def unborder(read: Access, facts: Tests = ()) -> tuple[Access, Tests]:
+    """The plain read, and the tests that fail where the border's constant stands in for it."""
+    indices = list(read.indices)
+    tests: Tests = ()
+    for d, (position, extent, mode) in enumerate(zip(read.indices, read.buffer.shape, read.modes)):
+        doubts = unproven(inside(position, extent), facts) if mode else ()
+        if mode == "constant":
+            tests += doubts
+        elif mode and doubts:
+            indices[d] = fold(mode, position, extent)
+    return replace(read, indices=tuple(indices), border=None), tests
+
+
+def or_fill(read: Access, tests: Tests, value: Expr) -> Expr:
+    return ir.branch(tests, value, read.border.fill) if read.border else value
+
+
+def expand_borders(root: Expr, facts: Tests) -> Expr:
+    def visit(node: Expr) -> Expr:
+        if isinstance(node, Access) and node.border:
+            plain, tests = unborder(node, facts)
+            return or_fill(node, tests, plain)
+        if isinstance(node, Branch):
+            return ir.branch(unproven(node.tests, facts), node.then, node.otherwise)
+        return node
+
+    return ir.rewrite(root, visit)

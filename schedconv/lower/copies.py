@@ -1,0 +1,162 @@
+"""Fills a stage from memory: wide and fast inside the array, cell by cell where a border is touched."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import hardware
+from ..hardware import Arch
+from ..ir.bounds import Tests, at_most, less, lowest, unproven
+from ..ir.expr import Access, Buffer
+from ..ir.index import Index, Var, index, product, unflatten
+from ..ir.program import Aligned, Condition
+from ..ir.stmt import FULLY, Alias, Body, BulkCopy, Copy, Deal, Store, TensorMap, Wait, guarded, loops
+from ..ir.text import show_index
+from ..schedule.directive import Directive
+from .borders import unborder
+from .footprint import Box, View
+from .variant import Variant, alignment, multiple_of, widths
+
+_BORDER_UNROLL = 4
+
+
+def axis_names(rank: int) -> list[str]:
+    return [*(f"cell{d}" for d in range(rank - 3)), "plane", "row", "column"][-rank:] if rank else []
+
+
+def corner_aliases(box: Box) -> Body:
+    names = [*(f"start{d}" for d in range(len(box.base) - 3)), "front", "top", "left"][-len(box.base) :]
+    return tuple(Alias(name, base) for name, base in zip(names, box.base))
+
+
+def merged_axis(box: Box, source: Buffer) -> int:
+    """The axis along which cells lie side by side: the box covers those after it whole."""
+    d = len(box.shape) - 1
+    while d > 0 and box.base[d] == 0 and source.shape[d] == box.shape[d]:
+        d -= 1
+    return d
+
+
+def grow(box: Box, source: Buffer, directive: Directive, may_grow: bool) -> tuple[Box, int]:
+    """The box out to vector boundaries, and the cells of a vector."""
+    asked, most = directive.option("vector"), hardware.VECTOR_BYTES // source.dtype.itemsize
+    if asked and asked > most:
+        raise directive.error(
+            f"{asked} cells of {source.dtype} are {asked * source.dtype.itemsize} bytes, and one access moves at "
+            f"most {hardware.VECTOR_BYTES}; use vector={most}"
+        )
+    if not box.shape or source.space not in ("global", "shared") or not (asked or may_grow):
+        return box, 1
+    d = merged_axis(box, source)
+    for width in widths(asked or most):
+        unit = width // math.gcd(width, math.prod(box.shape[d + 1 :]))
+        shift = box.base[d].const % unit
+        grown = box.resized(d, box.base[d] - shift, -(-(box.shape[d] + shift) // unit) * unit)
+        fits = box.base[d].stride % unit == 0 and (may_grow or grown == box)
+        if asked and not fits:
+            raise directive.error(
+                f"the box of {source.name} is {box.shape[d]} wide from {show_index(box.base[d])}, which is not on a "
+                f"boundary of {unit} cells{'' if may_grow else ' and cannot grow'}; "
+                f"make the tile and each thread's part a multiple of {unit}, or leave out vector="
+            )
+        modest = grown.shape[d] <= min(2 * box.shape[d] + 2, source.shape[d].range[1]) and box.shape[d] >= unit - 1
+        if asked or (fits and modest and Variant(None).ask(alignment(_vectors(grown, source, width)[1], width))):
+            return grown, width
+    return box, 1
+
+
+def _vectors(box: Box, source: Buffer, width: int) -> tuple[list[Var], Access, list[Index]]:
+    """Counters over the box's vectors, the source of each, and its first cell in the box."""
+    d = merged_axis(box, source) if width > 1 else len(box.shape) - 1
+    extents = [*box.shape[:d], math.prod(box.shape[d:])][: len(box.shape)]
+    steps = [1] * d + [width]
+    counters = [Var(name, index(n), step) for name, n, step in zip(axis_names(len(extents)), extents, steps)]
+    cell = [*map(index, counters[:-1]), *unflatten(index(counters[-1]), box.shape[d:])] if counters else []
+    return counters, Access(source, tuple(b + c for b, c in zip(box.base, cell)), direct=True), cell
+
+
+@dataclass(frozen=True)
+class Filler:
+    """Copies `box` of `view` to `target`. `one_each` gives every cell a thread."""
+
+    view: View
+    box: Box
+    target: Buffer
+    variant: Variant
+    arch: Arch
+    engine: str
+    one_each: bool
+
+    def statements(self, vector: int, one_path: bool) -> Body:
+        interior = self._interior()
+        if one_path or any(lowest(gap) > 0 for test in interior for gap in test.gaps):
+            return self._any_cells()
+        bulk = self._bulk()
+        if bulk and self._zero_outside():
+            return bulk
+        return guarded(interior, bulk or self._inner_cells(vector), self._any_cells())
+
+    def _interior(self) -> Tests:
+        tests = []
+        for base, extent, length, folds in zip(self.box.base, self.box.shape, self.view.buffer.shape, self.view.folds):
+            tests += [
+                at_most(0, base),
+                *(at_most(base + extent, end) for end in (length, *(f[1] for f in folds))),
+            ]
+        return unproven(sorted(tests, key=lambda test: test.left != 0))
+
+    def _zero_outside(self) -> bool:
+        border = self.view.border
+        zeros = border is None or (set(border.modes) <= {None, "constant"} and not any(border.fill.bits))
+        return zeros and not any(self.view.folds)
+
+    def _over(self, counters: Sequence[Var], body: Body, unroll: int) -> Body:
+        if self.target.space == "registers":
+            return loops(counters, body, FULLY)
+        return (Deal(tuple(counters), body, self.one_each, unroll),)
+
+    def _asynchronous(self, cells: int) -> bool:
+        able = self.arch.has_async_copy and cells * self.target.dtype.itemsize in hardware.ASYNC_COPY_BYTES
+        return able and self.engine != "plain" and self.view.buffer.space == "global"
+
+    def _inner_cells(self, vector: int) -> Body:
+        source = self.view.buffer
+        fits = (w for w in widths(vector) if self.variant.ask(alignment(_vectors(self.box, source, w)[1], w)))
+        width = next(fits, 1)
+        counters, read, cell = _vectors(self.box, source, width)
+        return self._over(counters, (Copy(self.target[cell], read, width, self._asynchronous(width)),), FULLY)
+
+    def _any_cells(self) -> Body:
+        counters, straight, cell = _vectors(self.box, self.view.buffer, 1)
+        read, target = self.view.read(straight.indices), self.target[cell]
+        body: Body = (Store(target, read),)
+        if self._asynchronous(1):
+            plain, tests = unborder(read)
+            fill = (Store(target, read.border.fill),) if read.border else ()
+            body = guarded(tests, (Copy(target, plain, 1, asynchronous=True),), fill)
+        names = (f"source_{counter.name}" for counter in counters)
+        aliases = tuple(Alias(name, position) for name, position in zip(names, straight.indices))
+        return self._over(counters, aliases + guarded(unproven(read.bounds), body), _BORDER_UNROLL)
+
+    def _bulk(self) -> Body:
+        """The copy by the bulk engine, or nothing if that cannot serve this box."""
+        source, box = self.view.buffer, self.box
+        if not (self.engine == "bulk" and self.arch.has_bulk_copy and source.space == "global" and box.shape):
+            return ()
+        cells = hardware.VECTOR_BYTES // source.dtype.itemsize
+        d = merged_axis(box, source) if box.shape[-1] % cells else len(box.shape) - 1
+        extents = (*box.shape[:d], math.prod(box.shape[d:]))
+        shape = (*source.shape[:d], product(source.shape[d:]))
+        corner = (*box.base[:d], box.base[d] * math.prod(box.shape[d + 1 :]))
+        if max(extents) > hardware.BULK_EXTENT or d >= hardware.BULK_RANK or self.target.fixed_shape != box.shape:
+            return ()
+        needs: list[Condition] = [c for n in (index(extents[-1]), corner[-1], shape[-1]) for c in multiple_of(n, cells)]
+        needs += [test for extent in shape for test in (less(0, extent), less(extent, 2**30))]
+        if not self.variant.ask([*needs, Aligned(source.name, hardware.VECTOR_BYTES)]):
+            return ()
+        signal = Buffer(f"{source.name}_arrived", np.dtype("uint64"), (), "shared")
+        return (Deal((), (BulkCopy(self.target, TensorMap(source, shape, extents), corner, signal), Wait(signal))),)

@@ -1,0 +1,65 @@
+"""Maps the block loops onto CUDA's grid, and decides whether indices fit 32 bits."""
+
+from collections.abc import Iterator, Sequence
+
+from ..hardware import MAX_GRID
+from ..ir.bounds import at_most, less
+from ..ir.index import Atom, Div, Fold, Index, Mod, Product, Size, Var, index, operands, product, unflatten
+from ..ir.program import BLOCK_INDEX
+from ..ir.stmt import Body, Let, all_accesses, own_indices, walk
+from .variant import Variant
+
+_NARROW_LIMIT = 2**31 - 2**20  # leaves room for a loop's last step
+
+
+def map_blocks(body: Body, blocks: Sequence[Var], variant: Variant) -> tuple[Body, tuple[Index, ...]]:
+    """A dimension each for the last two loops and one for the rest; if those are too long, all in x."""
+    blocks = [var for var in blocks if var.extent != 1]
+    groups = [blocks[-1:], blocks[-2:-1], blocks[:-2]]
+    grid = [product(var.extent for var in group) for group in groups]
+    if not variant.ask(at_most(extent, limit) for extent, limit in zip(grid[1:], MAX_GRID[1:])):
+        groups, grid = [blocks, [], []], [product(grid), index(1), index(1)]
+    lets = (
+        Let(var, value)
+        for group, place in reversed(list(zip(groups, BLOCK_INDEX)))
+        for var, value in zip(group, unflatten(index(place), [var.extent for var in group]))
+    )
+    return (*lets, *body), tuple(grid)
+
+
+def fits_32_bits(body: Body, grid: Sequence[Index], variant: Variant) -> bool:
+    """Bounds every index, every step on the way to one, and every array by one polynomial in the sizes."""
+    values = {value: None for stmt in walk(body) for value in own_indices(stmt)}
+    values |= {product(cell.buffer.shape): None for cell in all_accesses(body)}
+    terms: dict[Atom, int] = {}
+    const = 0
+    for bound in (_magnitude(part) for value in (*values, product(grid)) for part in _parts(value)):
+        terms |= {atom: max(factor, terms.get(atom, 0)) for atom, factor in bound.terms.items()}
+        const = max(const, bound.const)
+    return variant.ask([less(Index(terms, const), _NARROW_LIMIT)])
+
+
+def _parts(value: Index) -> Iterator[Index]:
+    yield value
+    for atom in value.atoms():
+        yield from operands(atom)
+        if isinstance(atom, Fold):
+            yield atom.extent * 2
+
+
+def _magnitude(value: Index) -> Index:
+    total = index(abs(value.const))
+    for atom, factor in value.terms.items():
+        match atom:
+            case Size():
+                bound = index(atom)
+            case Var(_, limit) | Mod(_, limit) | Fold(_, _, limit):
+                bound = _magnitude(limit)
+            case Div(dividend, divisor):
+                bound = _magnitude(dividend).ceil_div(divisor.const if divisor.fixed else 1)
+            case Product():
+                bound = product(map(_magnitude, operands(atom)))
+            case _:
+                bound = index(0)  # CUDA's own indices: the grid's size is counted
+        total += bound * abs(factor)
+    return total

@@ -1,0 +1,88 @@
+"""Sorts a schedule's directives by the Func they are aimed at, and resolves the tensors they name."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..algorithm.pipeline import Pipeline
+from ..errors import ScheduleError, listing
+from ..hardware import Arch
+from ..ir.expr import Buffer
+from ..schedule.directive import Directive
+from ..schedule.schedule import Schedule
+
+_PLACEMENTS = ("compute_at", "compute_root", "inline")
+
+
+@dataclass(frozen=True)
+class Staging:
+    """A `stage` directive, with the `cache_halo` that changes it."""
+
+    reader: Buffer
+    tensor: Buffer
+    directive: Directive
+    cache_halo: Directive | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    pipeline: Pipeline
+    arch: Arch
+    schedule: Schedule
+    loops: dict[Buffer, list[Directive]]
+    stagings: list[Staging]
+    placements: dict[Buffer, Directive]  # where a Func is computed
+    places: dict[Buffer, Directive]  # where an input lives
+
+    def placement(self, func: Buffer) -> str | None:
+        return self.placements[func].name if func in self.placements else None
+
+    def aimed_at(self, func: Buffer) -> list[Directive]:
+        return self.loops[func] + [staging.directive for staging in self.stagings if staging.reader is func]
+
+    def blame(self, names: Iterable[str], message: str) -> ScheduleError:
+        """An error that no one directive causes: it points at the last of the likely kind."""
+        likely = [directive for directive in self.schedule._directives if directive.name in names]
+        return likely[-1].error(message) if likely else ScheduleError(message)
+
+
+def make_plan(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Plan:
+    plan = Plan(pipeline, arch, schedule, defaultdict(list), [], {}, {})
+    tensors = (*pipeline.inputs, *pipeline.definitions)
+    func: Buffer = pipeline.output
+    for directive in schedule._directives:
+        if directive.name == "on":
+            func = _find(directive, pipeline.definitions, "Func") if directive.arguments else pipeline.output
+        elif directive.name == "place":
+            _set_once(plan.places, _find(directive, pipeline.inputs, "input"), directive)
+        elif directive.name == "stage":
+            plan.stagings.append(Staging(func, _find(directive, tensors, "tensor"), directive))
+        elif directive.name == "cache_halo":
+            _cache_halo(plan.stagings, func, _find(directive, tensors, "tensor"), directive)
+        elif directive.name not in _PLACEMENTS:
+            plan.loops[func].append(directive)
+        elif func is pipeline.output and directive.name != "compute_root":
+            raise directive.error(f"{func.name} is the output; first aim at a Func that it reads, with on(func)")
+        else:
+            _set_once(plan.placements, func, directive)
+    return plan
+
+
+def _find(directive: Directive, buffers: Iterable[Buffer], kind: str) -> Buffer:
+    known = {buffer.name: buffer for buffer in buffers}
+    if (name := directive.arguments[0]) not in known:
+        raise directive.error(f"unknown {kind} {name!r}; the {kind}s are {listing(known)}")
+    return known[name]
+
+
+def _set_once(chosen: dict[Buffer, Directive], buffer: Buffer, directive: Directive) -> None:
+    if chosen.setdefault(buffer, directive) != directive:
+        raise directive.error(f"{buffer.name} is already placed by {chosen[buffer]}; keep one of the two")
+
+
+def _cache_halo(stagings: list[Staging], func: Buffer, tensor: Buffer, directive: Directive) -> None:
+    for position, staging in enumerate(stagings):
+        if (staging.reader, staging.tensor, staging.directive.arguments[1]) == (func, tensor, "shared"):
+            stagings[position] = Staging(func, tensor, staging.directive, directive)
+            return
+    raise directive.error(f'{tensor.name} has no shared stage to shrink; put stage({tensor.name!r}, "shared") first')

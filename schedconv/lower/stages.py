@@ -1,0 +1,297 @@
+"""Assembles one kernel: the nest of its output, with fused Funcs and staged tensors put in at their sites.
+
+Both are stages: a box of some source, filled at a site, to which the reads under that site are redirected.
+Tensors are taken from consumers to producers, so all the reads of one are in place when its turn comes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+from ..algorithm.pipeline import Definition
+from ..errors import listing
+from ..hardware import MAX_THREADS
+from ..ir import expr as ir
+from ..ir.bounds import Tests, inside, unproven
+from ..ir.expr import Access, Buffer, Expr
+from ..ir.index import Var, index
+from ..ir.stmt import Body, Copy, Deal, Declare, Event, Section, Stmt, all_accesses, transform, walk
+from ..ir.text import show_shape
+from ..schedule.directive import Directive
+from .borders import unborder
+from .copies import Filler, corner_aliases, grow, merged_axis
+from .footprint import Box, Use, View, footprint, group_reads, middle
+from .inline import substitute_funcs
+from .loops import Loops, is_slice
+from .nest import Points, build_nest
+from .plan import Plan, Staging
+from .sites import Context, Site, edit_site, find_sites, reads_in, redirect
+from .variant import Variant
+
+# From the reads of one view: the box to hold, the buffer that holds it, and the statements that fill it.
+MakeStage = Callable[[View, list[Use], set[Var]], tuple[Box, Buffer, Section]]
+
+
+class Assembly:
+    def __init__(
+        self,
+        plan: Plan,
+        funcs: Mapping[Buffer, Definition],
+        inputs: Mapping[Buffer, Buffer],
+        variant: Variant,
+    ) -> None:
+        self.plan, self.funcs, self.inputs, self.variant = plan, funcs, inputs, variant
+        self.nests: dict[Buffer, Loops] = {}  # by the buffer that each computes
+        self.loop_names: dict[Var, str] = {}
+        self.tensors: dict[Buffer, Buffer] = {}  # what each stage holds part of
+        self.causes: dict[Buffer, Directive] = {}
+
+    def kernel(self, func: Buffer) -> tuple[Body, tuple[Var, ...]]:
+        """The statements, and the loops bound to blocks."""
+        loops = self._loops(self.funcs[func], func)
+        points = Points(tuple(loops.values[axis] for axis in loops.definition.axes))
+        blocks = tuple(loop.var for loop in loops.block_loops)
+        self.top = Context(func, blocks)
+        self.body: Body = (self._nest(loops, func, points, f"Compute {func.name}."),)
+        for tensor in (*reversed(self.plan.pipeline.definitions), *self.inputs):
+            if self.plan.placement(tensor) == "compute_at" and self._reads(self.body, (), "shared", tensor):
+                self._fuse(tensor, self.plan.placements[tensor])
+            self._stage_all(tensor)
+        return self.body, blocks
+
+    def _loops(self, definition: Definition, target: Buffer) -> Loops:
+        loops = Loops(definition, target.shape, target.space, self.plan.arch)
+        directives = [*self.plan.aimed_at(definition.buffer), *self.plan.placements.values()]
+        for directive in self.plan.loops[definition.buffer]:
+            loops.apply(directive)
+        loops.finish({directive.option("at") for directive in directives})
+        return loops
+
+    def _nest(self, loops: Loops, target: Buffer, points: Points, comment: str, start: Body = ()) -> Section:
+        body, names = build_nest(loops, target, points, self.variant)
+        self.nests[target] = loops
+        self.loop_names |= names
+        return Section(comment, start + body, target)
+
+    def _reads(self, body: Body, facts: Tests, space: str, tensor: Buffer) -> list[tuple[Access, Tests]]:
+        tensor = self.inputs.get(tensor, tensor)
+        return [use for use in reads_in(body, facts, space) if self.tensors.get(use[0].buffer, use[0].buffer) is tensor]
+
+    def _sites(self, space: str, tensor: Buffer) -> list[tuple[Site, list[Access], int]]:
+        """The sites that have reads of the tensor under them, with those reads and the site's depth."""
+        found = find_sites(self.body, self.top, space, self.loop_names)
+        sites = [(site, [r for r, _ in self._reads(body, (), space, tensor)], at.depth) for site, body, at in found]
+        return [site for site in sites if site[1]]
+
+    def _choose(self, sites: list[tuple[Site, list[Access], int]], at: str | None) -> tuple[Site, int] | None:
+        """The innermost site of that name; by default, a slice that the reads depend on, or a nest's start."""
+
+        def wanted(loop: Var | None, reads: list[Access]) -> bool:
+            if loop is None or at is not None:
+                return (loop and self.loop_names[loop]) == at
+            return is_slice(loop.name) and any(loop in p.symbols for read in reads for p in read.indices)
+
+        return next(((site, depth) for site, reads, depth in reversed(sites) if wanted(site.loop, reads)), None)
+
+    def _offer(self, sites: list[tuple[Site, list[Access], int]]) -> str:
+        names = (f'at="{self.loop_names[site.loop]}"' if site.loop else "no at=" for site, _, _ in sites)
+        return listing(dict.fromkeys(names))
+
+    def _fuse(self, func: Buffer, directive: Directive) -> None:
+        space, at = directive.arguments[0], directive.option("at")
+        count = len(self._reads(self.body, (), "shared", func))
+        sites = [site for site in self._sites(space, func) if len(site[1]) == count]
+        if not sites:
+            raise directive.error(
+                f'{func.name} is read by the threads of several Funcs, and registers belong to one; use "shared"'
+            )
+        if not (chosen := self._choose(sites, at)):
+            raise directive.error(
+                f"no serial loop {at!r} encloses every read of {func.name}; the choices are {self._offer(sites)}"
+            )
+        self._insert(chosen[0], space, func, directive, partial(self._computed, directive), cached=False)
+
+    def _computed(
+        self, directive: Directive, view: View, uses: list[Use], outer: set[Var]
+    ) -> tuple[Box, Buffer, Section]:
+        box, definition = footprint(uses, outer, directive), self.funcs[view.buffer]
+        target = self._buffer(view.buffer, directive.arguments[0], box.shape)
+        loops = self._loops(definition, target)
+        read = view.read([base + loops.values[axis] for base, axis in zip(box.base, definition.axes)])
+        plain, tests = unborder(read)
+        points = Points(plain.indices, unproven(read.bounds), tests, read.border.fill if read.border else None)
+        comment = f"Compute {show_shape(box.shape)} cells of {view.buffer.name} in {_where(target)}."
+        return box, target, self._nest(loops, target, points, comment, corner_aliases(box))
+
+    def _stage_all(self, tensor: Buffer) -> None:
+        """Outer stages first, so that inner ones copy from them."""
+        chosen = []
+        for staging in (staging for staging in self.plan.stagings if staging.tensor is tensor):
+            directive = staging.directive
+            space, at = directive.arguments[1], directive.option("at")
+            for nest, loops in self.nests.items():
+                if loops.definition.buffer is staging.reader:
+                    if at is not None:
+                        loops.find(at, directive)
+                    sites = [site for site in self._sites(space, tensor) if site[0].nest is nest]
+                    if not (found := self._choose(sites, at)):
+                        raise directive.error(self._unread(staging, sites))
+                    chosen.append((found[1], space == "registers", found[0], staging))
+        chosen.sort(key=lambda choice: choice[:2])
+        # A register stage with wide reads needs the rows that it reads to start on their boundaries.
+        pitch = max((s.directive.option("vector") or 1 for _, registers, _, s in chosen if registers), default=1)
+        for _, _, site, staging in chosen:
+            make = partial(self._copied, staging, site, pitch)
+            space = staging.directive.arguments[1]
+            self._insert(site, space, tensor, staging.directive, make, cached=staging.cache_halo is not None)
+
+    def _unread(self, staging: Staging, sites: list[tuple[Site, list[Access], int]]) -> str:
+        reader, tensor = staging.reader.name, staging.tensor.name
+        if sites:
+            return f"{reader} does not read {tensor} in that loop; the choices are {self._offer(sites)}"
+        readers = [f.name for f, d in self.funcs.items() if any(read.buffer.name == tensor for read in d.reads())]
+        if not readers and staging.tensor in self.plan.pipeline.definitions and staging.tensor is not self.top.nest:
+            return f"{tensor} is inlined, so there is nothing to copy; use on({tensor!r}).compute_at(...)"
+        return f"{reader} does not itself read {tensor}; aim the stage with on(func) at a reader: {listing(readers)}"
+
+    def _copied(
+        self, staging: Staging, site: Site, pitch: int, view: View, uses: list[Use], outer: set[Var]
+    ) -> tuple[Box, Buffer, Section]:
+        directive, source = staging.directive, view.buffer
+        space, one_each = directive.arguments[1], directive.option("block") == "input"
+        if (source.space, space) == ("registers", "shared"):
+            raise directive.error(
+                f"{staging.tensor.name} is in registers by then, where only one thread sees it; "
+                "fill the shared stage at an outer loop and the registers at an inner one"
+            )
+        box = footprint(uses, outer, directive)
+        box = middle(box, uses, outer) if staging.cache_halo else box
+        if one_each and math.prod(box.shape) > MAX_THREADS:
+            raise directive.error(_too_many_cells(box, self.nests[site.nest], self.plan))
+        exact = one_each or staging.cache_halo is not None
+        box, vector = grow(box, source, directive, may_grow=not exact)
+        shape = box.shape
+        if space == "shared" and shape and merged_axis(box, source) == len(shape) - 1:
+            shape = (*shape[:-1], -(-shape[-1] // pitch) * pitch)
+        target = self._buffer(source, space, shape)
+        filler = Filler(view, box, target, self.variant, self.plan.arch, directive.option("copy") or "plain", one_each)
+        fill = filler.statements(vector, one_path=exact and vector == 1)
+        comment = f"Copy {show_shape(box.shape)} cells of {staging.tensor.name} to {_where(target)}."
+        return box, target, Section(comment, corner_aliases(box) + fill)
+
+    def _buffer(self, source: Buffer, space: ir.Space, shape: tuple[int, ...]) -> Buffer:
+        tensor = self.tensors.get(source, source)
+        name = f"{tensor.name}_{'tile' if space == 'shared' else 'window'}"
+        buffer = Buffer(name, source.dtype, tuple(map(index, shape)), space)
+        self.tensors[buffer] = tensor
+        return buffer
+
+    def _insert(
+        self, site: Site, space: str, tensor: Buffer, directive: Directive, make: MakeStage, cached: bool
+    ) -> None:
+        def change(body: Body, context: Context) -> Body:
+            outer = context.outer(space)
+            for view, uses in group_reads(self._reads(body, context.facts, space, tensor), outer).items():
+                filled = _position_of_fill(body, view.buffer, directive)
+                box, target, fill = make(view, uses, outer)
+                self.causes[target] = directive
+                body = redirect(body, {use.read: self._served(use, box, target, cached) for use in uses})
+                body = _with_stage(body, target, fill, filled)
+            return body
+
+        body = edit_site(self.body, self.top, space, site, change)
+        self.body = transform(body, lambda stmt: (_thread_each_if_needed(stmt, directive, self.plan),))
+
+    def _served(self, use: Use, box: Box, target: Buffer, cached: bool) -> Expr:
+        """The read from the stage, or, where the stage does not hold its cell, from the source."""
+        cell = target[[position - base for position, base in zip(use.coordinates, box.base)]]
+        tests = use.unfolded
+        if cached:
+            tests += tuple(test for position, n in zip(cell.indices, box.shape) for test in inside(position, n))
+        tests = unproven(tests)
+        return ir.branch(tests, cell, self._unstaged(use.read)) if tests else cell
+
+    def _unstaged(self, root: Expr) -> Expr:
+        """The same value with no help from later stages: a fused Func is computed on the spot."""
+
+        def lookup(func: Buffer) -> Definition | None:
+            return self.funcs[func].map(self._unstaged) if self.plan.placement(func) == "compute_at" else None
+
+        root = substitute_funcs(self.plan, root, lookup)
+        return ir.rewrite(root, lambda node: replace(node, direct=True) if isinstance(node, Access) else node)
+
+
+def _where(buffer: Buffer) -> str:
+    return "shared memory" if buffer.space == "shared" else "registers"
+
+
+def _waits(stmt: Stmt) -> bool:
+    return isinstance(stmt, Event) and stmt.kind == "wait"
+
+
+def _position_of_fill(body: Body, source: Buffer, directive: Directive) -> int:
+    """As early in `body` as the source is ready."""
+
+    def readies(stmt: Stmt) -> bool:
+        return (
+            isinstance(stmt, Declare | Event) and stmt.buffer is source and (isinstance(stmt, Declare) or _waits(stmt))
+        )
+
+    position = next((n + 1 for n, stmt in enumerate(body) if readies(stmt)), 0)
+    if not position and any(map(readies, walk(body))):
+        raise directive.error(f"{source.name} is computed further in than this stage; put the stage at an inner loop")
+    while position and position < len(body) and _waits(body[position]):
+        position += 1
+    return position
+
+
+def _with_stage(body: Body, target: Buffer, fill: Section, earliest: int) -> Body:
+    readers = [n for n, stmt in enumerate(body) if any(cell.buffer is target for cell in all_accesses((stmt,)))]
+    first, end = readers[0], readers[-1] + 1
+    if target.space == "registers":
+        return (*body[:first], Declare(target), fill, *body[first:])
+    # Waits that stand together share a barrier.
+    waits = [n for n in range(earliest, first) if _waits(body[n])]
+    wait = waits[-1] if waits else first
+    asynchronous = not fill.computes and any(isinstance(s, Copy) and s.asynchronous for s in walk(fill.body))
+    return (
+        *body[:earliest],
+        *(Event("fill", target), fill),
+        *body[earliest:wait],
+        Event("wait", target, asynchronous),
+        *body[wait:end],
+        Event("release", target),
+        *body[end:],
+    )
+
+
+def _thread_each_if_needed(stmt: Stmt, directive: Directive, plan: Plan) -> Stmt:
+    """Points cannot be dealt in rounds if the block works together within one."""
+    if not isinstance(stmt, Deal) or stmt.one_each or not any(isinstance(s, Event) for s in walk(stmt.body)):
+        return stmt
+    counts = [var.extent.const for var in stmt.vars]
+    if math.prod(counts) > MAX_THREADS:
+        raise directive.error(
+            f"a shared stage inside a fused Func's loops needs a thread for each of its {show_shape(counts)} = "
+            f"{math.prod(counts)} cells; {plan.arch} allows {MAX_THREADS}; give it per_thread, or use a smaller tile"
+        )
+    return replace(stmt, one_each=True)
+
+
+def _too_many_cells(box: Box, loops: Loops, plan: Plan) -> str:
+    tile = {loop.name: loop.extent.const for loop in loops.thread_loops if loop.extent != 1}
+    cells, start = [extent for extent in box.shape if extent > 1], show_shape(tile.values())
+    way_out = 'use a smaller tile, or leave out block="input"'
+    if len(cells) == len(tile) and set(tile) <= {axis.name for axis in loops.definition.axes}:
+        halos = {name: extent - size for (name, size), extent in zip(tile.items(), cells)}
+        while math.prod(tile[name] + halos[name] for name in tile) > MAX_THREADS and max(tile.values()) > 0:
+            tile[max(tile, key=tile.__getitem__)] -= 1
+        if min(tile.values()) > 0:
+            way_out = f"use tile({', '.join(f'{name}={size}' for name, size in tile.items())})"
+    return (
+        f"a {start} tile plus its halo needs {show_shape(box.shape)} = {math.prod(box.shape)} threads; "
+        f"{plan.arch} allows {MAX_THREADS}; {way_out}"
+    )

@@ -1,0 +1,88 @@
+"""Stores the outputs of a vectorized loop, as wide as the call's alignment allows."""
+
+from collections.abc import Callable
+
+from ..hardware import VECTOR_BYTES
+from ..ir import expr as ir
+from ..ir.bounds import Test, Tests, less
+from ..ir.expr import Access, Buffer, Expr
+from ..ir.index import Index, Var, index
+from ..ir.program import Condition
+from ..ir.stmt import FULLY, Body, Copy, Declare, For, Store, guarded
+from ..ir.text import show_index, show_shape
+from .loops import Loop
+from .variant import Variant, alignment, multiple_of, widths
+
+_NEVER: list[Condition] = [less(0, 0)]
+
+
+def vector_store(loop: Loop, cell: Access, value: Expr, live: Tests, exists: Tests, variant: Variant) -> For:
+    """The loop in steps of one vector. Every variant computes the lanes alike, and only the stores differ."""
+
+    def widest(asked: Variant, most: int) -> int:
+        fits = (w for w in widths(most) if loop.extent.const % w == 0)
+        return next((w for w in fits if asked.ask(_conditions(loop.var, cell, live, w))), 1)
+
+    def at(position: Index) -> Callable[[Index], Index]:
+        return lambda old: old.substitute({loop.var: position})
+
+    def tests_at(tests: Tests, position: Index) -> Tests:
+        return tuple(test.map(at(position)) for test in tests)
+
+    def cell_at(access: Access, position: Index) -> Access:
+        return access.buffer[tuple(map(at(position), access.indices))]
+
+    lanes = widest(Variant(None), VECTOR_BYTES // cell.dtype.itemsize)
+    if lanes == 1:
+        _refuse(loop, cell)
+    start, lane = Var(loop.name, loop.extent, lanes), Var("lane", index(lanes))
+    width = widest(variant, lanes)
+    part = Var("lane", index(lanes), width)
+    here, stored = index(start) + lane, index(start) + part
+
+    body: Body = ()
+    if isinstance(value, Access) and value.buffer.space == "registers" and value.indices[-1:] == (index(loop.var),):
+        source = cell_at(value, stored)
+    else:
+        result = Buffer(f"{cell.buffer.name}_vector", cell.dtype, (index(lanes),), "registers")
+        compute = (Store(result[[lane]], ir.map_indices(value, at(here))),)
+        body = (
+            Declare(result),
+            For(lane, guarded(tests_at(live + exists, here), compute, optional=True), FULLY),
+        )
+        source = result[[part]]
+    store = Copy(cell_at(cell, stored), source, width)
+    return For(start, (*body, For(part, guarded(tests_at(live, stored), (store,)), FULLY)), loop.unroll)
+
+
+def _conditions(var: Var, cell: Access, live: Tests, width: int) -> list[Condition]:
+    """For lanes that lie side by side, from an aligned address, and are all live or all dead."""
+    start, lane = index(Var("start", var.extent, width)), Var("lane", index(width))
+    first = cell.buffer[[position.substitute({var: start}) for position in cell.indices]]
+    if cell.address.substitute({var: start + lane}) - first.address != index(lane):
+        return _NEVER
+    lanes = [c for test in live for c in _same_for_all(test.substitute({var: start + lane}), lane)]
+    return alignment(first, width) + lanes
+
+
+def _same_for_all(test: Test, lane: Var) -> list[Condition]:
+    """`a + b < 0` does not depend on `0 <= b < n` if `a` is a multiple of `n`."""
+    gap = test.gaps[0] - 1
+    varying = Index({atom: factor for atom, factor in gap.terms.items() if lane in index(atom).symbols})
+    low, high = varying.range
+    return multiple_of(gap - varying, int(high) + 1) if low == 0 and high < VECTOR_BYTES else _NEVER
+
+
+def _refuse(loop: Loop, cell: Access) -> None:
+    assert loop.vectorized
+    step = cell.address.substitute({loop.var: 1}) - cell.address.substitute({loop.var: 0})
+    if loop.extent.const > 1 and step != 1:
+        raise loop.vectorized.error(
+            f"the outputs of {loop.name} lie {show_index(step)} cells apart in {cell.buffer.name}, not side by "
+            "side; vectorize the innermost part of the last axis"
+        )
+    raise loop.vectorized.error(
+        f"no vector fits {loop.name}, of extent {loop.extent.const}, in {cell.buffer.name}, of "
+        f"{show_shape(cell.buffer.shape)} cells: the loop, the tile around it and the rows must all be even; "
+        "change them, or leave out vectorize"
+    )
