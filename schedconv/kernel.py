@@ -1,0 +1,164 @@
+"""`compile`, and the `Kernel` that it returns."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from .algorithm.arguments import check_names, refuse_positional
+from .algorithm.pipeline import pipeline_of
+from .algorithm.shapes import check_fixed_shape, check_reads
+from .algorithm.tensors import Func
+from .auto import default_schedule
+from .codegen.cuda import print_cuda
+from .errors import ArgumentError, ScheduleError, listing
+from .hardware import DEFAULT_ARCH, find_arch
+from .ir.text import show_program
+from .runtime.cpu import CpuRunner
+from .runtime.device import card_arch, why_no_gpu
+from .runtime.variants import Variants
+from .schedule.schedule import Schedule
+
+if TYPE_CHECKING:
+    from .runtime.gpu import GpuRunner
+
+Device: TypeAlias = Literal["cuda", "simulator", "host"]
+_DEVICES = ("cuda", "simulator", "host")
+_MEMORIES = ("global", "shared", "constant", "parameter")
+
+
+def compile(
+    func: Func, schedule: Schedule | None = None, *, device: Device | None = None, arch: str | None = None
+) -> Kernel:
+    """Lowers `func` by `schedule`, and checks it against the limits of `arch`.
+
+    `device` is "cuda", "simulator", or "host" for the CUDA text built with the host's C++ compiler. Left out,
+    it is the GPU if there is one. `arch` is such as "sm_90"; left out, it is the GPU's.
+    """
+    pipeline = pipeline_of(func)
+    check_reads(pipeline)
+    if schedule is not None and not isinstance(schedule, Schedule):
+        raise ScheduleError(f"expected an sc.Schedule, such as sc.Schedule().tile(...), not {schedule!r}")
+    device = _find_device(device)
+    arch = arch if arch is not None else card_arch() if device == "cuda" else DEFAULT_ARCH
+    schedule = default_schedule(pipeline) if schedule is None else schedule
+    return Kernel(Variants(pipeline, schedule, find_arch(arch)), device)
+
+
+def _find_device(device: Device | None) -> Device:
+    if device is None:
+        if (reason := why_no_gpu()) is not None:
+            _say_simulated(reason)
+        return "simulator" if reason else "cuda"
+    if device not in _DEVICES:
+        raise ArgumentError(f"unknown device {device!r}; the devices are {listing(_DEVICES)}")
+    if device == "cuda" and (reason := why_no_gpu()):
+        raise ArgumentError(f'device="cuda" needs a GPU, but {reason}; device="simulator" needs none')
+    return device
+
+
+@functools.cache
+def _say_simulated(reason: str) -> None:
+    warnings.warn(f"kernels run on the simulator, which is slow: {reason}", RuntimeWarning, stacklevel=4)
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """A run on the simulator: its result, and the bytes that all threads moved, by memory, with no caches."""
+
+    output: Any
+    loaded: dict[str, int]
+    stored: dict[str, int]
+
+
+class Kernel:
+    """A compiled algorithm, made by `sc.compile`. Call it with its inputs by name."""
+
+    def __init__(self, variants: Variants, device: Device) -> None:
+        self._variants, self._device = variants, device
+        self._bound: dict[str, Any] = {}
+        self._unbound = {buffer.name for buffer in variants.pipeline.inputs}
+        self._runner: CpuRunner | GpuRunner
+        if device == "cuda":
+            from .runtime import gpu
+
+            gpu.check_card(variants)
+            self._runner = gpu.GpuRunner(variants)
+        else:
+            self._runner = CpuRunner(variants, build=device == "host")
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self._variants.pipeline.output.name} for {self.arch} on {self.device}: {self.schedule}>"
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def arch(self) -> str:
+        return str(self._variants.arch)
+
+    @property
+    def schedule(self) -> Schedule:
+        return self._variants.schedule
+
+    @property
+    def source(self) -> str:
+        """The CUDA C for the usual call: aligned arrays, rows of whole vectors, and 32-bit indices."""
+        return print_cuda(self._variants.usual).text
+
+    @property
+    def loops(self) -> str:
+        """The loop nest, with its stages."""
+        return self._variants.usual.outline
+
+    @property
+    def ir(self) -> str:
+        """The lowered program, which the printer prints and the simulator runs."""
+        return show_program(self._variants.usual)
+
+    def __call__(
+        self,
+        /,
+        *arrays: Any,
+        out: Any = None,
+        stream: Any = None,
+        sizes: Mapping[Any, int] | None = None,
+        **inputs: Any,
+    ) -> Any:
+        """Returns an array of the inputs' kind, or `out`. Device arrays are used in place, with no waiting."""
+        if arrays or inputs.keys() != self._unbound:
+            self._check(arrays, inputs, complete=True)
+        return self._runner(inputs, self._bound, out, stream, sizes)
+
+    def bind(self, /, *arrays: Any, **inputs: Any) -> Kernel:
+        """A kernel that holds its own copy of these inputs, where it reads them, and takes only the others."""
+        self._check(arrays, inputs, complete=False)
+        bound = copy.copy(self)
+        bound._bound, bound._unbound = dict(self._bound), self._unbound - inputs.keys()
+        for buffer in self._variants.pipeline.inputs:
+            if buffer.name in inputs:
+                bound._bound[buffer.name] = self._runner.keep(inputs[buffer.name], buffer)
+                check_fixed_shape(buffer, bound._bound[buffer.name].shape)
+        return bound
+
+    def simulate(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Simulation:
+        """Runs on the simulator, whatever the kernel's device, and counts the memory traffic."""
+        self._check(arrays, inputs, complete=True)
+        bound = {name: getattr(value, "array", value) for name, value in self._bound.items()}
+        output, traffic = CpuRunner(self._variants, build=False).run(inputs, bound, None, sizes)
+        loaded, stored = ({memory: traffic[memory, action] for memory in _MEMORIES} for action in ("load", "store"))
+        return Simulation(output, loaded, stored)
+
+    def _check(self, arrays: tuple[Any, ...], inputs: Mapping[str, Any], complete: bool) -> None:
+        if arrays:
+            refuse_positional(self._variants.pipeline)
+        if again := [name for name in inputs if name in self._bound]:
+            raise ArgumentError(
+                f"{listing(again)} is already bound; give new values to the kernel that bind was called on"
+            )
+        check_names(self._variants.pipeline, [*self._bound, *inputs], complete)

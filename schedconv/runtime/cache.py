@@ -1,0 +1,49 @@
+"""Compiled kernels on disk. Whatever goes wrong here costs a compilation and nothing more."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+_MOST_FILES = 4096
+_SUFFIX = ".cubin-sha256"  # the code's checksum, then the code
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("SCHEDCONV_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "schedconv"
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    path = cache_folder() / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    code = build()
+    with contextlib.suppress(OSError):
+        _write(path, hashlib.sha256(code).digest() + code)
+        _trim(path.parent)
+    return code
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Readers, and other writers, see all of the file or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle, draft = tempfile.mkstemp(_SUFFIX, "draft-", path.parent)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(data)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _trim(folder: Path) -> None:
+    files = [entry for entry in os.scandir(folder) if entry.name.endswith(_SUFFIX)]
+    if len(files) > _MOST_FILES:
+        for entry in sorted(files, key=lambda entry: entry.stat().st_mtime)[: len(files) // 2]:
+            os.unlink(entry.path)

@@ -1,0 +1,61 @@
+"""Calls a program on the simulator, or on its text built for the host."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..algorithm.arguments import host_array
+from ..algorithm.shapes import shape_of
+from ..errors import ArgumentError
+from ..hardware import VECTOR_BYTES
+from ..ir.expr import Buffer
+from ..ir.program import Call, Program
+from ..simulator.host import HostProgram
+from ..simulator.machine import Traffic, simulate
+from .kinds import host_out, like_inputs, write_out
+from .variants import Variants
+
+
+class CpuRunner:
+    def __init__(self, variants: Variants, build: bool) -> None:
+        self._variants = variants
+        self._built: dict[Program, HostProgram] | None = {} if build else None
+
+    def keep(self, value: Any, buffer: Buffer) -> Any:
+        return host_array(value, buffer).copy()
+
+    def __call__(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, stream: Any, sizes: Any) -> Any:
+        if stream is not None:
+            raise ArgumentError('stream= needs device="cuda", and this kernel runs on the CPU')
+        return self.run(inputs, kept, out, sizes)[0]
+
+    def run(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, given: Any) -> tuple[Any, Traffic]:
+        pipeline, values = self._variants.pipeline, {**kept, **inputs}
+        arrays = {buffer.name: host_array(values[buffer.name], buffer) for buffer in pipeline.inputs}
+        sizes = self._variants.sizes({name: array.shape for name, array in arrays.items()}, given)
+        name, shape = pipeline.output.name, shape_of(pipeline.output, sizes)
+        view = None if out is None else host_out(out, pipeline.output, shape)
+        if (
+            view is not None
+            and view is out
+            and view.flags.carray
+            and view.dtype.isnative
+            and not any(np.may_share_memory(view, array) for array in arrays.values())
+        ):
+            arrays[name] = view
+        for buffer in (*self._variants.usual.temporaries, pipeline.output):
+            if buffer.name not in arrays:
+                arrays[buffer.name] = np.empty(shape_of(buffer, sizes), buffer.dtype)
+        offsets = {name: array.ctypes.data % VECTOR_BYTES for name, array in arrays.items()}
+        program = self._variants.program(Call(sizes, offsets, frozenset(values)))
+        traffic = Traffic()
+        if self._built is None:
+            traffic = simulate(program, arrays, sizes)
+        elif arrays[name].size:
+            if program not in self._built:
+                self._built[program] = HostProgram(program)
+            self._built[program].run(arrays, sizes)
+        if view is None:
+            return like_inputs(arrays[name], inputs.values()), traffic
+        return out if arrays[name] is view else write_out(out, view, arrays[name]), traffic

@@ -1,0 +1,53 @@
+"""Gives a result back as the kind of array that came in."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..algorithm.arguments import host_view, is_torch
+from ..errors import ArgumentError
+from ..ir.expr import Buffer
+
+
+def is_cupy(value: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(value, cupy.ndarray)
+
+
+def like_inputs(result: NDArray[Any], inputs: Iterable[Any]) -> Any:
+    """A host result, in the library of the first input that is not NumPy's."""
+    for value in inputs:
+        if is_torch(value):
+            return sys.modules["torch"].from_numpy(result).to(value.device)
+        if is_cupy(value):
+            return sys.modules["cupy"].asarray(result)
+        if not isinstance(value, np.ndarray | np.generic) and hasattr(value, "__array_namespace__"):
+            return value.__array_namespace__().from_dlpack(result)
+    return result
+
+
+def check_out_shape(found: tuple[int, ...], strides: Iterable[int], shape: tuple[int, ...]) -> None:
+    if found != shape:
+        raise ArgumentError(f"out has shape {found}, but the result has shape {shape}")
+    if all(shape) and any(extent > 1 and stride == 0 for extent, stride in zip(shape, strides)):
+        raise ArgumentError("out is a broadcast view, whose cells share memory; pass an array of its own")
+
+
+def host_out(out: Any, buffer: Buffer, shape: tuple[int, ...]) -> NDArray[Any]:
+    """The `out=` of a call as NumPy sees it, checked before anything runs."""
+    view = host_view(out, "out", buffer)
+    if not view.flags.writeable or isinstance(out, np.generic):
+        raise ArgumentError("out is read-only; pass an array that can be written")
+    check_out_shape(view.shape, view.strides, shape)
+    return view
+
+
+def write_out(out: Any, view: NDArray[Any], result: NDArray[Any]) -> Any:
+    if is_cupy(out) or is_torch(out):
+        (out.detach() if is_torch(out) else out)[...] = like_inputs(result, [out])
+    else:
+        view[...] = result
+    return out

@@ -1,0 +1,41 @@
+"""Encodes the descriptors that the bulk copy engine reads. CuPy has no binding for this driver call."""
+
+import ctypes
+import functools
+import itertools
+import operator
+import sys
+from typing import Any
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+_BYTES, _ALIGNMENT = 128, 64
+_TYPE_OF_SIZE = {1: 0, 2: 1, 4: 2, 8: 4}  # the unsigned types of CUtensorMapDataType: a copy moves bits
+_L2_PROMOTION_128_BYTES = 2
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+@functools.lru_cache(1024)
+def encode(pointer: int, itemsize: int, shape: tuple[int, ...], box: tuple[int, ...]) -> NDArray[Any]:
+    """Shapes are outermost first here, and innermost first for the driver."""
+    cupy.cuda.runtime.setDevice(cupy.cuda.runtime.getDevice())  # gives a new thread its context
+    room = np.zeros(_BYTES + _ALIGNMENT, np.uint8)
+    encoded = room[-room.ctypes.data % _ALIGNMENT :][:_BYTES]
+    rank = len(shape)
+    longs, ints = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
+    strides = list(itertools.accumulate(reversed(shape), operator.mul, initial=itemsize))[1:rank]
+    status = _driver().cuTensorMapEncodeTiled(
+        ctypes.c_void_p(encoded.ctypes.data),
+        *(_TYPE_OF_SIZE[itemsize], rank, ctypes.c_void_p(pointer)),
+        *(longs(*reversed(shape)), longs(*strides), ints(*reversed(box)), ints(*[1] * rank)),
+        *(0, 0, _L2_PROMOTION_128_BYTES, 0),  # no interleave, no swizzle; zeros outside
+    )
+    if status:
+        raise RuntimeError(f"the driver refused a tensor map of shape {shape} and box {box} (error {status})")
+    return encoded.view(f"V{_BYTES}")

@@ -1,0 +1,46 @@
+"""Picks the program that serves a call, lowering another when none does."""
+
+import math
+from collections.abc import Mapping
+
+from ..algorithm.pipeline import Pipeline
+from ..algorithm.shapes import find_sizes, shape_of
+from ..errors import ArgumentError
+from ..hardware import MAX_GRID, Arch
+from ..ir.index import Size
+from ..ir.program import Call, Program
+from ..lower import lower, usual_call
+from ..schedule.schedule import Schedule
+
+_MOST_BYTES = 2**56
+
+
+class Variants:
+    def __init__(self, pipeline: Pipeline, schedule: Schedule, arch: Arch) -> None:
+        self.pipeline, self.schedule, self.arch = pipeline, schedule, arch
+        self.usual = lower(pipeline, schedule, arch, usual_call(pipeline))
+        self._programs = [self.usual]
+
+    def sizes(self, shapes: Mapping[str, tuple[int, ...]], given: object) -> dict[Size, int]:
+        sizes = find_sizes(self.pipeline, shapes, given)
+        for buffer in (*self.usual.temporaries, self.usual.output):
+            shape = shape_of(buffer, sizes)
+            if math.prod(max(extent, 1) for extent in shape) * buffer.dtype.itemsize > _MOST_BYTES:
+                raise ArgumentError(f"{buffer.name} would have shape {shape}, which no memory holds; check the sizes")
+        return sizes
+
+    def program(self, call: Call) -> Program:
+        program = next((program for program in self._programs if program.serves(call)), None)
+        if program is None:
+            program = lower(self.pipeline, self.schedule, self.arch, call)
+            self._programs.append(program)
+        for launch in program.launches:
+            if (
+                all(shape_of(launch.output, call.sizes))
+                and (blocks := launch.grid[0].evaluate(call.sizes)) > MAX_GRID[0]
+            ):
+                raise ArgumentError(
+                    f"{launch.output.name} needs {blocks} blocks at these sizes; a grid holds {MAX_GRID[0]}; "
+                    "give each block more outputs with tile"
+                )
+        return program

@@ -1,0 +1,239 @@
+"""Draws schedules for any algorithm. Each choice shrinks towards leaving its directive out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from hypothesis import strategies as st
+
+from ..algorithm.pipeline import Definition, Pipeline, pipeline_of, reads
+from ..algorithm.shapes import check_reads
+from ..algorithm.tensors import Func
+from ..errors import ScheduleError
+from ..hardware import DEFAULT_ARCH, VECTOR_BYTES, Arch, find_arch
+from ..ir.expr import Buffer, Space
+from ..ir.index import index
+from ..lower import lower, usual_call
+from ..lower.loops import Loop, Loops
+from ..schedule.schedule import Schedule
+
+T = TypeVar("T")
+_MOST_THREADS = 256
+_MOST_CELLS = 48  # that one thread holds, or unrolls over
+_SMALL_BYTES = 2048
+_TYPICAL_BOX = 6  # stands for a fused Func's extents, which only lowering knows
+
+
+def schedules(func: Func, *, arch: str = DEFAULT_ARCH) -> st.SearchStrategy[Schedule]:
+    """Schedules of `func` that `sc.compile` accepts for `arch`, over all of the directives."""
+    pipeline, limits = pipeline_of(func), find_arch(arch)
+    check_reads(pipeline)
+    return proposals(pipeline, limits).filter(lambda schedule: accepted(pipeline, schedule, limits))
+
+
+def accepted(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> bool:
+    try:
+        lower(pipeline, schedule, arch, usual_call(pipeline))
+    except ScheduleError:
+        return False
+    return True
+
+
+@st.composite
+def proposals(draw: st.DrawFn, pipeline: Pipeline, arch: Arch) -> Schedule:
+    """Schedules that are mostly legal: the loops are tracked here, but only lowering knows the footprints."""
+    return _Author(draw, pipeline, arch).write()
+
+
+class _Author:
+    def __init__(self, draw: st.DrawFn, pipeline: Pipeline, arch: Arch) -> None:
+        self.draw, self.pipeline, self.arch = draw, pipeline, arch
+        self.schedule = Schedule()
+        self.nests: dict[Buffer, Loops] = {}
+        self.aim: Buffer = pipeline.output
+        self.count = 0
+
+    def pick(self, choices: Sequence[T]) -> T:
+        return choices[self.draw(st.integers(0, len(choices) - 1))]
+
+    def maybe(self, fifths: int) -> bool:
+        return self.pick(range(5)) >= 5 - fifths
+
+    def fresh(self, stem: str) -> str:
+        self.count += 1
+        return f"{stem}{self.count}"
+
+    def add(self, func: Buffer, name: str, /, *arguments: Any, **options: Any) -> None:
+        if func is not self.aim:
+            self.schedule, self.aim = self.schedule.on(func.name), func
+        self.schedule = getattr(self.schedule, name)(*arguments, **options)
+
+    def apply(self, loops: Loops, name: str, /, *arguments: Any, **options: Any) -> None:
+        """Adds a loop directive, unless the loops refuse it."""
+        try:
+            loops.apply(getattr(Schedule(), name)(*arguments, **options)._directives[0])
+        except ScheduleError:
+            return
+        self.add(loops.definition.buffer, name, *arguments, **options)
+
+    def write(self) -> Schedule:
+        for func, definition in reversed(self.pipeline.definitions.items()):
+            space = "global" if func is self.pipeline.output else self.placement(definition)
+            if space:
+                shape = func.shape if space == "global" else [index(_TYPICAL_BOX)] * len(func.shape)
+                self.nests[func] = Loops(definition, shape, space, self.arch)
+                self.bind(self.nests[func])
+                self.arrange(self.nests[func])
+        for buffer in self.pipeline.inputs:
+            small = all(e.fixed for e in buffer.shape) and 0 < buffer.nbytes <= _SMALL_BYTES
+            if small and self.maybe(2):
+                self.add(self.aim, "place", buffer.name, self.pick(("constant", "parameter")))
+        for loops in self.nests.values():
+            for tensor in self.sources(loops.definition):
+                self.stage(loops, tensor)
+        return self.schedule
+
+    def sources(self, definition: Definition) -> list[Buffer]:
+        """What a nest reads, looking through the Funcs that have none."""
+        found: dict[Buffer, None] = {}
+        for tensor in dict.fromkeys(read.buffer for read in definition.reads()):
+            inlined = tensor in self.pipeline.definitions and tensor not in self.nests
+            found |= dict.fromkeys(self.sources(self.pipeline.definitions[tensor]) if inlined else [tensor])
+        return list(found)
+
+    def readers(self, func: Buffer) -> list[Loops]:
+        def reaches(definition: Definition) -> bool:
+            direct = {read.buffer for read in definition.reads()}
+            between = (d for f, d in self.pipeline.definitions.items() if f in direct and f not in self.nests)
+            return func in direct or any(map(reaches, between))
+
+        return [loops for loops in self.nests.values() if reaches(loops.definition)]
+
+    def sites(self, loops: Loops, tensor: Buffer) -> list[str | None]:
+        """The values of `at=` under which the reads of the tensor are likely to have a fixed footprint."""
+        if loops.space == "global" and not (loops.block_loops or loops.thread_loops):
+            return [None] if all(loop.extent.fixed for loop in loops.serial) else []
+        start = max((n for n, loop in enumerate(loops.serial) if not loop.extent.fixed), default=-1)
+        terms = any(read.buffer is tensor for r in loops.definition.reductions for read in reads(r.term))
+        result = any(read.buffer is tensor for read in reads(loops.definition.result))
+        names: list[str | None] = [None] * 2 if start < 0 or loops.serial[start].name.endswith("_slice") else []
+        for loop in loops.serial[max(start, 0) :]:
+            if loop.reduces and (result or not terms):
+                break
+            names.append(loop.name)
+        return names
+
+    def placement(self, definition: Definition) -> Space | None:
+        func, readers = definition.buffer, self.readers(definition.buffer)
+        choice = self.pick(("default", "compute_root", "inline", "shared", "registers", "shared"))
+        sites = [self.sites(loops, func) for loops in readers]
+        places = sites[0] if len(readers) == 1 else [None] * all(None in names for names in sites)
+        if places and (choice == "shared" or (choice == "registers" and len(readers) == 1)):
+            self.add(func, "compute_at", choice, at=self.pick(places))
+            return "shared" if choice == "shared" else "registers"
+        if choice in ("compute_root", "inline"):
+            self.add(func, choice)
+        return "global" if choice == "compute_root" or (choice != "inline" and definition.reductions) else None
+
+    def bind(self, loops: Loops) -> None:
+        names = [loop.name for loop in loops.serial if not loop.reduces]
+        if not names or loops.space == "registers":
+            return
+        if loops.space == "shared":
+            if self.maybe(2):
+                self.apply(loops, "per_thread", **{name: self.pick((1, 2, 4, 3)) for name in names[-2:]})
+            return
+        style = self.pick(("none", "tile", "tile", "by hand", "tile", "tile", "fused", "tile"))
+        counts: dict[str, int] = {}
+        for name in reversed(names) if style != "none" else ():
+            count = self.pick((4, 8, 16, 3, 5, 1, 12, 32) if not counts else (2, 4, 3, 0, 8, 5))
+            if count and math.prod(counts.values()) * count <= _MOST_THREADS:
+                counts = {name: count} | counts
+        if style == "tile":
+            self.apply(loops, "tile", **counts)
+            if self.maybe(3):
+                parts = {name: self.pick((4, 2, 1, 3) if name == names[-1] else (1, 2, 3)) for name in counts}
+                self.apply(loops, "per_thread", **dict(list(parts.items())[-3:]))
+        elif style != "none":
+            outer = {name: self.fresh(name) for name in counts}
+            for name, count in counts.items():
+                self.apply(loops, "split", name, count, outer=outer[name])
+            blocks = [outer.get(name, name) for name in names if self.maybe(4)]
+            threads = [name for name in self.draw(st.permutations(list(counts))) if self.maybe(4)]
+            if style == "fused" and len(threads) > 1:
+                pitch = counts[threads[1]] + 1 if self.maybe(2) else None
+                self.apply(loops, "fuse", *threads[:2], into=(fused := self.fresh("point")), pitch=pitch)
+                threads[:2] = [fused]
+            for kind, bound in (("blocks", blocks), ("threads", threads)):
+                if bound:
+                    self.apply(loops, kind, *bound)
+
+    def arrange(self, loops: Loops) -> None:
+        for _ in range(self.pick((0, 1, 2, 3, 4)) if loops.serial else 0):
+            step = self.pick((self.split, self.slice, self.reorder, self.unroll, self.fuse, self.slide, self.slide))
+            step(loops, self.pick(loops.serial))
+        last = loops.definition.axes[-1] if loops.definition.axes else None
+        for loop in loops.serial if last and loops.space != "registers" else ():
+            assert last is not None
+            rest = loops.values[last] - loop.var
+            even = loop.extent.fixed and loop.extent.const % 2 == 0 and loop.extent.const <= _MOST_CELLS
+            rows = not last.extent.fixed or last.extent.const % 2 == 0
+            if even and rows and loop.var not in rest.symbols and rest.stride % 2 == 0 and self.maybe(3):
+                return self.apply(loops, "vectorize", loop.name)
+
+    def split(self, loops: Loops, loop: Loop) -> None:
+        part = self.pick(("outer", "inner"))
+        self.apply(loops, "split", loop.name, self.pick((2, 3, 4, 5)), **{part: self.fresh(loop.name)})
+
+    def slice(self, loops: Loops, loop: Loop) -> None:
+        if reducing := [loop.name for loop in loops.serial if loop.reduces]:
+            self.apply(loops, "slice", **{self.pick(reducing): self.pick((2, 1, 3, 4))})
+
+    def reorder(self, loops: Loops, loop: Loop) -> None:
+        start = max((n + 1 for n, loop in enumerate(loops.serial) if not (loop.reduces or _short(loop))), default=0)
+        if len(names := [loop.name for loop in loops.serial[start:]]) > 1:
+            self.apply(loops, "reorder", *self.draw(st.permutations(names)))
+
+    def unroll(self, loops: Loops, loop: Loop) -> None:
+        self.apply(loops, "unroll", loop.name, by=self.pick((None, 1, 2) if _short(loop) else (1, 2)))
+
+    def fuse(self, loops: Loops, loop: Loop) -> None:
+        others = [other for other in loops.serial if other is not loop and other.reduces == loop.reduces]
+        if others and (loop.reduces or all(map(_short, [loop, *others]))):
+            other = self.pick(others)
+            pitch = other.extent.const + 1 if other.extent.fixed and self.maybe(1) else None
+            self.apply(loops, "fuse", loop.name, other.name, into=self.fresh("both"), pitch=pitch)
+
+    def slide(self, loops: Loops, loop: Loop) -> None:
+        outputs = [loop for loop in loops.serial if not loop.reduces]
+        if outputs and all(map(_short, outputs)):
+            output, into = self.pick(outputs), self.fresh("row")
+            for tap in [loop for loop in loops.serial if loop.reduces]:
+                self.apply(loops, "slide", output.name, tap.name, into=into)
+
+    def stage(self, loops: Loops, tensor: Buffer) -> None:
+        func, sites = loops.definition.buffer, self.sites(loops, tensor)
+        fused = tensor in self.nests and self.nests[tensor].space != "global"
+        outer = 0
+        if sites and not fused and self.maybe(3):
+            outer, kind = (
+                self.pick(range(len(sites))),
+                self.pick(("", "async", "bulk", "input", "halo", "bulk")),
+            )
+            options: dict[str, Any] = {"block": "input"} if kind == "input" else {}
+            if kind in ("async", "bulk"):
+                options = {"copy": kind, "vector": self.pick((None, None, 1, None))}
+            self.add(func, "stage", tensor.name, "shared", at=sites[outer], **options)
+            if kind == "halo":
+                self.add(func, "cache_halo", tensor.name)
+        if sites and self.maybe(2):
+            at = self.pick(sites[-1:] if fused else sites[outer:])
+            wide = any(loop.vectorized for loop in loops.serial) and 2 * tensor.dtype.itemsize <= VECTOR_BYTES
+            vector = self.pick((None, 1, 2 if wide and at is None else None))
+            self.add(func, "stage", tensor.name, "registers", at=at, vector=vector)
+
+
+def _short(loop: Loop) -> bool:
+    return loop.extent.fixed and loop.extent.const <= 12

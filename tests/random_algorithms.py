@@ -1,0 +1,116 @@
+"""Draws pipelines of stencils, layers and pointwise steps, on whole numbers small enough to stay exact."""
+
+from hypothesis import strategies as st
+
+import schedconv as sc
+
+MODES = ("constant", "reflect", "wrap", "nearest", "mirror")
+TYPES = (
+    "float32",
+    "float32",
+    "uint8",
+    "float16",
+    "int32",
+    "float64",
+    "int16",
+    "int64",
+    "float32",
+    "bool",
+    "uint32",
+)
+
+
+class Builder:
+    def __init__(self, draw):
+        self.draw, self.count = draw, 0
+
+    def pick(self, *choices):
+        return choices[self.draw(st.integers(0, len(choices) - 1))]
+
+    def name(self, stem):
+        self.count += 1
+        return f"{stem}{self.count}"
+
+    def bordered(self, tensor):
+        modes = self.pick(*MODES) if self.pick(True, False) else [self.pick(*MODES) for _ in tensor.shape]
+        return sc.border(tensor, modes, self.pick(0, 0, 1))
+
+    def axes(self, extents):
+        return sc.axes(**dict(zip("nzyx"[-len(extents) :], extents)))
+
+    def define(self, axes, value):
+        func = sc.Func(self.name("f"))
+        func[axes] = value
+        return func
+
+    def stencil(self, source):
+        """A window on some axes, with any of stride, dilation, a flip, an off-centre origin or no border."""
+        valid = self.pick(False, False, False, True) and not any(isinstance(n, int) for n in source.shape)
+        plans = []
+        for d, length in enumerate(source.shape):
+            taps = self.pick(3, 2, 1, 4) if d >= len(source.shape) - 2 else self.pick(1, 2)
+            stride, dilation = self.pick((1, 1), (1, 1), (1, 1), (2, 1), (1, 2), (1, -1), (2, 3))
+            reach = (taps - 1) * abs(dilation)
+            extent = (length - reach - 1) // stride + 1 if valid else (length + stride - 1) // stride
+            origin = (reach if dilation < 0 else 0) - (0 if valid else self.pick(reach // 2, 0, reach + 1))
+            plans.append((extent, taps, stride, dilation, origin))
+        axes = self.axes([plan[0] for plan in plans])
+        taps = {a.name: sc.axes(**{f"k{a.name}": plan[1]})[0] for a, plan in zip(axes, plans) if plan[1] > 1}
+        at = tuple(a * s + taps.get(a.name, 0) * d + o for a, (_, _, s, d, o) in zip(axes, plans))
+        cell, over = (source if valid else self.bordered(source))[at], tuple(taps.values())
+        kind = self.pick("weighted", "weighted", "max", "weighted", "spread")
+        if kind == "weighted":
+            weights = sc.Input(self.name("w"), [tap.extent for tap in over], self.pick("float32", "int8"))
+            return self.define(axes, sc.sum(cell * weights[over], over))
+        return self.define(axes, sc.max(cell, over) if kind == "max" else sc.sum(cell, over) - sc.min(cell, over))
+
+    def channels(self, source):
+        """Mixes the first axis into new channels, as a layer does."""
+        axes = self.axes([self.pick(4, 3, 6), *source.shape[1:]])
+        c, k = sc.axes(c=source.shape[0], k=2)
+        weights = sc.Input(self.name("w"), (axes[0].extent, source.shape[0], 2), "float32")
+        bias = sc.Input(self.name("b"), (axes[0].extent,), "float32")
+        at = [c, *axes[1:]]
+        at[-1] = at[-1] + k - 1
+        total = sc.sum(self.bordered(source)[tuple(at)] * weights[axes[0], c, k], (c, k))
+        return self.define(axes, sc.maximum(total + bias[axes[0]], 0))
+
+    def pointwise(self, source, first):
+        axes = self.axes(source.shape)
+        shifted = self.bordered(source)[tuple(axis + self.pick(0, 1, -2) for axis in axes)]
+        kind = self.pick("difference", "select", "skip", "narrow", "scalar")
+        if kind == "difference":
+            return self.define(axes, source[axes] - shifted)
+        if kind == "select":
+            return self.define(axes, sc.select((axes[-1] - 3) % 4 < 2, source[axes], shifted))
+        if kind == "skip":
+            return self.define(axes, shifted + self.bordered(first)[axes])
+        if kind == "narrow":
+            return self.define(axes, sc.cast(shifted, self.pick("uint8", "float16", "int16"), saturate=True))
+        return self.define(axes, shifted * sc.Input(self.name("s"), (), "int32"))
+
+    def resample(self, source):
+        axes = self.axes([*source.shape[:-1], source.shape[-1] * 2])
+        if self.pick(True, False):
+            return self.define(axes, self.bordered(source)[(*axes[:-1], (axes[-1] - 1) // 2)])
+        return self.define(axes, source[(*axes[:-1], source.shape[-1] - 1 - axes[-1] // 2)])
+
+    def normalise(self, source):
+        """A second reduction beside the first, which is lifted into a Func of its own."""
+        axes = self.axes(source.shape)
+        j, k = sc.axes(j=3, k=2)
+        padded = self.bordered(source)
+        along = [padded[(*axes[:-1], axes[-1] + step)] for step in (j - 1, -k)]
+        return self.define(axes, sc.sum(along[0], j) - sc.max(along[1], k))
+
+
+@st.composite
+def algorithms(draw):
+    build = Builder(draw)
+    rank = build.pick(2, 1, 2, 3, 2)
+    shape = [build.pick(size, size, size, build.pick(16, 7, 3, 24)) for size in sc.sizes("D H W")[-rank:]]
+    tensor = first = sc.Input("image", shape, build.pick(*TYPES))
+    for _ in range(build.pick(1, 2, 1, 3, 2)):
+        kind = build.pick("stencil", "pointwise", "stencil", "channels", "stencil", "resample", "normalise")
+        tensor = build.pointwise(tensor, first) if kind == "pointwise" else getattr(build, kind)(tensor)
+    return tensor

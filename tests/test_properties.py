@@ -1,0 +1,61 @@
+"""No schedule changes the answer: random algorithms, sizes and schedules on each device."""
+
+import os
+from collections import Counter
+
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+from random_algorithms import algorithms
+
+import schedconv as sc
+from schedconv import testing
+from schedconv.algorithm.pipeline import pipeline_of
+from schedconv.hardware import ARCHS
+from schedconv.testing.strategies import accepted, proposals
+
+SHARDS = 8  # so that pytest-xdist can spread them
+EXAMPLES = {"simulator": 60, "host": 20, "cuda": 100}  # a shard
+SCALE = int(os.environ.get("SCHEDCONV_TEST_SCALE", "1"))
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_every_schedule_gives_the_reference(device, shard, record_property):
+    checked = set()
+
+    @seed(f"{device} {shard}")
+    @settings(max_examples=EXAMPLES[device] * SCALE)
+    @given(st.data())
+    def check(data):
+        func = data.draw(algorithms())
+        arch = sc.compile(func, device=device).arch
+        arch = data.draw(st.sampled_from([arch, arch, arch, "sm_75"]))
+        schedule, inputs = data.draw(testing.schedules(func, arch=arch)), data.draw(testing.inputs(func))
+        testing.check(func, schedule, inputs, device=device, arch=arch, tolerance=0)
+        checked.add(schedule)
+
+    check()
+    record_property("distinct schedules", len(checked))
+    assert len(checked) > EXAMPLES[device] // 3
+
+
+def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():
+    verdicts, seen = Counter(), Counter()
+
+    @settings(max_examples=300)
+    @given(st.data())
+    def draw(data):
+        pipeline = pipeline_of(data.draw(algorithms()))
+        schedule = data.draw(proposals(pipeline, ARCHS["sm_90"]))
+        verdicts[legal := accepted(pipeline, schedule, ARCHS["sm_90"])] += 1
+        for directive in schedule._directives if legal else ():
+            seen[directive.name] += 1
+            seen.update(f"{directive.name} {value}" for value in directive.arguments[-1:])
+            seen.update(word for key, value in directive.options for word in (f"{key}=", f"{key}={value}"))
+
+    draw()
+    assert verdicts[True] > 0.8 * verdicts.total()
+    directives = [name for name in vars(sc.Schedule) if not name.startswith("_")]
+    forms = ["stage shared", "stage registers", "compute_at shared", "compute_at registers", "place constant"]
+    forms += ["place parameter", "copy=async", "copy=bulk", "block=input", "at=", "vector=", "pitch=", "by="]
+    assert [name for name in directives + forms if seen[name] < 3] == []

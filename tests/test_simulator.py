@@ -1,0 +1,131 @@
+"""Plants faults in right programs, and expects the simulator to name each."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from filters import LADDER, SLICED, S, arguments, correlation, layer, rolled, separable, sliding, whole
+
+from schedconv import reference
+from schedconv.algorithm.pipeline import pipeline_of
+from schedconv.algorithm.shapes import find_sizes, shape_of
+from schedconv.hardware import ARCHS
+from schedconv.ir.bounds import less
+from schedconv.ir.program import THREAD_INDEX, Call
+from schedconv.ir.stmt import Barrier, If, Section, Store, Wait, guarded, map_bodies, walk
+from schedconv.ir.text import show_tests
+from schedconv.lower import lower
+from schedconv.simulator.machine import simulate
+from schedconv.simulator.memory import SimulationFault
+
+FUSED = S.tile(y=4, x=8).on("rows").compute_at("shared").per_thread(x=2).stage("image", "shared", copy="async")
+CASES = {
+    **{name: (correlation(), schedule, arguments((100, 108))) for name, schedule in LADDER.items()},
+    "async": (correlation(7, "reflect"), sliding(12, 32), arguments((41, 104), 7)),
+    "bulk": (correlation(5, "mirror"), rolled(8, 48), arguments((30, 152))),
+    "sliced": (layer(), SLICED, {"image": whole((5, 14, 28)), "weights": whole((4, 5, 3, 3))}),
+    "fused": (separable(), FUSED, {"image": whole((19, 28)), "taps": whole(5)}),
+}
+
+
+class Planter:
+    def __init__(self, case):
+        func, schedule, self.inputs = CASES[case]
+        pipeline = pipeline_of(func)
+        self.sizes = find_sizes(pipeline, {name: array.shape for name, array in self.inputs.items()}, None)
+        self.program = lower(pipeline, schedule, ARCHS["sm_90"], Call(self.sizes, {}, frozenset(self.inputs)))
+        (self.launch,) = self.program.launches
+
+    def all(self, kind):
+        return [stmt for stmt in walk(self.launch.body) if isinstance(stmt, kind)]
+
+    def run(self, old=None, new=(), **inputs):
+        def planted(body):
+            return tuple(made for stmt in body for made in (new if stmt is old else (map_bodies(stmt, planted),)))
+
+        program = replace(self.program, launches=(replace(self.launch, body=planted(self.launch.body)),))
+        output = np.empty(shape_of(program.output, self.sizes), program.output.dtype)
+        simulate(program, self.inputs | inputs | {program.output.name: output}, self.sizes)
+        return output
+
+    def fault(self, old=None, new=(), **inputs):
+        with pytest.raises(SimulationFault) as caught:
+            self.run(old, new, **inputs)
+        return caught.value.kind, caught.value.name
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_programs_are_right_before_a_fault_is_planted(case):
+    func, _, inputs = CASES[case]
+    np.testing.assert_array_equal(Planter(case).run(), reference(func, **inputs))
+
+
+@pytest.mark.parametrize(
+    ("case", "buffers"),
+    [
+        *((case, ["image_tile"]) for case in ("input tile", "output tile", "cached halo", "async", "bulk")),
+        ("sliced", ["weights_tile", "weights_tile"]),
+        ("fused", ["image_tile", "rows_tile"]),
+    ],
+)
+def test_each_barrier_is_missed(case, buffers):
+    planter = Planter(case)
+    assert [planter.fault(barrier) for barrier in planter.all(Barrier)] == [("race", name) for name in buffers]
+
+
+@pytest.mark.parametrize(("case", "count"), [("async", 1), ("bulk", 2), ("fused", 1)])
+def test_each_wait_is_missed(case, count):
+    planter = Planter(case)
+    assert [planter.fault(wait) for wait in planter.all(Wait)] == [("race", "image_tile")] * count
+
+
+def test_a_wait_after_its_barrier_is_too_late():
+    planter = Planter("async")
+    (wait,), (barrier,) = planter.all(Wait), planter.all(Barrier)
+    swapped = tuple({id(wait): barrier, id(barrier): wait}.get(id(stmt), stmt) for stmt in planter.launch.body)
+    planter.launch = replace(planter.launch, body=swapped)
+    assert planter.fault() == ("race", "image_tile")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_test_of_each_guard_is_missed(case):
+    planter, unnoticed = Planter(case), []
+    want = planter.run()
+    assert planter.all(If)
+    for guard in planter.all(If):
+        for test in guard.tests:
+            rest = tuple(other for other in guard.tests if other is not test)
+            try:
+                if np.array_equal(planter.run(guard, guarded(rest, guard.body, guard.otherwise)), want):
+                    unnoticed.append(show_tests((test,)))
+            except SimulationFault as fault:
+                assert fault.kind in ("out of bounds", "race")
+    # Between the barriers of a slice, these only spare dead threads their arithmetic.
+    assert unnoticed == (["act_y < H", "act_x < W"] if case == "sliced" else [])
+
+
+def test_a_missing_copy_leaves_cells_uninitialised():
+    planter = Planter("async")
+    copies = [section for section in planter.all(Section) if section.comment.startswith("Copy")]
+    assert [planter.fault(copy) for copy in copies] == [
+        ("uninitialised", "image_tile"),
+        ("uninitialised", "image_window"),
+    ]
+
+
+def test_a_missing_store_leaves_the_output_uninitialised():
+    planter = Planter("basic")
+    assert planter.fault(planter.all(Store)[-1]) == ("uninitialised", "blur")
+
+
+@pytest.mark.parametrize("case", ["output tile", "async", "bulk"])
+def test_a_wide_copy_from_a_shifted_array_is_misaligned(case):
+    planter = Planter(case)
+    image = planter.inputs["image"]
+    assert planter.fault(image=np.zeros(image.size + 1, "float32")[1:].reshape(image.shape)) == ("misaligned", "image")
+
+
+def test_a_barrier_under_a_divergent_guard_is_reported():
+    planter = Planter("output tile")
+    (barrier,) = planter.all(Barrier)
+    assert planter.fault(barrier, (If((less(THREAD_INDEX, 5),), (barrier,)),)) == ("divergent barrier", "blur")
