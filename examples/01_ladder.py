@@ -1,0 +1,114 @@
+"""Lesson 1: one algorithm, six schedules.
+
+Sharpens a photograph with a 5x5 filter. Each rung of the ladder changes how, and none changes the answer.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import photos
+from numpy.typing import NDArray
+
+import schedconv as sc
+
+# The algorithm says what each output is.
+H, W = sc.sizes("H W")
+image = sc.Input("image", (H, W), "float32")
+weights = sc.Input("weights", (5, 5), "float32")
+y, x, ky, kx = sc.axes(y=H, x=W, ky=5, kx=5)
+sharp = sc.Func("sharp")
+sharp[y, x] = sc.sum(sc.border(image, "reflect")[y + ky - 2, x + kx - 2] * weights[ky, kx], (ky, kx))
+
+# A thread for each output. It reads 25 pixels and 25 weights from global memory.
+basic = sc.Schedule().tile(y=32, x=32)
+
+# All threads want the same weight at once, which constant memory serves in one go: half the loads are gone.
+constant = basic.place(weights, "constant")
+
+# Neighbours read the same pixels, so the block copies them to shared memory once. Here each of 32x32 threads
+# copies a pixel, and 28x28 of them go on to compute.
+input_tile = sc.Schedule().tile(y=28, x=28).place(weights, "constant").stage(image, "shared", block="input")
+
+# Or every thread computes, and they share out the copying of the larger input tile.
+output_tile = constant.stage(image, "shared")
+
+# The halo is another block's tile, so it is probably in the L2 cache: stage only the middle.
+cached_halo = output_tile.cache_halo(image)
+
+# Shared memory is now the bottleneck. Give a thread 4x4 outputs, slide down the rows that they need, keep each
+# row in registers while it feeds every output that it reaches, and move 16 bytes at a time.
+tuned = (
+    sc.Schedule()
+    .tile(y=32, x=128)
+    .per_thread(y=4, x=4)
+    .place(weights, "parameter")
+    .stage(image, "shared", copy="async")
+    .slide(y, ky, into="row")
+    .reorder("row", y, kx, x)
+    .unroll(kx)
+    .stage(image, "registers", at="row")
+    .vectorize(x)
+)
+
+LADDER = {
+    "basic": basic,
+    "constant": constant,
+    "input_tile": input_tile,
+    "output_tile": output_tile,
+    "cached_halo": cached_halo,
+    "tuned": tuned,
+}
+TIMED_SIDE = 8192  # a photograph is filtered in less time than a launch takes, so it is repeated to this size
+
+
+def unsharp_mask() -> NDArray[np.float32]:
+    """The pixel, plus twice its difference from a blur."""
+    bell = np.array([1, 4, 6, 4, 1], np.float32) / 16
+    mask = -2 * np.outer(bell, bell)
+    mask[2, 2] += 3
+    return mask
+
+
+def gpu_time(kernel: sc.Kernel, plane: NDArray[np.float32]) -> str:
+    import cupy as cp
+    from cupyx.profiler import benchmark
+
+    repeats = [-(-TIMED_SIDE // length) for length in plane.shape]
+    large = cp.tile(cp.asarray(plane), repeats)[:TIMED_SIDE, :TIMED_SIDE].copy()
+    out = cp.empty_like(large)
+    seconds = benchmark(lambda: [kernel(image=large, out=out) for _ in range(10)], n_repeat=3, n_warmup=1).gpu_times
+    return f"{np.median(seconds) * 1e5:6.0f} microseconds for {TIMED_SIDE} x {TIMED_SIDE}"
+
+
+def traffic(kernel: sc.Kernel, plane: NDArray[np.float32]) -> str:
+    loaded = {memory: count / plane.size for memory, count in kernel.simulate(image=plane).loaded.items()}
+    return f"bytes loaded for a pixel: {loaded['global']:5.1f} global, {loaded['shared']:5.1f} shared"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photo", nargs="?", type=Path, help="an image file of your own")
+    parser.add_argument("--output", type=Path, default=Path("output/sharpened.png"), help="default: %(default)s")
+    parser.add_argument("--show", choices=LADDER, help="print this rung's CUDA and stop")
+    options = parser.parse_args()
+    kernels = {name: sc.compile(sharp, schedule).bind(weights=unsharp_mask()) for name, schedule in LADDER.items()}
+    if options.show:
+        print(kernels[options.show].source)
+        return
+    on_gpu = kernels["basic"].device == "cuda"
+    planes = photos.load(options.photo, longest_side=None if on_gpu else 512)
+    if options.photo and options.output.exists() and options.output.samefile(options.photo):
+        raise SystemExit(f"the result would overwrite {options.photo}; choose another --output")
+
+    want = [sc.reference(sharp, image=plane, weights=unsharp_mask()) for plane in planes]
+    for name, kernel in kernels.items():
+        result = np.stack([kernel(image=plane) for plane in planes])
+        np.testing.assert_allclose(result, want, atol=1e-5)
+        print(f"{name:12} right   {(gpu_time if on_gpu else traffic)(kernel, planes[0])}", flush=True)
+    photos.save(result, options.output)
+    print(f"Saved {options.output}. To read a kernel, add --show tuned.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""The lessons and the manual's samples run. Each checks its own results."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+from skimage import data
+
+ROOT = Path(__file__).parent.parent
+LADDER, *OTHERS = sorted(ROOT.glob("examples/[0-9]*.py"))
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+
+
+def run(*arguments, cwd):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
+    return subprocess.run([sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+@pytest.fixture
+def photos(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    return __import__("photos")
+
+
+@pytest.mark.parametrize("lesson", OTHERS, ids=lambda path: path.stem)
+def test_a_lesson_runs(lesson, tmp_path):
+    done = run(lesson, cwd=tmp_path)
+    assert done.returncode == 0 and done.stdout, done.stderr
+    assert done.stderr.count("run on the simulator") <= 1
+
+
+def test_the_ladder_sharpens_the_photograph(tmp_path):
+    done = run(LADDER, cwd=tmp_path)
+    assert done.returncode == 0 and done.stdout.count(" right ") == 6, done.stderr
+    photo, bell = data.astronaut().astype(float), np.array([1, 4, 6, 4, 1]) / 16
+    want = np.clip(3 * photo - 2 * ndimage.correlate(photo, np.outer(bell, bell)[:, :, None]), 0, 255)
+    assert np.abs(np.asarray(Image.open(tmp_path / "output/sharpened.png")) - want).max() <= 0.51
+
+
+def test_the_ladder_takes_a_users_file_and_never_overwrites_it(tmp_path):
+    Image.fromarray(data.astronaut()[:9, :31]).save(path := tmp_path / "my photo.png")
+    before = path.read_bytes()
+    assert run(LADDER, path, "--output", "new.png", cwd=tmp_path).returncode == 0
+    assert Image.open(tmp_path / "new.png").size == (31, 9)
+    assert "would overwrite" in run(LADDER, path, "--output", path.name, cwd=tmp_path).stderr
+    assert path.read_bytes() == before
+
+
+def test_a_photograph_reads_alike_however_it_was_saved(photos, tmp_path):
+    grey = data.astronaut()[100:120, 200:230, 0]
+    plain, turned = Image.fromarray(grey), Image.Exif()
+    turned[0x0112] = 6
+    plain.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=turned)
+    Image.fromarray(grey.astype("uint16") * 257).save(tmp_path / "deep.png")
+    Image.fromarray(grey.astype("float32") / 255).save(tmp_path / "float.tiff")
+    for mode in ("L", "LA", "P", "RGB", "RGBA", "CMYK"):
+        plain.convert(mode).save(tmp_path / f"{mode}.tiff")
+    for path in tmp_path.iterdir():
+        np.testing.assert_allclose(photos.load(path), np.stack([grey / 255] * 3), atol=1e-6, err_msg=path.name)
+
+
+def test_a_file_that_is_no_photograph_gets_a_message(photos, tmp_path):
+    Image.fromarray(data.astronaut()).save(cut := tmp_path / "cut.png")
+    cut.write_bytes(cut.read_bytes()[:999])
+    for path in (cut, tmp_path / "missing.png", tmp_path, Path(__file__)):
+        with pytest.raises(SystemExit, match="cannot read"):
+            photos.load(path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_the_samples_of_a_page_run(page, tmp_path):
+    done = run("-c", "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
