@@ -59,7 +59,6 @@ LADDER = {
     "cached_halo": cached_halo,
     "tuned": tuned,
 }
-TIMED_SIDE = 8192  # a photograph is filtered in less time than a launch takes, so it is repeated to this size
 
 
 def unsharp_mask() -> NDArray[np.float32]:
@@ -70,15 +69,16 @@ def unsharp_mask() -> NDArray[np.float32]:
     return mask
 
 
-def gpu_time(kernel: sc.Kernel, plane: NDArray[np.float32]) -> str:
+def gpu_time(kernel: sc.Kernel, plane: NDArray[np.float32], side: int) -> str:
+    """A photograph is filtered in less time than a launch takes, so it is repeated to fill a larger square."""
     import cupy as cp
     from cupyx.profiler import benchmark
 
-    repeats = [-(-TIMED_SIDE // length) for length in plane.shape]
-    large = cp.tile(cp.asarray(plane), repeats)[:TIMED_SIDE, :TIMED_SIDE].copy()
+    repeats = [-(-side // length) for length in plane.shape]
+    large = cp.tile(cp.asarray(plane), repeats)[:side, :side].copy()
     out = cp.empty_like(large)
     seconds = benchmark(lambda: [kernel(image=large, out=out) for _ in range(10)], n_repeat=3, n_warmup=1).gpu_times
-    return f"{np.median(seconds) * 1e5:6.0f} microseconds for {TIMED_SIDE} x {TIMED_SIDE}"
+    return f"{np.median(seconds) * 1e5:6.0f} microseconds for {side} x {side}"
 
 
 def traffic(kernel: sc.Kernel, plane: NDArray[np.float32]) -> str:
@@ -90,6 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photo", nargs="?", type=Path, help="an image file of your own")
     parser.add_argument("--output", type=Path, default=Path("output/sharpened.png"), help="default: %(default)s")
+    parser.add_argument("--side", type=int, choices=(1024, 8192), default=8192, help="of the image that is timed")
     parser.add_argument("--show", choices=LADDER, help="print this rung's CUDA and stop")
     options = parser.parse_args()
     kernels = {name: sc.compile(sharp, schedule).bind(weights=unsharp_mask()) for name, schedule in LADDER.items()}
@@ -105,7 +106,8 @@ def main() -> None:
     for name, kernel in kernels.items():
         result = np.stack([kernel(image=plane) for plane in planes])
         np.testing.assert_allclose(result, want, atol=1e-5)
-        print(f"{name:12} right   {(gpu_time if on_gpu else traffic)(kernel, planes[0])}", flush=True)
+        cost = gpu_time(kernel, planes[0], options.side) if on_gpu else traffic(kernel, planes[0])
+        print(f"{name:12} right   {cost}", flush=True)
     photos.save(result, options.output)
     print(f"Saved {options.output}. To read a kernel, add --show tuned.")
 

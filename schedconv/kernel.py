@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import warnings
 from collections.abc import Mapping
@@ -10,13 +9,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .algorithm.arguments import check_names, refuse_positional
-from .algorithm.pipeline import pipeline_of
+from .algorithm.pipeline import Pipeline, pipeline_of
 from .algorithm.shapes import check_fixed_shape, check_reads
 from .algorithm.tensors import Func
 from .auto import default_schedule
 from .codegen.cuda import print_cuda
 from .errors import ArgumentError, ScheduleError, listing
-from .hardware import DEFAULT_ARCH, find_arch
+from .hardware import DEFAULT_ARCH, Arch, find_arch
 from .ir.text import show_program
 from .runtime.cpu import CpuRunner
 from .runtime.device import card_arch, why_no_gpu
@@ -86,13 +85,19 @@ class Kernel:
         if device == "cuda":
             from .runtime import gpu
 
-            gpu.check_card(variants)
             self._runner = gpu.GpuRunner(variants)
         else:
             self._runner = CpuRunner(variants, build=device == "host")
 
     def __repr__(self) -> str:
         return f"<Kernel {self._variants.pipeline.output.name} for {self.arch} on {self.device}: {self.schedule}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        recipe = self._variants.pipeline, self.schedule, self._variants.arch
+        return _rebuild, (recipe, self.device, self._bound_arrays())
+
+    def _bound_arrays(self) -> dict[str, Any]:
+        return {name: getattr(value, "array", value) for name, value in self._bound.items()}
 
     @property
     def device(self) -> Device:
@@ -138,7 +143,8 @@ class Kernel:
     def bind(self, /, *arrays: Any, **inputs: Any) -> Kernel:
         """A kernel that holds its own copy of these inputs, where it reads them, and takes only the others."""
         self._check(arrays, inputs, complete=False)
-        bound = copy.copy(self)
+        bound = object.__new__(Kernel)
+        vars(bound).update(vars(self))  # shares the variants and the loaded code
         bound._bound, bound._unbound = dict(self._bound), self._unbound - inputs.keys()
         for buffer in self._variants.pipeline.inputs:
             if buffer.name in inputs:
@@ -149,8 +155,7 @@ class Kernel:
     def simulate(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Simulation:
         """Runs on the simulator, whatever the kernel's device, and counts the memory traffic."""
         self._check(arrays, inputs, complete=True)
-        bound = {name: getattr(value, "array", value) for name, value in self._bound.items()}
-        output, traffic = CpuRunner(self._variants, build=False).run(inputs, bound, None, sizes)
+        output, traffic = CpuRunner(self._variants, build=False).run(inputs, self._bound_arrays(), None, sizes)
         loaded, stored = ({memory: traffic[memory, action] for memory in _MEMORIES} for action in ("load", "store"))
         return Simulation(output, loaded, stored)
 
@@ -162,3 +167,7 @@ class Kernel:
                 f"{listing(again)} is already bound; give new values to the kernel that bind was called on"
             )
         check_names(self._variants.pipeline, [*self._bound, *inputs], complete)
+
+
+def _rebuild(recipe: tuple[Pipeline, Schedule, Arch], device: Device, bound: dict[str, Any]) -> Kernel:
+    return Kernel(Variants(*recipe), _find_device(device)).bind(**bound)

@@ -1,5 +1,7 @@
 """The algorithm language: its types, its reference and its refusals."""
 
+import pickle
+
 import numpy as np
 import pytest
 from filters import MODES, S, correlation, pointwise, whole
@@ -64,6 +66,8 @@ def test_constant_wins_in_a_corner(device):
         (lambda a: a + 2**40, ["int64"], "int64"),
         (lambda a: a**2, ["int8"], "int32"),
         (abs, ["int8"], "int32"),
+        (lambda a, b: sc.cast(a, b.dtype) + b, [np.dtype("int64"), np.dtype("float64")], "float64"),
+        (lambda a: a + 2**60, ["int64"], "int64"),
         (sc.sqrt, ["uint16"], "float32"),
         (sc.exp, ["float64"], "float64"),
         (lambda a: sc.maximum(a, 0), ["float16"], "float16"),
@@ -103,6 +107,8 @@ def recursive():
         (lambda: image[y, :], "cannot index image"),
         (lambda: image[y, x // W], "cannot index image"),
         (lambda: image[y, x // 0], "divided by zero"),
+        (lambda: x * 2**30 * 2**30, "too large for an index"),
+        (lambda: round(image[y, x]), "sc.cast"),
         (lambda: sum(image), "sc.sum"),
         (lambda: image[y, x] * np.ones(3), "sc.Input"),
         (lambda: define((y, x), image[y, x + k]), "uses k"),
@@ -142,6 +148,13 @@ def test_a_read_that_only_looks_out_of_bounds_is_accepted():
     (i,) = sc.axes(i=6)
     func = define(i, sc.Input("a", (4,), "int32")[i - i // 2])
     assert sc.compile(func, device="simulator")(a=[5, 6, 7, 8]).tolist() == [5, 6, 6, 7, 7, 8]
+
+
+def test_an_index_is_exact_until_it_is_cast(device):
+    (i,) = sc.axes(i=4)
+    exact, wrapped = (define(i, (value * 1103515245 + 12345) % 1000) for value in (i, sc.cast(i, "int32")))
+    assert sc.compile(exact, device=device)().tolist() == [345, 590, 835, 80]
+    assert sc.compile(wrapped, device=device)().tolist() == [345, 590, 539, 784]
 
 
 def test_reductions_side_by_side_share_a_nest_and_others_are_lifted(device):
@@ -184,6 +197,7 @@ def test_a_long_chain_of_stencils_does_not_blow_up():
         ({"weights": "sharpen"}, "is a str"),
         ({"weights": None}, "is a NoneType"),
         ({"weights": [[1, 2], [3]]}, "cannot hold"),
+        ({"weights": [np.zeros((2, 2)), np.zeros((2, 3))]}, "ragged"),
         ({"image": np.ma.masked_array(whole((4, 4)))}, "masked"),
         ({"wieghts": 0}, "unknown input 'wieghts'; the inputs of blur are image, weights"),
         ({"sizes": {"H": 9}}, r"H = 9 \(from sizes=\)"),
@@ -236,6 +250,7 @@ def test_bind_holds_its_own_copy(device):
             np.testing.assert_array_equal(fixed(image=a), want)
             assert not kernel(image=a, weights=changing).any()
         np.testing.assert_array_equal(fixed.simulate(image=a).output, want)
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(fixed))(image=a), want)
     with pytest.raises(sc.ArgumentError, match="already bound"):
         fixed(image=a, weights=w)
     with pytest.raises(sc.ArgumentError, match=r"declared \(5, 5\)"):

@@ -93,7 +93,7 @@ def test_interleaved_bytes_move_in_words(device):
     blur = sc.Func("blur")
     blur[y, x, c] = sc.cast(total, "uint8", saturate=True)
     schedule = S.tile(y=16, x=32, c=3).per_thread(y=2, x=4, c=3).stage("image", "shared", vector=4)
-    schedule = schedule.slide(y, ky, into="row").reorder("row", y, kx).stage("image", "registers", at="row")
+    schedule = schedule.slide(y, ky, into="row").unroll(kx).stage("image", "registers", at="row")
     schedule = schedule.fuse(x, c, into="byte").vectorize("byte")
     text = source(blur, schedule)
     assert all(part in text for part in ("image_tile[20][40][3]", "image_window[1][12][3]", "*(uchar4*)&blur["))
@@ -126,3 +126,29 @@ def test_the_default_schedule_is_an_ordinary_one():
     assert kernel.schedule == S.tile(y=8, x=32).on("rows").tile(y=8, x=32)
     data = {"image": whole((9, 40)), "taps": whole(5)}
     np.testing.assert_array_equal(kernel(**data), sc.reference(separable(), **data))
+
+
+def test_a_cached_halo_is_as_large_as_the_tile_after_a_slide():
+    schedule = S.tile(y=16, x=16).per_thread(y=4).slide("y", "ky", into="row").stage("image", "shared")
+    assert "image_tile[16][16]" in source(correlation(), schedule.cache_halo("image"))
+
+
+def test_fusing_loops_keeps_what_was_asked_of_them():
+    assert "#pragma unroll 1\n" in source(correlation(), S.unroll("ky").unroll("kx", by=1).fuse("ky", "kx", into="k"))
+    assert "#pragma unroll\n" in source(correlation(), S.unroll("kx").fuse("ky", "kx", into="k"))
+
+
+def test_an_unrolled_outer_loop_leaves_the_others_to_the_grid():
+    assert "256 threads" in source(correlation(), S.unroll("y", by=2))
+
+
+def test_a_fused_chain_whose_border_cells_would_never_finish_is_refused():
+    H, W = sc.sizes("H W")
+    y, x, ky, kx = sc.axes(y=H, x=W, ky=3, kx=3)
+    func, schedule = sc.Input("image", (H, W), "float32"), S.tile(y=16, x=32)
+    for n in range(12):
+        padded, func = sc.border(func, "reflect"), sc.Func(f"f{n}")
+        func[y, x] = sc.sum(padded[y + ky - 1, x + kx - 1], (ky, kx))
+        schedule = schedule.on(func).compute_at("shared") if n < 11 else schedule
+    with pytest.raises(sc.ScheduleError, match=r"past a folding border.*compute_root"):
+        source(func, schedule)

@@ -62,8 +62,13 @@ def host_view(value: Any, name: str, buffer: Buffer) -> NDArray[Any]:
 
 def host_array(value: Any, buffer: Buffer) -> NDArray[Any]:
     """An input as a contiguous native array. Numbers, and lists of them, take the declared type."""
+    if type(value) is np.ndarray and value.dtype is buffer.dtype and value.flags.carray:
+        return value
     if isinstance(value, types.Number | np.generic | list | tuple):
-        cells = np.array(value, dtype=object)
+        try:
+            cells = np.array(value, dtype=object)
+        except ValueError as error:
+            raise ArgumentError(f"{buffer.name} is a ragged list; give its rows one length") from error
         numbers = [cell.item() if isinstance(cell, np.generic) else cell for cell in cells.flat]
         for number in numbers:
             if not (isinstance(number, types.Number) and types.holds(buffer.dtype, number)):

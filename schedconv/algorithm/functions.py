@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import AlgorithmError
-from ..ir.expr import Op, Reduce
+from ..ir.expr import IndexValue, Op, Reduce
 from . import types
 from .values import Axis, Expr, ExprLike, node_of, operand, to_axes
 
@@ -19,19 +19,14 @@ def select(condition: ExprLike, then: ExprLike, otherwise: ExprLike) -> Expr:
     return Expr(Op("select", (test, *(types.convert(side, dtype) for side in sides)), dtype))
 
 
-def _choose(name: str, left: ExprLike, right: ExprLike) -> Expr:
-    sides = operand(left), operand(right)
-    return Expr(types.operation(name, types.joint_type(*sides), *sides))
-
-
 def maximum(left: ExprLike, right: ExprLike) -> Expr:
     """The larger value, or NaN if either is."""
-    return _choose("maximum", left, right)
+    return Expr(types.extreme("maximum", operand(left), operand(right)))
 
 
 def minimum(left: ExprLike, right: ExprLike) -> Expr:
     """The smaller value, or NaN if either is."""
-    return _choose("minimum", left, right)
+    return Expr(types.extreme("minimum", operand(left), operand(right)))
 
 
 def cast(value: ExprLike, dtype: Any, saturate: bool = False) -> Expr:
@@ -39,7 +34,9 @@ def cast(value: ExprLike, dtype: Any, saturate: bool = False) -> Expr:
     source, target = operand(value), types.find_type(dtype)
     if saturate:
         return Expr(types.saturate(types.exact(source) if isinstance(source, types.Number) else source, target))
-    return Expr(types.convert(source, target))
+    node = types.convert(source, target)
+    # An index cast to int32 is an int32 from then on, and no longer exact.
+    return Expr(Op("cast", (node,), target) if isinstance(node, IndexValue) else node)
 
 
 def _math(name: str, *values: ExprLike) -> Expr:

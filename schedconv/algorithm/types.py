@@ -22,7 +22,8 @@ Operand: TypeAlias = Expr | Number  # a Python number has no type until it meets
 def find_type(spelling: Any) -> DType:
     """Python's `int` and `float` are refused: NumPy would quietly make them 64 bits wide."""
     try:
-        dtype = None if spelling in (None, int, float, "int", "float") else np.dtype(spelling)
+        vague = not isinstance(spelling, np.dtype) and spelling in (None, int, float, "int", "float")
+        dtype = None if vague else np.dtype(spelling)
     except (TypeError, ValueError, SyntaxError):
         dtype = None
     if dtype is None or dtype.name not in NAMES:
@@ -121,11 +122,11 @@ def saturate(value: Expr, dtype: DType) -> Expr:
         raise AlgorithmError("a cast to bool cannot saturate; compare with a threshold instead")
     value = convert(value, widened(value.dtype))
     if dtype.kind == "f":
-        value = value if value.dtype.kind == "f" or dtype.itemsize > 2 else convert(value, FLOAT32)
+        value = convert(value, common(value.dtype, widened(dtype)))
     elif value.dtype.kind == "f":
         value = convert(Op("rint", (value,), value.dtype), _landing(dtype))
     for op, limit, own in zip(("maximum", "minimum"), _limits(dtype), _limits(value.dtype)):
-        if abs(limit) < abs(own):
+        if abs(limit) < abs(own) or (dtype.kind == "f" and limit == own):
             value = operation(op, value.dtype, value, limit)
     return convert(value, dtype)
 
@@ -152,7 +153,25 @@ def bitwise(name: str, *operands: Operand) -> Expr:
     dtype = joint_type(*operands)
     if dtype.kind == "f":
         raise AlgorithmError(f"bitwise {name.replace('_', ' ')} needs bool or integers, not {dtype}; use sc.cast")
-    return operation(name, dtype if dtype == BOOL and "shift" not in name else widened(dtype), *operands)
+    return operation(name, dtype if dtype == BOOL else widened(dtype), *operands)
+
+
+def shift(name: str, value: Operand, count: Operand) -> Expr:
+    """The count has no say in the type. One that is negative or too large shifts every bit out."""
+    bitwise(name, value, count)
+    if not isinstance(count, Number) and widened(count.dtype) != (own := widened(type_of(value))):
+        usable = bitwise("and", comparison("greater_equal", count, 0), comparison("less", count, 64))
+        count = Op("select", (usable, convert(count, own), Const.of(64, own)), own)
+    return operation(name, widened(type_of(value)), value, count)
+
+
+def extreme(name: str, left: Operand, right: Operand) -> Expr:
+    """Of a signed and an unsigned integer, the maximum fits the unsigned type and the minimum the signed one."""
+    dtype = joint_type(left, right)
+    if dtype.kind == "u" and "i" in (type_of(left, dtype).kind, type_of(right, dtype).kind):
+        dtype = dtype if name == "maximum" else np.dtype(f"i{dtype.itemsize}")
+        left, right = (saturate(convert(side, type_of(side, dtype)), dtype) for side in (left, right))
+    return operation(name, dtype, left, right)
 
 
 def comparison(name: str, left: Operand, right: Operand) -> Expr:

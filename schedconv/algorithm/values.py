@@ -15,13 +15,14 @@ from . import types
 from .types import Number, Operand
 
 _LARGEST_PRODUCT_POWER = 64
+_LARGEST_IN_INDEX = 2**48
 
 
 def _operator(rule: Callable[..., ir.Expr], name: str, swap: bool = False) -> Callable[[Expr, ExprLike], Expr]:
     def method(self: Expr, other: ExprLike) -> Expr:
         left, right = (operand(other), self._node) if swap else (self._node, operand(other))
-        position = _index_arithmetic(name, as_index(left), as_index(right))
-        return Expr(rule(name, left, right) if position is None else ir.IndexValue(position))
+        position = _index_arithmetic(name, as_index(left), as_index(right)) if as_index(self._node) else None
+        return Expr(rule(name, left, right) if position is None else ir.IndexValue(_modest(position)))
 
     return method
 
@@ -82,7 +83,7 @@ class Expr:
             "and loop with sc.axes and sc.sum"
         )
 
-    __float__ = __index__
+    __float__ = __round__ = __index__
 
     def __hash__(self) -> int:
         return id(self)
@@ -107,10 +108,10 @@ class Expr:
     __ror__ = _operator(types.bitwise, "or", swap=True)
     __xor__ = _operator(types.bitwise, "xor")
     __rxor__ = _operator(types.bitwise, "xor", swap=True)
-    __lshift__ = _operator(types.bitwise, "left_shift")
-    __rlshift__ = _operator(types.bitwise, "left_shift", swap=True)
-    __rshift__ = _operator(types.bitwise, "right_shift")
-    __rrshift__ = _operator(types.bitwise, "right_shift", swap=True)
+    __lshift__ = _operator(types.shift, "left_shift")
+    __rlshift__ = _operator(types.shift, "left_shift", swap=True)
+    __rshift__ = _operator(types.shift, "right_shift")
+    __rrshift__ = _operator(types.shift, "right_shift", swap=True)
     __lt__ = _operator(types.comparison, "less")
     __le__ = _operator(types.comparison, "less_equal")
     __gt__ = _operator(types.comparison, "greater")
@@ -170,8 +171,14 @@ def node_of(value: object) -> ir.Expr:
 
 def as_index(value: Operand) -> Index | None:
     if isinstance(value, int):
-        return index(int(value))
+        return _modest(index(int(value)))
     return value.index if isinstance(value, ir.IndexValue) else None
+
+
+def _modest(position: Index) -> Index:
+    if (largest := max(map(abs, (position.const, *position.terms.values())))) > _LARGEST_IN_INDEX:
+        raise AlgorithmError(f'{largest} is too large for an index; to compute with it, sc.cast the axis to "int64"')
+    return position
 
 
 def wrap_extent(extent: Index) -> Expr | int:

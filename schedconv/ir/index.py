@@ -98,6 +98,9 @@ class Index:
     def __hash__(self) -> int:
         return self._hash
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Index, (self.terms, self.const)  # without the cached hash, which holds identities
+
     @cached_property
     def _hash(self) -> int:
         return hash((frozenset(self.terms.items()), self.const)) if self.terms else hash(self.const)

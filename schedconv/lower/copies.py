@@ -25,11 +25,12 @@ _BORDER_UNROLL = 4
 
 
 def axis_names(rank: int) -> list[str]:
-    return [*(f"cell{d}" for d in range(rank - 3)), "plane", "row", "column"][-rank:] if rank else []
+    return [f"cell{d}" for d in range(rank)] if rank > 2 else ["row", "column"][2 - rank :]
 
 
 def corner_aliases(box: Box) -> Body:
-    names = [*(f"start{d}" for d in range(len(box.base) - 3)), "front", "top", "left"][-len(box.base) :]
+    rank = len(box.base)
+    names = [f"start{d}" for d in range(rank)] if rank > 2 else ["top", "left"][2 - rank :]
     return tuple(Alias(name, base) for name, base in zip(names, box.base))
 
 

@@ -162,7 +162,7 @@ def middle(box: Box, uses: Sequence[Use], outer: Collection[Var]) -> Box:
             if not all(var.reduces for var in varying):
                 once = use.coordinates[d].substitute({var: 0 for var in varying if var.reduces})
                 _, low, high = _span(once, outer, use.facts)
-                size = max(size, int(high - low) + 1)
+                size = max(size, int(min(high - low + 1, extent)))
         if 0 < size < extent:
             box = box.resized(d, box.base[d] + (extent - size) // 2, size)
     return box

@@ -1,11 +1,13 @@
 """Substitutes Funcs into their readers."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 
 from ..algorithm.pipeline import Definition
+from ..errors import ScheduleError
 from ..ir import expr as ir
-from ..ir.expr import Access, Buffer, Expr, Named
+from ..ir.expr import Access, Buffer, Expr, Named, Reduce
 from .borders import or_fill, unborder
 from .plan import Plan
 
@@ -13,6 +15,7 @@ from .plan import Plan
 # gets a kernel of its own, unless the schedule asks otherwise.
 _DEFAULT_LIMIT = 400
 _HARD_LIMIT = 20_000
+_MOST_WORK = 1_000_000  # the same, with each step of an inlined reduction counted
 
 
 def inline_funcs(plan: Plan, inputs: Mapping[Buffer, Buffer]) -> dict[Buffer, Definition]:
@@ -53,12 +56,8 @@ def substitute_funcs(plan: Plan, root: Expr, lookup: Callable[[Buffer], Definiti
             plain, tests = unborder(node)
             value = ir.substitute(ir.fresh_reductions(definition.body), dict(zip(definition.axes, plain.indices)))
             copies[key] = or_fill(node, tests, Named(node.buffer.name, value, value.dtype))
-            if (size := size + _size(value)) > _HARD_LIMIT:
-                raise plan.blame(
-                    ("inline", "compute_at"),
-                    f"computing {node.buffer.name} in place makes an expression of more than {_HARD_LIMIT} "
-                    f"operations; use on({node.buffer.name!r}).compute_root()",
-                )
+            if (size := size + _size(value)) > _HARD_LIMIT or _work(value) > _MOST_WORK:
+                raise _too_large(plan, node.buffer, size > _HARD_LIMIT)
         return copies[key]
 
     return ir.rewrite(root, visit)
@@ -66,3 +65,24 @@ def substitute_funcs(plan: Plan, root: Expr, lookup: Callable[[Buffer], Definiti
 
 def _size(root: Expr) -> int:
     return sum(1 for _ in ir.nodes(root))
+
+
+def _work(root: Expr) -> int:
+    total = 0
+    for node in ir.nodes(root, ir.strict_children):
+        steps = math.prod(max(axis.extent.const, 1) for axis in node.axes) if isinstance(node, Reduce) else 1
+        total += 1 + steps * sum(_work(child) for child in ir.children(node) if not ir.strict_children(node))
+    return total
+
+
+def _too_large(plan: Plan, func: Buffer, in_text: bool) -> ScheduleError:
+    cause = f"inlining {func.name}"
+    if plan.placement(func) == "compute_at":
+        cause = (
+            f"past a folding border, {func.name} and the Funcs fused behind it are computed anew for each read, which"
+        )
+    return plan.blame(
+        ("inline", "compute_at"),
+        f"{cause} takes more than {_HARD_LIMIT if in_text else _MOST_WORK} operations for one value; "
+        f"break the chain with on({func.name!r}).compute_root()",
+    )

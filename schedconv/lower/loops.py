@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from ..algorithm.pipeline import Definition, reads
 from ..errors import listing
@@ -49,6 +50,7 @@ class Loops:
         self.block_loops: list[Loop] = []
         self.thread_loops: list[Loop] = []
         self.dealt = False  # whether the thread loops may have more points than the block has threads
+        self.untiled = False  # whether the blocks are runs of outputs in memory order
         self.values = {a: index(loop.var) for a, loop in zip(definition.axes + definition.reduced, self.serial)}
         self.tests: dict[bool, list[Test]] = {
             False: [],
@@ -84,7 +86,8 @@ class Loops:
         serial = f"the serial loops of {self.func} are {listing(loop.name for loop in self.serial)}"
         for loops, unit in ((self.block_loops, "blocks"), (self.thread_loops, "threads")):
             if any(loop.name == name for loop in loops):
-                raise directive.error(f"{name} is bound to {unit}, so it has no place in the nest; {serial}")
+                more = f", and per_thread({name}=4) would make it one" * (unit == "threads")
+                raise directive.error(f"{name} is bound to {unit}, so it has no place in the nest; {serial}{more}")
         for loop in self.serial:
             if loop.name == name:
                 return loop
@@ -154,7 +157,8 @@ class Loops:
                     f"these are {show_shape(shape)}"
                 )
             extent, shape = (shape[0] - 1) * pitch + shape[1], [shape[0], index(pitch)]
-        unrolled = FULLY if all(loop.unroll == FULLY for loop in loops) else None
+        asked = [loop.unroll for loop in loops if loop.unroll or (loop.unroll == FULLY and extent.fixed)]
+        unrolled = min(asked, key=lambda count: count or math.inf, default=None)
         vectorized = next((loop.vectorized for loop in loops if loop.vectorized), None)
         fused = Loop(self._new(into, extent, *loops), unrolled, vectorized)
         values = unflatten(index(fused.var), shape)
@@ -200,7 +204,10 @@ class Loops:
         row = Loop(self._new(into, index(int(high - low) + 1), tap), FULLY)
         distance = (index(row.var) + int(low) - index(output.var) * stride) * (1 if dilation > 0 else -1)
         value = exact_div(distance, abs(dilation))
-        self._replace({tap: value}, output, [row, output])
+        # The tap loops in between go inside, or each of their steps would visit the row again.
+        between = [loop for loop in self.serial[self.serial.index(tap) + 1 : self.serial.index(output)] if loop.reduces]
+        self.serial = [loop for loop in self.serial if loop not in between]
+        self._replace({tap: value}, output, [row, output, *between])
         self.tests[True] += [equal(distance % abs(dilation), 0), *inside(value, tap.extent)]
 
     def _spacing(self, output: Var, tap: Var) -> tuple[int, int]:
@@ -220,12 +227,8 @@ class Loops:
 
     def _spread(self, named_places: Collection[str]) -> None:
         """With nothing bound, the outer output loops that no directive needs share out the threads."""
-        count = 0
-        for loop in self.serial:
-            if loop.reduces or loop.unroll is not None or loop.vectorized or loop.name in named_places:
-                break
-            count += 1
-        outer = self.serial[:count]
+        free = takewhile(lambda loop: not (loop.reduces or loop.vectorized or loop.name in named_places), self.serial)
+        outer = [loop for loop in free if loop.unroll is None]
         if self.space == "shared":
             self.dealt = True
             self._bind(outer, self.thread_loops)
@@ -236,7 +239,7 @@ class Loops:
             point = index(blocks.var) * _DEFAULT_THREADS + threads.var
             self._replace(dict(zip(outer, unflatten(point, shape))), outer[0], [])
             self.tests[False].append(less(point, product(shape)))
-            self.block_loops, self.thread_loops = [blocks], [threads]
+            self.block_loops, self.thread_loops, self.untiled = [blocks], [threads], len(outer) > 1
 
     def _distinct(self, names: Collection[str]) -> list[Loop]:
         if len(set(names)) < len(names):

@@ -168,7 +168,8 @@ class Assembly:
                 "fill the shared stage at an outer loop and the registers at an inner one"
             )
         box = footprint(uses, outer, directive)
-        box = middle(box, uses, outer) if staging.cache_halo else box
+        if staging.cache_halo:
+            box = middle(box, uses + self._first_taps(self.nests[site.nest], staging.tensor, outer), outer)
         if one_each and math.prod(box.shape) > MAX_THREADS:
             raise directive.error(_too_many_cells(box, self.nests[site.nest], self.plan))
         exact = one_each or staging.cache_halo is not None
@@ -181,6 +182,13 @@ class Assembly:
         fill = filler.statements(vector, one_path=exact and vector == 1)
         comment = f"Copy {show_shape(box.shape)} cells of {staging.tensor.name} to {_where(target)}."
         return box, target, Section(comment, corner_aliases(box) + fill)
+
+    def _first_taps(self, loops: Loops, tensor: Buffer, outer: set[Var]) -> list[Use]:
+        """The nest's reads in the first step of its reduction, which its loops no longer show after a slide."""
+        values = loops.values | dict.fromkeys(loops.definition.reduced, index(0))
+        own = (read for read in loops.definition.reads() if read.buffer is self.inputs.get(tensor, tensor))
+        reads = [(read.buffer[[p.substitute(values) for p in read.indices]], tuple(loops.tests[False])) for read in own]
+        return [use for uses in group_reads(reads, outer).values() for use in uses]
 
     def _buffer(self, source: Buffer, space: ir.Space, shape: tuple[int, ...]) -> Buffer:
         tensor = self.tensors.get(source, source)
@@ -196,6 +204,9 @@ class Assembly:
             outer = context.outer(space)
             for view, uses in group_reads(self._reads(body, context.facts, space, tensor), outer).items():
                 filled = _position_of_fill(body, view.buffer, directive)
+                if space == "shared" and self.nests[self.top.nest].untiled and _depends_on(uses, self.top.counters):
+                    name = self.top.nest.name
+                    raise directive.error(f"a block of {name} has no fixed box of outputs; give {name} a tile first")
                 box, target, fill = make(view, uses, outer)
                 self.causes[target] = directive
                 body = redirect(body, {use.read: self._served(use, box, target, cached) for use in uses})
@@ -222,6 +233,10 @@ class Assembly:
 
         root = substitute_funcs(self.plan, root, lookup)
         return ir.rewrite(root, lambda node: replace(node, direct=True) if isinstance(node, Access) else node)
+
+
+def _depends_on(uses: list[Use], counters: tuple[Var, ...]) -> bool:
+    return any(not position.symbols.isdisjoint(counters) for use in uses for position in use.coordinates)
 
 
 def _where(buffer: Buffer) -> str:
@@ -282,16 +297,16 @@ def _thread_each_if_needed(stmt: Stmt, directive: Directive, plan: Plan) -> Stmt
 
 
 def _too_many_cells(box: Box, loops: Loops, plan: Plan) -> str:
-    tile = {loop.name: loop.extent.const for loop in loops.thread_loops if loop.extent != 1}
+    asked = dict(option for d in plan.loops[loops.definition.buffer] if d.name == "tile" for option in d.options)
+    tile = {axis.name: asked[axis.name] for axis in loops.definition.axes if asked.get(axis.name, 1) > 1}
     cells, start = [extent for extent in box.shape if extent > 1], show_shape(tile.values())
     way_out = 'use a smaller tile, or leave out block="input"'
-    if len(cells) == len(tile) and set(tile) <= {axis.name for axis in loops.definition.axes}:
+    if len(cells) == len(tile):
         halos = {name: extent - size for (name, size), extent in zip(tile.items(), cells)}
         while math.prod(tile[name] + halos[name] for name in tile) > MAX_THREADS and max(tile.values()) > 0:
             tile[max(tile, key=tile.__getitem__)] -= 1
         if min(tile.values()) > 0:
             way_out = f"use tile({', '.join(f'{name}={size}' for name, size in tile.items())})"
-    return (
-        f"a {start} tile plus its halo needs {show_shape(box.shape)} = {math.prod(box.shape)} threads; "
-        f"{plan.arch} allows {MAX_THREADS}; {way_out}"
-    )
+    what = f"a {start} tile plus its halo" if tile else "the box"
+    needs = f"{show_shape(box.shape)} = {math.prod(box.shape)} threads"
+    return f"{what} needs {needs}; {plan.arch} allows {MAX_THREADS}; {way_out}"

@@ -4,15 +4,16 @@ from collections.abc import Callable
 
 from ..hardware import VECTOR_BYTES
 from ..ir import expr as ir
-from ..ir.bounds import Test, Tests, less
+from ..ir.bounds import Test, Tests, equal, less, unproven
 from ..ir.expr import Access, Buffer, Expr
 from ..ir.index import Index, Var, index
-from ..ir.program import Condition
-from ..ir.stmt import FULLY, Body, Copy, Declare, For, Store, guarded
+from ..ir.program import Aligned, Condition
+from ..ir.stmt import FULLY, Body, Copy, Declare, For, If, Store, guarded
 from ..ir.text import show_index, show_shape
 from .loops import Loop
 from .variant import Variant, alignment, multiple_of, widths
 
+ROWWISE = True
 _NEVER: list[Condition] = [less(0, 0)]
 
 
@@ -36,23 +37,33 @@ def vector_store(loop: Loop, cell: Access, value: Expr, live: Tests, exists: Tes
     if lanes == 1:
         _refuse(loop, cell)
     start, lane = Var(loop.name, loop.extent, lanes), Var("lane", index(lanes))
-    width = widest(variant, lanes)
-    part = Var("lane", index(lanes), width)
-    here, stored = index(start) + lane, index(start) + part
+    here = index(start) + lane
 
     body: Body = ()
     if isinstance(value, Access) and value.buffer.space == "registers" and value.indices[-1:] == (index(loop.var),):
-        source = cell_at(value, stored)
+        source, origin = value, index(start)
     else:
         result = Buffer(f"{cell.buffer.name}_vector", cell.dtype, (index(lanes),), "registers")
         compute = (Store(result[[lane]], ir.map_indices(value, at(here))),)
-        body = (
-            Declare(result),
-            For(lane, guarded(tests_at(live + exists, here), compute, optional=True), FULLY),
-        )
-        source = result[[part]]
-    store = Copy(cell_at(cell, stored), source, width)
-    return For(start, (*body, For(part, guarded(tests_at(live, stored), (store,)), FULLY)), loop.unroll)
+        body = Declare(result), For(lane, guarded(tests_at(live + exists, here), compute, optional=True), FULLY)
+        source, origin = result[[loop.var]], index(0)
+
+    def stores(width: int, tests: Tests) -> Body:
+        part = Var("lane", index(lanes), width)
+        store = Copy(cell_at(cell, index(start) + part), cell_at(source, origin + part), width)
+        return (For(part, guarded(tests_at(tests, index(start) + part), (store,)), FULLY),)
+
+    # Where the call's rows are not all aligned, some still are, and each thread finds out for its own.
+    promised = widest(variant, lanes)
+    choices = stores(promised, live)
+    all_live: Tests = ()
+    for position in reversed(range(lanes)):
+        all_live += unproven(tests_at(live, index(start) + position), all_live)
+    for width in reversed(widths(lanes)):
+        if ROWWISE and width > promised and variant.ask([Aligned(cell.buffer.name, width * cell.dtype.itemsize)]):
+            aligned = equal(cell_at(cell, index(start)).address % width, 0)
+            choices = (If((aligned, *all_live), stores(width, ()), choices),)
+    return For(start, body + choices, loop.unroll)
 
 
 def _conditions(var: Var, cell: Access, live: Tests, width: int) -> list[Condition]:

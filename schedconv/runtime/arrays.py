@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import sys
 from typing import Any
 
@@ -53,11 +52,10 @@ class DeviceArray:
     def to_host(self) -> Any:
         return self.array.get()
 
-    def overlaps(self, other: DeviceArray, itemsize: int, other_itemsize: int) -> bool:
+    def overlaps(self, other: DeviceArray) -> bool:
         """Both are contiguous."""
-        if self.pointer <= other.pointer:
-            return other.pointer < self.pointer + math.prod(self.shape) * itemsize
-        return self.pointer < other.pointer + math.prod(other.shape) * other_itemsize
+        first = self if self.pointer <= other.pointer else other
+        return bool(abs(self.pointer - other.pointer) < first.array.nbytes)
 
 
 class TorchArray(DeviceArray):

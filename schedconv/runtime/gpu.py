@@ -14,7 +14,6 @@ from ..algorithm.shapes import given_sizes, shape_of
 from ..errors import ArgumentError, listing
 from ..hardware import ARCHS, VECTOR_BYTES
 from ..ir.expr import Buffer
-from ..ir.index import Size
 from ..ir.program import Call, Program
 from .arrays import DeviceArray, device_array
 from .device import card_arch
@@ -36,12 +35,13 @@ class _Plan:
     program: Program
     steps: list[Step]
     shape: tuple[int, ...]
-    uploads: list[Buffer]
-    temporaries: list[tuple[Buffer, tuple[int, ...]]]
+    sent: list[str]  # the host inputs that are copied to the GPU
+    allocated: list[tuple[Buffer, tuple[int, ...]]]  # room for those that go to global memory, and temporaries
 
 
 class GpuRunner:
     def __init__(self, variants: Variants) -> None:
+        _check_card(variants)
         self._variants = variants
         self._inputs, self._output = variants.pipeline.inputs, variants.pipeline.output
         self._plans: dict[Hashable, _Plan] = {}
@@ -49,16 +49,18 @@ class GpuRunner:
 
     def keep(self, value: Any, buffer: Buffer) -> Any:
         """A private copy, where the kernels want it. Unlike a call, this waits for the GPU."""
-        by_value = any(b.name == buffer.name and b.space == "parameter" for b in self._variants.usual.inputs)
-        if (array := device_array(value, buffer.name, buffer)) is None:
-            host = host_array(value, buffer)
-            if by_value:
-                return host.copy()
-            array = DeviceArray(cupy.array(host))
-        with cupy.cuda.Device(array.device):
-            array = array.packed()
-            array.current_stream(array.device).synchronize()
-            return array.to_host() if by_value else array
+        array = device_array(value, buffer.name, buffer)
+        if any(b.name == buffer.name and b.space == "parameter" for b in self._variants.usual.inputs):
+            return host_array(array.to_host() if array else value, buffer).copy()
+        with cupy.cuda.Device(array.device if array else None) as device:
+            source = array.packed() if array else host_array(value, buffer)
+            # Not from the pool, which would hand the memory out again while some stream still reads it.
+            with cupy.cuda.using_allocator(None):
+                kept = DeviceArray.empty(source.shape, buffer.dtype, device.id)
+            stream = (array or kept).current_stream(device.id)
+            copy_to(kept.pointer, source, kept.array.nbytes, stream)
+            stream.synchronize()
+            return kept
 
     def __call__(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, stream: Any, sizes: Any) -> Any:
         if stream is None:
@@ -67,148 +69,145 @@ class GpuRunner:
             return self._call(inputs, kept, out, sizes, own_stream=True)
 
     def _call(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, sizes: Any, own_stream: bool) -> Any:
-        values = dict(kept)
-        target = None if out is None else device_array(out, "out", self._output)
-        given = [(out, target)] if target else []  # the caller's device arrays, and our views of them
-        for buffer in self._inputs:
-            if buffer.name in inputs:
-                value = inputs[buffer.name]
-                array = None if type(value) is np.ndarray else device_array(value, buffer.name, buffer)
-                values[buffer.name] = array or host_array(value, buffer)
-                if array:
-                    given.append((value, array))
-        devices = {array.device for array in (target, *values.values()) if isinstance(array, DeviceArray)}
-        if len(devices) > 1:
-            raise ArgumentError(f"the arrays lie on GPUs {listing(sorted(devices))}; move them to one")
-        current = cupy.cuda.runtime.getDevice()
-        device = devices.pop() if devices else current
-        if device != current:
-            with cupy.cuda.Device(device):
+        call = _Arguments(self._inputs, self._output, inputs, kept, out)
+        if call.device != cupy.cuda.runtime.getDevice():
+            with cupy.cuda.Device(call.device):
                 return self._call(inputs, kept, out, sizes, own_stream)
-
-        library = type(given[0][1]) if given else DeviceArray
-        stream = library.current_stream(device)
+        stream = call.library.current_stream(call.device)
         capturing = stream.is_capturing()
-        to_host = target is None and (out is not None or not given)
+        to_host = call.target is None and (out is not None or not call.given)
         if capturing and to_host:
             raise ArgumentError("a call in a CUDA graph cannot return host arrays; pass device arrays")
-        scratch: list[Any] = []
-        for name, array in values.items():
-            if isinstance(array, DeviceArray) and not array.contiguous:
-                values[name] = array.packed()
-                scratch.append(values[name])
-        direct = target if target and target.contiguous and not self._aliased(target, values) else None
-        plan = self._plan(values, direct, sizes, device)
-        if target and (target.shape != plan.shape or not target.contiguous):
-            check_out_shape(target.shape, target.strides, plan.shape)
+        plan = self._plan(call, sizes)
+        if call.target and (call.target.shape != plan.shape or not call.direct):
+            check_out_shape(call.target.shape, call.target.strides, plan.shape)
         view = host_out(out, self._output, plan.shape) if to_host and out is not None else None
-        result = values[self._output.name] = direct or library.empty(plan.shape, self._output.dtype, device)
+        result = call.direct or call.library.empty(plan.shape, self._output.dtype, call.device)
 
         # Arrays of a second library may be in use on that library's stream, before the call and after.
-        others = [] if capturing else [a.current_stream(device) for _, a in given if type(a) is not library]
-        others = [other for other in others if other.ptr != stream.ptr]
-        for other in others:
+        other = call.second_library.current_stream(call.device) if call.second_library and not capturing else None
+        if other:
             stream.wait_event(mark(other))
         if plan.steps:
-            self._run(plan, values, kept, scratch, library, stream, device, capturing)
-        if target and not direct:
-            target.assign(result)
-            scratch.append(result)
-        for other in others:
+            self._run(plan, call, result, kept, stream, capturing)
+        if call.target and not call.direct:
+            call.target.assign(result)
+            call.scratch.append(result)
+        if other:
             other.wait_event(mark(stream))
         if capturing:
-            _CAPTURED.append((scratch, kept))
-        else:
-            _keep_alive(given, kept, stream, own_stream)
+            _CAPTURED.append((call.scratch, kept))
+        elif own_stream or call.foreign or _IN_USE.held:
+            # An allocator reuses a dropped array at once, trusting that only its current stream used it.
+            _IN_USE.hold(stream, call.given if own_stream else call.foreign)
 
         if to_host:
             host = result.to_host()
             return like_inputs(host, inputs.values()) if view is None else write_out(out, view, host)
-        first, array = given[0]
-        if first is not array.array and not target and hasattr(first, "__array_namespace__"):
-            return first.__array_namespace__().from_dlpack(result.array)
-        return out if target else result.array
+        if call.target:
+            return out
+        return call.namespace.from_dlpack(result.array) if call.namespace else result.array
 
-    def _aliased(self, target: DeviceArray, values: Mapping[str, Any]) -> bool:
-        for buffer in self._inputs:
-            array = values[buffer.name]
-            if isinstance(array, DeviceArray) and target.overlaps(
-                array, self._output.dtype.itemsize, buffer.dtype.itemsize
-            ):
-                return True
-        return False
-
-    def _plan(self, values: Mapping[str, Any], target: DeviceArray | None, given: Any, device: int) -> _Plan:
-        offsets = {name: a.pointer % VECTOR_BYTES for name, a in values.items() if isinstance(a, DeviceArray)}
-        offsets[self._output.name] = target.pointer % VECTOR_BYTES if target else 0
-        shapes = {name: array.shape for name, array in values.items()}
-        known: Mapping[Size, int] = {} if given is None else given_sizes(self._variants.pipeline, given)
-        key = (device, *shapes.items(), *offsets.items(), *known.items())
-        if (plan := self._plans.get(key)) is None:
-            sizes = self._variants.sizes(shapes, given)
-            on_host = frozenset(values) - frozenset(offsets)
-            program = self._variants.program(Call(sizes, offsets, on_host))
-            shape = shape_of(self._output, sizes)
-            plan = _Plan(
-                program,
-                steps_of(program, sizes) if all(shape) else [],
-                shape,
-                [buffer for buffer in program.inputs if buffer.space == "global" and buffer.name in on_host],
-                [(buffer, shape_of(buffer, sizes)) for buffer in program.temporaries],
-            )
-            if len(self._plans) >= _MOST_PLANS:
-                self._plans.clear()
-            self._plans[key] = plan
+    def _plan(self, call: _Arguments, given: Any) -> _Plan:
+        known = () if given is None else given_sizes(self._variants.pipeline, given).items()
+        key = (call.device, call.direct.pointer % VECTOR_BYTES if call.direct else 0, *call.layouts, *known)
+        if plan := self._plans.get(key):
+            return plan
+        sizes = self._variants.sizes({name: array.shape for name, array in call.values.items()}, given)
+        arrays = call.values | {self._output.name: call.direct}
+        offsets = {name: a.pointer % VECTOR_BYTES for name, a in arrays.items() if isinstance(a, DeviceArray)}
+        on_host = frozenset(call.values) - frozenset(offsets)
+        program = self._variants.program(Call(sizes, offsets, on_host))
+        shape = shape_of(self._output, sizes)
+        sent = [buffer for buffer in program.inputs if buffer.name in on_host and buffer.space != "parameter"]
+        allocated = [(b, shape_of(b, sizes)) for b in (*sent, *program.temporaries) if b.space == "global"]
+        plan = _Plan(program, steps_of(program, sizes) if all(shape) else [], shape, [b.name for b in sent], allocated)
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans.clear()
+        self._plans[key] = plan
         return plan
 
     def _run(
-        self,
-        plan: _Plan,
-        values: dict[str, Any],
-        kept: Mapping[str, Any],
-        scratch: list[Any],
-        library: type[DeviceArray],
-        stream: Any,
-        device: int,
-        capturing: bool,
+        self, plan: _Plan, call: _Arguments, result: DeviceArray, kept: Mapping[str, Any], stream: Any, capturing: bool
     ) -> None:
-        module = self._modules.get((plan.program, device))
-        if module is None or (capturing and module.symbols):
-            check_card(self._variants)
-            module = Module(plan.program)
-            if not (capturing and module.symbols):
-                self._modules[plan.program, device] = module
-        # A graph reads the host again at each replay, and the GPU may read pinned memory after the call returns.
-        for name in [buffer.name for buffer in plan.uploads] + [name for name, _, _ in module.symbols]:
-            if isinstance(values[name], np.ndarray) and (capturing or not values[name].flags.owndata):
+        values, module = call.values, self._modules.get((plan.program, call.device))
+        if module is None:
+            _check_card(self._variants)
+            module = self._modules[plan.program, call.device] = Module(plan.program)
+        if capturing:
+            module = Module(plan.program) if module.symbols else module  # replays cannot take turns with calls
+            call.scratch.append(module)
+        for name in plan.sent:
+            # A graph reads the host at each replay, and pinned memory is read after the call has returned.
+            if capturing or not values[name].flags.owndata:
                 values[name] = values[name].copy()
-                scratch.append(values[name])
-        for buffer in plan.uploads:
-            host = values[buffer.name]
-            values[buffer.name] = library.empty(host.shape, buffer.dtype, device)
-            copy_to(values[buffer.name].pointer, host, host.nbytes, stream)
-            scratch.append(values[buffer.name])
-        for buffer, shape in plan.temporaries:
-            values[buffer.name] = library.empty(shape, buffer.dtype, device)
-            scratch.append(values[buffer.name])
-        scratch.append(module)
+                call.scratch.append(values[name])
+        for buffer, shape in plan.allocated:
+            array = call.library.empty(shape, buffer.dtype, call.device)
+            if buffer.name in plan.sent:
+                copy_to(array.pointer, values[buffer.name], values[buffer.name].nbytes, stream)
+            values[buffer.name] = array
+            call.scratch.append(array)
+        values[self._output.name] = result
         module.run(plan.steps, values, kept, stream, alone=capturing)
 
 
-def _keep_alive(given: list[tuple[Any, DeviceArray]], kept: Mapping[str, Any], stream: Any, own_stream: bool) -> None:
-    """An allocator reuses a dropped array at once, trusting that only its current stream used it."""
-    if _IN_USE.held:
-        _IN_USE.release_done()
-    if arrays := [array.array for value, array in given if own_stream or value is not array.array]:
-        _IN_USE.hold(stream, [*arrays, kept])
+class _Arguments:
+    """The arrays of one call, each contiguous, on the device or on the host."""
+
+    def __init__(
+        self, buffers: tuple[Buffer, ...], output: Buffer, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any
+    ) -> None:
+        self.values: dict[str, Any] = {}
+        self.layouts: list[Hashable] = []  # all that a plan depends on
+        self.given: list[DeviceArray] = []  # the caller's device arrays
+        self.foreign: list[DeviceArray] = []  # those of them that came through DLPack
+        self.scratch: list[Any] = []
+        self.library: type[DeviceArray] = DeviceArray
+        self.second_library: type[DeviceArray] | None = None
+        self.namespace: Any = None
+        self.target = None if out is None else self._adopt(out, "out", output)
+        self.direct = self.target if self.target and self.target.contiguous else None  # if kernels can write it
+        devices = {self.target.device} if self.target else set()
+        for buffer in buffers:
+            name = buffer.name
+            array = kept[name] if name in kept else self._adopt(inputs[name], name, buffer)
+            if isinstance(array, DeviceArray):
+                if not array.contiguous:
+                    array = array.packed()
+                    self.scratch.append(array)
+                if self.direct and self.direct.overlaps(array):
+                    self.direct = None
+                devices.add(array.device)
+                self.layouts.append((array.shape, array.pointer % VECTOR_BYTES))
+            else:
+                array = host_array(inputs[name], buffer) if array is None else array
+                self.layouts.append((array.shape, None))
+            self.values[name] = array
+        if len(devices) > 1:
+            raise ArgumentError(f"the arrays lie on GPUs {listing(sorted(devices))}; move them to one")
+        self.device = devices.pop() if devices else cupy.cuda.runtime.getDevice()
+
+    def _adopt(self, value: Any, name: str, buffer: Buffer) -> DeviceArray | None:
+        if type(value) is np.ndarray or (array := device_array(value, name, buffer)) is None:
+            return None
+        if not self.given:
+            self.library = type(array)
+        elif type(array) is not self.library:
+            self.second_library = type(array)
+        if array.array is not value:
+            self.foreign.append(array)
+            if not self.given and hasattr(value, "__array_namespace__"):
+                self.namespace = value.__array_namespace__()
+        self.given.append(array)
+        return array
 
 
-def check_card(variants: Variants) -> None:
+def _check_card(variants: Variants) -> None:
     """Code for an older architecture runs on a newer card, if its shared memory fits."""
     name, arch = card_arch(), variants.arch
-    card = ARCHS.get(name, arch)
     needed = max(launch.shared_bytes for launch in variants.usual.launches)
-    if int(name.removeprefix("sm_")) < arch.number or needed > card.shared_bytes:
+    if int(name.removeprefix("sm_")) < arch.number or needed > ARCHS.get(name, arch).shared_bytes:
         raise ArgumentError(
             f'this kernel is for {arch}, and the GPU is {name}; compile it with arch="{name}", or device="simulator"'
         )

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import sys
 import threading
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 import cupy
 
 from ..errors import ArgumentError
+
+_POLLED = 2  # events a call: more than it adds, so the list drains
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,14 @@ def given_stream(stream: Any) -> Any:
     raise ArgumentError(f"stream= takes a stream of CuPy or PyTorch, or one with __cuda_stream__, not {stream!r}")
 
 
+def made_current(stream: Any, in_torch: bool) -> contextlib.AbstractContextManager[Any]:
+    return _current_in_both(stream) if in_torch else stream
+
+
 @contextlib.contextmanager
-def made_current(stream: Any, in_torch: bool) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(stream)
-        if in_torch:
-            cuda = sys.modules["torch"].cuda
-            stack.enter_context(cuda.stream(cuda.ExternalStream(stream.ptr) if stream.ptr else cuda.default_stream()))
+def _current_in_both(stream: Any) -> Iterator[None]:
+    cuda = sys.modules["torch"].cuda
+    with stream, cuda.stream(cuda.ExternalStream(stream.ptr) if stream.ptr else cuda.default_stream()):
         yield
 
 
@@ -58,14 +62,16 @@ class InUse:
     """Keeps arrays alive while a stream that their allocator does not know of uses them."""
 
     def __init__(self) -> None:
-        self.held: list[tuple[Any, list[Any]]] = []
+        self.held: deque[tuple[Any, list[Any]]] = deque()
         self._lock = threading.Lock()
 
     def hold(self, stream: Any, arrays: list[Any]) -> None:
+        """Also lets go of the arrays whose work is done."""
         with self._lock:
-            self.held.append((mark(stream), arrays))
-
-    def release_done(self) -> None:
-        with self._lock:
-            done = next((n for n, (event, _) in enumerate(self.held) if not event.done), len(self.held))
-            del self.held[:done]
+            for _ in range(min(_POLLED, len(self.held))):
+                if self.held[0][0].done:
+                    self.held.popleft()
+                else:
+                    self.held.rotate(-1)
+            if arrays:
+                self.held.append((mark(stream), arrays))

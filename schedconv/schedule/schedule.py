@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Never, TypeAlias
 
 import numpy as np
 
@@ -48,26 +48,26 @@ class Schedule:
         """Aims the directives that follow at another Func; with no argument, back at the output."""
         return self._add("on", [] if func is None else [func])
 
-    def tile(self, /, **outputs: int) -> Schedule:
+    def tile(self, /, *unnamed: Never, **outputs: int) -> Schedule:
         """The outputs of a block, a thread for each. An axis not named gets a block per value.
 
         for y: for x:   ->   blocks y_block, x_block: threads y, x:
         """
-        return self._add("tile", counts=outputs)
+        return self._add("tile", (), *unnamed, counts=outputs)
 
-    def per_thread(self, /, **outputs: int) -> Schedule:
+    def per_thread(self, /, *unnamed: Never, **outputs: int) -> Schedule:
         """The neighbouring outputs of a thread, out of the tile or a fused Func's box.
 
         threads x: for k:   ->   threads x_thread: for k: for x (unrolled):
         """
-        return self._add("per_thread", counts=outputs)
+        return self._add("per_thread", (), *unnamed, counts=outputs)
 
-    def slice(self, /, **steps: int) -> Schedule:
+    def slice(self, /, *unnamed: Never, **steps: int) -> Schedule:
         """Takes a reduction a slice at a time. Stages that depend on it are filled for each slice.
 
         for k: for c:   ->   for c_slice: for k: for c:
         """
-        return self._add("slice", counts=steps)
+        return self._add("slice", (), *unnamed, counts=steps)
 
     def split(self, loop: Loop, size: int, *, outer: str | None = None, inner: str | None = None) -> Schedule:
         """Makes two loops of one. Name either part or both; an unnamed part keeps the name.
@@ -76,7 +76,7 @@ class Schedule:
         """
         return self._add("split", [loop], size, outer=outer, inner=inner)
 
-    def fuse(self, *loops: Loop, into: str, pitch: int | None = None) -> Schedule:
+    def fuse(self, *loops: Loop, into: str | None = None, pitch: int | None = None) -> Schedule:
         """Makes one loop of several, given outermost first. `pitch` is the distance between rows.
 
         for y < 4: for x < 6:   ->   for into < 24: y, x = divmod(into, 6)
@@ -103,10 +103,10 @@ class Schedule:
         """Stores the outputs of this loop up to 16 bytes at a time, when the arguments are aligned."""
         return self._add("vectorize", [loop])
 
-    def slide(self, output: Loop, tap: Loop, *, into: str) -> Schedule:
+    def slide(self, output: Loop, tap: Loop, *, into: str | None = None) -> Schedule:
         """Replaces the tap loop by the input row that the two reach, so that each row is visited once.
 
-        for ky < 3: for y < 4:   ->   for into < 6: for y < 4: ky = into - y; if 0 <= ky < 3:
+        for ky < 3: for kx: for y < 4:   ->   for into < 6: for y < 4: ky = into - y; if 0 <= ky < 3: for kx:
         """
         return self._add("slide", [output, tap], into=into)
 
@@ -162,6 +162,8 @@ class Schedule:
             tuple((key, _plain(value)) for key, value in given.items()),
             f"{caller.f_code.co_filename}:{caller.f_lineno}",
         )
+        if counts is not None and numbers:
+            raise directive.error(f"give each size with its loop's name, as in {name}(x=4)")
         if not (names or counts) and name not in ("on", "compute_root", "inline"):
             raise directive.error("name at least one loop")
         _check(directive, len(names), counts is not None)
