@@ -18,7 +18,7 @@ image = sc.Input("image", (H, W), "float32")
 weights = sc.Input("weights", (5, 5), "float32")
 y, x, ky, kx = sc.axes(y=H, x=W, ky=5, kx=5)
 sharp = sc.Func("sharp")
-sharp[y, x] = sc.sum(sc.border(image, "reflect")[y + ky - 2, x + kx - 2] * weights[ky, kx], (ky, kx))
+sharp[y, x] = sc.sum(sc.border(image, "nearest")[y + ky - 2, x + kx - 2] * weights[ky, kx], (ky, kx))
 
 # A thread for each output. It reads 25 pixels and 25 weights from global memory.
 basic = sc.Schedule().tile(y=32, x=32)

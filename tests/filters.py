@@ -100,7 +100,7 @@ def rolled(y=32, x=192):
     )
 
 
-SLICED = S.tile(f=4, y=4, x=8).per_thread(f=2).slice(c=2).stage("image", "shared").stage("weights", "shared")
+SLICED = S.tile(f=4, y=3, x=8).per_thread(f=2).slice(c=2).stage("image", "shared").stage("weights", "shared")
 FUSED = (
     S.tile(y=64, x=64)
     .per_thread(y=4, x=4)

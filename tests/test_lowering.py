@@ -117,7 +117,7 @@ def test_the_loops_and_the_ir_are_text():
     kernel = sc.compile(layer(), SLICED, device="simulator")
     lines = [line.strip() for line in kernel.loops.splitlines()]
     assert lines.index("for c_slice in range(3):") < lines.index("for c in range(2):")
-    assert "threads f_thread in range(2), y in range(4), x in range(8):" in lines
+    assert "threads f_thread in range(2), y in range(3), x in range(8):" in lines
     assert kernel.ir.count("barrier") == 2
 
 

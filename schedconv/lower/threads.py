@@ -26,7 +26,8 @@ from ..ir.stmt import (
 )
 
 _WARP = 32
-_MOST_UNROLLED_ROUNDS = 48
+_MOST_UNROLLED_ROUNDS = 96
+_UNROLL = 4  # for a copy of more rounds
 
 
 def _counts(variables: Sequence[Var]) -> list[int]:
@@ -83,29 +84,41 @@ def _below(value: Index, limit: int) -> Tests:
 
 def _deal(deal: Deal, thread: Var) -> Body:
     points, threads = math.prod(_counts(deal.vars)), thread.extent.const
-    if points <= threads:
-        return guarded(_below(index(thread), points), _lets(deal.vars, index(thread)) + deal.body)
-    if deal.unroll == FULLY:
-        return _unrolled_rounds(deal, thread)
-    cell = Var("cell", index(points))
-    unroll = deal.unroll if deal.unroll and points >= deal.unroll * threads else None
-    return (For(cell, _lets(deal.vars, index(cell)) + deal.body, unroll, index(thread), threads),)
+    if points <= threads or deal.unroll is None:
+        return _strided(deal.vars, index(thread), threads, deal.body, None)
 
-
-def _unrolled_rounds(deal: Deal, thread: Var) -> Body:
-    """Lays the threads out in rows, so that from round to round an address moves by a constant."""
+    # A copy lays the threads out in rows, so that from round to round an address moves by a constant.
     *outer, last = deal.vars
-    threads, rows, columns = thread.extent.const, math.prod(_counts(outer)), _counts([last])[0]
+    rows, columns = math.prod(_counts(outer)), _counts([last])[0]
 
     def rounds(across: int) -> int:
         return -(-columns // across) * -(-rows // (threads // across))
 
     across = min((n for n in (columns, threads, *range(_WARP, threads, _WARP)) if n <= threads), key=rounds)
-    down = threads // across
-    first_row, first_column = Var("first_row", index(rows), down), Var("first_column", index(columns), across)
-    row, column = index(first_row) + index(thread) // across, index(first_column) + index(thread) % across
-    unroll = FULLY if rounds(across) <= _MOST_UNROLLED_ROUNDS else 4
-    body = guarded(unproven([less(column, columns)]), _lets([last], column) + deal.body)
-    body = (For(first_column, body, FULLY if columns <= across * _MOST_UNROLLED_ROUNDS else 4),)
-    body = guarded(unproven([less(row, rows)]), _lets(outer, row) + body)
-    return guarded(_below(index(thread), down * across), (For(first_row, body, unroll),))
+    down, row, column = threads // across, index(thread) // across, index(thread) % across
+    if deal.unroll == FULLY and rounds(across) <= _MOST_UNROLLED_ROUNDS:
+        body = _unrolled(outer, "first_row", row, down, _unrolled([last], "first_column", column, across, deal.body))
+    else:
+        body = _strided([last], column, across, _strided(outer, row, down, deal.body, deal.unroll or _UNROLL), None)
+    return guarded(_below(index(thread), down * across), body)
+
+
+def _strided(variables: Sequence[Var], start: Index, step: int, body: Body, unroll: int | None) -> Body:
+    """A thread takes every `step`th point from `start` on."""
+    points = math.prod(_counts(variables))
+    if points <= step:
+        return guarded(_below(start, points), _lets(variables, start) + body)
+    unroll = unroll if unroll and points >= unroll * step else None
+    if len(variables) == 1:
+        return (For(variables[0], body, unroll, start * variables[0].step, step * variables[0].step),)
+    cell = Var("cell", index(points))
+    return (For(cell, _lets(variables, index(cell)) + body, unroll, start, step),)
+
+
+def _unrolled(variables: Sequence[Var], name: str, start: Index, step: int, body: Body) -> Body:
+    """The same, with a count of rounds that the compiler can see."""
+    points = math.prod(_counts(variables))
+    first = Var(name, index(points), step)
+    return (
+        For(first, guarded(_below(index(first) + start, points), _lets(variables, index(first) + start) + body), FULLY),
+    )

@@ -13,7 +13,6 @@ from ..ir.text import show_index, show_shape
 from .loops import Loop
 from .variant import Variant, alignment, multiple_of, widths
 
-ROWWISE = True
 _NEVER: list[Condition] = [less(0, 0)]
 
 
@@ -60,7 +59,7 @@ def vector_store(loop: Loop, cell: Access, value: Expr, live: Tests, exists: Tes
     for position in reversed(range(lanes)):
         all_live += unproven(tests_at(live, index(start) + position), all_live)
     for width in reversed(widths(lanes)):
-        if ROWWISE and width > promised and variant.ask([Aligned(cell.buffer.name, width * cell.dtype.itemsize)]):
+        if width > promised and variant.ask([Aligned(cell.buffer.name, width * cell.dtype.itemsize)]):
             aligned = equal(cell_at(cell, index(start)).address % width, 0)
             choices = (If((aligned, *all_live), stores(width, ()), choices),)
     return For(start, body + choices, loop.unroll)

@@ -9,7 +9,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ..algorithm.arguments import host_array, is_torch
+from ..algorithm.arguments import host_array
 from ..algorithm.shapes import given_sizes, shape_of
 from ..errors import ArgumentError, listing
 from ..hardware import ARCHS, VECTOR_BYTES
@@ -64,9 +64,9 @@ class GpuRunner:
 
     def __call__(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, stream: Any, sizes: Any) -> Any:
         if stream is None:
-            return self._call(inputs, kept, out, sizes, own_stream=False)
-        with made_current(given_stream(stream), any(is_torch(v) and v.is_cuda for v in (*inputs.values(), out))):
-            return self._call(inputs, kept, out, sizes, own_stream=True)
+            return self._call(inputs, kept, out, sizes, False)
+        with made_current(given_stream(stream), (*inputs.values(), out)):
+            return self._call(inputs, kept, out, sizes, True)
 
     def _call(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, sizes: Any, own_stream: bool) -> Any:
         call = _Arguments(self._inputs, self._output, inputs, kept, out)
@@ -155,6 +155,10 @@ class GpuRunner:
 class _Arguments:
     """The arrays of one call, each contiguous, on the device or on the host."""
 
+    library: type[DeviceArray] = DeviceArray
+    second_library: type[DeviceArray] | None = None
+    namespace: Any = None  # of a first array that came through DLPack
+
     def __init__(
         self, buffers: tuple[Buffer, ...], output: Buffer, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any
     ) -> None:
@@ -163,9 +167,6 @@ class _Arguments:
         self.given: list[DeviceArray] = []  # the caller's device arrays
         self.foreign: list[DeviceArray] = []  # those of them that came through DLPack
         self.scratch: list[Any] = []
-        self.library: type[DeviceArray] = DeviceArray
-        self.second_library: type[DeviceArray] | None = None
-        self.namespace: Any = None
         self.target = None if out is None else self._adopt(out, "out", output)
         self.direct = self.target if self.target and self.target.contiguous else None  # if kernels can write it
         devices = {self.target.device} if self.target else set()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import struct
 import threading
 from collections.abc import Callable, Mapping
-from operator import itemgetter
+from itertools import accumulate
 from typing import Any
 
 import cupy
-import numpy as np
 
 from ..algorithm.shapes import shape_of
 from ..codegen.cuda import print_cuda
@@ -22,6 +23,7 @@ from .device import card_arch
 from .nvrtc import compile_cubin
 
 _MAX_DYNAMIC_SHARED = 8  # in CUfunction_attribute
+_PER_THREAD_STREAM = 2  # one handle, and another stream in each thread
 Values = Mapping[str, Any]  # each buffer's DeviceArray, or its NumPy array where the host holds it
 
 
@@ -29,7 +31,6 @@ class Module:
     """One loaded copy of a program, and so one copy of its `__constant__` symbols."""
 
     def __init__(self, program: Program) -> None:
-        self.program = program
         source = print_cuda(program)
         module = cupy.cuda.Module()
         module.load(compile_cubin(source.text, card_arch()))
@@ -41,29 +42,29 @@ class Module:
         self.symbols = [(b.name, module.get_global_var(source.symbols[b.name]), b.nbytes) for b in constants]
         self._holding: dict[str, object] = {}  # the bound value in each symbol, if it is one
         self._lock = threading.Lock()
+        self._last_stream: Any = None
         self._last_use = cupy.cuda.Event(disable_timing=True)
 
     def run(self, steps: list[Step], values: Values, kept: Values, stream: Any, alone: bool) -> None:
         """Calls take turns with the symbols, on the GPU, unless this one has the module `alone`."""
         if not self.symbols:
-            return self._launch(steps, values, stream)
+            for step in steps:
+                step.launch(self.functions[step.number].ptr, values, stream.ptr)
+            return
         with self._lock:
-            if not alone:
+            if not alone and (stream is not self._last_stream or stream.ptr == _PER_THREAD_STREAM):
                 stream.wait_event(self._last_use)
             try:
                 for name, symbol, size in self.symbols:
                     if name not in kept or self._holding.get(name) is not kept[name]:
                         copy_to(symbol, values[name], size, stream)
                         self._holding[name] = kept.get(name)
-                self._launch(steps, values, stream)
+                for step in steps:
+                    step.launch(self.functions[step.number].ptr, values, stream.ptr)
             finally:
                 if not alone:
                     self._last_use.record(stream)
-
-    def _launch(self, steps: list[Step], values: Values, stream: Any) -> None:
-        for step in steps:
-            arguments = [get(values) for get in step.getters]
-            self.functions[step.number](step.grid, step.block, arguments, step.shared_bytes, stream)
+                    self._last_stream = stream
 
 
 def copy_to(pointer: int, value: Any, size: int, stream: Any) -> None:
@@ -74,15 +75,44 @@ def copy_to(pointer: int, value: Any, size: int, stream: Any) -> None:
         runtime.memcpyAsync(pointer, value.ctypes.data, size, runtime.memcpyHostToDevice, stream.ptr)
 
 
+class _Context(threading.local):
+    """A driver call needs a context, which a new thread has only after a runtime call."""
+
+    def __init__(self) -> None:
+        cupy.cuda.runtime.setDevice(cupy.cuda.runtime.getDevice())
+        self.launch = cupy.cuda.driver.launchKernel
+
+
+_CONTEXT = _Context()
+
+
 class Step:
-    """One launch at given sizes, with all that does not change from call to call worked out."""
+    """One launch at given sizes. It packs the parameters itself, which is quicker than CuPy's general way."""
 
     def __init__(self, program: Program, number: int, sizes: Mapping[Size, int]) -> None:
         launch = program.launches[number]
-        self.number, self.block = number, (launch.threads, 1, 1)
-        self.grid = tuple(extent.evaluate(sizes) for extent in launch.grid)
-        self.shared_bytes = launch.shared_bytes if launch.dynamic_shared else 0
-        self.getters = [_getter(item, sizes, program.wide) for item in launch.parameters]
+        self.number, self._lock = number, threading.Lock()
+        grid = (extent.evaluate(sizes) for extent in launch.grid)
+        self._shape = (*grid, launch.threads, 1, 1, launch.shared_bytes if launch.dynamic_shared else 0)
+        # Sizes never change, so they are packed once, after the others.
+        items = sorted(launch.parameters, key=lambda item: isinstance(item, Size))
+        formats = [_format(item, program.wide) for item in items]
+        ends = list(accumulate((struct.calcsize(f"={code}") for code in formats), initial=0))
+        self._packed = ctypes.create_string_buffer(ends[-1])
+        for item, code, start in zip(items, formats, ends):
+            if isinstance(item, Size):
+                struct.pack_into(f"={code}", self._packed, start, sizes[item])
+        self._getters = [_getter(item, sizes) for item in items if not isinstance(item, Size)]
+        self._pack = struct.Struct("=" + "".join(formats[: len(self._getters)])).pack_into
+        places = (ctypes.addressof(self._packed) + ends[items.index(item)] for item in launch.parameters)
+        self._table = (ctypes.c_void_p * len(items))(*places)
+        self._table_address = ctypes.addressof(self._table)
+
+    def launch(self, function: int, values: Values, stream: int) -> None:
+        launch = _CONTEXT.launch
+        with self._lock:
+            self._pack(self._packed, 0, *[get(values) for get in self._getters])
+            launch(function, *self._shape, stream, self._table_address, 0)
 
 
 def steps_of(program: Program, sizes: Mapping[Size, int]) -> list[Step]:
@@ -90,15 +120,19 @@ def steps_of(program: Program, sizes: Mapping[Size, int]) -> list[Step]:
     return [Step(program, number, sizes) for number, launch in launches if all(shape_of(launch.output, sizes))]
 
 
-def _getter(item: TensorMap | Buffer | Size, sizes: Mapping[Size, int], wide: bool) -> Callable[[Values], Any]:
-    """CuPy passes a Python integer as 64 bits, and a NumPy array of one item by value."""
+def _format(item: TensorMap | Buffer | Size, wide: bool) -> str:
     if isinstance(item, Size):
-        size = sizes[item] if wide else np.int32(sizes[item])
-        return lambda values: size
+        return "q" if wide else "i"
     if isinstance(item, TensorMap):
-        array, shape = itemgetter(item.buffer.name), tuple(extent.evaluate(sizes) for extent in item.shape)
-        return lambda values: tensor_map.encode(array(values).pointer, item.buffer.dtype.itemsize, shape, item.box)
+        return f"{tensor_map.BYTES}s"
+    return "Q" if item.space == "global" else f"{item.nbytes}s"
+
+
+def _getter(item: TensorMap | Buffer, sizes: Mapping[Size, int]) -> Callable[[Values], int | bytes]:
+    if isinstance(item, TensorMap):
+        name, itemsize = item.buffer.name, item.buffer.dtype.itemsize
+        shape = tuple(extent.evaluate(sizes) for extent in item.shape)
+        return lambda values: tensor_map.encode(values[name].pointer, itemsize, shape, item.box)
     if item.space == "global":
         return lambda values: values[item.name].pointer
-    struct = np.dtype(f"V{item.nbytes}")
-    return lambda values: np.frombuffer(values[item.name], struct)
+    return lambda values: values[item.name].tobytes()

@@ -11,9 +11,8 @@ from typing import Any
 
 import cupy
 
+from ..algorithm.arguments import is_torch
 from ..errors import ArgumentError
-
-_POLLED = 2  # events a call: more than it adds, so the list drains
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,12 @@ def given_stream(stream: Any) -> Any:
     raise ArgumentError(f"stream= takes a stream of CuPy or PyTorch, or one with __cuda_stream__, not {stream!r}")
 
 
-def made_current(stream: Any, in_torch: bool) -> contextlib.AbstractContextManager[Any]:
-    return _current_in_both(stream) if in_torch else stream
+def made_current(stream: Any, arrays: tuple[Any, ...]) -> contextlib.AbstractContextManager[Any]:
+    """In CuPy, and in PyTorch too if one of its tensors is among the arrays."""
+    for array in arrays:
+        if getattr(array, "is_cuda", False) and is_torch(array):
+            return _current_in_both(stream)
+    return stream  # type: ignore[no-any-return]
 
 
 @contextlib.contextmanager
@@ -68,10 +71,11 @@ class InUse:
     def hold(self, stream: Any, arrays: list[Any]) -> None:
         """Also lets go of the arrays whose work is done."""
         with self._lock:
-            for _ in range(min(_POLLED, len(self.held))):
-                if self.held[0][0].done:
-                    self.held.popleft()
-                else:
-                    self.held.rotate(-1)
+            event = None
+            while self.held and self.held[0][0].done:
+                event = self.held.popleft()[0]
+            self.held.rotate(-1)  # so that one busy stream does not hold up the others' arrays
             if arrays:
-                self.held.append((mark(stream), arrays))
+                event = event or cupy.cuda.Event(disable_timing=True)
+                event.record(stream)
+                self.held.append((event, arrays))

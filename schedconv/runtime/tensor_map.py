@@ -5,13 +5,10 @@ import functools
 import itertools
 import operator
 import sys
-from typing import Any
 
-import cupy
 import numpy as np
-from numpy.typing import NDArray
 
-_BYTES, _ALIGNMENT = 128, 64
+BYTES, _ALIGNMENT = 128, 64
 _TYPE_OF_SIZE = {1: 0, 2: 1, 4: 2, 8: 4}  # the unsigned types of CUtensorMapDataType: a copy moves bits
 _L2_PROMOTION_128_BYTES = 2
 
@@ -22,11 +19,10 @@ def _driver() -> ctypes.CDLL:
 
 
 @functools.lru_cache(1024)
-def encode(pointer: int, itemsize: int, shape: tuple[int, ...], box: tuple[int, ...]) -> NDArray[Any]:
+def encode(pointer: int, itemsize: int, shape: tuple[int, ...], box: tuple[int, ...]) -> bytes:
     """Shapes are outermost first here, and innermost first for the driver."""
-    cupy.cuda.runtime.setDevice(cupy.cuda.runtime.getDevice())  # gives a new thread its context
-    room = np.zeros(_BYTES + _ALIGNMENT, np.uint8)
-    encoded = room[-room.ctypes.data % _ALIGNMENT :][:_BYTES]
+    room = np.zeros(BYTES + _ALIGNMENT, np.uint8)
+    encoded = room[-room.ctypes.data % _ALIGNMENT :][:BYTES]
     rank = len(shape)
     longs, ints = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
     strides = list(itertools.accumulate(reversed(shape), operator.mul, initial=itemsize))[1:rank]
@@ -38,4 +34,4 @@ def encode(pointer: int, itemsize: int, shape: tuple[int, ...], box: tuple[int, 
     )
     if status:
         raise RuntimeError(f"the driver refused a tensor map of shape {shape} and box {box} (error {status})")
-    return encoded.view(f"V{_BYTES}")
+    return encoded.tobytes()
