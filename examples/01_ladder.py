@@ -36,16 +36,15 @@ output_tile = constant.stage(image, "shared")
 # The halo is another block's tile, so it is probably in the L2 cache: stage only the middle.
 cached_halo = output_tile.cache_halo(image)
 
-# Shared memory is now the bottleneck. Give a thread 4x4 outputs, slide down the rows that they need, keep each
+# Shared memory is now the bottleneck. Give a thread 2x4 outputs, slide down the rows that they need, keep each
 # row in registers while it feeds every output that it reaches, and move 16 bytes at a time.
 tuned = (
     sc.Schedule()
-    .tile(y=32, x=128)
-    .per_thread(y=4, x=4)
+    .tile(y=16, x=128)
+    .per_thread(y=2, x=4)
     .place(weights, "parameter")
     .stage(image, "shared", copy="async")
     .slide(y, ky, into="row")
-    .reorder("row", y, kx, x)
     .unroll(kx)
     .stage(image, "registers", at="row")
     .vectorize(x)

@@ -43,7 +43,7 @@ def test_a_footprint_counts_live_iterations_only():
 @pytest.mark.parametrize(("arch", "engines"), [("sm_75", []), ("sm_80", ["async_copy<16>"]), ("sm_90", ["bulk_copy("])])
 def test_a_copy_takes_the_best_engine_that_the_card_has(device, arch, engines):
     text = source(correlation(5, "wrap"), rolled(8, 48), arch)
-    assert [engine for engine in ("async_copy<16>", "bulk_copy(") if engine in text] == engines
+    assert [engine for engine in ("bulk_copy(", "async_copy<16>") if engine in text][:1] == engines
     if device != "cuda" or arch != "sm_90":
         check(correlation(5, "wrap"), rolled(8, 48), device=device, arch=arch, tolerance=0)
 
@@ -152,3 +152,25 @@ def test_a_fused_chain_whose_border_cells_would_never_finish_is_refused():
         schedule = schedule.on(func).compute_at("shared") if n < 11 else schedule
     with pytest.raises(sc.ScheduleError, match=r"past a folding border.*compute_root"):
         source(func, schedule)
+
+
+def test_the_inner_loop_of_a_fused_stencil_holds_no_fold():
+    H, W = sc.sizes("H W")
+    y, x, ky, kx = sc.axes(y=H, x=W, ky=3, kx=3)
+    first, second = sc.Func("first"), sc.Func("second")
+    for func, read in ((first, sc.Input("image", (H, W), "float32")), (second, first)):
+        func[y, x] = sc.sum(sc.border(read, "reflect")[y + ky - 1, x + kx - 1], (ky, kx))
+    text = source(second, S.tile(y=8, x=32).on(first).compute_at("shared").stage("image", "shared"))
+    assert "first_sum += image_tile[" in text and "cells of first past its edge" in text
+    assert "past its edge" not in source(separable(25), FUSED)
+
+
+def test_slide_looks_through_an_inlined_border(device):
+    (N,) = sc.sizes("N")
+    i, k = sc.axes(i=N, k=3)
+    square, energy = sc.Func("square"), sc.Func("energy")
+    square[i] = sc.Input("a", (N,), "float32")[i] ** 2
+    energy[i] = sc.sum(sc.border(square, "mirror")[i + k - 1], k)
+    schedule = S.tile(i=32).per_thread(i=4).slide(i, k, into="at").stage("a", "registers", at="at")
+    assert "a_window[1]" in source(energy, schedule)
+    check(energy, schedule, device=device, tolerance=0)

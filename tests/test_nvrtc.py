@@ -11,7 +11,7 @@ from schedconv import testing
 from schedconv.hardware import ARCHS
 from schedconv.runtime.nvrtc import compile_cubin
 
-nvrtc = pytest.importorskip("cupy.cuda.nvrtc", reason="CuPy is not installed")
+nvrtc = pytest.importorskip("cupy", reason="CuPy is not installed").cuda.nvrtc
 
 
 def build(func, schedule, arch):

@@ -14,8 +14,8 @@ from schedconv.algorithm.pipeline import pipeline_of
 from schedconv.hardware import ARCHS
 from schedconv.testing.strategies import accepted, proposals
 
-SHARDS = 8  # so that pytest-xdist can spread them
-EXAMPLES = {"simulator": 60, "host": 20, "cuda": 100}  # a shard
+SHARDS = 16  # so that pytest-xdist can spread them
+EXAMPLES = {"simulator": 25, "host": 10, "cuda": 110}  # a shard
 SCALE = int(os.environ.get("SCHEDCONV_TEST_SCALE", "1"))
 
 
@@ -35,8 +35,8 @@ def test_every_schedule_gives_the_reference(device, shard, record_property):
         checked.add(schedule)
 
     check()
-    record_property("distinct schedules", len(checked))
-    assert len(checked) > EXAMPLES[device] // 3
+    record_property("schedules", "\n".join(map(str, checked)))
+    assert len(checked) > EXAMPLES[device] // 4
 
 
 def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():

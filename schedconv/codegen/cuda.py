@@ -111,6 +111,8 @@ class _Printer(ExprPrinter):
                     yield from self._body(stmt.body, indent)
                 case ir.For():
                     yield from self._loop(stmt, indent)
+                case ir.If(tests, (), otherwise):
+                    yield from self._block(f"if (!({self.tests(tests)}))", otherwise, indent)
                 case ir.If(tests, then, otherwise):
                     yield from self._block(f"if ({self.tests(tests)})", then, indent, otherwise)
                 case _:

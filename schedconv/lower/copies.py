@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,10 +28,10 @@ def axis_names(rank: int) -> list[str]:
     return [f"cell{d}" for d in range(rank)] if rank > 2 else ["row", "column"][2 - rank :]
 
 
-def corner_aliases(box: Box) -> Body:
+def corner_aliases(box: Box, prefix: str = "") -> Body:
     rank = len(box.base)
     names = [f"start{d}" for d in range(rank)] if rank > 2 else ["top", "left"][2 - rank :]
-    return tuple(Alias(name, base) for name, base in zip(names, box.base))
+    return tuple(Alias(prefix + name, base) for name, base in zip(names, box.base))
 
 
 def merged_axis(box: Box, source: Buffer) -> int:
@@ -99,7 +99,7 @@ class Filler:
         bulk = self._bulk()
         if bulk and self._zero_outside():
             return bulk
-        return guarded(interior, bulk or self._inner_cells(vector), self._any_cells())
+        return guarded(interior, bulk or self._inner_cells(vector), self._any_vectors(vector) or self._any_cells())
 
     def _interior(self) -> Tests:
         tests = []
@@ -132,16 +132,35 @@ class Filler:
         return self._over(counters, (Copy(self.target[cell], read, width, self._asynchronous(width)),), FULLY)
 
     def _any_cells(self) -> Body:
-        counters, straight, cell = _vectors(self.box, self.view.buffer, 1)
-        read, target = self.view.read(straight.indices), self.target[cell]
+        counters, _, cell = _vectors(self.box, self.view.buffer, 1)
+        return self._over(counters, self._one_cell(cell), _BORDER_UNROLL)
+
+    def _one_cell(self, cell: Sequence[Index]) -> Body:
+        straight = [base + position for base, position in zip(self.box.base, cell)]
+        read, target = self.view.read(straight), self.target[cell]
         body: Body = (Store(target, read),)
         if self._asynchronous(1):
             plain, tests = unborder(read)
             fill = (Store(target, read.border.fill),) if read.border else ()
             body = guarded(tests, (Copy(target, plain, 1, asynchronous=True),), fill)
-        names = (f"source_{counter.name}" for counter in counters)
-        aliases = tuple(Alias(name, position) for name, position in zip(names, straight.indices))
-        return self._over(counters, aliases + guarded(unproven(read.bounds), body), _BORDER_UNROLL)
+        aliases = tuple(Alias(f"source_{name}", at) for name, at in zip(axis_names(len(cell)), straight))
+        return aliases + guarded(unproven(read.bounds), body)
+
+    def _any_vectors(self, width: int) -> Body:
+        """Even in a border block most vectors are whole, and an asynchronous engine is quick only with those."""
+        source, last = self.view.buffer, len(self.box.shape) - 1
+        if width == 1 or not self._asynchronous(width) or merged_axis(self.box, source) < last or self.view.folds[last]:
+            return ()
+        counters, straight, cell = _vectors(self.box, source, width)
+        folded, tests = unborder(self.view.read(straight.indices))
+        read = replace(folded, indices=(*folded.indices[:last], straight.indices[last]))
+        if not self.variant.ask(alignment(read, width)):
+            return ()
+        ends = at_most(0, read.indices[last]), at_most(read.indices[last] + width, source.shape[last])
+        whole = unproven(ends) + unproven((*tests, *read.bounds), ends)
+        lane = Var("lane", index(width))
+        lanes = loops([lane], self._one_cell([*cell[:last], cell[last] + lane]), unroll=1)
+        return self._over(counters, guarded(whole, (Copy(self.target[cell], read, width, True),), lanes), 1)
 
     def _bulk(self) -> Body:
         """The copy by the bulk engine, or nothing if that cannot serve this box."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import listing
-from ..ir.bounds import Test, Tests, highest, inside, lowest
+from ..ir.bounds import Test, Tests, highest, inside, lowest, unproven
 from ..ir.expr import Access, Border, Buffer, Const
 from ..ir.index import Atom, Div, Fold, Index, Var, fold, index, map_operands
 from ..ir.text import show_expr
@@ -54,7 +54,7 @@ class Box:
         return Box((*self.base[:d], base, *self.base[d + 1 :]), (*self.shape[:d], extent, *self.shape[d + 1 :]))
 
 
-def group_reads(reads: Sequence[tuple[Access, Tests]], outer: Collection[Var]) -> dict[View, list[Use]]:
+def group_reads(reads: Sequence[tuple[Access, Tests]], outer: Collection[Var]) -> list[tuple[View, list[Use]]]:
     """Reads that see the same values at the same coordinates can share a stage."""
     groups: dict[View, list[Use]] = {}
     for read, facts in reads:
@@ -67,7 +67,18 @@ def group_reads(reads: Sequence[tuple[Access, Tests]], outer: Collection[Var]) -
         # Inside its array, a read with no border sees what one with any border sees.
         if host := next((v for v in groups if v.buffer is view.buffer and v.border and not any(v.folds)), None):
             groups[host] += groups.pop(view)
-    return groups
+    return [(_trimmed(view, uses), uses) for view, uses in groups.items()]
+
+
+def _trimmed(view: View, uses: list[Use]) -> View:
+    """Without the borders that only dead iterations cross."""
+    if view.border is None:
+        return view
+    modes = list(view.border.modes)
+    for d, extent in enumerate(view.buffer.shape):
+        if not view.folds[d] and not any(unproven(inside(use.coordinates[d], extent), use.facts) for use in uses):
+            modes[d] = None
+    return replace(view, border=replace(view.border, modes=tuple(modes)) if any(modes) else None)
 
 
 def _peel(read: Access) -> tuple[View, list[Index]]:

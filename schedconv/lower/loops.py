@@ -12,7 +12,7 @@ from ..errors import listing
 from ..hardware import MAX_THREADS, Arch
 from ..ir.bounds import Test, equal, inside, less
 from ..ir.expr import Space
-from ..ir.index import Index, Var, exact_div, index, product, unflatten
+from ..ir.index import Index, Var, exact_div, index, operands, product, unflatten
 from ..ir.stmt import FULLY
 from ..ir.text import show_index, show_shape
 from ..schedule.directive import Directive
@@ -50,7 +50,7 @@ class Loops:
         self.block_loops: list[Loop] = []
         self.thread_loops: list[Loop] = []
         self.dealt = False  # whether the thread loops may have more points than the block has threads
-        self.untiled = False  # whether the blocks are runs of outputs in memory order
+        self.untiled = False  # whether a block is a run of outputs across rows of unknown length
         self.values = {a: index(loop.var) for a, loop in zip(definition.axes + definition.reduced, self.serial)}
         self.tests: dict[bool, list[Test]] = {
             False: [],
@@ -214,10 +214,12 @@ class Loops:
         """How far a read moves for one step of each loop, in lowest terms."""
         if index(output).fixed or index(tap).fixed:
             return 1, 1
-        for reduction in self.definition.reductions:
-            for position in (p.substitute(self.values) for read in reads(reduction.term) for p in read.indices):
-                if output in position.terms and tap in position.terms:
-                    stride, dilation = position.terms[output], position.terms[tap]
+        terms = (reduction.term for reduction in self.definition.reductions)
+        for position in (p.substitute(self.values) for term in terms for read in reads(term) for p in read.indices):
+            # Behind an inlined Func, the sum may stand inside that Func's border or a division.
+            for part in (position, *(operand for atom in position.atoms() for operand in operands(atom))):
+                if output in part.terms and tap in part.terms:
+                    stride, dilation = part.terms[output], part.terms[tap]
                     unit = math.gcd(stride, dilation) * (1 if stride > 0 else -1)
                     return stride // unit, dilation // unit
         raise self._now.error(
@@ -239,7 +241,8 @@ class Loops:
             point = index(blocks.var) * _DEFAULT_THREADS + threads.var
             self._replace(dict(zip(outer, unflatten(point, shape))), outer[0], [])
             self.tests[False].append(less(point, product(shape)))
-            self.block_loops, self.thread_loops, self.untiled = [blocks], [threads], len(outer) > 1
+            self.block_loops, self.thread_loops = [blocks], [threads]
+            self.untiled = not all(extent.fixed for extent in shape[1:])
 
     def _distinct(self, names: Collection[str]) -> list[Loop]:
         if len(set(names)) < len(names):

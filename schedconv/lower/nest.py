@@ -27,6 +27,7 @@ class Points:
     exists: Tests = ()  # no one uses a cell that fails these
     inside: Tests = ()  # a cell that fails these holds `fill`
     fill: Const | None = None
+    computed: Tests = ()  # a cell that fails these is left to other statements
 
 
 def build_nest(loops: Loops, target: Buffer, points: Points, variant: Variant) -> tuple[Body, dict[Var, str]]:
@@ -38,7 +39,7 @@ def build_nest(loops: Loops, target: Buffer, points: Points, variant: Variant) -
     # Output loops inside the reduction make a thread hold one accumulator for each of their points.
     tile = [loop for loop in inner if not loop.reduces]
     tile_vars = {loop.var for loop in tile}
-    live = unproven(loops.tests[False])
+    live = unproven([*loops.tests[False], *points.computed])
     tile_tests = tuple(test for test in live if test.symbols & tile_vars)
 
     cells = _accumulators(loops, tile)

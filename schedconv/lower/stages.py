@@ -18,13 +18,13 @@ from ..ir import expr as ir
 from ..ir.bounds import Tests, inside, unproven
 from ..ir.expr import Access, Buffer, Expr
 from ..ir.index import Var, index
-from ..ir.stmt import Body, Copy, Deal, Declare, Event, Section, Stmt, all_accesses, transform, walk
+from ..ir.stmt import Body, Section, transform
 from ..ir.text import show_shape
 from ..schedule.directive import Directive
-from .borders import unborder
 from .copies import Filler, corner_aliases, grow, merged_axis
 from .footprint import Box, Use, View, footprint, group_reads, middle
-from .inline import substitute_funcs
+from .fusion import edge_cells, fused_points, unstaged
+from .insert import position_of_fill, thread_each_if_needed, with_stage
 from .loops import Loops, is_slice
 from .nest import Points, build_nest
 from .plan import Plan, Staging
@@ -70,11 +70,11 @@ class Assembly:
         loops.finish({directive.option("at") for directive in directives})
         return loops
 
-    def _nest(self, loops: Loops, target: Buffer, points: Points, comment: str, start: Body = ()) -> Section:
+    def _nest(self, loops: Loops, target: Buffer, points: Points, comment: str) -> Section:
         body, names = build_nest(loops, target, points, self.variant)
         self.nests[target] = loops
         self.loop_names |= names
-        return Section(comment, start + body, target)
+        return Section(comment, body, target)
 
     def _reads(self, body: Body, facts: Tests, space: str, tensor: Buffer) -> list[tuple[Access, Tests]]:
         tensor = self.inputs.get(tensor, tensor)
@@ -120,11 +120,11 @@ class Assembly:
         box, definition = footprint(uses, outer, directive), self.funcs[view.buffer]
         target = self._buffer(view.buffer, directive.arguments[0], box.shape)
         loops = self._loops(definition, target)
-        read = view.read([base + loops.values[axis] for base, axis in zip(box.base, definition.axes)])
-        plain, tests = unborder(read)
-        points = Points(plain.indices, unproven(read.bounds), tests, read.border.fill if read.border else None)
+        points = fused_points(definition, view, box, [loops.values[axis] for axis in definition.axes])
         comment = f"Compute {show_shape(box.shape)} cells of {view.buffer.name} in {_where(target)}."
-        return box, target, self._nest(loops, target, points, comment, corner_aliases(box))
+        nest = self._nest(loops, target, points, comment)
+        edge = edge_cells(self.plan, self.funcs, view, box, target)
+        return box, target, replace(nest, body=corner_aliases(box, f"{view.buffer.name}_") + nest.body + edge)
 
     def _stage_all(self, tensor: Buffer) -> None:
         """Outer stages first, so that inner ones copy from them."""
@@ -188,7 +188,7 @@ class Assembly:
         values = loops.values | dict.fromkeys(loops.definition.reduced, index(0))
         own = (read for read in loops.definition.reads() if read.buffer is self.inputs.get(tensor, tensor))
         reads = [(read.buffer[[p.substitute(values) for p in read.indices]], tuple(loops.tests[False])) for read in own]
-        return [use for uses in group_reads(reads, outer).values() for use in uses]
+        return [use for _, uses in group_reads(reads, outer) for use in uses]
 
     def _buffer(self, source: Buffer, space: ir.Space, shape: tuple[int, ...]) -> Buffer:
         tensor = self.tensors.get(source, source)
@@ -202,19 +202,19 @@ class Assembly:
     ) -> None:
         def change(body: Body, context: Context) -> Body:
             outer = context.outer(space)
-            for view, uses in group_reads(self._reads(body, context.facts, space, tensor), outer).items():
-                filled = _position_of_fill(body, view.buffer, directive)
+            for view, uses in group_reads(self._reads(body, context.facts, space, tensor), outer):
+                filled = position_of_fill(body, view.buffer, directive)
                 if space == "shared" and self.nests[self.top.nest].untiled and _depends_on(uses, self.top.counters):
                     name = self.top.nest.name
                     raise directive.error(f"a block of {name} has no fixed box of outputs; give {name} a tile first")
                 box, target, fill = make(view, uses, outer)
                 self.causes[target] = directive
                 body = redirect(body, {use.read: self._served(use, box, target, cached) for use in uses})
-                body = _with_stage(body, target, fill, filled)
+                body = with_stage(body, target, fill, filled)
             return body
 
         body = edit_site(self.body, self.top, space, site, change)
-        self.body = transform(body, lambda stmt: (_thread_each_if_needed(stmt, directive, self.plan),))
+        self.body = transform(body, lambda stmt: (thread_each_if_needed(stmt, directive, self.plan),))
 
     def _served(self, use: Use, box: Box, target: Buffer, cached: bool) -> Expr:
         """The read from the stage, or, where the stage does not hold its cell, from the source."""
@@ -223,16 +223,7 @@ class Assembly:
         if cached:
             tests += tuple(test for position, n in zip(cell.indices, box.shape) for test in inside(position, n))
         tests = unproven(tests)
-        return ir.branch(tests, cell, self._unstaged(use.read)) if tests else cell
-
-    def _unstaged(self, root: Expr) -> Expr:
-        """The same value with no help from later stages: a fused Func is computed on the spot."""
-
-        def lookup(func: Buffer) -> Definition | None:
-            return self.funcs[func].map(self._unstaged) if self.plan.placement(func) == "compute_at" else None
-
-        root = substitute_funcs(self.plan, root, lookup)
-        return ir.rewrite(root, lambda node: replace(node, direct=True) if isinstance(node, Access) else node)
+        return ir.branch(tests, cell, unstaged(self.plan, self.funcs, use.read)) if tests else cell
 
 
 def _depends_on(uses: list[Use], counters: tuple[Var, ...]) -> bool:
@@ -241,59 +232,6 @@ def _depends_on(uses: list[Use], counters: tuple[Var, ...]) -> bool:
 
 def _where(buffer: Buffer) -> str:
     return "shared memory" if buffer.space == "shared" else "registers"
-
-
-def _waits(stmt: Stmt) -> bool:
-    return isinstance(stmt, Event) and stmt.kind == "wait"
-
-
-def _position_of_fill(body: Body, source: Buffer, directive: Directive) -> int:
-    """As early in `body` as the source is ready."""
-
-    def readies(stmt: Stmt) -> bool:
-        return (
-            isinstance(stmt, Declare | Event) and stmt.buffer is source and (isinstance(stmt, Declare) or _waits(stmt))
-        )
-
-    position = next((n + 1 for n, stmt in enumerate(body) if readies(stmt)), 0)
-    if not position and any(map(readies, walk(body))):
-        raise directive.error(f"{source.name} is computed further in than this stage; put the stage at an inner loop")
-    while position and position < len(body) and _waits(body[position]):
-        position += 1
-    return position
-
-
-def _with_stage(body: Body, target: Buffer, fill: Section, earliest: int) -> Body:
-    readers = [n for n, stmt in enumerate(body) if any(cell.buffer is target for cell in all_accesses((stmt,)))]
-    first, end = readers[0], readers[-1] + 1
-    if target.space == "registers":
-        return (*body[:first], Declare(target), fill, *body[first:])
-    # Waits that stand together share a barrier.
-    waits = [n for n in range(earliest, first) if _waits(body[n])]
-    wait = waits[-1] if waits else first
-    asynchronous = not fill.computes and any(isinstance(s, Copy) and s.asynchronous for s in walk(fill.body))
-    return (
-        *body[:earliest],
-        *(Event("fill", target), fill),
-        *body[earliest:wait],
-        Event("wait", target, asynchronous),
-        *body[wait:end],
-        Event("release", target),
-        *body[end:],
-    )
-
-
-def _thread_each_if_needed(stmt: Stmt, directive: Directive, plan: Plan) -> Stmt:
-    """Points cannot be dealt in rounds if the block works together within one."""
-    if not isinstance(stmt, Deal) or stmt.one_each or not any(isinstance(s, Event) for s in walk(stmt.body)):
-        return stmt
-    counts = [var.extent.const for var in stmt.vars]
-    if math.prod(counts) > MAX_THREADS:
-        raise directive.error(
-            f"a shared stage inside a fused Func's loops needs a thread for each of its {show_shape(counts)} = "
-            f"{math.prod(counts)} cells; {plan.arch} allows {MAX_THREADS}; give it per_thread, or use a smaller tile"
-        )
-    return replace(stmt, one_each=True)
 
 
 def _too_many_cells(box: Box, loops: Loops, plan: Plan) -> str:

@@ -28,13 +28,9 @@ def label_phases(body: Body) -> Body:
     def visit(stmt: Stmt) -> Body:
         if not (isinstance(stmt, Section) and stmt.computes and stmt.computes.space != "registers"):
             return (stmt,)
-        own = tuple(part for part in stmt.body if isinstance(part, Alias | Deal))
-        end = stmt.body.index(own[-1])
-        return (
-            *(part for part in stmt.body[:end] if part not in own),
-            replace(stmt, body=own),
-            *stmt.body[end + 1 :],
-        )
+        start = next(n for n, part in enumerate(stmt.body) if isinstance(part, Deal))
+        before = tuple(part for part in stmt.body[:start] if not isinstance(part, Alias))
+        return *before, replace(stmt, body=tuple(part for part in stmt.body if part not in before))
 
     return transform(body, visit)
 
@@ -44,6 +40,8 @@ def simplify(body: Body) -> Body:
         match stmt:
             case For(var) if var.extent.fixed and 0 < var.extent.const <= var.step and stmt.start == 0:
                 return stmt.body  # the algebra has made its counter 0 already
+            case If(_, (), ()):
+                return ()
             case If(tests, (If(more, body, ()),), ()):
                 return (If(tests + more, body),)
             case Let(symbol) if index(symbol).fixed:

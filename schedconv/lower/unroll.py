@@ -3,11 +3,13 @@
 import math
 from dataclasses import replace
 
-from ..ir.stmt import FULLY, Body, Declare, For, Stmt, all_accesses, inner, transform, walk
+from ..ir.index import Fold
+from ..ir.stmt import FULLY, Body, Declare, For, Stmt, all_accesses, inner, own_indices, transform, walk
 from ..ir.text import show_shape
 from .plan import Plan
 
 _MOST_STATEMENTS = 50_000
+_FOLD_STATEMENTS = 25  # a fold branches and divides, which is what makes a compiler slow
 _MOST_REGISTER_CELLS = 2048  # far past the 255 registers of a thread: a slow schedule is allowed, an absurd one not
 _CAUSES = ("unroll", "per_thread", "slide", "reorder", "stage", "compute_at", "vectorize")
 
@@ -44,5 +46,6 @@ def _statements(body: Body) -> int:
         if isinstance(stmt, For) and stmt.unroll is not None:
             trips = stmt.var.extent.ceil_div(stmt.stride).range[1]
             copies = int(min(trips, stmt.unroll or math.inf))
-        total += copies * max(_statements(inner(stmt)), 1)
+        folds = sum(isinstance(atom, Fold) for value in own_indices(stmt) for atom in value.atoms())
+        total += copies * max(_statements(inner(stmt)), 1) + _FOLD_STATEMENTS * folds
     return total

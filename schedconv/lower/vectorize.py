@@ -19,9 +19,9 @@ _NEVER: list[Condition] = [less(0, 0)]
 def vector_store(loop: Loop, cell: Access, value: Expr, live: Tests, exists: Tests, variant: Variant) -> For:
     """The loop in steps of one vector. Every variant computes the lanes alike, and only the stores differ."""
 
-    def widest(asked: Variant, most: int) -> int:
+    def widest(asked: Variant, most: int, tests: Tests) -> int:
         fits = (w for w in widths(most) if loop.extent.const % w == 0)
-        return next((w for w in fits if asked.ask(_conditions(loop.var, cell, live, w))), 1)
+        return next((w for w in fits if asked.ask(_conditions(loop.var, cell, tests, w))), 1)
 
     def at(position: Index) -> Callable[[Index], Index]:
         return lambda old: old.substitute({loop.var: position})
@@ -32,7 +32,7 @@ def vector_store(loop: Loop, cell: Access, value: Expr, live: Tests, exists: Tes
     def cell_at(access: Access, position: Index) -> Access:
         return access.buffer[tuple(map(at(position), access.indices))]
 
-    lanes = widest(Variant(None), VECTOR_BYTES // cell.dtype.itemsize)
+    lanes = widest(Variant(None), VECTOR_BYTES // cell.dtype.itemsize, ())
     if lanes == 1:
         _refuse(loop, cell)
     start, lane = Var(loop.name, loop.extent, lanes), Var("lane", index(lanes))
@@ -53,7 +53,7 @@ def vector_store(loop: Loop, cell: Access, value: Expr, live: Tests, exists: Tes
         return (For(part, guarded(tests_at(tests, index(start) + part), (store,)), FULLY),)
 
     # Where the call's rows are not all aligned, some still are, and each thread finds out for its own.
-    promised = widest(variant, lanes)
+    promised = widest(variant, lanes, live)
     choices = stores(promised, live)
     all_live: Tests = ()
     for position in reversed(range(lanes)):
@@ -93,6 +93,6 @@ def _refuse(loop: Loop, cell: Access) -> None:
         )
     raise loop.vectorized.error(
         f"no vector fits {loop.name}, of extent {loop.extent.const}, in {cell.buffer.name}, of "
-        f"{show_shape(cell.buffer.shape)} cells: the loop, the tile around it and the rows must all be even; "
+        f"{show_shape(cell.buffer.shape)} cells: the loop, its first output and the rows must all be even; "
         "change them, or leave out vectorize"
     )

@@ -27,12 +27,13 @@ class DeviceArray:
     shape: tuple[int, ...]
 
     def __init__(self, array: Any) -> None:
-        self.array, self.pointer, self.shape = array, array.data.ptr, array.shape
-        self.contiguous, self.device = array.flags.c_contiguous, array.data.device_id
+        memory = array.data
+        self.array, self.pointer, self.device = array, memory.ptr, memory.device_id
+        self.shape, self.contiguous = array.shape, array.flags.c_contiguous
 
     @staticmethod
     def empty(shape: tuple[int, ...], dtype: DType, device: int) -> DeviceArray:
-        return DeviceArray(cupy.empty(shape, dtype))
+        return DeviceArray(cupy.ndarray(shape, dtype))
 
     @staticmethod
     def current_stream(device: int) -> Any:
@@ -113,6 +114,6 @@ def device_array(value: Any, name: str, buffer: Buffer) -> DeviceArray | None:
             value = cupy.asarray(value)
         else:
             return None
-    if value.dtype != buffer.dtype:
+    if value.dtype is not buffer.dtype and value.dtype != buffer.dtype:
         refuse_type(name, value.dtype, buffer)
     return DeviceArray(value)
