@@ -23,6 +23,7 @@ from .streams import InUse, given_stream, made_current, mark
 from .variants import Variants
 
 _MOST_PLANS = 256
+_current_device = cupy.cuda.runtime.getDevice
 _IN_USE = InUse()
 # A CUDA graph may be replayed at any time, and holds no reference to the code and memory that it uses.
 _CAPTURED: list[object] = []
@@ -70,7 +71,7 @@ class GpuRunner:
 
     def _call(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, sizes: Any, own_stream: bool) -> Any:
         call = _Arguments(self._inputs, self._output, inputs, kept, out)
-        if call.device != cupy.cuda.runtime.getDevice():
+        if call.device != _current_device():
             with cupy.cuda.Device(call.device):
                 return self._call(inputs, kept, out, sizes, own_stream)
         stream = call.library.current_stream(call.device)
@@ -187,7 +188,7 @@ class _Arguments:
             self.values[name] = array
         if len(devices) > 1:
             raise ArgumentError(f"the arrays lie on GPUs {listing(sorted(devices))}; move them to one")
-        self.device = devices.pop() if devices else cupy.cuda.runtime.getDevice()
+        self.device = devices.pop() if devices else _current_device()
 
     def _adopt(self, value: Any, name: str, buffer: Buffer) -> DeviceArray | None:
         if type(value) is np.ndarray or (array := device_array(value, name, buffer)) is None:

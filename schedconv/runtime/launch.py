@@ -52,7 +52,10 @@ class Module:
                 step.launch(self.functions[step.number].ptr, values, stream.ptr)
             return
         with self._lock:
-            if not alone and (stream is not self._last_stream or stream.ptr == _PER_THREAD_STREAM):
+            last = self._last_stream
+            if not alone and last and (stream is not last or stream.ptr == _PER_THREAD_STREAM):
+                if not last.ptr:
+                    self._last_use.record(last)
                 stream.wait_event(self._last_use)
             try:
                 for name, symbol, size in self.symbols:
@@ -62,9 +65,10 @@ class Module:
                 for step in steps:
                     step.launch(self.functions[step.number].ptr, values, stream.ptr)
             finally:
-                if not alone:
+                self._last_stream = stream
+                # The default stream is always there to be marked later, which spares most calls the cost.
+                if stream.ptr and not alone:
                     self._last_use.record(stream)
-                    self._last_stream = stream
 
 
 def copy_to(pointer: int, value: Any, size: int, stream: Any) -> None:
