@@ -1,6 +1,6 @@
 """A Halide-style scheduling language for convolutions that emits CUDA.
 
-The names here and those of `schedconv.testing` are public. The other modules are the compiler's own.
+The names here, in `schedconv.library` and in `schedconv.testing` are public. The rest is the compiler's own.
 """
 
 from .algorithm.functions import (

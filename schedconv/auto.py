@@ -1,17 +1,24 @@
 """The schedule that `compile` uses when it is given none: a plain tiling of each Func that has a kernel."""
 
 from .algorithm.pipeline import Definition, Pipeline
+from .hardware import ARCHS, DEFAULT_ARCH, WARP
+from .lower.inline import inline_funcs
+from .lower.plan import make_plan
+from .lower.siblings import join_outputs
 from .schedule.schedule import Schedule
 
 _THREADS = 256
-_WARP = 32
 
 
 def default_schedule(pipeline: Pipeline) -> Schedule:
     schedule = Schedule()
-    for func, definition in reversed(pipeline.definitions.items()):
-        if (func is pipeline.output or definition.reductions) and definition.axes:
-            schedule = schedule if func is pipeline.output else schedule.on(func.name)
+    plan = make_plan(pipeline, schedule, ARCHS[DEFAULT_ARCH])
+    kernels = join_outputs(plan, inline_funcs(plan, {}))
+    for func, definition in reversed(kernels.items()):
+        if definition.axes:
+            schedule = schedule.on(func.name) if schedule or func is not pipeline.output else schedule
+            if func not in pipeline.outputs and not definition.reductions:  # too large to inline
+                schedule = schedule.compute_root()
             schedule = schedule.tile(**_tile(definition))
     return schedule
 
@@ -21,7 +28,7 @@ def _tile(definition: Definition) -> dict[str, int]:
     tile: dict[str, int] = {}
     room = _THREADS
     for axis in reversed(definition.axes):
-        most = _WARP if not tile and len(definition.axes) > 1 else room
+        most = WARP if not tile and len(definition.axes) > 1 else room
         if most > 1:
             tile = {axis.name: max(int(min(axis.extent.range[1], most)), 1)} | tile
             room //= tile[axis.name]

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from .errors import ArgumentError, listing
 
 KB = 1024
+WARP = 32
 MAX_THREADS = 1024
+NUMBERED_BARRIERS = 16  # of which the first is the whole block's
 MAX_GRID = (2**31 - 1, 65535, 65535)
 STATIC_SHARED_BYTES = 48 * KB  # more than this must be asked for at launch
 CONSTANT_BYTES = 64 * KB

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .algorithm.arguments import check_names, refuse_positional
-from .algorithm.pipeline import Pipeline, pipeline_of
+from .algorithm.pipeline import Outputs, Pipeline, pipeline_of
 from .algorithm.shapes import check_fixed_shape, check_reads
-from .algorithm.tensors import Func
 from .auto import default_schedule
 from .codegen.cuda import print_cuda
 from .errors import ArgumentError, ScheduleError, listing
 from .hardware import DEFAULT_ARCH, Arch, find_arch
 from .ir.text import show_program
+from .lower.repack import pipeline_for
 from .runtime.cpu import CpuRunner
 from .runtime.device import card_arch, why_no_gpu
 from .runtime.variants import Variants
@@ -31,9 +31,9 @@ _MEMORIES = ("global", "shared", "constant", "parameter")
 
 
 def compile(
-    func: Func, schedule: Schedule | None = None, *, device: Device | None = None, arch: str | None = None
+    func: Outputs, schedule: Schedule | None = None, *, device: Device | None = None, arch: str | None = None
 ) -> Kernel:
-    """Lowers `func` by `schedule`, and checks it against the limits of `arch`.
+    """Lowers `func`, or a tuple of Funcs, by `schedule`, and checks it against the limits of `arch`.
 
     `device` is "cuda", "simulator", or "host" for the CUDA text built with the host's C++ compiler. Left out,
     it is the GPU if there is one. `arch` is such as "sm_90"; left out, it is the GPU's.
@@ -81,20 +81,15 @@ class Kernel:
         self._variants, self._device = variants, device
         self._bound: dict[str, Any] = {}
         self._unbound = {buffer.name for buffer in variants.pipeline.inputs}
-        self._runner: CpuRunner | GpuRunner
-        if device == "cuda":
-            from .runtime import gpu
-
-            self._runner = gpu.GpuRunner(variants)
-        else:
-            self._runner = CpuRunner(variants, build=device == "host")
+        self._runner = _runner(variants, device)
 
     def __repr__(self) -> str:
-        return f"<Kernel {self._variants.pipeline.output.name} for {self.arch} on {self.device}: {self.schedule}>"
+        return f"<Kernel {self._variants.pipeline.name} for {self.arch} on {self.device}: {self.schedule}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         recipe = self._variants.pipeline, self.schedule, self._variants.arch
-        return _rebuild, (recipe, self.device, self._bound_arrays())
+        inputs = {buffer.name for buffer in self._variants.pipeline.inputs}
+        return _rebuild, (recipe, self.device, {k: array for k, array in self._bound_arrays().items() if k in inputs})
 
     def _bound_arrays(self) -> dict[str, Any]:
         return {name: getattr(value, "array", value) for name, value in self._bound.items()}
@@ -135,7 +130,7 @@ class Kernel:
         sizes: Mapping[Any, int] | None = None,
         **inputs: Any,
     ) -> Any:
-        """Returns an array of the inputs' kind, or `out`. Device arrays are used in place, with no waiting."""
+        """Returns an array of the inputs' kind, or `out`; a tuple for several outputs."""
         if arrays or inputs.keys() != self._unbound:
             self._check(arrays, inputs, complete=True)
         return self._runner(inputs, self._bound, out, stream, sizes)
@@ -150,7 +145,20 @@ class Kernel:
             if buffer.name in inputs:
                 bound._bound[buffer.name] = self._runner.keep(inputs[buffer.name], buffer)
                 check_fixed_shape(buffer, bound._bound[buffer.name].shape)
+        bound._repack()
         return bound
+
+    def _repack(self) -> None:
+        """Runs each "global" stage of a bound input now, if the bound arrays tell all of its sizes."""
+        shapes = [(b.shape, self._bound[b.name].shape) for b in self._variants.pipeline.inputs if b.name in self._bound]
+        known = {extent.atom: length for shape in shapes for extent, length in zip(*shape)}
+        for repack in self._variants.usual.repacks:
+            source, pipeline = repack.source.name, pipeline_for(repack)
+            if source in self._bound and repack.buffer.name not in self._bound and known.keys() >= {*pipeline.sizes}:
+                runner = _runner(Variants(pipeline, Schedule(), self._variants.arch), self._device)
+                sizes = {size.name: known[size] for size in pipeline.sizes}
+                packed = runner({source: self._bound_arrays()[source]}, {}, None, None, sizes)
+                self._bound[repack.buffer.name] = self._runner.keep(packed, repack.buffer)
 
     def simulate(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Simulation:
         """Runs on the simulator, whatever the kernel's device, and counts the memory traffic."""
@@ -162,11 +170,20 @@ class Kernel:
     def _check(self, arrays: tuple[Any, ...], inputs: Mapping[str, Any], complete: bool) -> None:
         if arrays:
             refuse_positional(self._variants.pipeline)
-        if again := [name for name in inputs if name in self._bound]:
+        bound = [buffer.name for buffer in self._variants.pipeline.inputs if buffer.name in self._bound]
+        if again := [name for name in inputs if name in bound]:
             raise ArgumentError(
                 f"{listing(again)} is already bound; give new values to the kernel that bind was called on"
             )
-        check_names(self._variants.pipeline, [*self._bound, *inputs], complete)
+        check_names(self._variants.pipeline, [*bound, *inputs], complete)
+
+
+def _runner(variants: Variants, device: Device) -> CpuRunner | GpuRunner:
+    if device != "cuda":
+        return CpuRunner(variants, build=device == "host")
+    from .runtime import gpu
+
+    return gpu.GpuRunner(variants)
 
 
 def _rebuild(recipe: tuple[Pipeline, Schedule, Arch], device: Device, bound: dict[str, Any]) -> Kernel:

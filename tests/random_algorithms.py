@@ -89,6 +89,13 @@ class Builder:
             return self.define(axes, sc.cast(shifted, self.pick("uint8", "float16", "int16"), saturate=True))
         return self.define(axes, shifted * sc.Input(self.name("s"), (), "int32"))
 
+    def sibling(self, func, source):
+        """Another output of the same shape, which can mostly share the kernel of `func`."""
+        axes = self.axes(func.shape)
+        (kx,) = sc.axes(kx=3)
+        cell = self.bordered(source)[(*axes[:-1], axes[-1] + kx)]
+        return self.define(axes, self.pick(func[axes] * 2, sc.max(cell, kx), sc.sum(cell, kx) - func[axes]))
+
     def resample(self, source):
         axes = self.axes([*source.shape[:-1], source.shape[-1] * 2])
         if self.pick(True, False):
@@ -110,7 +117,12 @@ def algorithms(draw):
     rank = build.pick(2, 1, 2, 3, 2)
     shape = [build.pick(size, size, size, build.pick(16, 7, 3, 24)) for size in sc.sizes("D H W")[-rank:]]
     tensor = first = sc.Input("image", shape, build.pick(*TYPES))
+    funcs = []
     for _ in range(build.pick(1, 2, 1, 3, 2)):
         kind = build.pick("stencil", "pointwise", "stencil", "channels", "stencil", "resample", "normalise")
         tensor = build.pointwise(tensor, first) if kind == "pointwise" else getattr(build, kind)(tensor)
+        funcs.append(tensor)
+    if build.pick(False, False, False, True):
+        funcs.append(build.sibling(tensor, funcs[-2] if len(funcs) > 1 else first))
+        return tuple(draw(st.permutations([tensor, build.pick(*(func for func in funcs if func is not tensor))])))
     return tensor

@@ -132,7 +132,7 @@ def recursive():
         (lambda: image[y, x] & 1, "bool or integers"),
         (lambda: sc.cast(image[y, x], "int32") + 2**40, "does not fit int32"),
         (lambda: image[y, x] * 1e300, "does not fit float32"),
-        (lambda: sc.compile(image), "one sc.Func"),
+        (lambda: sc.compile(image), "an sc.Func"),
         (lambda: sc.compile(define((y, x), image[y, x], "image")), "named 'image'"),
         (lambda: sc.compile(define((y, x), image[y, x + 1])), r"image\[y, x \+ 1\].*reaches W.*sc.border"),
         (lambda: sc.compile(define((y, x), sc.sum(image[y - k, x], k))), "reaches -2"),

@@ -11,7 +11,7 @@ import schedconv as sc
 
 ROOT = Path(__file__).parent.parent
 ORDER = ["errors", "ir", "hardware", "algorithm", "schedule", "lower", "codegen", "simulator", "runtime"]
-ORDER += ["auto", "kernel", "testing", "__init__"]
+ORDER += ["auto", "kernel", "testing", "__init__", "library"]
 
 
 def imports(path):
@@ -28,7 +28,9 @@ def test_each_part_imports_only_from_those_before_it():
     for path in ROOT.glob("schedconv/**/*.py"):
         part = path.relative_to(ROOT / "schedconv").with_suffix("").parts[0]
         for top, *rest in imports(path):
-            assert top != "schedconv" or ORDER.index(rest[0]) <= ORDER.index(part), f"{path} imports {rest[0]}"
+            assert top != "schedconv" or ORDER.index((rest or ["__init__"])[0]) <= ORDER.index(part), (
+                f"{path} imports {rest[0]}"
+            )
             assert top != "cupy" or part == "runtime", f"{path} imports CuPy"
             assert top != "hypothesis" or part == "testing", f"{path} imports Hypothesis"
 

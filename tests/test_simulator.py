@@ -44,8 +44,8 @@ class Planter:
             return tuple(made for stmt in body for made in (new if stmt is old else (map_bodies(stmt, planted),)))
 
         program = replace(self.program, launches=(replace(self.launch, body=planted(self.launch.body)),))
-        output = np.empty(shape_of(program.output, self.sizes), program.output.dtype)
-        simulate(program, self.inputs | inputs | {program.output.name: output}, self.sizes)
+        output = np.empty(shape_of(self.launch.output, self.sizes), self.launch.output.dtype)
+        simulate(program, self.inputs | inputs | {self.launch.output.name: output}, self.sizes)
         return output
 
     def fault(self, old=None, new=(), **inputs):

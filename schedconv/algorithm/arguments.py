@@ -15,7 +15,7 @@ from .pipeline import Pipeline
 
 def check_names(pipeline: Pipeline, given: Collection[str], complete: bool = True) -> None:
     names = [buffer.name for buffer in pipeline.inputs]
-    known = f"the inputs of {pipeline.output.name} are {listing(names)}"
+    known = f"the inputs of {pipeline.name} are {listing(names)}"
     if unknown := [name for name in given if name not in names]:
         raise ArgumentError(f"unknown input {listing(map(repr, unknown))}; {known}")
     if complete and (missing := [name for name in names if name not in given]):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from ..errors import AlgorithmError
 from ..ir import expr as ir
@@ -11,16 +12,22 @@ from ..ir.expr import Access, Buffer, Expr, Reduce
 from ..ir.index import Size, Var
 from .tensors import Defined, Func
 
+Outputs: TypeAlias = Func | Sequence[Func]
+
 
 @dataclass(frozen=True, eq=False)
 class Definition:
-    """A Func whose own `reductions` all run over the same axes. `result` reads each as its `total`."""
+    """A Func whose own `reductions` all run over the same axes. `result` reads each as its `total`.
+
+    `siblings` are other outputs that are stored at the same points, each with its own result.
+    """
 
     buffer: Buffer
     axes: tuple[Var, ...]
     reductions: tuple[Reduce, ...]
     totals: tuple[Buffer, ...]
     result: Expr
+    siblings: tuple[tuple[Buffer, Expr], ...] = ()
 
     @property
     def reduced(self) -> tuple[Var, ...]:
@@ -28,7 +35,7 @@ class Definition:
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
-        return (*(reduction.term for reduction in self.reductions), self.result)
+        return (*(reduction.term for reduction in self.reductions), self.result, *(r for _, r in self.siblings))
 
     @property
     def body(self) -> Expr:
@@ -46,11 +53,21 @@ class Definition:
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
-    output: Defined
+    outputs: tuple[Buffer, ...]
+    several: bool  # results come as a tuple, even one of one
     inputs: tuple[Buffer, ...]
     funcs: tuple[Defined, ...]  # as written, producers first
     definitions: dict[Buffer, Definition]  # with lifted reductions too, producers first
     sizes: tuple[Size, ...]
+
+    @property
+    def output(self) -> Buffer:
+        """The one that directives aim at by default."""
+        return self.outputs[0]
+
+    @property
+    def name(self) -> str:
+        return " and ".join(output.name for output in self.outputs)
 
 
 def reads(root: Expr) -> Iterator[Access]:
@@ -62,38 +79,47 @@ def replace_reads(root: Expr, values: dict[Buffer, Expr]) -> Expr:
 
 
 def pipeline_of(func: object) -> Pipeline:
-    if not isinstance(func, Func):
-        raise AlgorithmError(f"expected one sc.Func to compute, not {func!r}")
-    output = func._buffer
-    tensors = [read.buffer for read in ir.nodes(output[()], _producers()) if isinstance(read, Access)]
+    given = tuple(func) if isinstance(func, tuple | list) else (func,)
+    outputs = tuple(one._buffer for one in given if isinstance(one, Func))
+    if not given or len(outputs) < len(given):
+        raise AlgorithmError(f"expected an sc.Func to compute, or a tuple of them, not {func!r}")
+    if twice := [output.name for n, output in enumerate(outputs) if output in outputs[:n]]:
+        raise AlgorithmError(f"{twice[0]} is among the outputs twice; name it once")
+    tensors = tensors_behind(outputs)
     names: set[str] = set()
     for tensor in tensors:
         if tensor.name in names:
-            raise AlgorithmError(f"two inputs or Funcs behind {output.name} are named {tensor.name!r}; rename one")
+            raise AlgorithmError(f"two inputs or Funcs are named {tensor.name!r}; rename one")
         names.add(tensor.name)
     funcs = tuple(tensor for tensor in tensors if isinstance(tensor, Defined))
     definitions: dict[Buffer, Definition] = {}
     for defined in funcs:
         _define(defined, definitions, names)
     inputs = tuple(tensor for tensor in tensors if not isinstance(tensor, Defined))
+    sizes = sizes_of(inputs, definitions.values())
+    return Pipeline(outputs, isinstance(func, tuple | list), inputs, funcs, definitions, sizes)
+
+
+def sizes_of(inputs: Iterable[Buffer], definitions: Iterable[Definition]) -> tuple[Size, ...]:
     indices = [extent for tensor in inputs for extent in tensor.shape]
-    for definition in definitions.values():
+    for definition in definitions:
         indices += [axis.extent for axis in definition.axes + definition.reduced]
         indices += [i for root in definition.exprs for node in ir.nodes(root) for i in ir.own_indices(node)]
-    sizes = {atom: None for position in indices for atom in position.atoms() if isinstance(atom, Size)}
-    return Pipeline(output, inputs, funcs, definitions, tuple(sizes))
+    return tuple({atom: None for position in indices for atom in position.atoms() if isinstance(atom, Size)})
 
 
-def _producers() -> Callable[[Expr], list[Expr]]:
-    """Makes the tensors a graph that `ir.nodes` can walk, with one read standing for each."""
-    stand_ins: dict[Buffer, Expr] = {}
+def tensors_behind(outputs: Sequence[Buffer]) -> list[Buffer]:
+    """These and all that they read, producers first."""
+    # The tensors become a graph that `ir.nodes` can walk, with one read standing for each.
+    stand_ins: dict[Buffer, Expr] = {output: output[()] for output in outputs}
 
     def below(node: Expr) -> list[Expr]:
         if not (isinstance(node, Access) and isinstance(node.buffer, Defined)):
             return []
         return [stand_ins.setdefault(read.buffer, read) for read in reads(node.buffer.body)]
 
-    return below
+    found = (read for output in outputs for read in ir.nodes(stand_ins[output], below))
+    return list({read.buffer: None for read in found if isinstance(read, Access)})
 
 
 def _define(func: Defined, definitions: dict[Buffer, Definition], names: set[str]) -> None:

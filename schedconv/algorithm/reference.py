@@ -12,15 +12,14 @@ from ..ir import ops
 from ..ir.expr import Access, Buffer, Const, Expr, IndexValue, Op, Reduce, nodes, strict_children
 from ..ir.index import fold_values
 from .arguments import check_names, host_array, refuse_positional
-from .pipeline import pipeline_of
+from .pipeline import Outputs, pipeline_of
 from .shapes import check_reads, find_sizes, shape_of
-from .tensors import Func
 
 _MOST_CELLS = 1 << 20  # of a reduction's terms held at once
 
 
-def reference(func: Func, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> NDArray[Any]:
-    """The values of `func`. Float sums are added up in float64 and rounded once."""
+def reference(func: Outputs, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Any:
+    """The values of `func` as an array, or a tuple of them. Float sums are added up in float64 and rounded once."""
     pipeline = pipeline_of(func)
     check_reads(pipeline)
     if arrays:
@@ -35,7 +34,7 @@ def reference(func: Func, /, *arrays: Any, sizes: Mapping[Any, int] | None = Non
             if all(shape):
                 points = dict(zip(defined.axes, np.ix_(*map(np.arange, shape))))
                 known[defined][...] = _evaluate(defined.body, {**found, **points}, shape, known)
-    return known[pipeline.output]
+    return tuple(known[output] for output in pipeline.outputs) if pipeline.several else known[pipeline.output]
 
 
 def _evaluate(root: Expr, at: dict[Any, Any], shape: tuple[int, ...], known: dict[Buffer, Any]) -> Any:

@@ -59,7 +59,7 @@ def given_sizes(pipeline: Pipeline, given: object) -> dict[Size, int]:
     for key, value in given.items():
         name = key if isinstance(key, str) else repr(key)  # a size's repr is its name
         if name not in known:
-            raise ArgumentError(f"unknown size {name!r}; the sizes of {pipeline.output.name} are {listing(known)}")
+            raise ArgumentError(f"unknown size {name!r}; the sizes of {pipeline.name} are {listing(known)}")
         if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 0:
             raise ArgumentError(f"size {name} must be a whole number, 0 or more, not {value!r}")
         sizes[known[name]] = int(value)

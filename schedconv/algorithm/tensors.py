@@ -110,6 +110,11 @@ class Func(Tensor):
             raise AlgorithmError(f"{self.name} is used before it is defined; first write {self.name}[...] = ...")
         return self._defined
 
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """Those that define it."""
+        return tuple(map(Axis, self._buffer.axes))
+
     def __setitem__(self, key: Axis | tuple[Axis, ...], value: ExprLike) -> None:
         if self._defined is not None:
             raise AlgorithmError(f"{self.name} is already defined; add up with sc.sum, or make another Func")

@@ -4,9 +4,11 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..ir import stmt as ir
 from ..ir.expr import Access, Buffer, Const, Op
-from ..ir.index import Size
+from ..ir.index import Index, Size, index
 from ..ir.program import Launch, Program
 from ..ir.stmt import Body, Stmt, TensorMap
 from ..ir.text import show_indices
@@ -60,10 +62,13 @@ class _Printer(ExprPrinter):
     def kernel(self, launch: Launch) -> Iterator[str]:
         self.launch = launch
         self.stored = {s.target.buffer for s in ir.walk(launch.body) if isinstance(s, ir.Store | ir.Copy)}
+        self.stored |= {s.cell.buffer for s in ir.walk(launch.body) if isinstance(s, ir.Shuffle)}
         grid = list(launch.grid)
         while len(grid) > 1 and grid[-1] == 1:
             grid.pop()
         shape = f"Launch on a grid of ({show_indices(grid)}) blocks of {launch.threads} threads."
+        if launch.persistent:
+            shape = f"Launch as many blocks of {launch.threads} threads as fit the chip, up to {show_indices(grid)}."
         yield from map(comment, textwrap.wrap(shape, WIDTH - 3))
         if launch.dynamic_shared:
             yield comment(f"A block needs {launch.shared_bytes} bytes of dynamic shared memory.")
@@ -83,7 +88,7 @@ class _Printer(ExprPrinter):
         if isinstance(item, Size):
             return f"{self.index_type} {name}"
         if item.space == "global":
-            return f"{'const ' * (item is not self.launch.output)}{self.ctype(item.dtype)}* __restrict__ {name}"
+            return f"{'const ' * (item not in self.launch.outputs)}{self.ctype(item.dtype)}* __restrict__ {name}"
         if item.shape:
             return f"const __grid_constant__ {self.names[item, 'type']} {name}"
         return f"{self.ctype(item.dtype)} {name}"
@@ -94,12 +99,18 @@ class _Printer(ExprPrinter):
     def _shared(self) -> Iterator[str]:
         if self.launch.dynamic_shared:
             yield "extern __shared__ __align__(128) char arena[];"
-        for place in self.launch.shared:
-            buffer, name = place.buffer, self.names.declare(place.buffer, place.buffer.name)
+        for buffer in (place.buffer for place in self.launch.shared if place.copies == 1):
             if self.launch.dynamic_shared:
-                yield f"auto& {name} = *({self.array(buffer, '(*)' if buffer.shape else '*')})(arena + {place.offset});"
+                yield f"{self._view(buffer, index(0), buffer.name)};"
             else:
+                name = self.names.declare(buffer, buffer.name)
                 yield f"{self._aligned(buffer)}__shared__ {self.array(buffer, name)};"
+
+    def _view(self, buffer: Buffer, copy: Index, name: str) -> str:
+        place = next(place for place in self.launch.shared if place.buffer is buffer)
+        offset = self.index(copy * place.stride + place.offset)
+        pointer = self.array(buffer, "(*)" if buffer.shape else "*")
+        return f"auto& {self.names.declare(buffer, name)} = *({pointer})(arena + {offset})"
 
     def _body(self, body: Body, indent: str) -> Iterator[str]:
         for stmt in body:
@@ -168,12 +179,23 @@ class _Printer(ExprPrinter):
                 self.use(f"bulk_copy{len(corner)}")
                 tile, place = self.names[target], ", ".join(map(self.index, corner))
                 return f"bulk_copy({tile}, sizeof {tile}, {self.names[source]}, {self.names[signal]}, {place})"
+            case ir.Pick(buffer, copy, _, name):
+                return self._view(buffer, copy, name)
+            case ir.Commit():
+                return f"{self.use('async_commit')}()"
+            case ir.Wait(None, int(pending)):
+                return f"{self.use('async_wait_but')}<{pending}>()"
             case ir.Wait(None):
                 return f"{self.use('async_wait')}()"
             case ir.Wait(signal):
                 return f"{self.use('bulk_wait')}({self.names[signal]})"
-            case ir.Barrier():
+            case ir.Barrier(None):
                 return "__syncthreads()"
+            case ir.Barrier(ir.Team(_, size), first):
+                return f"{self.use('sync_warps')}<{size}>({first})" if first else f"{self.use('sync_lanes')}<{size}>()"
+            case ir.Shuffle(cell, op, distance):
+                other = Op("shuffle", (cell, Const.of(distance, np.dtype("int32"))), cell.dtype)
+                return self._simple(ir.Store(cell, Op(op, (cell, other), cell.dtype)))
         raise AssertionError(f"{type(stmt).__name__} outlived lowering")
 
 

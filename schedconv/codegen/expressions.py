@@ -7,7 +7,7 @@ import numpy as np
 from ..ir.bounds import Tests
 from ..ir.expr import Access, Branch, Const, DType, Expr, IndexValue, Op
 from ..ir.index import Div, Fold, Index, Mod, Symbol
-from ..ir.program import BLOCK_INDEX, THREAD_INDEX
+from ..ir.program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
 from ..ir.text import IndexPrinter
 from .helpers import HELPERS
 from .names import Names
@@ -62,7 +62,7 @@ class ExprPrinter(IndexPrinter):
         return f"{self.use('Vector')}<{self.ctype(dtype)}, {cells}>"
 
     def symbol(self, symbol: Symbol) -> str:
-        return symbol.name if symbol in (THREAD_INDEX, *BLOCK_INDEX) else self.names[symbol]
+        return symbol.name if symbol in (THREAD_INDEX, GRID_SIZE, *BLOCK_INDEX) else self.names[symbol]
 
     def division(self, atom: Div | Mod) -> str:
         if atom.index.range[0] >= 0 or (isinstance(atom, Div) and atom.exact):

@@ -163,6 +163,43 @@ HELPERS = {
     "async_wait": _helper(
         '__device__ inline void async_wait() { asm volatile("cp.async.wait_all;" ::: "memory"); }', ptx=True
     ),
+    "async_commit": _helper(
+        '__device__ inline void async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }', ptx=True
+    ),
+    "async_wait_but": _helper(
+        """
+        template <int LATEST>  // for all the committed groups but the latest few
+        __device__ inline void async_wait_but() {
+          asm volatile("cp.async.wait_group %0;" ::"n"(LATEST) : "memory");
+        }""",
+        ptx=True,
+    ),
+    "sync_warps": _helper(
+        """
+        template <int THREADS>  // a barrier for each run of this many threads
+        __device__ inline void sync_warps(int first) {
+          asm volatile("bar.sync %0, %1;" ::"r"(first + threadIdx.x / THREADS), "n"(THREADS) : "memory");
+        }""",
+        ptx=True,
+    ),
+    "sync_lanes": _helper(
+        """
+        template <int THREADS>  // a barrier for each run of this many lanes of a warp
+        __device__ inline void sync_lanes() { __syncwarp(~0u >> (32 - THREADS) << (threadIdx.x & (32 - THREADS))); }""",
+        ptx=True,
+    ),
+    "shuffle": _helper(
+        """
+        template <class T>  // the value of the thread whose index differs in this bit
+        __device__ inline T shuffle(T value, int bit) {
+          unsigned words[(sizeof(T) + 3) / 4] = {};
+          memcpy(words, &value, sizeof value);
+          for (unsigned& word : words) word = __shfl_xor_sync(~0u, word, bit);
+          memcpy(&value, words, sizeof value);
+          return value;
+        }""",
+        ptx=True,
+    ),
     **{f"bulk_copy{rank}": _bulk_copy(rank) for rank in range(1, BULK_RANK + 1)},
     "bulk_wait": _helper(
         """

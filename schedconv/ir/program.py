@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from .bounds import Test
-from .expr import Buffer
-from .index import Index, Name, Size
+from .expr import Buffer, Expr
+from .index import Index, Name, Size, Var
 from .stmt import Body, TensorMap
 
 THREAD_INDEX = Name("threadIdx.x", (0, 1023))
 BLOCK_INDEX = tuple(Name(f"blockIdx.{axis}", (0, 2**31 - 2)) for axis in "xyz")
+MOST_PERSISTENT_BLOCKS = 8192  # more than any chip holds at once
+GRID_SIZE = Name("gridDim.x", (1, MOST_PERSISTENT_BLOCKS))
 
 
 @dataclass(frozen=True)
@@ -52,19 +54,22 @@ class Call:
 
 @dataclass(frozen=True)
 class Allocation:
-    """A buffer's place in the block's shared memory."""
+    """A buffer's place in the block's shared memory. Its copies lie `stride` bytes apart."""
 
     buffer: Buffer
     offset: int
+    copies: int
+    stride: int
 
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """One CUDA kernel. It computes `output`, and is skipped when that is empty."""
+    """One CUDA kernel. It computes `outputs`, all of one shape, and is skipped when they are empty."""
 
-    output: Buffer
+    outputs: tuple[Buffer, ...]
     parameters: tuple[TensorMap | Buffer | Size, ...]
     grid: tuple[Index, ...]  # x, y, z
+    persistent: bool  # any smaller grid does the same work, and one that just fills the chip is launched
     threads: int
     body: Body
     shared: tuple[Allocation, ...]
@@ -72,13 +77,28 @@ class Launch:
     dynamic_shared: bool
     alignments: Mapping[Buffer, int]  # in bytes, of the shared and register buffers that need more than a cell's
 
+    @property
+    def output(self) -> Buffer:
+        return self.outputs[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Repack:
+    """A temporary array that holds, at each point of `axes`, a `value` read from `source` alone."""
+
+    buffer: Buffer
+    source: Buffer
+    axes: tuple[Var, ...]
+    value: Expr
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
     launches: tuple[Launch, ...]
     inputs: tuple[Buffer, ...]  # each in the space where the kernels read it
     temporaries: tuple[Buffer, ...]
-    output: Buffer
+    repacks: tuple[Repack, ...]  # those temporaries that `bind` may fill ahead of the calls
+    outputs: tuple[Buffer, ...]
     wide: bool  # indices take 64 bits
     conditions: Mapping[Condition, bool]  # what lowering asked about the call, and the answers
     heading: tuple[str, ...]  # the schedule and the architecture, for people

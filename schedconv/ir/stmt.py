@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from . import expr
 from .bounds import Tests
 from .expr import Access, Buffer, Expr
-from .index import Index, Name, Var, index
+from .index import Index, IndexLike, Name, Var, flatten, index
 
 FULLY = 0  # as an unroll count
 ZERO = index(0)
+
+
+@dataclass(frozen=True)
+class Team:
+    """Each run of `size` threads, which have the same values of the thread loops `vars`. None stands for the block."""
+
+    vars: tuple[Var, ...]
+    size: int
+
+    @property
+    def count(self) -> int:
+        return math.prod(var.extent.const for var in self.vars)
+
+    @property
+    def number(self) -> Index:
+        return flatten([index(var) for var in self.vars], [var.extent for var in self.vars])
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +44,16 @@ class Declare:
 
     buffer: Buffer
     value: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """From here on, a shared buffer that has several copies means this one, and is called `name`."""
+
+    buffer: Buffer
+    copy: Index
+    copies: int
+    name: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +93,35 @@ class BulkCopy:
 
 @dataclass(frozen=True)
 class Wait:
-    """For the bulk copy that reports to `signal`; with none, for the thread's asynchronous copies."""
+    """For the bulk copy that reports to `signal`; with none, for the thread's asynchronous copies.
+
+    With `pending`, only for the committed ones, less that many of the latest groups.
+    """
 
     signal: Buffer | None = None
+    pending: int | None = None
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Closes a group of the thread's asynchronous copies, which may be empty."""
 
 
 @dataclass(frozen=True, eq=False)
 class Barrier:
-    pass
+    """Teams of several warps use the hardware's numbered barriers, from `first` on."""
+
+    team: Team | None = None
+    first: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Shuffle:
+    """Combines a register, by `op`, with that of the thread whose index differs in the bit `distance`."""
+
+    cell: Access
+    op: str
+    distance: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,11 +151,12 @@ class If:
 
 @dataclass(frozen=True, eq=False)
 class Section:
-    """Statements under a comment. `computes` is set where they are a Func's loop nest."""
+    """Statements under a comment. `computes` is set where they are a Func's loop nest, run by `team`."""
 
     comment: str
     body: Body
     computes: Buffer | None = None
+    team: Team | None = None
 
 
 # The three below exist only while lowering.
@@ -115,21 +164,23 @@ class Section:
 
 @dataclass(frozen=True, eq=False)
 class Deal:
-    """Shares out the points of `vars` among the block's threads. `one_each` asks for a thread a point."""
+    """Shares out the points of `vars` among the team's threads. `one_each` asks for a thread a point."""
 
     vars: tuple[Var, ...]
     body: Body
     one_each: bool = False
     unroll: int | None = None
+    team: Team | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Event:
-    """A step in the life of a shared buffer, which may be filled by `asynchronous` copies."""
+    """A step in the life of a shared buffer, of which each `team` has its own. Copies land by the `waits`."""
 
     kind: Literal["fill", "wait", "release"]
     buffer: Buffer
-    asynchronous: bool = False
+    team: Team | None = None
+    waits: Body = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +192,8 @@ class Alias:
 
 
 Nested: TypeAlias = For | If | Section | Deal
-Stmt: TypeAlias = Let | Declare | Store | Copy | BulkCopy | Wait | Barrier | Nested | Event | Alias
+Naming: TypeAlias = Let | Declare | Pick | Alias  # what later statements refer to
+Stmt: TypeAlias = Naming | Store | Copy | BulkCopy | Commit | Wait | Barrier | Shuffle | Nested | Event
 Body: TypeAlias = tuple[Stmt, ...]
 
 
@@ -184,6 +236,8 @@ def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
             return target, value
         case Declare(_, value) if value:
             return (value,)
+        case Shuffle(cell):
+            return (cell,)
     return ()
 
 
@@ -200,6 +254,8 @@ def map_exprs(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return replace(stmt, target=cell(target), source=cell(source))
         case Declare(buffer, value) if value:
             return Declare(buffer, change(value))
+        case Shuffle():
+            return replace(stmt, cell=cell(stmt.cell))
     return stmt
 
 
@@ -207,6 +263,8 @@ def own_indices(stmt: Stmt) -> Iterator[Index]:
     match stmt:
         case Let() | Alias():
             yield stmt.value
+        case Pick():
+            yield stmt.copy
         case For():
             yield from (stmt.start, stmt.var.extent)
         case If():
@@ -223,11 +281,17 @@ def map_indices(stmt: Stmt, change: Callable[[Index], Index]) -> Stmt:
     match stmt:
         case Let() | Alias():
             return replace(stmt, value=change(stmt.value))
+        case Pick():
+            return replace(stmt, copy=change(stmt.copy))
         case If():
             return replace(stmt, tests=tuple(test.map(change) for test in stmt.tests))
         case BulkCopy():
             return replace(stmt, corner=tuple(map(change, stmt.corner)))
     return map_exprs(stmt, lambda root: expr.map_indices(root, change))
+
+
+def substitute(body: Body, values: Mapping[Var, IndexLike]) -> Body:
+    return transform(body, lambda stmt: (map_indices(stmt, lambda value: value.substitute(values)),))
 
 
 def all_accesses(body: Body) -> Iterator[Access]:

@@ -11,13 +11,16 @@ from .stmt import (
     Barrier,
     Body,
     BulkCopy,
+    Commit,
     Copy,
     Deal,
     Declare,
     For,
     If,
     Let,
+    Pick,
     Section,
+    Shuffle,
     Stmt,
     Store,
     Wait,
@@ -133,10 +136,17 @@ def _line(stmt: Stmt) -> str:
             return f"{'async ' * asynchronous}copy {cells} cells: {show_expr(target)} = {show_expr(source)}"
         case BulkCopy(target, source, corner):
             return f"bulk copy: {target.name} = {source.buffer.name} from [{show_indices(corner)}]"
-        case Wait(signal):
-            return f"wait for {signal.name if signal else 'async copies'}"
-        case Barrier():
-            return "barrier"
+        case Pick(buffer, copy, copies):
+            return f"{buffer.name} is copy {show_index(copy)} of {copies}"
+        case Commit():
+            return "commit async copies"
+        case Wait(signal, pending):
+            but = f" but the last {pending} groups" if pending else ""
+            return f"wait for {signal.name if signal else 'async copies'}{but}"
+        case Barrier(team):
+            return f"barrier of {team.size} threads" if team else "barrier"
+        case Shuffle(cell, op, distance):
+            return f"{show_expr(cell)} = {op}(it, that of thread ^ {distance})"
         case For(var, _, unroll, start):
             limits = [var.extent] if start == 0 else [start, var.extent]
             steps = f" step {stmt.stride}" * (stmt.stride > 1)
@@ -162,8 +172,11 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
 def show_program(program: Program) -> str:
     lines = []
     for launch in program.launches:
-        lines.append(f"kernel {launch.output.name}: grid ({show_indices(launch.grid)}), {launch.threads} threads")
-        lines += [f"  {_declaration(place.buffer)} at byte {place.offset}" for place in launch.shared]
+        names, limit = ", ".join(output.name for output in launch.outputs), "at most " * launch.persistent
+        lines.append(f"kernel {names}: grid {limit}({show_indices(launch.grid)}), {launch.threads} threads")
+        for place in launch.shared:
+            copies = f", {place.copies} copies" * (place.copies > 1)
+            lines.append(f"  {_declaration(place.buffer)} at byte {place.offset}{copies}")
         lines += _lines(launch.body, "  ")
     return "\n".join(lines) + "\n"
 

@@ -14,7 +14,7 @@ from ..ir.bounds import Tests, at_most, less, lowest, unproven
 from ..ir.expr import Access, Buffer
 from ..ir.index import Index, Var, index, product, unflatten
 from ..ir.program import Aligned, Condition
-from ..ir.stmt import FULLY, Alias, Body, BulkCopy, Copy, Deal, Store, TensorMap, Wait, guarded, loops
+from ..ir.stmt import FULLY, Alias, Body, BulkCopy, Copy, Deal, Store, Team, TensorMap, guarded, loops
 from ..ir.text import show_index
 from ..schedule.directive import Directive
 from .borders import unborder
@@ -37,23 +37,38 @@ def corner_aliases(box: Box, prefix: str = "") -> Body:
 def merged_axis(box: Box, source: Buffer) -> int:
     """The axis along which cells lie side by side: the box covers those after it whole."""
     d = len(box.shape) - 1
-    while d > 0 and box.base[d] == 0 and source.shape[d] == box.shape[d]:
+    while d > 0 and box.base[d] == 0 and source.shape[d] == box.shape[d] and box.stays(d - 1) and not box.pad:
         d -= 1
     return d
 
 
-def grow(box: Box, source: Buffer, directive: Directive, may_grow: bool) -> tuple[Box, int]:
-    """The box out to vector boundaries, and the cells of a vector."""
+def widest_vector(source: Buffer, directive: Directive) -> int:
+    """The cells that `vector=` asks for, or else the most that one access moves."""
     asked, most = directive.option("vector"), hardware.VECTOR_BYTES // source.dtype.itemsize
     if asked and asked > most:
         raise directive.error(
             f"{asked} cells of {source.dtype} are {asked * source.dtype.itemsize} bytes, and one access moves at "
             f"most {hardware.VECTOR_BYTES}; use vector={most}"
         )
+    if asked and (directive.option("pad") or 0) % asked:
+        raise directive.error(f"that pad= would put rows off the vectors' boundaries; make it a multiple of {asked}")
+    return int(asked or most)
+
+
+def grow(box: Box, source: Buffer, directive: Directive, may_grow: bool) -> tuple[Box, int]:
+    """The box out to vector boundaries, and the cells of a vector."""
+    asked, most = directive.option("vector"), widest_vector(source, directive)
     if not box.shape or source.space not in ("global", "shared") or not (asked or may_grow):
         return box, 1
+    if not box.stays(len(box.shape) - 1):
+        if most > 1 and asked:
+            raise directive.error(
+                f"that order= parts cells that lie side by side in {source.name}, so they move one at a time; leave "
+                'out vector=, or reorder once with a "global" stage'
+            )
+        return box, 1
     d = merged_axis(box, source)
-    for width in widths(asked or most):
+    for width in widths(math.gcd(most, box.pad)):
         unit = width // math.gcd(width, math.prod(box.shape[d + 1 :]))
         shift = box.base[d].const % unit
         grown = box.resized(d, box.base[d] - shift, -(-(box.shape[d] + shift) // unit) * unit)
@@ -81,16 +96,33 @@ def _vectors(box: Box, source: Buffer, width: int) -> tuple[list[Var], Access, l
 
 
 @dataclass(frozen=True)
-class Filler:
-    """Copies `box` of `view` to `target`. `one_each` gives every cell a thread."""
+class Mover:
+    """How cells get to `target`. `one_each` gives every cell a thread."""
 
-    view: View
-    box: Box
     target: Buffer
     variant: Variant
     arch: Arch
     engine: str
     one_each: bool
+    team: Team | None
+
+    def over(self, counters: Sequence[Var], body: Body, unroll: int) -> Body:
+        if self.target.space == "registers":
+            return loops(counters, body, FULLY)
+        return (Deal(tuple(counters), body, self.one_each, unroll, self.team),)
+
+    def asynchronous(self, source: Buffer, cells: int) -> bool:
+        able = self.arch.has_async_copy and cells * self.target.dtype.itemsize in hardware.ASYNC_COPY_BYTES
+        return able and self.engine != "plain" and source.space == "global"
+
+
+@dataclass(frozen=True)
+class Filler:
+    """Copies `box` of `view`."""
+
+    view: View
+    box: Box
+    mover: Mover
 
     def statements(self, vector: int, one_path: bool) -> Body:
         interior = self._interior()
@@ -115,29 +147,26 @@ class Filler:
         zeros = border is None or (set(border.modes) <= {None, "constant"} and not any(border.fill.bits))
         return zeros and not any(self.view.folds)
 
-    def _over(self, counters: Sequence[Var], body: Body, unroll: int) -> Body:
-        if self.target.space == "registers":
-            return loops(counters, body, FULLY)
-        return (Deal(tuple(counters), body, self.one_each, unroll),)
+    def _cell(self, cell: Sequence[Index]) -> Access:
+        return self.mover.target[self.box.stored(cell)]
 
     def _asynchronous(self, cells: int) -> bool:
-        able = self.arch.has_async_copy and cells * self.target.dtype.itemsize in hardware.ASYNC_COPY_BYTES
-        return able and self.engine != "plain" and self.view.buffer.space == "global"
+        return self.mover.asynchronous(self.view.buffer, cells)
 
     def _inner_cells(self, vector: int) -> Body:
         source = self.view.buffer
-        fits = (w for w in widths(vector) if self.variant.ask(alignment(_vectors(self.box, source, w)[1], w)))
+        fits = (w for w in widths(vector) if self.mover.variant.ask(alignment(_vectors(self.box, source, w)[1], w)))
         width = next(fits, 1)
         counters, read, cell = _vectors(self.box, source, width)
-        return self._over(counters, (Copy(self.target[cell], read, width, self._asynchronous(width)),), FULLY)
+        return self.mover.over(counters, (Copy(self._cell(cell), read, width, self._asynchronous(width)),), FULLY)
 
     def _any_cells(self) -> Body:
         counters, _, cell = _vectors(self.box, self.view.buffer, 1)
-        return self._over(counters, self._one_cell(cell), _BORDER_UNROLL)
+        return self.mover.over(counters, self._one_cell(cell), _BORDER_UNROLL)
 
     def _one_cell(self, cell: Sequence[Index]) -> Body:
         straight = [base + position for base, position in zip(self.box.base, cell)]
-        read, target = self.view.read(straight), self.target[cell]
+        read, target = self.view.read(straight), self._cell(cell)
         body: Body = (Store(target, read),)
         if self._asynchronous(1):
             plain, tests = unborder(read)
@@ -154,29 +183,29 @@ class Filler:
         counters, straight, cell = _vectors(self.box, source, width)
         folded, tests = unborder(self.view.read(straight.indices))
         read = replace(folded, indices=(*folded.indices[:last], straight.indices[last]))
-        if not self.variant.ask(alignment(read, width)):
+        if not self.mover.variant.ask(alignment(read, width)):
             return ()
         ends = at_most(0, read.indices[last]), at_most(read.indices[last] + width, source.shape[last])
         whole = unproven(ends) + unproven((*tests, *read.bounds), ends)
         lane = Var("lane", index(width))
         lanes = loops([lane], self._one_cell([*cell[:last], cell[last] + lane]), unroll=1)
-        return self._over(counters, guarded(whole, (Copy(self.target[cell], read, width, True),), lanes), 1)
+        return self.mover.over(counters, guarded(whole, (Copy(self._cell(cell), read, width, True),), lanes), 1)
 
     def _bulk(self) -> Body:
         """The copy by the bulk engine, or nothing if that cannot serve this box."""
-        source, box = self.view.buffer, self.box
-        if not (self.engine == "bulk" and self.arch.has_bulk_copy and source.space == "global" and box.shape):
+        source, box, mover, target = self.view.buffer, self.box, self.mover, self.mover.target
+        if not (mover.engine == "bulk" and mover.arch.has_bulk_copy and source.space == "global" and box.shape):
             return ()
         cells = hardware.VECTOR_BYTES // source.dtype.itemsize
         d = merged_axis(box, source) if box.shape[-1] % cells else len(box.shape) - 1
-        extents = (*box.shape[:d], math.prod(box.shape[d:]))
+        extents = (*box.shape[:d], math.prod(target.fixed_shape[d:]))  # a row's padding is copied too
         shape = (*source.shape[:d], product(source.shape[d:]))
         corner = (*box.base[:d], box.base[d] * math.prod(box.shape[d + 1 :]))
-        if max(extents) > hardware.BULK_EXTENT or d >= hardware.BULK_RANK or self.target.fixed_shape != box.shape:
+        if max(extents) > hardware.BULK_EXTENT or d >= hardware.BULK_RANK or not box.stays(0):
             return ()
         needs: list[Condition] = [c for n in (index(extents[-1]), corner[-1], shape[-1]) for c in multiple_of(n, cells)]
         needs += [test for extent in shape for test in (less(0, extent), less(extent, 2**30))]
-        if not self.variant.ask([*needs, Aligned(source.name, hardware.VECTOR_BYTES)]):
+        if not self.mover.variant.ask([*needs, Aligned(source.name, hardware.VECTOR_BYTES)]):
             return ()
         signal = Buffer(f"{source.name}_arrived", np.dtype("uint64"), (), "shared")
-        return (Deal((), (BulkCopy(self.target, TensorMap(source, shape, extents), corner, signal), Wait(signal))),)
+        return (Deal((), (BulkCopy(target, TensorMap(source, shape, extents), corner, signal),), team=mover.team),)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from ..errors import listing
 from ..ir.bounds import Test, Tests, highest, inside, lowest, unproven
@@ -12,6 +13,8 @@ from ..ir.expr import Access, Border, Buffer, Const
 from ..ir.index import Atom, Div, Fold, Index, Var, fold, index, map_operands
 from ..ir.text import show_expr
 from ..schedule.directive import Directive
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,23 @@ class Use:
 
 @dataclass(frozen=True)
 class Box:
+    """A stage holds the axes in `order`, if one is given, with `pad` spare cells after each row."""
+
     base: tuple[Index, ...]
     shape: tuple[int, ...]
+    order: tuple[int, ...] = ()
+    pad: int = 0
 
     def resized(self, d: int, base: Index, extent: int) -> Box:
-        return Box((*self.base[:d], base, *self.base[d + 1 :]), (*self.shape[:d], extent, *self.shape[d + 1 :]))
+        bases, shape = (*self.base[:d], base, *self.base[d + 1 :]), (*self.shape[:d], extent, *self.shape[d + 1 :])
+        return replace(self, base=bases, shape=shape)
+
+    def stored(self, cell: Sequence[T]) -> list[T]:
+        return [cell[d] for d in self.order or range(len(cell))]
+
+    def stays(self, d: int) -> bool:
+        """Whether the axes from `d` on are the last ones in the stage too, in the same order."""
+        return self.stored(range(len(self.shape)))[d:] == list(range(d, len(self.shape)))
 
 
 def group_reads(reads: Sequence[tuple[Access, Tests]], outer: Collection[Var]) -> list[tuple[View, list[Use]]]:
@@ -127,7 +142,7 @@ def footprint(uses: Sequence[Use], outer: Collection[Var], directive: Directive)
                 raise directive.error(
                     f"the part of {show_expr(use.read)} to hold has no fixed size, since the range of "
                     f"{listing(endless) if endless else 'its index'} is known only at the call; "
-                    "bound it with tile or slice, or choose an inner loop with at="
+                    "bound it with tile or slice, choose an inner loop with at=, or a thread loop with per="
                 )
             if anchor != spans[0][0]:
                 raise directive.error(

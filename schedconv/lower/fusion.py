@@ -13,7 +13,7 @@ from ..ir import expr as ir
 from ..ir.bounds import Tests, inside, unproven
 from ..ir.expr import Access, Buffer, Expr
 from ..ir.index import Fold, Index, Var, index
-from ..ir.stmt import FULLY, Body, Deal, If, Section, Store, loops
+from ..ir.stmt import FULLY, Body, Deal, If, Section, Store, Team, loops
 from .borders import unborder
 from .copies import axis_names
 from .footprint import Box, View
@@ -44,7 +44,9 @@ def _passes_through(definition: Definition, axis: Var) -> bool:
     return all(position.atom is axis for position in positions if axis in position.symbols)
 
 
-def edge_cells(plan: Plan, funcs: Mapping[Buffer, Definition], view: View, box: Box, target: Buffer) -> Body:
+def edge_cells(
+    plan: Plan, funcs: Mapping[Buffer, Definition], view: View, box: Box, target: Buffer, team: Team | None
+) -> Body:
     """Computes the cells that the nest skips."""
     counters = [Var(name, extent) for name, extent in zip(axis_names(len(box.shape)), target.shape)]
     points = fused_points(funcs[view.buffer], view, box, [index(counter) for counter in counters])
@@ -53,7 +55,7 @@ def edge_cells(plan: Plan, funcs: Mapping[Buffer, Definition], view: View, box: 
     read = view.read([base + counter for base, counter in zip(box.base, counters)])
     store: Body = (Store(target[counters], unstaged(plan, funcs, read)),)
     body: Body = (If(points.computed, (), (If(points.exists, store),) if points.exists else store),)
-    body = loops(counters, body, FULLY) if target.space == "registers" else (Deal(tuple(counters), body),)
+    body = loops(counters, body, FULLY) if target.space == "registers" else (Deal(tuple(counters), body, team=team),)
     corners = ({counter: 0 for counter in counters}, {counter: counter.extent - 1 for counter in counters})
     interior = unproven(test.substitute(corners[test.relation == "<"]) for test in points.computed)
     return (Section(f"Compute the cells of {view.buffer.name} past its edge.", (If(interior, (), body),)),)

@@ -1,15 +1,18 @@
 """Maps the block loops onto CUDA's grid, and decides whether indices fit 32 bits."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..hardware import MAX_GRID
 from ..ir.bounds import at_most, less
-from ..ir.index import Atom, Div, Fold, Index, Mod, Product, Size, Var, index, operands, product, unflatten
-from ..ir.program import BLOCK_INDEX
+from ..ir.index import Atom, Div, Fold, Index, Mod, Name, Product, Size, Var, index, operands, product, unflatten
+from ..ir.program import BLOCK_INDEX, GRID_SIZE, MOST_PERSISTENT_BLOCKS
 from ..ir.stmt import Body, Let, all_accesses, own_indices, walk
 from .variant import Variant
 
 _NARROW_LIMIT = 2**31 - 2**20  # leaves room for a loop's last step
+BLOCKS = Name("blocks", GRID_SIZE.range)  # of a persistent kernel
+TURNS = Name("turns", (1, math.inf))  # the tiles that one of them takes
 
 
 def map_blocks(body: Body, blocks: Sequence[Var], variant: Variant) -> tuple[Body, tuple[Index, ...]]:
@@ -25,6 +28,13 @@ def map_blocks(body: Body, blocks: Sequence[Var], variant: Variant) -> tuple[Bod
         for var, value in zip(group, unflatten(index(place), [var.extent for var in group]))
     )
     return (*lets, *body), tuple(grid)
+
+
+def map_persistent(body: Body, block: Var, tile_loops: Iterable[Var]) -> tuple[Body, tuple[Index, ...]]:
+    """The grid has at most a block a tile."""
+    tiles = product(var.extent for var in tile_loops)
+    lets = Let(BLOCKS, index(GRID_SIZE)), Let(block, index(BLOCK_INDEX[0]))
+    return (*lets, Let(TURNS, (tiles - 1 - block) // BLOCKS + 1), *body), (tiles, index(1), index(1))
 
 
 def fits_32_bits(body: Body, grid: Sequence[Index], variant: Variant) -> bool:
@@ -59,6 +69,9 @@ def _magnitude(value: Index) -> Index:
                 bound = _magnitude(dividend).ceil_div(divisor.const if divisor.fixed else 1)
             case Product():
                 bound = product(map(_magnitude, operands(atom)))
+            case _ if atom in (BLOCKS, TURNS):
+                # Their product passes the count of tiles, which the grid stands for, by less than one turn.
+                bound = index(MOST_PERSISTENT_BLOCKS if atom is BLOCKS else 1)
             case _:
                 bound = index(0)  # CUDA's own indices: the grid's size is counted
         total += bound * abs(factor)

@@ -29,7 +29,7 @@ def inline_funcs(plan: Plan, inputs: Mapping[Buffer, Buffer]) -> dict[Buffer, De
     for func, written in plan.pipeline.definitions.items():
         definition = written.map(lambda root: substitute_funcs(plan, ir.rewrite(root, place), inlined.get))
         placement, aimed = plan.placement(func), plan.aimed_at(func)
-        simple = not (placement or written.reductions or func is plan.pipeline.output)
+        simple = not (placement or written.reductions or func in plan.pipeline.outputs)
         if placement == "inline" or simple:
             if aimed:
                 raise aimed[0].error(

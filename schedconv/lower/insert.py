@@ -5,7 +5,25 @@ from dataclasses import replace
 
 from ..hardware import MAX_THREADS
 from ..ir.expr import Buffer
-from ..ir.stmt import Body, Copy, Deal, Declare, Event, Section, Stmt, all_accesses, walk
+from ..ir.stmt import (
+    Alias,
+    Body,
+    BulkCopy,
+    Copy,
+    Deal,
+    Declare,
+    Event,
+    If,
+    Section,
+    Shuffle,
+    Stmt,
+    Team,
+    Wait,
+    all_accesses,
+    inner,
+    transform,
+    walk,
+)
 from ..ir.text import show_shape
 from ..schedule.directive import Directive
 from .plan import Plan
@@ -13,6 +31,10 @@ from .plan import Plan
 
 def _waits(stmt: Stmt) -> bool:
     return isinstance(stmt, Event) and stmt.kind == "wait"
+
+
+def after_aliases(body: Body) -> int:
+    return next((n for n, stmt in enumerate(body) if not isinstance(stmt, Alias)), len(body))
 
 
 def position_of_fill(body: Body, source: Buffer, directive: Directive) -> int:
@@ -28,10 +50,10 @@ def position_of_fill(body: Body, source: Buffer, directive: Directive) -> int:
         raise directive.error(f"{source.name} is computed further in than this stage; put the stage at an inner loop")
     while position and position < len(body) and _waits(body[position]):
         position += 1
-    return position
+    return position or after_aliases(body)
 
 
-def with_stage(body: Body, target: Buffer, fill: Section, earliest: int) -> Body:
+def with_stage(body: Body, target: Buffer, fill: Section, team: Team | None, earliest: int) -> Body:
     readers = [n for n, stmt in enumerate(body) if any(cell.buffer is target for cell in all_accesses((stmt,)))]
     first, end = readers[0], readers[-1] + 1
     if target.space == "registers":
@@ -39,26 +61,41 @@ def with_stage(body: Body, target: Buffer, fill: Section, earliest: int) -> Body
     # Waits that stand together share a barrier.
     waits = [n for n in range(earliest, first) if _waits(body[n])]
     wait = waits[-1] if waits else first
-    asynchronous = not fill.computes and any(isinstance(s, Copy) and s.asynchronous for s in walk(fill.body))
     return (
         *body[:earliest],
-        *(Event("fill", target), fill),
+        *(Event("fill", target, team), fill),
         *body[earliest:wait],
-        Event("wait", target, asynchronous),
+        Event("wait", target, team, () if fill.computes else _landing(fill.body)),
         *body[wait:end],
-        Event("release", target),
+        Event("release", target, team),
         *body[end:],
     )
 
 
+def _landing(fill: Body) -> Body:
+    """The waits for a fill's copies. The thread that asks for a bulk copy waits for it, under the same tests."""
+
+    def bulk(stmt: Stmt) -> Body:
+        if isinstance(stmt, BulkCopy):
+            return (Wait(stmt.signal),)
+        return (stmt,) if isinstance(stmt, If | Deal) and inner(stmt) else ()
+
+    asynchronous = any(isinstance(stmt, Copy) and stmt.asynchronous for stmt in walk(fill))
+    return transform(fill, bulk) + (Wait(),) * asynchronous
+
+
 def thread_each_if_needed(stmt: Stmt, directive: Directive, plan: Plan) -> Stmt:
-    """Points cannot be dealt in rounds if the block works together within one."""
-    if not isinstance(stmt, Deal) or stmt.one_each or not any(isinstance(s, Event) for s in walk(stmt.body)):
+    """Points cannot be dealt in rounds if threads work together within one."""
+    if not isinstance(stmt, Deal) or (stmt.one_each and not stmt.team):
+        return stmt
+    if not any(isinstance(inside, Event | Shuffle) for inside in walk(stmt.body)):
         return stmt
     counts = [var.extent.const for var in stmt.vars]
-    if math.prod(counts) > MAX_THREADS:
+    if math.prod(counts) > (stmt.team.size if stmt.team else MAX_THREADS):
+        limit = f"{plan.arch} allows {MAX_THREADS}"
+        limit = f"each {stmt.team.vars[-1].name} has {stmt.team.size}" if stmt.team else limit
         raise directive.error(
-            f"a shared stage inside a fused Func's loops needs a thread for each of its {show_shape(counts)} = "
-            f"{math.prod(counts)} cells; {plan.arch} allows {MAX_THREADS}; give it per_thread, or use a smaller tile"
+            f"a fused Func whose threads work together needs a thread for each of its {show_shape(counts)} = "
+            f"{math.prod(counts)} points; {limit}; give it per_thread, or use a smaller tile"
         )
     return replace(stmt, one_each=True)

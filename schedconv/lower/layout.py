@@ -3,21 +3,29 @@
 from collections.abc import Mapping, Sequence
 
 from ..errors import listing
-from ..hardware import BULK_ALIGNMENT, STATIC_SHARED_BYTES, Arch
+from ..hardware import BULK_ALIGNMENT, STATIC_SHARED_BYTES, VECTOR_BYTES
 from ..ir.expr import Buffer
 from ..ir.index import Index, Size
 from ..ir.program import Allocation, Launch
-from ..ir.stmt import Body, BulkCopy, Copy, all_accesses, own_indices, walk
+from ..ir.stmt import Body, BulkCopy, Copy, Pick, all_accesses, own_indices, walk
 from ..ir.text import show_shape
 from ..schedule.directive import Directive
+from .plan import Plan
 
 
 def make_launch(
-    output: Buffer, body: Body, grid: tuple[Index, ...], threads: int, order: Sequence[Buffer | Size]
+    outputs: tuple[Buffer, ...],
+    body: Body,
+    grid: tuple[Index, ...],
+    persistent: bool,
+    threads: int,
+    order: Sequence[Buffer | Size],
 ) -> Launch:
     """Parameters come in the `order` given, after any tensor maps."""
     bulk = [stmt for stmt in walk(body) if isinstance(stmt, BulkCopy)]
+    copies = {stmt.buffer: stmt.copies for stmt in walk(body) if isinstance(stmt, Pick)}
     buffers = dict.fromkeys([*(b for s in bulk for b in (s.target, s.signal)), *(c.buffer for c in all_accesses(body))])
+    buffers |= dict.fromkeys(copies)
     alignments = {stmt.target: BULK_ALIGNMENT for stmt in bulk}
     for stmt in walk(body):
         if isinstance(stmt, Copy) and stmt.cells > 1:
@@ -29,27 +37,45 @@ def make_launch(
 
     shared, end, padding = [], 0, 0
     for buffer in sorted((b for b in buffers if b.space == "shared"), key=alignment, reverse=True):
-        shared.append(Allocation(buffer, -(-end // alignment(buffer)) * alignment(buffer)))
-        end, padding = shared[-1].offset + buffer.nbytes, padding + alignment(buffer)
+        offset, stride = _round_up(end, alignment(buffer)), _round_up(buffer.nbytes, alignment(buffer))
+        shared.append(Allocation(buffer, offset, copies.get(buffer, 1), stride))
+        end, padding = offset + stride * (shared[-1].copies - 1) + buffer.nbytes, padding + alignment(buffer)
 
     indices = [value for stmt in walk(body) for value in own_indices(stmt)]
     indices += [extent for buffer in buffers for extent in buffer.shape[1:]]
     used = {*buffers, *(symbol for value in indices for symbol in value.symbols)}
     passed = [item for item in order if item in used and not (isinstance(item, Buffer) and item.space == "constant")]
     # Static arrays are laid out by CUDA's compiler, which may pad them in another order.
-    dynamic = end + padding > STATIC_SHARED_BYTES
-    parameters = (*(stmt.source for stmt in bulk), *passed)
-    return Launch(output, parameters, grid, threads, body, tuple(shared), end, dynamic, alignments)
+    dynamic = bool(copies) or end + padding > STATIC_SHARED_BYTES
+    parameters = (*dict.fromkeys(stmt.source for stmt in bulk), *passed)
+    return Launch(outputs, parameters, grid, persistent, threads, body, tuple(shared), end, dynamic, alignments)
 
 
-def check_shared(launch: Launch, arch: Arch, causes: Mapping[Buffer, Directive]) -> None:
-    stages = [place.buffer for place in launch.shared if place.buffer in causes]
-    # Every variant must fit, so each stage is counted as the bulk engine would need it: aligned, with a signal.
-    bulk = sum(causes[buffer].option("copy") == "bulk" for buffer in stages)
-    needed = sum(-(-buffer.nbytes // 16) * 16 for buffer in stages) + bulk * BULK_ALIGNMENT
-    if needed > arch.shared_bytes:
-        parts = listing(f"{b.name} {show_shape(b.shape)} x {b.dtype.itemsize} = {b.nbytes}" for b in stages)
-        raise causes[max(stages, key=lambda buffer: buffer.nbytes)].error(
-            f"a block of {launch.output.name} needs {needed} bytes of shared memory ({parts}); {arch} allows "
-            f"{arch.shared_bytes}; use a smaller tile, or take a reduction in parts with slice"
+def _round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def check_shared(launch: Launch, plan: Plan, causes: Mapping[Buffer, Directive]) -> None:
+    signals = {stmt.signal for stmt in walk(launch.body) if isinstance(stmt, BulkCopy)}
+    places = [place for place in launch.shared if place.buffer not in signals]
+
+    def room(place: Allocation) -> int:
+        """Every variant must fit, so a stage is counted as the bulk engine would need it: aligned, with a signal."""
+        bulk = place.buffer in causes and causes[place.buffer].option("copy") == "bulk"
+        size = place.buffer.nbytes
+        return place.copies * (
+            _round_up(size, BULK_ALIGNMENT) + VECTOR_BYTES if bulk else _round_up(size, VECTOR_BYTES)
         )
+
+    if (needed := sum(map(room, places))) > plan.arch.shared_bytes:
+        parts = listing(
+            f"{p.buffer.name} {f'{p.copies} x ' * (p.copies > 1)}{show_shape(p.buffer.shape)} x "
+            f"{p.buffer.dtype.itemsize} = {p.buffer.nbytes * p.copies}"
+            for p in places
+        )
+        message = (
+            f"a block of {launch.output.name} needs {needed} bytes of shared memory ({parts}); {plan.arch} allows "
+            f"{plan.arch.shared_bytes}; use a smaller tile, or take a reduction in parts with slice"
+        )
+        largest = max(places, key=room).buffer
+        raise causes[largest].error(message) if largest in causes else plan.blame(["threads"], message)

@@ -16,6 +16,7 @@ from ..ir.index import Index, Var, exact_div, index, operands, product, unflatte
 from ..ir.stmt import FULLY
 from ..ir.text import show_index, show_shape
 from ..schedule.directive import Directive
+from .grid import BLOCKS, TURNS
 
 _DEFAULT_THREADS = 256
 
@@ -52,10 +53,9 @@ class Loops:
         self.dealt = False  # whether the thread loops may have more points than the block has threads
         self.untiled = False  # whether a block is a run of outputs across rows of unknown length
         self.values = {a: index(loop.var) for a, loop in zip(definition.axes + definition.reduced, self.serial)}
-        self.tests: dict[bool, list[Test]] = {
-            False: [],
-            True: [],
-        }  # of live outputs, and of live reduction steps
+        self.tests: dict[bool, list[Test]] = {False: [], True: []}  # of live outputs, and of live reduction steps
+        self.tiles: dict[Var, Index] = {}  # the block loops that `persist` took over, and their values
+        self.tile_number = index(0)
         self._applied: list[Directive] = []
 
     @property
@@ -93,6 +93,13 @@ class Loops:
                 return loop
         bound = listing(loop.name for loop in self.block_loops + self.thread_loops)
         raise directive.error(f"unknown loop {name!r}; {serial}, and the bound ones are {bound}")
+
+    def any_loop(self, name: str, directive: Directive) -> Var:
+        """The loop of this name, serial or bound."""
+        known = [*self.tiles, *(loop.var for loop in self.block_loops + self.thread_loops + self.serial)]
+        if found := next((var for var in reversed(known) if var.name == name), None):
+            return found
+        raise directive.error(f"unknown loop {name!r}; the loops of {self.func} are {listing(v.name for v in known)}")
 
     def _do_tile(self, /, **outputs: int) -> None:
         self._pure(outputs)
@@ -176,12 +183,29 @@ class Loops:
             raise self._now.error(
                 f"{self.func} is fused, so its reader's blocks compute it; use per_thread, or compute_root()"
             )
+        if self.tiles:
+            raise self._now.error(f"the blocks of {self.func} already persist; bind all of them before persist()")
         self._bind(self._pure(names), self.block_loops)
+
+    def _do_persist(self) -> None:
+        if self.tiles or not self.block_loops:
+            cause = "its blocks already persist" if self.tiles else "it has no blocks yet; put tile or blocks first"
+            raise self._now.error(f"{self.func} has no tiles to take in turn: {cause}")
+        turn, block = Loop(self._new("turn", index(TURNS))), Loop(self._new("block", index(BLOCKS)))
+        self.tile_number = index(turn.var) * BLOCKS + block.var
+        shape = [loop.extent for loop in self.block_loops]
+        first, *rest = unflatten(self.tile_number, shape)
+        values = [first % shape[0], *rest]  # wrapped, so that each keeps the range of its loop
+        self._replace(dict(zip(self.block_loops, values)), turn, [])
+        self.tiles = {loop.var: value for loop, value in zip(self.block_loops, values)}
+        self.block_loops, self.serial = [block], [turn, *self.serial]
 
     def _do_threads(self, *names: str) -> None:
         if self.space == "registers":
             raise self._now.error(f'one thread computes all of {self.func}\'s registers; use compute_at("shared")')
-        self._bind([self._fixed(loop, "be bound to threads") for loop in self._pure(names)], self.thread_loops)
+        self._bind([self._fixed(loop, "be bound to threads") for loop in self._distinct(names)], self.thread_loops)
+        # The threads of one tile stay side by side.
+        self.thread_loops.sort(key=lambda loop: loop.var not in self.tile_number.symbols)
 
     def _do_unroll(self, *names: str, by: int | None = None) -> None:
         for loop in self._distinct(names):
@@ -254,7 +278,7 @@ class Loops:
         if reducing := [loop.name for loop in loops if loop.reduces]:
             outputs = listing(loop.name for loop in self.serial if not loop.reduces)
             raise self._now.error(
-                f"{listing(reducing)} is a reduction loop, which one thread runs in order; "
+                f"{listing(reducing)} is a reduction loop, which only threads(...) can share out; "
                 f"the serial output loops of {self.func} are {outputs}"
             )
         return loops
@@ -278,7 +302,7 @@ class Loops:
         others = [loop for loop in self.block_loops + self.thread_loops + self.serial if loop not in replacing]
         if any(loop.name == name for loop in others):
             raise self._now.error(f"{self.func} already has a loop named {name!r}; choose another name")
-        return Var(name, extent, reduces=replacing[0].reduces)
+        return Var(name, extent, reduces=any(loop.reduces for loop in replacing))
 
     def _replace(self, old: dict[Loop, Index], place: Loop, new: list[Loop]) -> None:
         """Puts `new` where `place` is, and says what the counters of the `old` loops now equal."""
@@ -288,6 +312,8 @@ class Loops:
         ]
         self.values = {axis: value.substitute(values) for axis, value in self.values.items()}
         self.tests = {kind: [test.substitute(values) for test in tests] for kind, tests in self.tests.items()}
+        self.tiles = {var: value.substitute(values) for var, value in self.tiles.items()}
+        self.tile_number = self.tile_number.substitute(values)
 
 
 def is_slice(name: str) -> bool:

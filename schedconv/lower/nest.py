@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..algorithm.pipeline import replace_reads
 from ..ir import expr as ir
@@ -11,9 +11,10 @@ from ..ir import ops
 from ..ir.bounds import Tests, unproven
 from ..ir.expr import Access, Buffer, Const, Op
 from ..ir.index import Index, Var, index
-from ..ir.stmt import FULLY, Alias, Body, Deal, Declare, For, Section, Store, guarded
+from ..ir.stmt import FULLY, Alias, Body, Deal, Declare, For, Section, Store, Team, guarded
 from ..ir.stmt import loops as plain_loops
 from ..ir.text import show_shape
+from .combine import combine
 from .loops import Loop, Loops
 from .variant import Variant
 from .vectorize import vector_store
@@ -30,9 +31,19 @@ class Points:
     computed: Tests = ()  # a cell that fails these is left to other statements
 
 
-def build_nest(loops: Loops, target: Buffer, points: Points, variant: Variant) -> tuple[Body, dict[Var, str]]:
-    """The statements, and the schedule's name for each of their loops."""
+@dataclass
+class Nest:
+    """A Func's statements, and what stages need to know of them."""
+
+    loops: Loops
+    body: Body = ()
+    names: dict[Var, str] = field(default_factory=dict)  # the schedule's name for each serial loop
+    lanes: list[tuple[Var, Var, Var]] = field(default_factory=list)  # a vectorized loop, as stores count it: in two
+
+
+def build_nest(loops: Loops, target: Buffer, points: Points, team: Team | None, variant: Variant) -> Nest:
     definition, serial = loops.definition, loops.serial
+    nest = Nest(loops, names={loop.var: loop.name for loop in serial})
     values = loops.values | dict(zip(definition.axes, points.coordinates))
     first = next((n for n, loop in enumerate(serial) if loop.reduces or loop.vectorized), len(serial))
     outer, inner = serial[:first], serial[first:]
@@ -53,37 +64,50 @@ def build_nest(loops: Loops, target: Buffer, points: Points, variant: Variant) -
         updates = guarded(tile_tests + points.exists + points.inside, updates, optional=True)
         body += _nest(inner, unproven(loops.tests[True]), lambda tests: guarded(tests, updates))
 
+    stores = []
+    for buffer, result in ((target, definition.result), *definition.siblings):
+        result = replace_reads(ir.substitute(ir.fresh_reductions(result), values), dict(cells))
+        result = ir.branch(points.inside, result, points.fill) if points.fill else result
+        stores.append(Store(buffer[[loops.values[axis] for axis in definition.axes]], result))
+    finish = _store(nest, stores, tile, tile_tests, points.exists, variant)
     if updates and tile:
-        body += (Section(f"Store the thread's {show_shape(loop.extent for loop in tile)} results.", ()),)
-    result = replace_reads(ir.substitute(ir.fresh_reductions(definition.result), values), dict(cells))
-    result = ir.branch(points.inside, result, points.fill) if points.fill else result
-    cell = target[[loops.values[axis] for axis in definition.axes]]
-    names = {loop.var: loop.name for loop in serial}
-    if vector := next((loop for loop in tile if loop.vectorized), None):
-        lane_tests = tuple(test for test in tile_tests if vector.var in test.symbols)
-        store = vector_store(vector, cell, result, lane_tests, points.exists, variant)
-        names[store.var] = vector.name
-        rest = [loop for loop in tile if loop is not vector]
-        others = tuple(test for test in tile_tests if test not in lane_tests)
-        body += _nest(rest, others, lambda tests: guarded(tests, (store,)))
-    else:
-        stores = guarded(points.exists, (Store(cell, result),), optional=True)
-        body += _nest(tile, tile_tests, lambda tests: guarded(tests, stores))
+        finish = (Section(f"Store the thread's {show_shape(loop.extent for loop in tile)} results.", ()), *finish)
+    body += combine(loops, [cell.buffer for cell in cells.values()], team, finish)
 
-    outer_tests = tuple(test for test in live if test not in tile_tests)
-    aliases = _aliases(loops, points, {loop.var for loop in serial})
-    whole = aliases + _nest(outer, outer_tests, lambda tests: guarded(tests, body))
+    # Under `persist`, a thread's first output is known only inside the loops over tiles.
+    turns = max((n + 1 for n, loop in enumerate(outer) if loop.var in loops.tile_number.symbols), default=0)
+    aliases = _aliases(loops, points, {loop.var for loop in serial[turns:]})
+    nest.body = _nest(
+        outer[:turns],
+        tuple(test for test in live if test not in tile_tests),
+        lambda waiting: aliases + _nest(outer[turns:], waiting, lambda tests: guarded(tests, body)),
+        later=outer[turns:],
+    )
     if target.space != "registers":
-        whole = (Deal(tuple(loop.var for loop in loops.thread_loops), whole, one_each=not loops.dealt),)
-    return whole, names
+        nest.body = (Deal(tuple(loop.var for loop in loops.thread_loops), nest.body, not loops.dealt, team=team),)
+    return nest
 
 
-def _nest(loops: Sequence[Loop], tests: Tests, innermost: Callable[[Tests], Body]) -> Body:
-    """The loops, with each test as far out as it can stand."""
+def _store(nest: Nest, stores: list[Store], tile: list[Loop], live: Tests, exists: Tests, variant: Variant) -> Body:
+    body: Body = guarded(exists, tuple(stores), optional=True)
+    if vector := next((loop for loop in tile if loop.vectorized), None):
+        lane_tests = tuple(test for test in live if vector.var in test.symbols)
+        body = ()
+        for store in stores:
+            loop, lane = vector_store(vector, store.target, store.value, lane_tests, exists, variant)
+            nest.names[loop.var] = vector.name
+            nest.lanes.append((vector.var, loop.var, lane))
+            body += (loop,)
+        tile, live = [loop for loop in tile if loop is not vector], tuple(t for t in live if t not in lane_tests)
+    return _nest(tile, live, lambda tests: guarded(tests, body))
+
+
+def _nest(loops: Sequence[Loop], tests: Tests, innermost: Callable[[Tests], Body], later: Sequence[Loop] = ()) -> Body:
+    """The loops, with each test as far out as it can stand. `innermost` adds the `later` ones."""
     if not loops:
         return innermost(tests)
-    waiting = tuple(test for test in tests if any(loop.var in test.symbols for loop in loops))
-    loop = For(loops[0].var, _nest(loops[1:], waiting, innermost), loops[0].unroll)
+    waiting = tuple(test for test in tests if any(loop.var in test.symbols for loop in (*loops, *later)))
+    loop = For(loops[0].var, _nest(loops[1:], waiting, innermost, later), loops[0].unroll)
     return guarded(tuple(test for test in tests if test not in waiting), (loop,))
 
 
@@ -108,8 +132,9 @@ def _set_up(cell: Access, identity: Const, tile: list[Loop]) -> Body:
 
 
 def _aliases(loops: Loops, points: Points, serial: set[Var]) -> Body:
-    """Names the coordinates of the thread's first output."""
-    aliases: Body = ()
+    """Names the tile, and the coordinates of the thread's first output."""
+    named = [("tile", loops.tile_number), *((var.name, value) for var, value in loops.tiles.items())]
+    aliases: Body = tuple(Alias(name, value) for name, value in named if not value.symbols & serial)
     for axis, value in zip(loops.definition.axes, points.coordinates):
         first = value.rebuild(lambda atom: 0 if index(atom).symbols & serial else atom)
         aliases += (Alias(f"{loops.func if first == value else 'first'}_{axis.name}", first),)

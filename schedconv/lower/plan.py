@@ -33,12 +33,14 @@ class Plan:
     stagings: list[Staging]
     placements: dict[Buffer, Directive]  # where a Func is computed
     places: dict[Buffer, Directive]  # where an input lives
+    rings: dict[Buffer, list[Directive]]
 
     def placement(self, func: Buffer) -> str | None:
         return self.placements[func].name if func in self.placements else None
 
     def aimed_at(self, func: Buffer) -> list[Directive]:
-        return self.loops[func] + [staging.directive for staging in self.stagings if staging.reader is func]
+        stages = [staging.directive for staging in self.stagings if staging.reader is func]
+        return self.loops[func] + stages + self.rings[func]
 
     def blame(self, names: Iterable[str], message: str) -> ScheduleError:
         """An error that no one directive causes: it points at the last of the likely kind."""
@@ -47,7 +49,7 @@ class Plan:
 
 
 def make_plan(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Plan:
-    plan = Plan(pipeline, arch, schedule, defaultdict(list), [], {}, {})
+    plan = Plan(pipeline, arch, schedule, defaultdict(list), [], {}, {}, defaultdict(list))
     tensors = (*pipeline.inputs, *pipeline.definitions)
     func: Buffer = pipeline.output
     for directive in schedule._directives:
@@ -59,10 +61,12 @@ def make_plan(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Plan:
             plan.stagings.append(Staging(func, _find(directive, tensors, "tensor"), directive))
         elif directive.name == "cache_halo":
             _cache_halo(plan.stagings, func, _find(directive, tensors, "tensor"), directive)
+        elif directive.name == "pipeline":
+            plan.rings[func].append(directive)
         elif directive.name not in _PLACEMENTS:
             plan.loops[func].append(directive)
-        elif func is pipeline.output and directive.name != "compute_root":
-            raise directive.error(f"{func.name} is the output; first aim at a Func that it reads, with on(func)")
+        elif func in pipeline.outputs and directive.name != "compute_root":
+            raise directive.error(f"{func.name} is an output; first aim at a Func that it reads, with on(func)")
         else:
             _set_once(plan.placements, func, directive)
     return plan

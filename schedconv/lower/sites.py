@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ from ..ir import expr as ir
 from ..ir.bounds import Tests
 from ..ir.expr import Access, Buffer, Expr
 from ..ir.index import Var
-from ..ir.stmt import Body, Deal, For, If, Section, Stmt, Store, inner, map_bodies
+from ..ir.stmt import Body, Deal, For, If, Section, Stmt, Store, Team, inner, map_bodies
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,14 @@ class Site:
 
 
 @dataclass(frozen=True)
+class Scope:
+    """Who shares a stage: its memory, and the thread loop at each value of which there is a copy."""
+
+    space: str
+    per: str | None = None
+
+
+@dataclass(frozen=True)
 class Context:
     """What surrounds a statement."""
 
@@ -29,29 +38,48 @@ class Context:
     threads: tuple[Var, ...] = ()
     facts: Tests = ()
     depth: int = 0
+    team: Team | None = None  # that runs the nest
+    loop: Var | None = None  # if a stage here is filled at the head of this loop's body
 
     def within(self, stmt: Stmt) -> Context:
         match stmt:
             case If():
-                return replace(self, facts=self.facts + stmt.tests)
+                return replace(self, facts=self.facts + stmt.tests, loop=None)
             case For():
-                return replace(self, counters=(*self.counters, stmt.var), depth=self.depth + 1)
+                return replace(self, counters=(*self.counters, stmt.var), depth=self.depth + 1, loop=stmt.var)
             case Deal():
-                return replace(self, threads=stmt.vars, depth=self.depth + 1)
+                return replace(self, threads=stmt.vars, depth=self.depth + 1, loop=None)
             case Section(computes=Buffer() as nest):
-                return replace(self, nest=nest, depth=self.depth + 1)
+                loop = self.loop if nest.space == "shared" else None
+                return replace(self, nest=nest, depth=self.depth + 1, team=stmt.team, loop=loop)
         return self
 
-    def outer(self, space: str) -> set[Var]:
-        """The counters that stand still while a stage in `space` is in use."""
-        return {*self.counters, *(self.threads if space == "registers" else ())}
+    def per_choices(self) -> list[str]:
+        """Inside a team's Func, a stage belongs to that team."""
+        return [var.name for var in (self.team.vars[-1:] if self.team else self.threads)]
+
+    def team_for(self, scope: Scope) -> Team | None:
+        if scope.per is None or self.team:
+            return self.team
+        end = self.per_choices().index(scope.per) + 1
+        return Team(self.threads[:end], math.prod(var.extent.const for var in self.threads[end:]))
+
+    def outer(self, scope: Scope) -> set[Var]:
+        """The counters that stand still while a stage is in use."""
+        if scope.space == "global":
+            return set()
+        team = self.team_for(scope)
+        return {*self.counters, *(team.vars if team else ()), *(self.threads if scope.space == "registers" else ())}
 
 
-def site_of(stmt: Stmt, context: Context, space: str, named: Mapping[Var, str]) -> Site | None:
-    """`context` is the one within `stmt`. A nest starts outside its threads, but for registers, inside."""
+def site_of(stmt: Stmt, context: Context, scope: Scope, named: Mapping[Var, str]) -> Site | None:
+    """`context` is the one within `stmt`. A nest starts outside its threads, but for a stage of only some, inside."""
+    if scope.per is not None and scope.per not in context.per_choices():
+        return None
     if isinstance(stmt, For):
         return Site(context.nest, stmt.var) if stmt.var in named else None
-    in_threads = space == "registers" and context.nest.space != "registers"
+    of_some = scope.space == "registers" or (scope.per is not None and not context.team)
+    in_threads = of_some and context.nest.space != "registers"
     return Site(context.nest, None) if isinstance(stmt, Deal if in_threads else Section) else None
 
 
@@ -60,42 +88,45 @@ def _is_copy(stmt: Stmt) -> bool:
 
 
 def find_sites(
-    body: Body, context: Context, space: str, named: Mapping[Var, str]
+    body: Body, context: Context, scope: Scope, named: Mapping[Var, str]
 ) -> Iterator[tuple[Site, Body, Context]]:
     """Outer sites first. A loop that both updates and stores comes twice."""
     for stmt in body:
         if not _is_copy(stmt):
             within = context.within(stmt)
-            if site := site_of(stmt, within, space, named):
+            if site := site_of(stmt, within, scope, named):
                 yield site, inner(stmt), within
-            yield from find_sites(inner(stmt), within, space, named)
+            yield from find_sites(inner(stmt), within, scope, named)
 
 
-def edit_site(body: Body, context: Context, space: str, site: Site, change: Callable[[Body, Context], Body]) -> Body:
+def edit_site(body: Body, context: Context, scope: Scope, site: Site, change: Callable[[Body, Context], Body]) -> Body:
     def visit(stmt: Stmt) -> Stmt:
         within = context.within(stmt)
         if _is_copy(stmt):
             return stmt
-        if site_of(stmt, within, space, {site.loop: ""} if site.loop else {}) == site:
+        if site_of(stmt, within, scope, {site.loop: ""} if site.loop else {}) == site:
             return map_bodies(stmt, lambda body: change(body, within))
-        return map_bodies(stmt, lambda body: edit_site(body, within, space, site, change))
+        return map_bodies(stmt, lambda body: edit_site(body, within, scope, site, change))
 
     return tuple(map(visit, body))
 
 
-def reads_in(body: Body, facts: Tests, space: str) -> Iterator[tuple[Access, Tests]]:
-    """The reads that a stage in `space` could serve. Registers do not reach into another phase's threads."""
+def reads_in(body: Body, facts: Tests, space: str, team: Team | None) -> Iterator[tuple[Access, Tests]]:
+    """The reads that a stage could serve. That of a thread or a team does not reach into another phase's threads."""
     for stmt in body:
         if isinstance(stmt, Store):
             yield from ((read, known) for read, known in ir.accesses(stmt.value, facts) if not read.direct)
-        elif not (isinstance(stmt, Deal) and space == "registers"):
-            yield from reads_in(inner(stmt), facts + (stmt.tests if isinstance(stmt, If) else ()), space)
+        elif not (isinstance(stmt, Deal) and (space == "registers" or team not in (None, stmt.team))):
+            yield from reads_in(inner(stmt), facts + (stmt.tests if isinstance(stmt, If) else ()), space, team)
 
 
-def redirect(body: Body, new: Mapping[Expr, Expr]) -> Body:
+def redirect(body: Body, new: Mapping[Access, Expr]) -> Body:
     def visit(stmt: Stmt) -> Stmt:
         if isinstance(stmt, Store):
-            return Store(stmt.target, ir.rewrite(stmt.value, lambda node: new.get(node, node)))
+            return Store(
+                stmt.target,
+                ir.rewrite(stmt.value, lambda node: new.get(node, node) if isinstance(node, Access) else node),
+            )
         return map_bodies(stmt, lambda body: redirect(body, new))
 
     return tuple(map(visit, body))

@@ -2,30 +2,30 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import groupby
 
-from ..ir.bounds import Tests, equal, less, unproven
+from ..hardware import NUMBERED_BARRIERS, WARP
+from ..ir.bounds import Test, Tests, equal, less, unproven
 from ..ir.index import Index, Var, index, unflatten
 from ..ir.program import THREAD_INDEX
 from ..ir.stmt import (
     FULLY,
-    Alias,
     Barrier,
     Body,
+    Commit,
     Deal,
-    Declare,
     For,
     If,
     Let,
+    Shuffle,
     Stmt,
     Wait,
     guarded,
     map_bodies,
+    transform,
     walk,
 )
+from .guards import sink
 
-_WARP = 32
 _MOST_UNROLLED_ROUNDS = 96
 _UNROLL = 4  # for a copy of more rounds
 
@@ -36,42 +36,56 @@ def _counts(variables: Sequence[Var]) -> list[int]:
 
 def count_threads(body: Body) -> int:
     """The block is as large as its largest phase."""
-    return max([1, *(math.prod(_counts(s.vars)) for s in walk(body) if isinstance(s, Deal) and s.one_each)])
+    phases = (stmt for stmt in walk(body) if isinstance(stmt, Deal) and stmt.one_each and not stmt.team)
+    return max([1, *(math.prod(_counts(phase.vars)) for phase in phases)])
 
 
 def map_threads(body: Body, threads: int) -> Body:
     thread = Var("thread", index(threads))
-    return Let(thread, index(THREAD_INDEX)), *_expand(body, thread, frozenset({thread}))
+    divergent = {thread, *(var for stmt in walk(body) if isinstance(stmt, Deal) for var in stmt.vars)}
+
+    def may_enclose(test: Test, stmt: Stmt) -> bool:
+        """Whether the threads that must get to the statement together agree on the test."""
+        together = isinstance(stmt, Deal | Barrier | Commit | Shuffle) or (isinstance(stmt, Wait) and not stmt.signal)
+        if not together or test.symbols.isdisjoint(divergent):
+            return True
+        if not (isinstance(stmt, Deal | Barrier) and (team := stmt.team)):
+            return False
+        if test.left.atom is thread:  # the end of a phase
+            return team.size == 1 or (test.relation == "<" and test.right % team.size == 0)
+        return test.symbols & divergent <= set(team.vars)
+
+    def expand(body: Body) -> Body:
+        done: Body = ()
+        for stmt in body:
+            if isinstance(stmt, Deal):
+                size = stmt.team.size if stmt.team else threads
+                done += expand(_deal(stmt, index(thread) % size, size))
+            elif isinstance(stmt, If) and not all(may_enclose(t, s) for t in stmt.tests for s in walk(stmt.body)):
+                done += expand(sink(stmt, may_enclose))
+            else:
+                done += (map_bodies(stmt, expand),)
+        return done
+
+    return Let(thread, index(THREAD_INDEX)), *expand(_number_barriers(body, threads))
 
 
-def _expand(body: Body, thread: Var, divergent: frozenset[Var]) -> Body:
-    done: Body = ()
-    for stmt in body:
-        if isinstance(stmt, Deal):
-            done += _expand(_deal(stmt, thread), thread, divergent.union(stmt.vars))
-        elif isinstance(stmt, If) and _collective(stmt) and any(test.symbols & divergent for test in stmt.tests):
-            done += _expand(_sink(stmt, stmt.body), thread, divergent)
-        else:
-            done += (map_bodies(stmt, lambda body: _expand(body, thread, divergent)),)
-    return done
+def _number_barriers(body: Body, threads: int) -> Body:
+    """A team uses the block's barrier unless it is an even part of a warp, or whole warps while numbers last."""
+    sizes = {stmt.team.size: None for stmt in walk(body) if isinstance(stmt, Barrier) and stmt.team}
+    firsts, free = {}, 1
+    for size in (size for size in sizes if size < threads):
+        if WARP % size == 0:
+            firsts[size] = 0
+        elif size % WARP == 0 and free + threads // size <= NUMBERED_BARRIERS:
+            firsts[size], free = free, free + threads // size
 
+    def visit(stmt: Stmt) -> Body:
+        if isinstance(stmt, Barrier) and stmt.team:
+            return (Barrier(stmt.team, firsts[stmt.team.size]) if stmt.team.size in firsts else Barrier(),)
+        return (stmt,)
 
-def _collective(stmt: Stmt) -> bool:
-    """Whether every thread of the block must get here."""
-    return any(isinstance(inner, Deal | Barrier) or inner == Wait() for inner in walk((stmt,)))
-
-
-def _sink(guard: If, body: Body) -> Body:
-    """Puts the guard round all of `body` but the parts that are collective."""
-    if not any(map(_collective, body)):
-        return (replace(guard, body=body),) if body else ()
-    done: Body = ()
-    for free, run in groupby(body, lambda s: _collective(s) or isinstance(s, Let | Alias | Declare)):
-        if free:
-            done += tuple(s if isinstance(s, Deal) else map_bodies(s, lambda b: _sink(guard, b)) for s in run)
-        else:
-            done += (replace(guard, body=tuple(run)),)
-    return done
+    return transform(body, visit)
 
 
 def _lets(variables: Sequence[Var], point: Index) -> Body:
@@ -82,10 +96,10 @@ def _below(value: Index, limit: int) -> Tests:
     return unproven([equal(value, 0) if limit == 1 else less(value, limit)])
 
 
-def _deal(deal: Deal, thread: Var) -> Body:
-    points, threads = math.prod(_counts(deal.vars)), thread.extent.const
+def _deal(deal: Deal, thread: Index, threads: int) -> Body:
+    points = math.prod(_counts(deal.vars))
     if points <= threads or deal.unroll is None:
-        return _strided(deal.vars, index(thread), threads, deal.body, None)
+        return _strided(deal.vars, thread, threads, deal.body, None)
 
     # A copy lays the threads out in rows, so that from round to round an address moves by a constant.
     *outer, last = deal.vars
@@ -94,13 +108,13 @@ def _deal(deal: Deal, thread: Var) -> Body:
     def rounds(across: int) -> int:
         return -(-columns // across) * -(-rows // (threads // across))
 
-    across = min((n for n in (columns, threads, *range(_WARP, threads, _WARP)) if n <= threads), key=rounds)
-    down, row, column = threads // across, index(thread) // across, index(thread) % across
+    across = min((n for n in (columns, threads, *range(WARP, threads, WARP)) if n <= threads), key=rounds)
+    down, row, column = threads // across, thread // across, thread % across
     if deal.unroll == FULLY and rounds(across) <= _MOST_UNROLLED_ROUNDS:
         body = _unrolled(outer, "first_row", row, down, _unrolled([last], "first_column", column, across, deal.body))
     else:
         body = _strided([last], column, across, _strided(outer, row, down, deal.body, deal.unroll or _UNROLL), None)
-    return guarded(_below(index(thread), down * across), body)
+    return guarded(_below(thread, down * across), body)
 
 
 def _strided(variables: Sequence[Var], start: Index, step: int, body: Body, unroll: int | None) -> Body:

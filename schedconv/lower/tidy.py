@@ -64,7 +64,8 @@ def _merge_guards(body: Body) -> Body:
 
 def name_indices(body: Body) -> Body:
     """An alias earns its line by being used twice."""
-    offered = (stmt for stmt in walk(body) if isinstance(stmt, Alias) and not (stmt.value.fixed or stmt.value.atom))
+    aliases = (stmt for stmt in walk(body) if isinstance(stmt, Alias))
+    offered = (alias for alias in aliases if not (alias.value.fixed or isinstance(alias.value.atom, Symbol | Fold)))
     names = {alias: Name(alias.name, alias.value.range) for alias in offered}
     uses = _uses(_use_names(body, names, ()))
     body = _use_names(body, {alias: name for alias, name in names.items() if uses[name] > 1}, ())

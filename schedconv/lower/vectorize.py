@@ -16,12 +16,14 @@ from .variant import Variant, alignment, multiple_of, widths
 _NEVER: list[Condition] = [less(0, 0)]
 
 
-def vector_store(loop: Loop, cell: Access, value: Expr, live: Tests, exists: Tests, variant: Variant) -> For:
-    """The loop in steps of one vector. Every variant computes the lanes alike, and only the stores differ."""
+def vector_store(
+    loop: Loop, cell: Access, value: Expr, live: Tests, exists: Tests, variant: Variant
+) -> tuple[For, Var]:
+    """The loop in steps of one vector, and the counter of its lanes. Only the stores differ between variants."""
 
     def widest(asked: Variant, most: int, tests: Tests) -> int:
         fits = (w for w in widths(most) if loop.extent.const % w == 0)
-        return next((w for w in fits if asked.ask(_conditions(loop.var, cell, tests, w))), 1)
+        return next((w for w in fits if asked.ask(vector_conditions(loop.var, cell, tests, w))), 1)
 
     def at(position: Index) -> Callable[[Index], Index]:
         return lambda old: old.substitute({loop.var: position})
@@ -62,10 +64,10 @@ def vector_store(loop: Loop, cell: Access, value: Expr, live: Tests, exists: Tes
         if width > promised and variant.ask([Aligned(cell.buffer.name, width * cell.dtype.itemsize)]):
             aligned = equal(cell_at(cell, index(start)).address % width, 0)
             choices = (If((aligned, *all_live), stores(width, ()), choices),)
-    return For(start, body + choices, loop.unroll)
+    return For(start, body + choices, loop.unroll), lane
 
 
-def _conditions(var: Var, cell: Access, live: Tests, width: int) -> list[Condition]:
+def vector_conditions(var: Var, cell: Access, live: Tests, width: int) -> list[Condition]:
     """For lanes that lie side by side, from an aligned address, and are all live or all dead."""
     start, lane = index(Var("start", var.extent, width)), Var("lane", index(width))
     first = cell.buffer[[position.substitute({var: start}) for position in cell.indices]]

@@ -13,7 +13,7 @@ from ..ir.expr import Buffer
 from ..ir.program import Call, Program
 from ..simulator.host import HostProgram
 from ..simulator.machine import Traffic, simulate
-from .kinds import host_out, like_inputs, write_out
+from .kinds import given_outs, host_outs, like_inputs, write_out
 from .variants import Variants
 
 
@@ -34,28 +34,31 @@ class CpuRunner:
         pipeline, values = self._variants.pipeline, {**kept, **inputs}
         arrays = {buffer.name: host_array(values[buffer.name], buffer) for buffer in pipeline.inputs}
         sizes = self._variants.sizes({name: array.shape for name, array in arrays.items()}, given)
-        name, shape = pipeline.output.name, shape_of(pipeline.output, sizes)
-        view = None if out is None else host_out(out, pipeline.output, shape)
-        if (
-            view is not None
-            and view is out
-            and view.flags.carray
-            and view.dtype.isnative
-            and not any(np.may_share_memory(view, array) for array in arrays.values())
-        ):
-            arrays[name] = view
-        for buffer in (*self._variants.usual.temporaries, pipeline.output):
-            if buffer.name not in arrays:
+        outs, shapes = given_outs(out, pipeline), [shape_of(output, sizes) for output in pipeline.outputs]
+        views = host_outs(outs, pipeline.outputs, shapes)
+        for output, target, view in zip(pipeline.outputs, outs, views):
+            plain = view is not None and view is target and view.flags.carray and view.dtype.isnative
+            if plain and not any(np.may_share_memory(view, array) for array in arrays.values()):
+                arrays[output.name] = view
+        for buffer in (*self._variants.usual.temporaries, *pipeline.outputs):
+            if buffer.name in kept:
+                arrays[buffer.name] = host_array(kept[buffer.name], buffer)
+            elif buffer.name not in arrays:
                 arrays[buffer.name] = np.empty(shape_of(buffer, sizes), buffer.dtype)
         offsets = {name: array.ctypes.data % VECTOR_BYTES for name, array in arrays.items()}
         program = self._variants.program(Call(sizes, offsets, frozenset(values)))
         traffic = Traffic()
         if self._built is None:
-            traffic = simulate(program, arrays, sizes)
-        elif arrays[name].size:
+            traffic = simulate(program, arrays, sizes, kept)
+        elif any(map(all, shapes)):
             if program not in self._built:
                 self._built[program] = HostProgram(program)
-            self._built[program].run(arrays, sizes)
-        if view is None:
-            return like_inputs(arrays[name], inputs.values()), traffic
-        return out if arrays[name] is view else write_out(out, view, arrays[name]), traffic
+            self._built[program].run(arrays, sizes, kept)
+
+        def result(array: Any, target: Any, view: Any) -> Any:
+            if view is None:
+                return like_inputs(array, inputs.values())
+            return target if array is view else write_out(target, view, array)
+
+        results = tuple(map(result, (arrays[output.name] for output in pipeline.outputs), outs, views))
+        return results if pipeline.several else results[0], traffic

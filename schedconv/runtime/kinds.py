@@ -1,14 +1,16 @@
 """Gives a result back as the kind of array that came in."""
 
 import sys
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..algorithm.arguments import host_view, is_torch
-from ..errors import ArgumentError
+from ..algorithm.pipeline import Pipeline
+from ..errors import ArgumentError, listing
 from ..ir.expr import Buffer
 
 
@@ -29,6 +31,22 @@ def like_inputs(result: NDArray[Any], inputs: Iterable[Any]) -> Any:
     return result
 
 
+def given_outs(out: Any, pipeline: Pipeline) -> Sequence[Any]:
+    """An array or None for each output."""
+    if not pipeline.several:
+        return (out,)
+    if out is None:
+        return (None,) * len(pipeline.outputs)
+    if not isinstance(out, tuple | list) or len(out) != len(pipeline.outputs):
+        names = listing(output.name for output in pipeline.outputs)
+        raise ArgumentError(f"out= takes a tuple with an array, or None, for each of {names}")
+    return out
+
+
+def refuse_overlap() -> NoReturn:
+    raise ArgumentError("two arrays of out= share memory; give each output an array of its own")
+
+
 def check_out_shape(found: tuple[int, ...], strides: Iterable[int], shape: tuple[int, ...]) -> None:
     if found != shape:
         raise ArgumentError(f"out has shape {found}, but the result has shape {shape}")
@@ -36,13 +54,20 @@ def check_out_shape(found: tuple[int, ...], strides: Iterable[int], shape: tuple
         raise ArgumentError("out is a broadcast view, whose cells share memory; pass an array of its own")
 
 
-def host_out(out: Any, buffer: Buffer, shape: tuple[int, ...]) -> NDArray[Any]:
+def _host_out(out: Any, buffer: Buffer, shape: tuple[int, ...]) -> NDArray[Any]:
     """The `out=` of a call as NumPy sees it, checked before anything runs."""
     view = host_view(out, "out", buffer)
     if not view.flags.writeable or isinstance(out, np.generic):
         raise ArgumentError("out is read-only; pass an array that can be written")
     check_out_shape(view.shape, view.strides, shape)
     return view
+
+
+def host_outs(outs: Sequence[Any], buffers: Sequence[Buffer], shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    views = [None if out is None else _host_out(out, b, shape) for out, b, shape in zip(outs, buffers, shapes)]
+    if any(np.shares_memory(a, b) for a, b in combinations([view for view in views if view is not None], 2)):
+        refuse_overlap()
+    return views
 
 
 def write_out(out: Any, view: NDArray[Any], result: NDArray[Any]) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..algorithm.shapes import shape_of
 from ..codegen.cuda import print_cuda
 from ..ir.expr import Buffer
 from ..ir.index import Size
-from ..ir.program import Program
+from ..ir.program import MOST_PERSISTENT_BLOCKS, Launch, Program
 from ..ir.stmt import TensorMap
 from . import tensor_map
 from .arrays import DeviceArray
@@ -38,6 +38,10 @@ class Module:
         for function, launch in zip(self.functions, program.launches):
             if launch.dynamic_shared:
                 cupy.cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED, launch.shared_bytes)
+        self.resident = [
+            _resident(f.ptr, launch) if launch.persistent else None
+            for f, launch in zip(self.functions, program.launches)
+        ]
         constants = (buffer for buffer in program.inputs if buffer.space == "constant")
         self.symbols = [(b.name, module.get_global_var(source.symbols[b.name]), b.nbytes) for b in constants]
         self._holding: dict[str, object] = {}  # the bound value in each symbol, if it is one
@@ -71,6 +75,16 @@ class Module:
                     self._last_use.record(stream)
 
 
+def _resident(function: int, launch: Launch) -> int:
+    """How many blocks the chip holds at once."""
+    each = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, launch.threads, _dynamic_bytes(launch))
+    return int(min(max(each, 1) * cupy.cuda.Device().attributes["MultiProcessorCount"], MOST_PERSISTENT_BLOCKS))
+
+
+def _dynamic_bytes(launch: Launch) -> int:
+    return launch.shared_bytes if launch.dynamic_shared else 0
+
+
 def copy_to(pointer: int, value: Any, size: int, stream: Any) -> None:
     runtime = cupy.cuda.runtime
     if isinstance(value, DeviceArray):
@@ -93,11 +107,11 @@ _CONTEXT = _Context()
 class Step:
     """One launch at given sizes. It packs the parameters itself, which is quicker than CuPy's general way."""
 
-    def __init__(self, program: Program, number: int, sizes: Mapping[Size, int]) -> None:
+    def __init__(self, program: Program, number: int, sizes: Mapping[Size, int], most_blocks: int | None) -> None:
         launch = program.launches[number]
         self.number, self._lock = number, threading.Lock()
-        grid = (extent.evaluate(sizes) for extent in launch.grid)
-        self._shape = (*grid, launch.threads, 1, 1, launch.shared_bytes if launch.dynamic_shared else 0)
+        x, y, z = (extent.evaluate(sizes) for extent in launch.grid)
+        self._shape = (min(x, most_blocks or x), y, z, launch.threads, 1, 1, _dynamic_bytes(launch))
         # Sizes never change, so they are packed once, after the others.
         items = sorted(launch.parameters, key=lambda item: isinstance(item, Size))
         formats = [_format(item, program.wide) for item in items]
@@ -119,9 +133,12 @@ class Step:
             launch(function, *self._shape, stream, self._table_address, 0)
 
 
-def steps_of(program: Program, sizes: Mapping[Size, int]) -> list[Step]:
-    launches = enumerate(program.launches)
-    return [Step(program, number, sizes) for number, launch in launches if all(shape_of(launch.output, sizes))]
+def steps_of(program: Program, module: Module, sizes: Mapping[Size, int], ready: Collection[str]) -> list[Step]:
+    return [
+        Step(program, number, sizes, module.resident[number])
+        for number, launch in enumerate(program.launches)
+        if all(shape_of(launch.output, sizes)) and launch.output.name not in ready
+    ]
 
 
 def _format(item: TensorMap | Buffer | Size, wide: bool) -> str:

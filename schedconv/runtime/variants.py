@@ -23,7 +23,7 @@ class Variants:
 
     def sizes(self, shapes: Mapping[str, tuple[int, ...]], given: object) -> dict[Size, int]:
         sizes = find_sizes(self.pipeline, shapes, given)
-        for buffer in (*self.usual.temporaries, self.usual.output):
+        for buffer in (*self.usual.temporaries, *self.usual.outputs):
             shape = shape_of(buffer, sizes)
             if math.prod(max(extent, 1) for extent in shape) * buffer.dtype.itemsize > _MOST_BYTES:
                 raise ArgumentError(f"{buffer.name} would have shape {shape}, which no memory holds; check the sizes")
@@ -37,6 +37,7 @@ class Variants:
         for launch in program.launches:
             if (
                 all(shape_of(launch.output, call.sizes))
+                and not launch.persistent
                 and (blocks := launch.grid[0].evaluate(call.sizes)) > MAX_GRID[0]
             ):
                 raise ArgumentError(

@@ -11,18 +11,11 @@ import numpy as np
 
 from ..algorithm.tensors import Func, Tensor
 from ..algorithm.values import Axis
-from ..errors import ScheduleError, listing
+from ..errors import ScheduleError
 from .directive import Directive
+from .spelling import check_spelling
 
 Loop: TypeAlias = Axis | str
-
-_CHOICES = {"copy": ("plain", "async", "bulk"), "block": ("input", "output")}
-_SPACES = {
-    "stage": ("shared", "registers"),
-    "compute_at": ("shared", "registers"),
-    "place": ("constant", "parameter"),
-}
-_COUNTS = ("pitch", "by", "vector")
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +38,7 @@ class Schedule:
         return len(self._directives)
 
     def on(self, func: Func | str | None = None) -> Schedule:
-        """Aims the directives that follow at another Func; with no argument, back at the output."""
+        """Aims the directives that follow at another Func; with no argument, back at the (first) output."""
         return self._add("on", [] if func is None else [func])
 
     def tile(self, /, *unnamed: Never, **outputs: int) -> Schedule:
@@ -92,8 +85,18 @@ class Schedule:
         return self._add("blocks", loops)
 
     def threads(self, *loops: Loop) -> Schedule:
-        """Gives each iteration of these loops a thread; the last runs fastest."""
+        """Gives each iteration of these loops a thread; the last runs fastest.
+
+        Threads over a reduction combine their totals by shuffles, and past a warp through shared memory.
+        """
         return self._add("threads", loops)
+
+    def persist(self) -> Schedule:
+        """Launches only as many blocks as the chip holds at once. Each takes its tiles in turn.
+
+        blocks y_block, x_block:   ->   blocks block: for turn: y_block, x_block = tile turn * blocks + block
+        """
+        return self._add("persist")
 
     def unroll(self, *loops: Loop, by: int | None = None) -> Schedule:
         """Unrolls fully, or `by` iterations at a time; `by=1` keeps a loop rolled."""
@@ -117,26 +120,47 @@ class Schedule:
     def stage(
         self,
         tensor: Tensor | str,
-        space: Literal["shared", "registers"],
+        space: Literal["shared", "registers", "global"],
         *,
         at: Loop | None = None,
+        per: Loop | None = None,
+        gather: Sequence[Loop] | None = None,
         vector: int | None = None,
         copy: Literal["plain", "async", "bulk"] | None = None,
         block: Literal["input", "output"] | None = None,
+        pad: int | None = None,
+        order: Sequence[int] | None = None,
     ) -> Schedule:
         """Copies the box that the block, or the thread, reads in each iteration of `at` to faster memory.
 
-        `vector` is the copy's width in cells and `copy` its engine. `block="input"` gives each cell a thread.
+        `per` makes a copy for each value of a thread loop. `gather` holds a cell for each point of those loops, in
+        place of a box. `vector` is the copy's width in cells and `copy` its engine. `block="input"` gives each cell
+        a thread. `order` permutes the axes and `pad` lengthens the rows. "global" repacks the whole tensor in a
+        kernel of its own, which `bind` runs once.
         """
-        return self._add("stage", [tensor, space], at=at, vector=vector, copy=copy, block=block)
+        gather = (gather,) if isinstance(gather, Axis | str) else gather
+        how: dict[str, Any] = {"vector": vector, "copy": copy, "block": block, "pad": pad, "order": order}
+        return self._add("stage", [tensor, space], at=at, per=per, gather=gather, **how)
+
+    def pipeline(self, loop: Loop, depth: int) -> Schedule:
+        """Gives each shared stage at this loop a ring of `depth` buffers, and fills them ahead of the arithmetic.
+
+        for c: copy c; use c   ->   copy 0; for c: start the copy of c + 1; use c
+        """
+        return self._add("pipeline", [loop], depth)
 
     def cache_halo(self, tensor: Tensor | str) -> Schedule:
         """Shrinks the tensor's shared stage to the size of the tile, and leaves the halo to the caches."""
         return self._add("cache_halo", [tensor])
 
-    def compute_at(self, space: Literal["shared", "registers"], *, at: Loop | None = None) -> Schedule:
-        """Fuses the Func into its readers' kernel, computing what they need in each iteration of their `at`."""
-        return self._add("compute_at", [space], at=at)
+    def compute_at(
+        self, space: Literal["shared", "registers"], *, at: Loop | None = None, per: Loop | None = None
+    ) -> Schedule:
+        """Fuses the Func into its readers' kernel, computing what they need in each iteration of their `at`.
+
+        With `per`, the threads at each value of that thread loop of theirs compute a box of their own.
+        """
+        return self._add("compute_at", [space], at=at, per=per)
 
     def compute_root(self) -> Schedule:
         """Gives the Func a kernel of its own, and an array in global memory."""
@@ -164,45 +188,15 @@ class Schedule:
         )
         if counts is not None and numbers:
             raise directive.error(f"give each size with its loop's name, as in {name}(x=4)")
-        if not (names or counts) and name not in ("on", "compute_root", "inline"):
+        if not (names or counts) and name not in ("on", "compute_root", "inline", "persist"):
             raise directive.error("name at least one loop")
-        _check(directive, len(names), counts is not None)
+        check_spelling(directive, len(names), counts is not None)
         return replace(self, _directives=(*self._directives, directive))
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Axis | Tensor):
         return value.name
+    if isinstance(value, tuple | list):
+        return tuple(map(_plain, value))
     return value.item() if isinstance(value, np.integer | np.str_) else value
-
-
-def _check(directive: Directive, named: int, all_counts: bool) -> None:
-    """The first `named` arguments are names, and the others counts."""
-    values = [(value, position >= named) for position, value in enumerate(directive.arguments)]
-    values += [(value, all_counts or key in _COUNTS) for key, value in directive.options]
-    for value, is_count in values:
-        if is_count and (type(value) is not int or value < 1):
-            raise directive.error(f"expected a whole number, 1 or more, not {value!r}")
-        if not is_count and not (isinstance(value, str) and value):
-            raise directive.error(f"expected an axis, a tensor or a name, not {value!r}")
-    if all_counts:
-        return
-    if directive.name in _SPACES and directive.arguments[-1] not in _SPACES[directive.name]:
-        raise directive.error(f"the memory must be one of {listing(map(repr, _SPACES[directive.name]))}")
-    for key, value in directive.options:
-        if key in _CHOICES and value not in _CHOICES[key]:
-            raise directive.error(f"{key}= must be one of {listing(map(repr, _CHOICES[key]))}")
-    if directive.name in ("fuse", "slide") and directive.option("into") is None:
-        raise directive.error('name the new loop with into="name"')
-    if directive.name == "stage":
-        _check_stage(directive)
-
-
-def _check_stage(directive: Directive) -> None:
-    vector = directive.option("vector") or 1
-    if vector & (vector - 1):
-        raise directive.error("vector= must be a power of two, such as 1, 2 or 4")
-    if directive.arguments[1] == "registers" and (directive.option("block") or directive.option("copy")):
-        raise directive.error('copy= and block= are for "shared": a thread fills its own registers')
-    if directive.option("block") == "input" and vector > 1:
-        raise directive.error('block="input" has a thread copy one cell; leave out vector=')

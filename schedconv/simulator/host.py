@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,8 @@ from ..hardware import BULK_RANK
 from ..ir.expr import Buffer
 from ..ir.index import Size
 from ..ir.program import Program
-from ..ir.stmt import Barrier, TensorMap, walk
+from ..ir.stmt import Barrier, Shuffle, TensorMap, walk
+from .machine import grid_of
 from .memory import SimulationFault
 
 _SHIM = Path(__file__).with_name("shim.h")
@@ -39,7 +40,7 @@ class HostProgram:
         for helper in source.ptx:
             text = text.replace(helper, "")
         for n, (launch, name) in enumerate(zip(program.launches, source.kernels)):
-            barriers = int(any(isinstance(stmt, Barrier) for stmt in walk(launch.body)))
+            barriers = int(any(isinstance(stmt, Barrier | Shuffle) for stmt in walk(launch.body)))
             text += f"""{_EXPORT} bool __launch{n}(void** __values, unsigned* __grid) {{
                 auto __body = [](void** __each) {{ __shim::call({name}, __each); }};
                 return __shim::launch(__body, __values, __grid, {launch.threads}, {barriers}); }}\n"""
@@ -47,7 +48,7 @@ class HostProgram:
         text += "".join(f"{_EXPORT} void* const {self._symbols[k]} = &{v};\n" for k, v in source.symbols.items())
         self._library = _build(text)
 
-    def run(self, arrays: Mapping[str, NDArray[Any]], sizes: Mapping[Size, int]) -> None:
+    def run(self, arrays: Mapping[str, NDArray[Any]], sizes: Mapping[Size, int], ready: Collection[str]) -> None:
         def argument(item: TensorMap | Buffer | Size) -> NDArray[Any]:
             if isinstance(item, Size):
                 return np.array(sizes[item], np.int64 if self._program.wide else np.int32)
@@ -67,10 +68,10 @@ class HostProgram:
                     arrays[name].nbytes,
                 )
             for n, launch in enumerate(self._program.launches):
-                if arrays[launch.output.name].size:
+                if arrays[launch.output.name].size and launch.output.name not in ready:
                     values = [argument(item) for item in launch.parameters]
                     pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
-                    grid = (ctypes.c_uint * 3)(*(extent.evaluate(sizes) for extent in launch.grid))
+                    grid = (ctypes.c_uint * 3)(*grid_of(launch, sizes))
                     if not self._library[f"__launch{n}"](pointers, grid) & 0xFF:
                         raise SimulationFault("divergent barrier", launch.output.name, "some threads end without it")
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from functools import reduce
 from typing import Any
 
@@ -17,48 +16,48 @@ from ..ir import stmt as ir
 from ..ir.bounds import Tests
 from ..ir.expr import Access, Branch, Buffer, Const, Expr, IndexValue, Op
 from ..ir.index import Size
-from ..ir.program import BLOCK_INDEX, THREAD_INDEX, Launch, Program
+from ..ir.program import BLOCK_INDEX, GRID_SIZE, MOST_PERSISTENT_BLOCKS, THREAD_INDEX, Launch, Program
+from .engine import Engine
 from .memory import GlobalMemory, Lanes, Memory, Poisons, Registers, SharedMemory, SimulationFault, active
 
 _LANES = 1 << 16
 _CELLS = 1 << 23  # of registers and shared memory simulated at once
+_TURNS = 7
 
 Traffic = Counter[tuple[str, str]]  # bytes, by memory space and "load" or "store"
 
 
-def simulate(program: Program, arrays: Mapping[str, NDArray[Any]], sizes: Mapping[Size, int]) -> Traffic:
-    """Fills the output and the temporaries among `arrays`, all of which are contiguous."""
+def grid_of(launch: Launch, sizes: Mapping[Size, int]) -> list[int]:
+    """Off the GPU, a persistent kernel gets few blocks, so that each takes several turns."""
+    x, y, z = (extent.evaluate(sizes) for extent in launch.grid)
+    return [min(x, max(x // _TURNS, 2), MOST_PERSISTENT_BLOCKS) if launch.persistent else x, y, z]
+
+
+def simulate(
+    program: Program, arrays: Mapping[str, NDArray[Any]], sizes: Mapping[Size, int], ready: Collection[str] = ()
+) -> Traffic:
+    """Fills the outputs and the temporaries among `arrays`, all of which are contiguous, but for those `ready`."""
     traffic: Traffic = Counter()
-    buffers = (*program.inputs, *program.temporaries, program.output)
+    buffers = (*program.inputs, *program.temporaries, *program.outputs)
     for launch in program.launches:
-        if not arrays[launch.output.name].size:
+        if not arrays[launch.output.name].size or launch.output.name in ready:
             continue
         poisons = Poisons()
-        memory = {b: GlobalMemory(b, arrays[b.name], poisons, b is launch.output) for b in buffers}
-        grid = [extent.evaluate(sizes) for extent in launch.grid]
+        memory = {b: GlobalMemory(b, arrays[b.name], poisons, b in launch.outputs) for b in buffers}
+        grid = grid_of(launch, sizes)
         registers = sum(s.buffer.nbytes for s in ir.walk(launch.body) if isinstance(s, ir.Declare))
         batch = max(min(_LANES // launch.threads, _CELLS // (launch.shared_bytes + registers * launch.threads + 1)), 1)
         for first in range(0, math.prod(grid), batch):
-            blocks = np.arange(first, min(first + batch, math.prod(grid)))[:, None]
-            indices = {place: blocks // math.prod(grid[:d]) % grid[d] for d, place in enumerate(BLOCK_INDEX)}
+            numbers = np.arange(first, min(first + batch, math.prod(grid)))[:, None]
+            indices = {place: numbers // math.prod(grid[:d]) % grid[d] for d, place in enumerate(BLOCK_INDEX)}
+            blocks = _Blocks(launch, {**sizes, **indices, GRID_SIZE: grid[0]}, len(numbers), memory, poisons, traffic)
             with np.errstate(all="ignore"):
-                _Blocks(launch, {**sizes, **indices}, len(blocks), memory, poisons, traffic).run(launch.body, None)
-        written = memory[launch.output].written
-        if written is not None and not written.all():
-            raise SimulationFault("uninitialised", launch.output.name, "a cell of the output is never written")
+                blocks.run(launch.body, None)
+            blocks.engine.finish()
+        for output in launch.outputs:
+            if (written := memory[output].written) is not None and not written.all():
+                raise SimulationFault("uninitialised", output.name, "a cell of the output is never written")
     return traffic
-
-
-@dataclass(frozen=True)
-class _InFlight:
-    """An asynchronous copy, which lands when its thread waits."""
-
-    signal: Buffer | None
-    target: SharedMemory
-    at: NDArray[Any]
-    blocks: NDArray[Any]
-    threads: NDArray[Any]
-    values: NDArray[Any]
 
 
 class _Blocks:
@@ -74,9 +73,9 @@ class _Blocks:
         self.lanes, self.poisons, self.traffic = (count, launch.threads), poisons, traffic
         self.blocks, self.threads = np.ogrid[:count, : launch.threads]
         self.symbols = symbols | {THREAD_INDEX: self.threads}
-        self.shared = {p.buffer: SharedMemory(p.buffer, self.lanes, poisons, p.offset) for p in launch.shared}
+        self.shared = {p.buffer: SharedMemory(p, self.lanes, poisons) for p in launch.shared}
         self.memory: dict[Buffer, Memory] = {**memory, **self.shared}
-        self.in_flight: list[_InFlight] = []
+        self.engine = Engine(self.lanes)
         self.name = launch.output.name
 
     def run(self, body: ir.Body, mask: Lanes) -> None:
@@ -96,10 +95,16 @@ class _Blocks:
                     self.copy(stmt, mask)
                 case ir.BulkCopy():
                     self.bulk_copy(stmt, mask)
-                case ir.Wait(signal):
-                    self.wait(signal, mask)
-                case ir.Barrier():
-                    self.barrier(mask)
+                case ir.Pick(buffer, copy):
+                    self.shared[buffer].copy = copy.evaluate(self.symbols)
+                case ir.Commit():
+                    self.engine.commit(mask)
+                case ir.Wait(signal, pending):
+                    self.engine.wait(self.shared[signal] if signal else None, pending, mask)
+                case ir.Barrier(team):
+                    self.barrier(team, mask)
+                case ir.Shuffle():
+                    self.shuffle(stmt, mask)
                 case ir.For():
                     self.loop(stmt, mask)
                 case ir.If(tests, then, otherwise):
@@ -121,12 +126,29 @@ class _Blocks:
             self.run(loop.body, running)
             counter = counter + loop.stride
 
-    def barrier(self, mask: Lanes) -> None:
-        here = np.broadcast_to(True if mask is None else mask, self.lanes)
-        if (here.any(axis=1) != here.all(axis=1)).any():
-            raise SimulationFault("divergent barrier", self.name, "only some threads of a block reach it")
+    def barrier(self, team: ir.Team | None, mask: Lanes) -> None:
+        here = self.together(team.size if team else self.lanes[1], mask, "barrier")
         for memory in self.shared.values():
-            memory.barrier(here[:, 0])
+            memory.barrier(here, team.size if team else None)
+
+    def together(self, size: int, mask: Lanes, what: str) -> NDArray[Any]:
+        """The lanes that run, which must be whole runs of `size` threads."""
+        here = np.broadcast_to(True if mask is None else mask, self.lanes)
+        reached = np.add.reduceat(here, np.arange(0, self.lanes[1], size), axis=1, dtype=int)
+        if (reached % size).any():
+            raise SimulationFault(f"divergent {what}", self.name, f"only some of {size} threads reach it")
+        return here
+
+    def shuffle(self, shuffle: ir.Shuffle, mask: Lanes) -> None:
+        self.together(self.lanes[1], mask, "shuffle")
+        memory, address = self.memory[shuffle.cell.buffer], self.locate(shuffle.cell, mask, "store")
+        values, poison = memory.load(address, mask)
+        partners = self.threads[0] ^ shuffle.distance
+        absent = np.where(partners < self.lanes[1], np.uint16(0), self.poisons.unwritten(shuffle.cell.buffer))
+        partners = np.minimum(partners, self.lanes[1] - 1)
+        poison = absent if poison is None else np.maximum(np.maximum(poison, poison[:, partners]), absent)
+        total = ops.apply(shuffle.op, [values, values[:, partners]], shuffle.cell.dtype)
+        memory.store(address, total, poison, mask, self.lanes)
 
     def evaluate(self, node: Expr, mask: Lanes) -> tuple[Lanes, Lanes]:
         """The values, and their poison or None."""
@@ -187,8 +209,9 @@ class _Blocks:
         for lane in range(copy.cells):
             values, poison = self.memory[copy.source.buffer].load(source + lane, mask)
             if copy.asynchronous:
-                parts = (target + lane, self.blocks, self.threads, values)
-                self.send(None, copy.target.buffer, *(active(part, mask, self.lanes) for part in parts))
+                shared = self.shared[copy.target.buffer]
+                parts = (shared.starts(mask) + target + lane, self.blocks, self.threads, values)
+                self.engine.send(None, shared, *(active(part, mask, self.lanes) for part in parts))
             else:
                 self.memory[copy.target.buffer].store(target + lane, values, poison, mask, self.lanes)
 
@@ -197,7 +220,7 @@ class _Blocks:
         shape = [extent.evaluate(self.symbols) for extent in copy.source.shape]
         corner = [active(position.evaluate(self.symbols), mask, self.lanes)[:, None] for position in copy.corner]
         edges = (source.offset, shape[-1] * size, box[-1] * size, corner[-1] * size)
-        if any(np.any(edge % 16) for edge in edges) or self.shared[copy.target].offset % 128:
+        if any(np.any(edge % 16) for edge in edges) or np.any(self.shared[copy.target].offset % 128):
             raise SimulationFault("misaligned", copy.source.buffer.name, "a bulk copy is not on 16-byte boundaries")
         cells = np.arange(math.prod(box))
         positions = [start + offset for start, offset in zip(corner, np.unravel_index(cells, box))]
@@ -206,27 +229,12 @@ class _Blocks:
         values[~exists] = 0
         self.traffic["global", "load"] += int(exists.sum()) * size
         self.traffic["shared", "store"] += values.nbytes
-        lanes = (active(part, mask, self.lanes)[:, None] for part in (self.blocks, self.threads))
-        self.send(copy.signal, copy.target, *(p.reshape(-1) for p in np.broadcast_arrays(cells, *lanes, values)))
-
-    def send(self, signal: Buffer | None, buffer: Buffer, address: Any, blocks: Any, threads: Any, values: Any) -> None:
-        target = self.shared[buffer]
-        at = target.starts[blocks, 0] + address
-        early = self.poisons.code("race", buffer, "a cell is read before the wait for its asynchronous copy")
-        target.write(at, threads, 0, early)
-        self.in_flight.append(_InFlight(signal, target, at, blocks, threads, values))
-
-    def wait(self, signal: Buffer | None, mask: Lanes) -> None:
-        waiting = np.broadcast_to(True if mask is None else mask, self.lanes)
-        copies, self.in_flight = self.in_flight, []
-        for copy in copies:
-            lands = waiting[copy.blocks, copy.threads] & (copy.signal is signal)
-            # It counts as a write made now, so other threads still need a barrier to see it.
-            copy.target.writer[copy.at[lands]] = copy.threads[lands]
-            copy.target.cells[copy.at[lands]], copy.target.poison[copy.at[lands]] = copy.values[lands], 0
-            if not lands.all():
-                rest = (part[~lands] for part in (copy.at, copy.blocks, copy.threads, copy.values))
-                self.in_flight.append(_InFlight(copy.signal, copy.target, *rest))
+        target = self.shared[copy.target]
+        starts, *lanes = (
+            active(p, mask, self.lanes)[:, None] for p in (target.starts(mask), self.blocks, self.threads)
+        )
+        parts = (part.reshape(-1) for part in np.broadcast_arrays(starts + cells, *lanes, values))
+        self.engine.send(self.shared[copy.signal], target, *parts)
 
 
 def _both(mask: Lanes, holds: Lanes) -> Lanes:

@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..hardware import MAX_THREADS
 from ..ir.expr import Buffer
+from ..ir.program import Allocation
 
 Lanes = Any  # a NumPy array or scalar
-NOBODY, SEVERAL = -1, -2
+NOBODY = -1
 
 
 class SimulationFault(AssertionError):
@@ -94,50 +96,91 @@ class Registers:
             held[at] = new if mask is None else np.where(mask, new, held[at])
 
 
+class _Touches:
+    """The lowest and highest thread that touched each cell since the block's last barrier.
+
+    Where a team that holds both has passed a barrier of its own since, `settled` is that team's size.
+    """
+
+    def __init__(self, cells: int) -> None:
+        self.low, self.high = np.full(cells, MAX_THREADS, np.int16), np.full(cells, NOBODY, np.int16)
+        self.settled = np.ones(cells, np.int16)
+
+    def add(self, at: NDArray[Any], threads: NDArray[Any]) -> None:
+        np.minimum.at(self.low, at, threads.astype(np.int16, copy=False))
+        np.maximum.at(self.high, at, threads.astype(np.int16, copy=False))
+        self.settled[at] = 1
+
+    def clear(self, at: Any) -> None:
+        self.low[at], self.high[at] = MAX_THREADS, NOBODY
+
+    def race(self, at: NDArray[Any], threads: NDArray[Any]) -> Any:
+        high = self.high[at]
+        if (high == NOBODY).all():
+            return np.False_
+        size = self.settled[at]
+        return (high != NOBODY) & ((self.low[at] // size != threads // size) | (high // size != threads // size))
+
+    def barrier(self, passing: NDArray[Any], size: int | None) -> None:
+        """`passing` holds the threads of each block that are at a barrier of the block, or of teams of `size`."""
+        low, high, settled = (state.reshape(len(passing), -1) for state in (self.low, self.high, self.settled))
+        if size is None:
+            low[passing[:, 0]], high[passing[:, 0]] = MAX_THREADS, NOBODY
+        else:
+            within = (low // size == high // size) & np.take_along_axis(passing, np.maximum(high, 0), axis=1)
+            settled[within] = np.maximum(settled[within], size)
+
+
 class SharedMemory:
-    """Remembers which thread wrote and which read each cell since the last barrier."""
+    """Remembers which threads wrote and read each cell, and so finds the accesses that no barrier orders."""
 
-    def __init__(self, buffer: Buffer, lanes: tuple[int, int], poisons: Poisons, offset: int) -> None:
-        self.buffer, self.poisons, self.lanes = buffer, poisons, lanes
-        self.shape, self.offset = buffer.fixed_shape, offset
-        size = math.prod(self.shape)
-        self.starts = np.arange(lanes[0])[:, None] * size
+    def __init__(self, place: Allocation, lanes: tuple[int, int], poisons: Poisons) -> None:
+        self.place, self.buffer, self.poisons, self.lanes = place, place.buffer, poisons, lanes
+        self.shape = place.buffer.fixed_shape
         self.threads = np.arange(lanes[1], dtype=np.int16)[None, :]
-        self.cells = np.zeros(lanes[0] * size, buffer.dtype)
-        self.poison = np.full(self.cells.size, poisons.unwritten(buffer))
-        self.writer = np.full(self.cells.size, NOBODY, np.int16)
-        self.reader = self.writer.copy()
+        self.cells = np.zeros(lanes[0] * place.copies * math.prod(self.shape), place.buffer.dtype)
+        self.poison = np.full(self.cells.size, poisons.unwritten(place.buffer))
+        self.writes, self.reads = _Touches(self.cells.size), _Touches(self.cells.size)
+        self.copy: Lanes = 0  # that each lane has picked
 
-    def barrier(self, blocks: Lanes) -> None:
-        for state in (self.writer, self.reader):
-            state.reshape(self.lanes[0], -1)[blocks] = NOBODY
+    @property
+    def offset(self) -> Lanes:
+        return self.place.offset + self.copy * self.place.stride
+
+    def starts(self, mask: Lanes) -> NDArray[Any]:
+        """The first cell of each lane's copy, numbered across all blocks."""
+        copy = np.clip(self.copy, 0, self.place.copies - 1)
+        if self.place.copies > 1 and active(copy != self.copy, mask, self.lanes).any():
+            raise SimulationFault("out of bounds", self.buffer.name, f"a copy past the {self.place.copies} is used")
+        first: NDArray[Any] = (np.arange(self.lanes[0])[:, None] * self.place.copies + copy) * math.prod(self.shape)
+        return first
+
+    def barrier(self, passing: NDArray[Any], size: int | None) -> None:
+        self.writes.barrier(passing, size)
+        self.reads.barrier(passing, size)
 
     def load(self, address: Lanes, mask: Lanes) -> tuple[Lanes, Lanes]:
-        address = np.broadcast_to(self.starts + address, self.lanes)
-        writer, poison = self.writer[address], self.poison[address]
-        if (racing := (writer != NOBODY) & (writer != self.threads)).any():
-            code = self.poisons.code(
-                "race", self.buffer, "a cell is read that another thread wrote with no barrier since"
-            )
-            poison = np.where(racing, code, poison)
-        at, threads = active(address, mask, self.lanes), active(self.threads, mask, self.lanes)
-        before = self.reader[at]
-        self.reader[at] = threads
-        self.reader[at[(self.reader[at] != threads) | ((before != NOBODY) & (before != threads))]] = SEVERAL
+        address = np.broadcast_to(self.starts(mask) + address, self.lanes)
+        poison = self.poison[address]
+        if (racing := self.writes.race(address, self.threads)).any():
+            detail = "a cell is read that another thread wrote with no barrier since"
+            poison = np.where(racing, self.poisons.code("race", self.buffer, detail), poison)
+        self.reads.add(active(address, mask, self.lanes), active(self.threads, mask, self.lanes))
         return self.cells[address], poison if poison.any() else None
 
     def store(self, address: Lanes, values: Lanes, poison: Lanes, mask: Lanes, lanes: tuple[int, int]) -> None:
-        parts = (self.starts + address, self.threads, values, 0 if poison is None else poison)
+        parts = (self.starts(mask) + address, self.threads, values, 0 if poison is None else poison)
         self.write(*(active(part, mask, lanes) for part in parts))
 
     def write(self, at: NDArray[Any], threads: NDArray[Any], values: Lanes, poison: Lanes) -> None:
         """Cells are numbered across all blocks here."""
-        for state, past in ((self.reader, "read"), (self.writer, "wrote")):
-            if ((state[at] != NOBODY) & (state[at] != threads)).any():
+        for touches, past in ((self.reads, "read"), (self.writes, "wrote")):
+            if touches.race(at, threads).any():
                 detail = f"a cell is written that another thread {past} with no barrier since"
                 raise SimulationFault("race", self.buffer.name, detail)
-        self.writer[at] = threads
-        if (self.writer[at] != threads).any():
+            touches.clear(at)
+        self.writes.add(at, threads)
+        if (self.writes.low[at] != self.writes.high[at]).any():
             raise SimulationFault("race", self.buffer.name, "two threads write one cell at once")
         self.cells[at], self.poison[at] = values, poison
 

@@ -39,6 +39,8 @@ inline half double_to_half(double f) { return {(_Float16)f}; }
 
 template <int BYTES> void async_copy(void* to, const void* from) { __builtin_memcpy(to, from, BYTES); }
 inline void async_wait() {}
+inline void async_commit() {}
+template <int LATEST> void async_wait_but() {}
 
 struct TensorMap { const char* cells; long long size, shape[5], box[5]; };
 template <class... Corner>
@@ -57,20 +59,21 @@ void bulk_copy(void* tile, int bytes, const TensorMap& map, unsigned long long&,
 }
 inline void bulk_wait(unsigned long long&) {}
 
-static struct { unsigned x, y, z; } threadIdx, blockIdx;
+static struct { unsigned x, y, z; } threadIdx, blockIdx, blockDim, gridDim;
 alignas(128) static char arena[256 << 10];
 
 namespace __shim {
 constexpr int STACK_BYTES = 128 << 10;
 static ucontext_t scheduler, fibers[1024];
 static char stacks[1024][STACK_BYTES];
-static int finished;
+static int finished, arrivals, arrived[1025][1024], passes[1025][1024];  // of a barrier, by its size and team
+static bool ended[1024];
 static void (*thread_body)(void**);
 static void** arguments;
 
-// Returns false if some threads of a block end while others wait at a barrier.
+// Returns false if some threads of a block wait at a barrier that the others never reach.
 inline bool launch(void (*body)(void**), void** values, const unsigned* grid, int threads, bool barriers) {
-  thread_body = body, arguments = values;
+  thread_body = body, arguments = values, blockDim.x = threads, gridDim.x = grid[0];
   for (blockIdx.z = 0; blockIdx.z < grid[2]; ++blockIdx.z)
     for (blockIdx.y = 0; blockIdx.y < grid[1]; ++blockIdx.y)
       for (blockIdx.x = 0; blockIdx.x < grid[0]; ++blockIdx.x) {
@@ -82,11 +85,15 @@ inline bool launch(void (*body)(void**), void** values, const unsigned* grid, in
           getcontext(&fibers[t]);
           fibers[t].uc_stack.ss_sp = stacks[t], fibers[t].uc_stack.ss_size = STACK_BYTES;
           fibers[t].uc_link = &scheduler;
-          makecontext(&fibers[t], [] { thread_body(arguments), ++finished; }, 0);
+          makecontext(&fibers[t], [] { thread_body(arguments), ++finished, ended[threadIdx.x] = true; }, 0);
+          ended[t] = false;
         }
-        for (finished = 0; barriers && !finished;)
-          for (int t = 0; t < threads; ++t) threadIdx.x = t, swapcontext(&scheduler, &fibers[t]);
-        if (barriers && finished != threads) return false;
+        for (finished = arrivals = 0; barriers && finished < threads;) {
+          const int before = finished + arrivals;
+          for (int t = 0; t < threads; ++t)
+            if (!ended[t]) threadIdx.x = t, swapcontext(&scheduler, &fibers[t]);
+          if (finished + arrivals == before) return __builtin_memset(arrived, 0, sizeof arrived), false;
+        }
       }
   return true;
 }
@@ -97,6 +104,22 @@ void call(void (*kernel)(T...), void** values) {
   struct InOrder { InOrder(void (*kernel)(T...), T... arguments) { kernel(arguments...); } };
   InOrder{kernel, *(T*)*values++...};
 }
+
+inline void barrier(int size) {
+  const int team = threadIdx.x / size, pass = passes[size][team];
+  ++arrivals;
+  if (++arrived[size][team] == size) arrived[size][team] = 0, ++passes[size][team];
+  while (passes[size][team] == pass) swapcontext(&fibers[threadIdx.x], &scheduler);
+}
 }  // namespace __shim
 
-inline void __syncthreads() { swapcontext(&__shim::fibers[threadIdx.x], &__shim::scheduler); }
+inline void __syncthreads() { __shim::barrier(blockDim.x); }
+template <int THREADS> void sync_warps(int) { __shim::barrier(THREADS); }
+template <int THREADS> void sync_lanes() { __shim::barrier(THREADS); }
+
+template <class T> T shuffle(T value, int bit) {
+  static T values[1024];
+  values[threadIdx.x] = value, __syncthreads();
+  value = values[threadIdx.x ^ bit], __syncthreads();
+  return value;
+}

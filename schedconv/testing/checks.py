@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample
 
 from ..algorithm.arguments import host_view
+from ..algorithm.pipeline import Outputs, pipeline_of
 from ..algorithm.reference import reference
-from ..algorithm.tensors import Func
 from ..errors import Error, listing
 from ..kernel import Device, compile
 from ..schedule.schedule import Schedule
@@ -25,7 +25,7 @@ _TOLERANCES = {2: 2e-3, 4: 1e-5, 8: 1e-12}  # by the bytes of a float
 
 
 def check(
-    func: Func,
+    func: Outputs,
     schedule: Schedule | None = None,
     inputs: Mapping[str, Any] | None = None,
     *,
@@ -47,7 +47,7 @@ def check(
 
 @dataclass(frozen=True)
 class _Checker:
-    func: Func
+    func: Outputs
     device: Device | None
     arch: str | None
     tolerance: float | None
@@ -57,8 +57,12 @@ class _Checker:
             got = compile(self.func, schedule, device=self.device, arch=self.arch)(**arguments)
         except SimulationFault as fault:
             return str(fault)
-        want = reference(self.func, **arguments)
-        return _difference(host_view(got, "the result", self.func._buffer), want, self.tolerance)
+        pipeline, want = pipeline_of(self.func), reference(self.func, **arguments)
+        results = zip(pipeline.outputs, got, want) if pipeline.several else [(pipeline.output, got, want)]
+        for output, found, expected in results:
+            if difference := _difference(host_view(found, "the result", output), expected, self.tolerance):
+                return f"in {output.name}, {difference}" if pipeline.several else difference
+        return None
 
     def report(self, schedule: Schedule, arguments: Mapping[str, Any]) -> AssertionError:
         """Drops directives, one at a time, for as long as the kernel stays wrong."""
@@ -70,7 +74,7 @@ class _Checker:
                     schedule, fault, position = shorter, still, len(shorter)
         shapes = listing(f"{name} {tuple(np.shape(value))}" for name, value in arguments.items() if name != "sizes")
         return AssertionError(
-            f"{self.func.name} is wrong: {fault or 'only on some runs'}\n"
+            f"{pipeline_of(self.func).name} is wrong: {fault or 'only on some runs'}\n"
             f"with inputs {shapes} and the schedule\n    {schedule}"
         )
 
@@ -90,7 +94,7 @@ def _difference(got: Any, want: Any, tolerance: float | None) -> str | None:
 
 
 def check_schedules(
-    func: Func,
+    func: Outputs,
     *,
     examples: int = 50,
     seed: int = 0,

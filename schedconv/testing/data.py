@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from ..algorithm.pipeline import Pipeline, pipeline_of
+from ..algorithm.pipeline import Outputs, Pipeline, pipeline_of
 from ..algorithm.shapes import find_sizes, given_sizes, shape_of
-from ..algorithm.tensors import Func
 from ..errors import ArgumentError
 from ..ir.index import Size
 
@@ -16,7 +15,7 @@ _LARGEST = (200, 200, 60, 24, 12, 6)  # size, by how many there are: several til
 _ENLARGEMENTS = (0, 4, 16, 64, 256)
 
 
-def inputs(func: Func, *, sizes: Mapping[Any, int] | None = None) -> st.SearchStrategy[dict[str, Any]]:
+def inputs(func: Outputs, *, sizes: Mapping[Any, int] | None = None) -> st.SearchStrategy[dict[str, Any]]:
     """Keyword arguments for a kernel of `func` or for `sc.reference`. `sizes` fixes some or all of the sizes."""
     pipeline = pipeline_of(func)
     fixed = given_sizes(pipeline, sizes)
@@ -27,7 +26,7 @@ def inputs(func: Func, *, sizes: Mapping[Any, int] | None = None) -> st.SearchSt
     return st.builds(lambda drawn, seed: _arguments(pipeline, drawn, fixed, seed), free, st.integers(0, 2**16))
 
 
-def usual_inputs(func: Func) -> list[dict[str, Any]]:
+def usual_inputs(func: Outputs) -> list[dict[str, Any]]:
     """One set with aligned rows, and one with ragged ones."""
     pipeline = pipeline_of(func)
     round_size = -(-2 * _largest(pipeline) // 16) * 16
@@ -62,4 +61,4 @@ def _workable(pipeline: Pipeline, drawn: dict[Size, int], fixed: dict[Size, int]
                     return find_sizes(pipeline, shapes, {size.name: length for size, length in sizes.items()})
             except ArgumentError as error:
                 refusal = refusal or error
-    raise ArgumentError(f"found no sizes that {pipeline.output.name} accepts ({refusal}); give some with sizes=")
+    raise ArgumentError(f"found no sizes that {pipeline.name} accepts ({refusal}); give some with sizes=")

@@ -8,15 +8,14 @@ from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
-from ..algorithm.pipeline import Definition, Pipeline, pipeline_of, reads
+from ..algorithm.pipeline import Definition, Outputs, Pipeline, pipeline_of, reads
 from ..algorithm.shapes import check_reads
-from ..algorithm.tensors import Func
 from ..errors import ScheduleError
 from ..hardware import DEFAULT_ARCH, VECTOR_BYTES, Arch, find_arch
 from ..ir.expr import Buffer, Space
 from ..ir.index import index
 from ..lower import lower, usual_call
-from ..lower.loops import Loop, Loops
+from ..lower.loops import Loop, Loops, is_slice
 from ..schedule.schedule import Schedule
 
 T = TypeVar("T")
@@ -26,7 +25,7 @@ _SMALL_BYTES = 2048
 _TYPICAL_BOX = 6  # stands for a fused Func's extents, which only lowering knows
 
 
-def schedules(func: Func, *, arch: str = DEFAULT_ARCH) -> st.SearchStrategy[Schedule]:
+def schedules(func: Outputs, *, arch: str = DEFAULT_ARCH) -> st.SearchStrategy[Schedule]:
     """Schedules of `func` that `sc.compile` accepts for `arch`, over all of the directives."""
     pipeline, limits = pipeline_of(func), find_arch(arch)
     check_reads(pipeline)
@@ -53,6 +52,7 @@ class _Author:
         self.schedule = Schedule()
         self.nests: dict[Buffer, Loops] = {}
         self.aim: Buffer = pipeline.output
+        self.placed: set[Buffer] = set()
         self.count = 0
 
     def pick(self, choices: Sequence[T]) -> T:
@@ -80,7 +80,9 @@ class _Author:
 
     def write(self) -> Schedule:
         for func, definition in reversed(self.pipeline.definitions.items()):
-            space = "global" if func is self.pipeline.output else self.placement(definition)
+            space = "global" if func in self.pipeline.outputs else self.placement(definition)
+            if func in self.pipeline.outputs[1:] and self.maybe(3):
+                continue  # left alone, it may share the first output's kernel
             if space:
                 shape = func.shape if space == "global" else [index(_TYPICAL_BOX)] * len(func.shape)
                 self.nests[func] = Loops(definition, shape, space, self.arch)
@@ -90,23 +92,29 @@ class _Author:
             small = all(e.fixed for e in buffer.shape) and 0 < buffer.nbytes <= _SMALL_BYTES
             if small and self.maybe(2):
                 self.add(self.aim, "place", buffer.name, self.pick(("constant", "parameter")))
+                self.placed.add(buffer)
         for loops in self.nests.values():
-            for tensor in self.sources(loops.definition):
-                self.stage(loops, tensor)
+            filled_at = [self.stage(loops, tensor) for tensor in self.sources(loops.definition)]
+            for loop in dict.fromkeys(filter(None, filled_at)):
+                if self.maybe(3):
+                    self.add(loops.definition.buffer, "pipeline", loop, self.pick((2, 3, 2, 4)))
         return self.schedule
+
+    def has_nest(self, func: Buffer) -> bool:
+        return func in self.nests or func in self.pipeline.outputs
 
     def sources(self, definition: Definition) -> list[Buffer]:
         """What a nest reads, looking through the Funcs that have none."""
         found: dict[Buffer, None] = {}
         for tensor in dict.fromkeys(read.buffer for read in definition.reads()):
-            inlined = tensor in self.pipeline.definitions and tensor not in self.nests
+            inlined = tensor in self.pipeline.definitions and not self.has_nest(tensor)
             found |= dict.fromkeys(self.sources(self.pipeline.definitions[tensor]) if inlined else [tensor])
         return list(found)
 
     def readers(self, func: Buffer) -> list[Loops]:
         def reaches(definition: Definition) -> bool:
             direct = {read.buffer for read in definition.reads()}
-            between = (d for f, d in self.pipeline.definitions.items() if f in direct and f not in self.nests)
+            between = (d for f, d in self.pipeline.definitions.items() if f in direct and not self.has_nest(f))
             return func in direct or any(map(reaches, between))
 
         return [loops for loops in self.nests.values() if reaches(loops.definition)]
@@ -118,7 +126,7 @@ class _Author:
         start = max((n for n, loop in enumerate(loops.serial) if not loop.extent.fixed), default=-1)
         terms = any(read.buffer is tensor for r in loops.definition.reductions for read in reads(r.term))
         result = any(read.buffer is tensor for read in reads(loops.definition.result))
-        names: list[str | None] = [None] * 2 if start < 0 or loops.serial[start].name.endswith("_slice") else []
+        names: list[str | None] = [None] * 2 if start < 0 or _is_default_site(loops.serial[start]) else []
         for loop in loops.serial[max(start, 0) :]:
             if loop.reduces and (result or not terms):
                 break
@@ -130,14 +138,37 @@ class _Author:
         choice = self.pick(("default", "compute_root", "inline", "shared", "registers", "shared"))
         sites = [self.sites(loops, func) for loops in readers]
         places = sites[0] if len(readers) == 1 else [None] * all(None in names for names in sites)
+        places = places if readers else []
         if places and (choice == "shared" or (choice == "registers" and len(readers) == 1)):
-            self.add(func, "compute_at", choice, at=self.pick(places))
+            per = self.team(readers[0]) if choice == "shared" and len(readers) == 1 else None
+            self.add(func, "compute_at", choice, at=self.pick(places), per=per)
             return "shared" if choice == "shared" else "registers"
         if choice in ("compute_root", "inline"):
             self.add(func, choice)
         return "global" if choice == "compute_root" or (choice != "inline" and definition.reductions) else None
 
+    def team(self, loops: Loops) -> str | None:
+        """A value for `per=`. It is needed where the threads of a block work on several tiles."""
+        names = [loop.name for loop in loops.thread_loops if not loops.dealt]
+        turns = [loop.name for loop in loops.thread_loops if loop.var in loops.tile_number.symbols]
+        return turns[-1] if turns else self.pick(names) if names and loops.space == "global" and self.maybe(1) else None
+
     def bind(self, loops: Loops) -> None:
+        self.bind_outputs(loops)
+        room = _MOST_THREADS // math.prod(loop.extent.const for loop in loops.thread_loops)
+        if loops.block_loops and self.maybe(2):
+            self.apply(loops, "persist")
+            if room > 1 and self.maybe(2):
+                self.apply(loops, "split", "turn", self.pick((2, 3)), inner=(group := self.fresh("group")))
+                self.apply(loops, "threads", group)
+                room //= 2
+        reducing = [loop for loop in loops.serial if loop.reduces]
+        if reducing and room > 1 and loops.space != "registers" and self.maybe(1):
+            loop, count = self.pick(reducing), self.pick([n for n in (2, 3, 4, 8, 32, 64, 96) if n <= room])
+            self.apply(loops, "split", loop.name, count, inner=(lane := self.fresh("lane")))
+            self.apply(loops, "threads", lane)
+
+    def bind_outputs(self, loops: Loops) -> None:
         names = [loop.name for loop in loops.serial if not loop.reduces]
         if not names or loops.space == "registers":
             return
@@ -166,6 +197,9 @@ class _Author:
                 pitch = counts[threads[1]] + 1 if self.maybe(2) else None
                 self.apply(loops, "fuse", *threads[:2], into=(fused := self.fresh("point")), pitch=pitch)
                 threads[:2] = [fused]
+            taps = [loop.name for loop in loops.serial if loop.reduces and _short(loop)]
+            if taps and math.prod(counts.values()) <= _MOST_THREADS // 4 and self.maybe(2):
+                threads.insert(self.pick(range(len(threads) + 1)), self.pick(taps))
             for kind, bound in (("blocks", blocks), ("threads", threads)):
                 if bound:
                     self.apply(loops, kind, *bound)
@@ -173,7 +207,9 @@ class _Author:
     def arrange(self, loops: Loops) -> None:
         for _ in range(self.pick((0, 1, 2, 3, 4)) if loops.serial else 0):
             step = self.pick((self.split, self.slice, self.reorder, self.unroll, self.fuse, self.slide, self.slide))
-            step(loops, self.pick(loops.serial))
+            # Only a loop named turn is where stages go by default, so it is left as it is.
+            if others := [loop for loop in loops.serial if loop.name != "turn"]:
+                step(loops, self.pick(others))
         last = loops.definition.axes[-1] if loops.definition.axes else None
         for loop in loops.serial if last and loops.space != "registers" else ():
             assert last is not None
@@ -213,26 +249,67 @@ class _Author:
             for tap in [loop for loop in loops.serial if loop.reduces]:
                 self.apply(loops, "slide", output.name, tap.name, into=into)
 
-    def stage(self, loops: Loops, tensor: Buffer) -> None:
+    def stage(self, loops: Loops, tensor: Buffer) -> str | None:
+        """Returns the loop at which a shared stage is filled, if it is known."""
         func, sites = loops.definition.buffer, self.sites(loops, tensor)
         fused = tensor in self.nests and self.nests[tensor].space != "global"
-        outer = 0
+        outer, filled_at, rank = 0, None, len(tensor.shape)
+        if rank and not fused and tensor not in self.placed and self.maybe(1):
+            layout = self.layout(loops, tensor, None, "global", rank)
+            self.add(func, "stage", tensor.name, "global", **layout)
+            self.placed.add(tensor)
+            rank = len(layout.get("gather", tensor.shape))
         if sites and not fused and self.maybe(3):
-            outer, kind = (
-                self.pick(range(len(sites))),
-                self.pick(("", "async", "bulk", "input", "halo", "bulk")),
-            )
-            options: dict[str, Any] = {"block": "input"} if kind == "input" else {}
+            outer = self.pick(range(len(sites)))
+            kind, at = self.pick(("", "async", "bulk", "input", "halo", "bulk")), sites[outer]
+            per = self.team(loops)
+            options = self.layout(loops, tensor, at, "shared", rank) if kind != "halo" and self.maybe(2) else {}
+            if per and "gather" in options:
+                names = [loop.name for loop in loops.thread_loops]
+                options["gather"] = [n for n in options["gather"] if n not in names[: names.index(per) + 1]] or None
+            options |= {"block": "input"} if kind == "input" else {}
             if kind in ("async", "bulk"):
-                options = {"copy": kind, "vector": self.pick((None, None, 1, None))}
-            self.add(func, "stage", tensor.name, "shared", at=sites[outer], **options)
+                options |= {"copy": kind, "vector": self.pick((None, None, 1, None))}
+            self.add(func, "stage", tensor.name, "shared", at=at, per=per, **options)
             if kind == "halo":
                 self.add(func, "cache_halo", tensor.name)
+            moving = [loop.name for loop in self.moving(loops, tensor) if _is_default_site(loop)]
+            filled_at = at or (moving[-1] if moving else None)
         if sites and self.maybe(2):
             at = self.pick(sites[-1:] if fused else sites[outer:])
             wide = any(loop.vectorized for loop in loops.serial) and 2 * tensor.dtype.itemsize <= VECTOR_BYTES
-            vector = self.pick((None, 1, 2 if wide and at is None else None))
-            self.add(func, "stage", tensor.name, "registers", at=at, vector=vector)
+            options = {"vector": self.pick((None, 1, 2 if wide and at is None else None))}
+            if self.maybe(1) and (gather := self.gathered(loops, tensor, at, "registers")):
+                options = {"gather": gather}
+            self.add(func, "stage", tensor.name, "registers", at=at, **options)
+        return filled_at
+
+    def layout(self, loops: Loops, tensor: Buffer, at: str | None, space: Space, rank: int) -> dict[str, Any]:
+        if self.maybe(2) and (gather := self.gathered(loops, tensor, at, space)):
+            return {"gather": gather, "pad": self.pick((None, 1, 4))}
+        order = self.draw(st.permutations(range(rank))) if rank > 1 and self.maybe(3) else None
+        return {"order": order, "pad": self.pick((None, 1, 4)) if rank else None}
+
+    def moving(self, loops: Loops, tensor: Buffer) -> list[Loop]:
+        """The loops that the nest's own reads of the tensor depend on."""
+        positions = (p for read in loops.definition.reads() if read.buffer is tensor for p in read.indices)
+        symbols = {symbol for position in positions for symbol in position.substitute(loops.values).symbols}
+        return [loop for loop in loops.block_loops + loops.thread_loops + loops.serial if loop.var in symbols]
+
+    def gathered(self, loops: Loops, tensor: Buffer, at: str | None, space: Space) -> list[str]:
+        """The loops that a gather at this site must list, in any order; none if it would be large."""
+        moving, names = self.moving(loops, tensor), [loop.name for loop in loops.serial]
+        if space != "global":
+            at = at or next((loop.name for loop in reversed(moving) if _is_default_site(loop)), None)
+            inside = loops.serial[names.index(at) + 1 if at else 0 :] + loops.thread_loops * (space == "shared")
+            moving = [loop for loop in moving if loop in inside]
+        cells = math.prod(loop.extent.range[1] for loop in moving)
+        small = cells <= (_MOST_CELLS if space == "registers" else _SMALL_BYTES)
+        return self.draw(st.permutations([loop.name for loop in moving])) if small else []
+
+
+def _is_default_site(loop: Loop) -> bool:
+    return is_slice(loop.name) or loop.name == "turn"
 
 
 def _short(loop: Loop) -> bool:

@@ -1,0 +1,14 @@
+"""Ready algorithms, written in the language. Each takes Inputs or Funcs and returns a Func, so any can feed another.
+
+`then` is applied to each result inside the same Func. `name` is what a schedule's `on` knows the Func by.
+"""
+
+from .filters import convolve, correlate, separable
+from .layers import conv_layer, conv_transpose, elementwise, fully_connected, relu
+from .normalise import local_response_norm, softmax
+from .pooling import average_pool, max_pool
+
+__all__ = [
+    "average_pool", "conv_layer", "conv_transpose", "convolve", "correlate", "elementwise", "fully_connected",
+    "local_response_norm", "max_pool", "relu", "separable", "softmax",
+]  # fmt: skip

@@ -1,0 +1,92 @@
+"""Filters in one, two and three dimensions, with the borders and centres of `scipy.ndimage`.
+
+`layout` has a letter for each axis, which is also its name in a schedule. The axes z, y and x are filtered, by taps
+named kz, ky and kx, and any other is carried along: "yxc" is an image with interleaved channels.
+"""
+
+from collections.abc import Sequence
+
+import schedconv as sc
+
+from .parts import Source, Then, define, shape_of, unused_name
+
+
+def correlate(
+    image: Source,
+    weights: Source,
+    mode: str = "reflect",
+    *,
+    value: float = 0,
+    layout: str | None = None,
+    then: Then = None,
+    name: str | None = None,
+) -> sc.Func:
+    letters, filtered = _letters(image, layout)
+    total, axes = _filter(image, weights, letters, filtered, mode, value, direction=1)
+    return define(name or unused_name("correlation", image, weights), axes, total, then)
+
+
+def convolve(
+    image: Source,
+    weights: Source,
+    mode: str = "reflect",
+    *,
+    value: float = 0,
+    layout: str | None = None,
+    then: Then = None,
+    name: str | None = None,
+) -> sc.Func:
+    letters, filtered = _letters(image, layout)
+    total, axes = _filter(image, weights, letters, filtered, mode, value, direction=-1)
+    return define(name or unused_name("convolution", image, weights), axes, total, then)
+
+
+def separable(
+    image: Source,
+    taps: Source | Sequence[Source],
+    mode: str = "reflect",
+    *,
+    value: float = 0,
+    layout: str | None = None,
+    then: Then = None,
+    name: str | None = None,
+) -> sc.Func:
+    """Correlates along each axis in turn, the last first, with one row of taps for all or one for each.
+
+    The passes before the final one are named for their axes, as in `separable_x`.
+    """
+    letters, filtered = _letters(image, layout)
+    rows = list(taps) if isinstance(taps, Sequence) else [taps] * len(filtered)
+    if len(rows) != len(filtered):
+        raise sc.AlgorithmError(f"{len(filtered)} axes are filtered, and {len(rows)} rows of taps are given")
+    for row in rows:
+        shape_of(row, "the taps", 1)
+    name = name or unused_name("separable", image, *rows)
+    for letter, row in reversed(list(zip(filtered, rows))[1:]):
+        total, axes = _filter(image, row, letters, letter, mode, value, direction=1)
+        image = define(f"{name}_{letter}", axes, total)
+    total, axes = _filter(image, rows[0], letters, filtered[0], mode, value, direction=1)
+    return define(name, axes, total, then)
+
+
+def _filter(
+    image: Source, weights: Source, letters: str, filtered: str, mode: str, value: float, direction: int
+) -> tuple[sc.Expr, tuple[sc.Axis, ...]]:
+    axes = sc.axes(**dict(zip(letters, image.shape)))
+    taps = sc.axes(**{f"k{letter}": n for letter, n in zip(filtered, shape_of(weights, "the weights", len(filtered)))})
+    offsets = {letter: (tap - tap.extent // 2) * direction for letter, tap in zip(filtered, taps)}
+    padded = sc.border(image, [mode if letter in filtered else None for letter in letters], value)
+    return sc.sum(padded[tuple(axis + offsets.get(axis.name, 0) for axis in axes)] * weights[taps], taps), axes
+
+
+def _letters(image: Source, layout: str | None) -> tuple[str, str]:
+    """Of all the axes, and of those that are filtered."""
+    rank = len(shape_of(image, "the image"))
+    letters = "zyx"[-rank:] if layout is None else layout
+    filtered = "".join(letter for letter in letters if letter in "zyx") if isinstance(letters, str) else ""
+    if not filtered or not len(set(letters)) == len(letters) == rank:
+        raise sc.AlgorithmError(
+            f"{image.name} has {rank} axes, so layout= takes {rank} distinct letters, with z, y or x for each axis "
+            f'to filter, as in "yxc"; it is {layout!r}'
+        )
+    return letters, filtered

@@ -1,0 +1,121 @@
+"""Stages with a cell for each point of some loops, in place of a box: the operands of an implicit matrix product."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from ..errors import listing
+from ..ir.bounds import Tests, unproven
+from ..ir.expr import Access, Const
+from ..ir.index import Atom, Index, Name, Size, Var, index, map_operands
+from ..ir.stmt import FULLY, Body, Copy, Store, guarded, loops, substitute
+from ..ir.text import show_expr, show_index
+from ..schedule.directive import Directive
+from .borders import unborder
+from .copies import Mover, widest_vector
+from .nest import Nest
+from .variant import Variant, widths
+from .vectorize import vector_conditions
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """Cell `counters` holds `read` if it is `live`, and zero otherwise. `cells` says where each reader finds it."""
+
+    counters: tuple[Var, ...]
+    read: Access
+    live: Tests
+    cells: dict[Access, tuple[Index, ...]]
+
+
+def gather_reads(
+    reads: Sequence[tuple[Access, Tests]], nest: Nest, outer: Collection[Var], directive: Directive
+) -> list[Gathered]:
+    """One stage for each distinct read. It has one cell along a loop that the read does not depend on."""
+    gathered = _loops(nest, outer, directive)
+    counters = {var: Var(var.name, var.extent) for var in gathered}
+    # A loop is known to its reads by its own counter, by its value under `persist`, or as a vector and a lane.
+    spellings = [(var, nest.loops.tiles.get(var, index(var))) for var in gathered]
+    spellings += [(var, index(start) + lane) for var, start, lane in nest.lanes if var in counters]
+    values: dict[Atom, Index] = {atom: index(counters[var]) for var, value in spellings if (atom := value.atom)}
+    for var, start, lane in (parts for parts in nest.lanes if parts[0] in counters):
+        values |= {start: index(counters[var]) // start.step * start.step, lane: index(counters[var]) % start.step}
+
+    def put(value: Index) -> Index:
+        return value.rebuild(lambda atom: values[atom] if atom in values else map_operands(atom, put))
+
+    stages: dict[object, Gathered] = {}
+    for read, facts in reads:
+        source = replace(read, indices=tuple(map(put, read.indices)), direct=True)
+        symbols = {symbol for position in source.indices for symbol in position.symbols}
+        if strays := [s.name for s in symbols - {*outer, *counters.values()} if isinstance(s, Var)]:
+            raise directive.error(
+                f"{show_expr(read)} also depends on {listing(sorted(strays))}; add those loops to gather=, or "
+                "make them stand still with at= or per="
+            )
+        used = {var: counter for var, counter in counters.items() if counter in symbols}
+        atoms = {atom for position in read.indices for atom in position.atoms()}
+        found = {var: value for var, value in spellings if var in used and not atoms.isdisjoint(value.terms)}
+        known = {*outer, *used.values()}
+        tests = (test.map(put) for test in facts if test.relation != "==")
+        live = tuple(t for t in tests if t.symbols & set(used.values()) and all(_known(s, known) for s in t.symbols))
+        own = tuple(used.get(var) or Var(var.name, index(1)) for var in gathered)
+        stage = stages.setdefault((source.buffer, source.indices, source.border), Gathered(own, source, live, {}))
+        stage.cells[read] = tuple(found.get(var, index(0)) for var in gathered)
+        stages[source.buffer, source.indices, source.border] = replace(
+            stage, live=tuple(test for test in stage.live if test in live)
+        )
+    return list(stages.values())
+
+
+def _known(symbol: Size | Var | Name, counters: Collection[Var]) -> bool:
+    return isinstance(symbol, Size) or symbol in counters
+
+
+def _loops(nest: Nest, outer: Collection[Var], directive: Directive) -> list[Var]:
+    names, order = directive.option("gather"), directive.option("order")
+    if len(set(names)) < len(names):
+        raise directive.error("a loop is named twice")
+    if order is not None and len(order) != len(names):
+        raise directive.error(f"order= has {len(order)} numbers, and gather= {len(names)} loops")
+    gathered = [nest.loops.any_loop(names[n], directive) for n in order or range(len(names))]
+    whole = directive.arguments[1] == "global"
+    for var in gathered:
+        if var in outer or (var in nest.loops.tiles and not whole):
+            raise directive.error(f"{var.name} stands still while this stage is in use; leave it out of gather=")
+        if not (var.extent.fixed or (whole and all(isinstance(symbol, Size) for symbol in var.extent.symbols))):
+            raise directive.error(
+                f"{var.name} runs to {show_index(var.extent)}, known only at the call; split it, and gather the "
+                "inner part"
+            )
+    return gathered
+
+
+def gather_fill(stage: Gathered, mover: Mover, directive: Directive) -> Body:
+    *others, last = stage.counters
+    plain, within = unborder(stage.read)
+    exists = unproven(stage.live + stage.read.bounds)
+    asked, most = directive.option("vector") or 1, widest_vector(plain.buffer, directive)
+
+    def widest(variant: Variant) -> int:
+        rows = (last.extent.const, mover.target.fixed_shape[-1])
+        fits = (width for width in widths(most) if all(row % width == 0 for row in rows))
+        able = plain.buffer.space in ("global", "shared")
+        return next((w for w in fits if able and variant.ask(vector_conditions(last, plain, exists + within, w))), 1)
+
+    if widest(Variant(None)) < asked:
+        raise directive.error(
+            f"the cells of {last.name} do not make whole, aligned vectors of {asked} in {plain.buffer.name}; end "
+            "gather= with the loop that runs along its rows, or leave out vector="
+        )
+    width = widest(mover.variant)
+    lane = Var("lane", index(width))
+
+    def constant(value: Const) -> Body:
+        return loops([lane], (Store(mover.target[[*others, index(last) + lane]], value),), FULLY)
+
+    body: Body = (Copy(mover.target[stage.counters], plain, width, mover.asynchronous(plain.buffer, width)),)
+    if stage.read.border and any(stage.read.border.fill.bits):
+        body, within = guarded(within, body, constant(stage.read.border.fill)), ()
+    body = guarded(exists + within, body, constant(Const.of(0, plain.dtype)))
+    vectors = Var(last.name, last.extent, width)
+    return mover.over([*others, vectors], substitute(body, {last: vectors}), FULLY)

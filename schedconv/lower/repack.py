@@ -1,0 +1,59 @@
+"""Stages in global memory: a copy of a whole tensor in another layout, made by a kernel of its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..algorithm.pipeline import Definition, Pipeline, sizes_of
+from ..ir import expr as ir
+from ..ir.bounds import Tests, less, unproven
+from ..ir.expr import Access, Border, Buffer, Const, Expr
+from ..ir.index import Var, index
+from ..ir.program import Repack
+from .borders import or_fill, unborder
+from .copies import axis_names
+from .gather import Gathered
+
+
+def repack_whole(
+    name: str, reads: Sequence[Access], order: Sequence[int], pad: int
+) -> tuple[Repack, dict[Access, Expr]]:
+    """The copy, and what each read becomes."""
+    source = reads[0].buffer
+    axes = [Var(axis, extent) for axis, extent in zip(axis_names(len(order)), source.shape)]
+    repack = _repack(name, [axes[d] for d in order], source[axes], (), pad)
+
+    def served(read: Access) -> Expr:
+        # The spare cells would move the edge of a border along the rows.
+        plain, tests = unborder(read) if pad and read.modes[order[-1]] else (read, ())
+        border = plain.border and replace(plain.border, modes=tuple(plain.modes[d] for d in order))
+        return or_fill(read, tests, Access(repack.buffer, tuple(plain.indices[d] for d in order), border))
+
+    return repack, {read: served(read) for read in reads}
+
+
+def repack_gathered(name: str, stage: Gathered, pad: int) -> tuple[Repack, dict[Access, Expr]]:
+    repack = _repack(name, stage.counters, stage.read, stage.live, pad)
+    return repack, {read: repack.buffer[cell] for read, cell in stage.cells.items()}
+
+
+def _repack(name: str, counters: Sequence[Var], read: Access, live: Tests, pad: int) -> Repack:
+    *others, last = counters
+    row, zero = Var(last.name, last.extent + pad), Const.of(0, read.dtype)
+    # A border on every axis keeps dead cells in bounds.
+    modes = tuple(mode or "constant" for mode in read.modes)
+    read = replace(read, border=Border(modes, read.border.fill if read.border else zero))
+    value = ir.substitute(ir.branch(unproven(live), read, zero), {last: row})
+    value = ir.branch(unproven([less(row, last.extent)]), value, zero)
+    axes = (*others, row)
+    return Repack(Buffer(name, read.dtype, tuple(index(axis.extent) for axis in axes)), read.buffer, axes, value)
+
+
+def definition_of(repack: Repack) -> Definition:
+    return Definition(repack.buffer, repack.axes, (), (), repack.value)
+
+
+def pipeline_for(repack: Repack) -> Pipeline:
+    """The repacking as an algorithm of its own, which `bind` can run."""
+    definition = definition_of(repack)
+    sizes = sizes_of([repack.source], [definition])
+    return Pipeline((repack.buffer,), False, (repack.source,), (), {repack.buffer: definition}, sizes)

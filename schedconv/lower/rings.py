@@ -1,0 +1,157 @@
+"""Gives shared buffers their copies: one for each team, and under `pipeline` a ring that is filled ahead.
+
+A ring counts its steps over the pipelined loop and all the serial loops round it. Each step waits for its own
+buffers, passes one barrier, and starts the fill of those that the step before it used.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+from ..ir.bounds import Tests, less, unproven
+from ..ir.expr import Buffer
+from ..ir.index import Index, Var, flatten, index, product, unflatten
+from ..ir.stmt import (
+    FULLY,
+    Alias,
+    Body,
+    Commit,
+    Copy,
+    Deal,
+    Event,
+    For,
+    If,
+    Nested,
+    Pick,
+    Section,
+    Stmt,
+    Wait,
+    guarded,
+    inner,
+    substitute,
+    transform,
+    walk,
+)
+from .guards import sink
+from .insert import after_aliases
+
+
+@dataclass(frozen=True)
+class _Stage:
+    wait: Event
+    fill: Stmt
+    live: Tests  # of the steps that use it
+
+
+def build_rings(body: Body, depths: Mapping[Buffer, int]) -> Body:
+    waiting = {buffer: depth for buffer, depth in depths.items() if depth > 1}
+    waits = {s.buffer: s for s in walk(body) if isinstance(s, Event) and s.kind == "wait" and s.buffer not in waiting}
+
+    def pick(stmt: Stmt) -> Body:
+        if isinstance(stmt, Event) and stmt.kind == "fill" and stmt.team and stmt.buffer in waits:
+            return *_picks(waits[stmt.buffer], index(0), 1), stmt
+        return (stmt,)
+
+    body = transform(body, pick)
+    while waiting:
+        body = _ring(body, next(_paths(body, next(iter(waiting)))), waiting)
+    return body
+
+
+def _picks(wait: Event, step: Index, depth: int, prefix: str = "") -> Body:
+    """Of the buffer, and then of its signal if it has one."""
+    team = wait.team
+    copy, copies = (team.number * depth if team else index(0)) + step % depth, (team.count if team else 1) * depth
+    signals = (stmt.signal for stmt in walk(wait.waits) if isinstance(stmt, Wait) and stmt.signal)
+    return tuple(Pick(buffer, copy, copies, prefix + buffer.name) for buffer in (wait.buffer, *signals) if copies > 1)
+
+
+def _paths(body: Body, buffer: Buffer) -> Iterator[list[Stmt]]:
+    """The statements round an event of the buffer, outermost first."""
+    for stmt in body:
+        if isinstance(stmt, Event) and stmt.buffer is buffer:
+            yield []
+        yield from ([stmt, *rest] for rest in _paths(inner(stmt), buffer))
+
+
+def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int]) -> Body:
+    """Rebuilds the loop at the end of `path`, and takes its stages out of `waiting`."""
+    loop = inner(path[-1])
+    events = {n: stmt for n, stmt in enumerate(loop) if isinstance(stmt, Event) and stmt.buffer in waiting}
+    fills = {event.buffer: loop[n + 1] for n, event in events.items() if event.kind == "fill"}
+    rest = tuple(stmt for n, stmt in enumerate(loop) if n not in events and stmt not in fills.values())
+    depth = max(waiting.pop(buffer) for buffer in fills)
+
+    # A team's ring cannot start before its threads know their team.
+    teams = {var for event in events.values() if event.team for var in event.team.vars}
+    inside = max((n for n, stmt in enumerate(path) if isinstance(stmt, Deal) and teams & set(stmt.vars)), default=0)
+    top = next(n for n, stmt in enumerate(path) if n >= inside and isinstance(stmt, For))
+    counters = [stmt.var for stmt in path[top:] if isinstance(stmt, For)]
+    threads = {var for stmt in path if isinstance(stmt, Deal) for var in stmt.vars}
+    tests = [test for stmt in path[top:] if isinstance(stmt, If) for test in stmt.tests]
+    stages = []
+    for wait in (event for event in events.values() if event.kind == "wait"):
+        others = threads - set(wait.team.vars if wait.team else ())
+        stages.append(_Stage(wait, fills[wait.buffer], tuple(t for t in tests if t.symbols.isdisjoint(others))))
+
+    step = flatten([index(var) // var.step for var in counters], [var.extent // var.step for var in counters])
+    start = after_aliases(rest)
+    filling = partial(_fill, stages, counters, depth, [stmt for stmt in rest[:start] if isinstance(stmt, Alias)])
+    ahead = "the next step" if depth == 2 else f"the step {depth - 1} ahead"
+    waits = Section("Wait for this step's buffers.", _waits(stages, step, depth))
+    fill = Section(f"Start to fill those of {ahead}.", filling(step + (depth - 1), "next_"))
+    picks = (_picks(stage.wait, step, depth)[0] for stage in stages)
+    new: Body = (_with_body(path[-1], (*rest[:start], waits, fill, *picks, *rest[start:])),)
+
+    def enclose(n: int, new: Body) -> Body:
+        old = inner(path[n]) if n >= 0 else body
+        return tuple(part for stmt in old for part in (new if stmt is path[n + 1] else (stmt,)))
+
+    for n in reversed(range(len(path))):
+        if n < len(path) - 1:
+            new = (_with_body(path[n], enclose(n, new)),)
+        if n > top and isinstance(guard := new[0], If):  # the ring must see every step
+            new = sink(guard, lambda _, stmt: stmt is not waits and stmt is not fill)
+        if n == top:
+            early = Var("step", index(depth - 1))
+            prologue = For(early, filling(index(early), "early_"), FULLY)
+            comment = (
+                f"Start to fill the first of {depth} buffers." if depth == 2 else f"Start to fill {depth - 1} buffers."
+            )
+            new = *_events("fill", stages), Section(comment, (prologue,)), *new, *_events("release", stages)
+    return enclose(-1, new)
+
+
+def _with_body(stmt: Stmt, body: Body) -> Stmt:
+    assert isinstance(stmt, Nested)
+    return replace(stmt, body=body)
+
+
+def _events(kind: Literal["fill", "wait", "release"], stages: list[_Stage]) -> Body:
+    return tuple(replace(stage.wait, kind=kind, waits=()) for stage in stages)
+
+
+def _waits(stages: list[_Stage], step: Index, depth: int) -> Body:
+    """One wait serves the asynchronous copies of all the stages."""
+    body: Body = ()
+    for stage in stages:
+        if bulk := tuple(stmt for stmt in stage.wait.waits if stmt != Wait()):
+            body += _picks(stage.wait, step, depth)[1:] + guarded(stage.live, bulk)
+    return body + (Wait(pending=depth - 2),) * _asynchronous(stages) + _events("wait", stages)
+
+
+def _asynchronous(stages: list[_Stage]) -> bool:
+    return any(isinstance(stmt, Copy) and stmt.asynchronous for stage in stages for stmt in walk((stage.fill,)))
+
+
+def _fill(
+    stages: list[_Stage], counters: list[Var], depth: int, aliases: list[Alias], step: Index, prefix: str
+) -> Body:
+    trips = [var.extent // var.step for var in counters]
+    later = {var: value * var.step for var, value in zip(counters, unflatten(step, trips))}
+    body: Body = tuple(Alias(prefix + var.name, value) for var, value in later.items())
+    body += tuple(Alias(prefix + alias.name, alias.value.substitute(later)) for alias in aliases)
+    for stage in stages:
+        body += _picks(stage.wait, step, depth, prefix) + substitute(guarded(stage.live, (stage.fill,)), later)
+    return guarded(unproven([less(step, product(trips))]), body) + (Commit(),) * _asynchronous(stages)

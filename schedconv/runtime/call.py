@@ -1,0 +1,123 @@
+"""Sorts out the arrays of one call on the GPU. This is on every call's path, so it is written for speed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import cupy
+import numpy as np
+
+from ..algorithm.arguments import host_array
+from ..algorithm.pipeline import Pipeline
+from ..errors import ArgumentError, listing
+from ..hardware import VECTOR_BYTES
+from ..ir.expr import Buffer
+from .arrays import DeviceArray, device_array
+from .kinds import check_out_shape, host_outs, like_inputs, refuse_overlap, write_out
+
+
+class Arguments:
+    """The arrays of one call, each contiguous, on the device or on the host."""
+
+    library: type[DeviceArray] = DeviceArray
+    second_library: type[DeviceArray] | None = None
+    namespace: Any = None  # of a first array that came through DLPack
+    host_out = False  # whether an array of `out=` is on the host
+    indirect: tuple[tuple[DeviceArray, DeviceArray], ...] = ()  # arrays of `out=`, and the results to copy to them
+    _views: Sequence[Any] = ()
+
+    def __init__(
+        self, pipeline: Pipeline, inputs: Mapping[str, Any], kept: Mapping[str, Any], outs: Sequence[Any]
+    ) -> None:
+        self.values: dict[str, Any] = {**kept}
+        self.layouts: list[Hashable] = []  # all that a plan depends on
+        self.given: list[DeviceArray] = []  # the caller's device arrays
+        self.foreign: list[DeviceArray] = []  # those of them that came through DLPack
+        self.scratch: list[Any] = []
+        self._outputs, self._outs = pipeline.outputs, outs
+        self._targets: list[DeviceArray | None] = [None] * len(outs)
+        self.direct = self._targets.copy()  # those that kernels can write
+        devices = set()
+        for n, out in enumerate(outs):
+            if out is not None:
+                target = self._targets[n] = self._adopt(out, "out", self._outputs[n])
+                if target:
+                    self.direct[n] = target if target.contiguous else None
+                    devices.add(target.device)
+                else:
+                    self.host_out = True
+        written = bool(devices)
+        for buffer in pipeline.inputs:
+            name = buffer.name
+            array = kept[name] if name in kept else self._adopt(inputs[name], name, buffer)
+            if isinstance(array, DeviceArray):
+                if not array.contiguous:
+                    array = array.packed()
+                    self.scratch.append(array)
+                if written:
+                    self.direct = [None if direct and direct.overlaps(array) else direct for direct in self.direct]
+                devices.add(array.device)
+                self.layouts.append((array.shape, array.pointer % VECTOR_BYTES))
+            else:
+                array = host_array(inputs[name], buffer) if array is None else array
+                self.layouts.append((array.shape, None))
+            self.values[name] = array
+        if written:
+            self.layouts += [direct.pointer % VECTOR_BYTES if direct else 0 for direct in self.direct]
+            if len(outs) > 1:
+                self._check_apart()
+        if len(devices) > 1:
+            raise ArgumentError(f"the arrays lie on GPUs {listing(sorted(devices))}; move them to one")
+        self.device = devices.pop() if devices else cupy.cuda.runtime.getDevice()
+
+    def _adopt(self, value: Any, name: str, buffer: Buffer) -> DeviceArray | None:
+        if type(value) is np.ndarray or (array := device_array(value, name, buffer)) is None:
+            return None
+        if not self.given:
+            self.library = type(array)
+        elif type(array) is not self.library:
+            self.second_library = type(array)
+        if array.array is not value:
+            self.foreign.append(array)
+            if not self.given and hasattr(value, "__array_namespace__"):
+                self.namespace = value.__array_namespace__()
+        self.given.append(array)
+        return array
+
+    def _check_apart(self) -> None:
+        """Strided arrays may interleave, so of those only the first cells are compared."""
+        for a, b in combinations([target for target in self._targets if target and all(target.shape)], 2):
+            if a.overlaps(b) if a.contiguous and b.contiguous else a.pointer == b.pointer:
+                refuse_overlap()
+
+    def make_results(self, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+        """Finds room for each output among `values`, and returns the device arrays that the caller gets."""
+        if self.host_out:
+            on_host = [None if target else out for out, target in zip(self._outs, self._targets)]
+            self._views = host_outs(on_host, self._outputs, shapes)
+        results = []
+        for n, output in enumerate(self._outputs):
+            target, direct = self._targets[n], self.direct[n]
+            if target and (target.shape != shapes[n] or not direct):
+                check_out_shape(target.shape, target.strides, shapes[n])
+            result = self.values[output.name] = direct or self.library.empty(shapes[n], output.dtype, self.device)
+            if target and not direct:
+                self.indirect += ((target, result),)
+                self.scratch.append(result)
+            results.append(self._outs[n] if target else result.array)
+        return results
+
+    def hand_back(self, results: list[Any], inputs: Mapping[str, Any]) -> list[Any]:
+        """Turns the results into host arrays, or those of another library, where the call asks for that."""
+        for n, output in enumerate(self._outputs):
+            if self._targets[n]:
+                continue
+            if self._outs[n] is not None:
+                results[n] = write_out(self._outs[n], self._views[n], self.values[output.name].to_host())
+            elif not self.given:
+                results[n] = like_inputs(self.values[output.name].to_host(), inputs.values())
+            elif self.namespace:
+                results[n] = self.namespace.from_dlpack(results[n])
+        return results
