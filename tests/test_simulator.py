@@ -12,7 +12,20 @@ from schedconv.algorithm.shapes import find_sizes, shape_of
 from schedconv.hardware import ARCHS
 from schedconv.ir.bounds import less
 from schedconv.ir.program import THREAD_INDEX, Call
-from schedconv.ir.stmt import Barrier, If, Section, Store, Wait, guarded, map_bodies, walk
+from schedconv.ir.stmt import (
+    Barrier,
+    BulkCopy,
+    Commit,
+    If,
+    Pick,
+    Section,
+    Shuffle,
+    Store,
+    Wait,
+    guarded,
+    map_bodies,
+    walk,
+)
 from schedconv.ir.text import show_tests
 from schedconv.lower import lower
 from schedconv.simulator.machine import simulate
@@ -26,11 +39,25 @@ CASES = {
     "sliced": (layer(), SLICED, {"image": whole((5, 14, 28)), "weights": whole((4, 5, 3, 3))}),
     "fused": (separable(), FUSED, {"image": whole((19, 28)), "taps": whole(5)}),
 }
+LAYER = {"image": whole((7, 14, 28)), "weights": whole((4, 7, 3, 3))}
+TURNS = S.tile(y=4, x=8).persist().split("turn", 2, inner="group").threads("group")
+TOGETHER = {
+    "ring": (layer(7), SLICED.pipeline("c_slice", 3), LAYER),
+    **{
+        f"teams, {copy}": (
+            correlation(3),
+            TURNS.stage("image", "shared", per="group", copy=copy).pipeline("turn", depth),
+            arguments((30, 44), 3),
+        )
+        for copy, depth in (("plain", 1), ("bulk", 2))
+    },
+    "shared sum": (layer(7), S.tile(x=3).threads("c").split("kx", 2, inner="lane").threads("lane"), LAYER),
+}
 
 
 class Planter:
     def __init__(self, case):
-        func, schedule, self.inputs = CASES[case]
+        func, schedule, self.inputs = (CASES | TOGETHER)[case]
         pipeline = pipeline_of(func)
         self.sizes = find_sizes(pipeline, {name: array.shape for name, array in self.inputs.items()}, None)
         self.program = lower(pipeline, schedule, ARCHS["sm_90"], Call(self.sizes, {}, frozenset(self.inputs)))
@@ -54,9 +81,9 @@ class Planter:
         return caught.value.kind, caught.value.name
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES | TOGETHER)
 def test_the_programs_are_right_before_a_fault_is_planted(case):
-    func, _, inputs = CASES[case]
+    func, _, inputs = (CASES | TOGETHER)[case]
     np.testing.assert_array_equal(Planter(case).run(), reference(func, **inputs))
 
 
@@ -66,6 +93,10 @@ def test_the_programs_are_right_before_a_fault_is_planted(case):
         *((case, ["image_tile"]) for case in ("input tile", "output tile", "cached halo", "async", "bulk")),
         ("sliced", ["weights_tile", "weights_tile"]),
         ("fused", ["image_tile", "rows_tile"]),
+        ("ring", ["weights_tile"]),
+        ("teams, plain", ["image_tile", "image_tile"]),
+        ("teams, bulk", ["image_tile"]),
+        ("shared sum", ["act_sum_parts"]),
     ],
 )
 def test_each_barrier_is_missed(case, buffers):
@@ -73,7 +104,7 @@ def test_each_barrier_is_missed(case, buffers):
     assert [planter.fault(barrier) for barrier in planter.all(Barrier)] == [("race", name) for name in buffers]
 
 
-@pytest.mark.parametrize(("case", "count"), [("async", 1), ("bulk", 2), ("fused", 1)])
+@pytest.mark.parametrize(("case", "count"), [("async", 1), ("bulk", 2), ("fused", 1), ("teams, bulk", 1)])
 def test_each_wait_is_missed(case, count):
     planter = Planter(case)
     assert [planter.fault(wait) for wait in planter.all(Wait)] == [("race", "image_tile")] * count
@@ -99,7 +130,7 @@ def test_each_test_of_each_guard_is_missed(case):
                 if np.array_equal(planter.run(guard, guarded(rest, guard.body, guard.otherwise)), want):
                     unnoticed.append(show_tests((test,)))
             except SimulationFault as fault:
-                assert fault.kind in ("out of bounds", "race")
+                assert fault.kind in ("out of bounds", "race", "deadlock")
     # Between the barriers of a slice, these only spare dead threads their arithmetic.
     assert unnoticed == (["act_y < H", "act_x < W"] if case == "sliced" else [])
 
@@ -129,3 +160,41 @@ def test_a_barrier_under_a_divergent_guard_is_reported():
     planter = Planter("output tile")
     (barrier,) = planter.all(Barrier)
     assert planter.fault(barrier, (If((less(THREAD_INDEX, 5),), (barrier,)),)) == ("divergent barrier", "blur")
+
+
+def test_a_ring_needs_each_commit_and_may_leave_no_more_pending():
+    planter = Planter("ring")
+    (wait,) = planter.all(Wait)
+    assert wait.pending == 1
+    assert planter.fault(wait, (Wait(pending=2),))[0] == "race"
+    assert [planter.fault(commit)[0] for commit in planter.all(Commit)] == ["race", "race"]
+
+
+def test_filling_the_buffer_in_use_is_a_race():
+    planter = Planter("ring")
+    ahead, in_use = (pick for pick in planter.all(Pick) if pick.name in ("next_image_tile", "image_tile"))
+    assert planter.fault(ahead, (replace(ahead, copy=in_use.copy),)) == ("race", "image_tile")
+
+
+def test_the_barrier_of_a_smaller_team_is_not_enough():
+    planter = Planter("teams, plain")
+    for barrier in planter.all(Barrier):
+        assert planter.fault(barrier, (Barrier(replace(barrier.team, size=16)),)) == ("race", "image_tile")
+
+
+def test_teams_may_not_share_a_copy():
+    planter = Planter("teams, plain")
+    (pick,) = planter.all(Pick)
+    assert planter.fault(pick, (replace(pick, copy=pick.copy * 0),)) == ("race", "image_tile")
+    assert planter.fault(pick, (replace(pick, copy=pick.copy + 1),)) == ("out of bounds", "image_tile")
+
+
+def test_a_wait_for_a_bulk_copy_that_never_began_is_a_deadlock():
+    planter = Planter("teams, bulk")
+    assert [planter.fault(copy) for copy in planter.all(BulkCopy)] == [("deadlock", "image_arrived")] * 2
+
+
+def test_a_shuffle_under_a_divergent_guard_is_reported():
+    planter = Planter("shared sum")
+    (shuffle,) = planter.all(Shuffle)
+    assert planter.fault(shuffle, (If((less(THREAD_INDEX, 5),), (shuffle,)),)) == ("divergent shuffle", "act")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from . import expr
@@ -124,8 +125,15 @@ class Shuffle:
     distance: int
 
 
+class _Compound:
+    @cached_property
+    def buffers(self) -> frozenset[Buffer]:
+        assert isinstance(self, Nested)
+        return frozenset().union(*map(buffers_of, inner(self)))
+
+
 @dataclass(frozen=True, eq=False)
-class For:
+class For(_Compound):
     """Counts `var` from `start` to its extent. `unroll` is a count, `FULLY`, or None to let the compiler pick."""
 
     var: Var
@@ -140,7 +148,7 @@ class For:
 
 
 @dataclass(frozen=True, eq=False)
-class If:
+class If(_Compound):
     """An `optional` guard only keeps dead iterations in bounds, and goes if they stay there without it."""
 
     tests: Tests
@@ -150,7 +158,7 @@ class If:
 
 
 @dataclass(frozen=True, eq=False)
-class Section:
+class Section(_Compound):
     """Statements under a comment. `computes` is set where they are a Func's loop nest, run by `team`."""
 
     comment: str
@@ -163,7 +171,7 @@ class Section:
 
 
 @dataclass(frozen=True, eq=False)
-class Deal:
+class Deal(_Compound):
     """Shares out the points of `vars` among the team's threads. `one_each` asks for a thread a point."""
 
     vars: tuple[Var, ...]
@@ -214,9 +222,11 @@ def inner(stmt: Stmt) -> Body:
 
 
 def walk(body: Body) -> Iterator[Stmt]:
-    for stmt in body:
-        yield stmt
-        yield from walk(inner(stmt))
+    """Each statement before those in it. A chain of fused Funcs nests deeply, so this uses no recursion."""
+    stack = list(reversed(body))
+    while stack:
+        yield (stmt := stack.pop())
+        stack += reversed(inner(stmt))
 
 
 def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
@@ -292,6 +302,11 @@ def map_indices(stmt: Stmt, change: Callable[[Index], Index]) -> Stmt:
 
 def substitute(body: Body, values: Mapping[Var, IndexLike]) -> Body:
     return transform(body, lambda stmt: (map_indices(stmt, lambda value: value.substitute(values)),))
+
+
+def buffers_of(stmt: Stmt) -> frozenset[Buffer]:
+    """Those read or written in it. The answer is kept, so that a search can pass over the rest of a long kernel."""
+    return stmt.buffers if isinstance(stmt, Nested) else frozenset(cell.buffer for cell in all_accesses((stmt,)))
 
 
 def all_accesses(body: Body) -> Iterator[Access]:

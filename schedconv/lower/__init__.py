@@ -15,7 +15,7 @@ from .inline import inline_funcs
 from .layout import check_shared, make_launch
 from .makers import Maker
 from .place import place_inputs
-from .plan import make_plan
+from .plan import Plan, make_plan
 from .repack import definition_of
 from .rings import build_rings
 from .siblings import join_outputs
@@ -43,8 +43,16 @@ class _Lowered:
 
 
 def lower(pipeline: Pipeline, schedule: Schedule, arch: Arch, call: Call) -> Program:
-    variant = Variant(call)
     plan = make_plan(pipeline, schedule, arch)
+    try:
+        return _lower_plan(plan, Variant(call))
+    except RecursionError:
+        message = "too many Funcs lie one behind another in one kernel; break the chain with on(func).compute_root()"
+        raise plan.blame(("compute_at", "inline"), message) from None
+
+
+def _lower_plan(plan: Plan, variant: Variant) -> Program:
+    pipeline, schedule, arch = plan.pipeline, plan.schedule, plan.arch
     inputs = place_inputs(plan, variant)
     funcs = join_outputs(plan, inline_funcs(plan, inputs))
     repacks: list[Repack] = []

@@ -136,6 +136,11 @@ def footprint(uses: Sequence[Use], outer: Collection[Var], directive: Directive)
     base, shape = [], []
     for d in range(len(uses[0].coordinates)):
         spans = [_span(use.coordinates[d], outer, use.facts) for use in uses]
+        still = next((span for span in spans if span[0] == 0 and math.isfinite(span[2] - span[1])), None)
+        if still and any(span[0] != 0 for span in spans):
+            # A read that runs over a whole axis, as in a softmax, covers those that move along it.
+            ends = ((lowest(use.coordinates[d], use.facts), highest(use.coordinates[d], use.facts)) for use in uses)
+            spans = [still if still[1] <= low and high <= still[2] else span for span, (low, high) in zip(spans, ends)]
         for use, (anchor, low, high) in zip(uses, spans):
             if not math.isfinite(high - low):
                 endless = dict.fromkeys(v.name for v in _varying(use.coordinates[d], outer) if not v.extent.fixed)

@@ -1,6 +1,7 @@
 """Puts a stage among the statements of its site, between the events that mark its life."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ..hardware import MAX_THREADS
@@ -19,7 +20,7 @@ from ..ir.stmt import (
     Stmt,
     Team,
     Wait,
-    all_accesses,
+    buffers_of,
     inner,
     transform,
     walk,
@@ -54,7 +55,7 @@ def position_of_fill(body: Body, source: Buffer, directive: Directive) -> int:
 
 
 def with_stage(body: Body, target: Buffer, fill: Section, team: Team | None, earliest: int) -> Body:
-    readers = [n for n, stmt in enumerate(body) if any(cell.buffer is target for cell in all_accesses((stmt,)))]
+    readers = [n for n, stmt in enumerate(body) if target in buffers_of(stmt)]
     first, end = readers[0], readers[-1] + 1
     if target.space == "registers":
         return (*body[:first], Declare(target), fill, *body[first:])
@@ -84,7 +85,7 @@ def _landing(fill: Body) -> Body:
     return transform(fill, bulk) + (Wait(),) * asynchronous
 
 
-def thread_each_if_needed(stmt: Stmt, directive: Directive, plan: Plan) -> Stmt:
+def thread_each_if_needed(stmt: Stmt, causes: Mapping[Buffer, Directive], plan: Plan) -> Stmt:
     """Points cannot be dealt in rounds if threads work together within one."""
     if not isinstance(stmt, Deal) or (stmt.one_each and not stmt.team):
         return stmt
@@ -94,8 +95,10 @@ def thread_each_if_needed(stmt: Stmt, directive: Directive, plan: Plan) -> Stmt:
     if math.prod(counts) > (stmt.team.size if stmt.team else MAX_THREADS):
         limit = f"{plan.arch} allows {MAX_THREADS}"
         limit = f"each {stmt.team.vars[-1].name} has {stmt.team.size}" if stmt.team else limit
-        raise directive.error(
+        message = (
             f"a fused Func whose threads work together needs a thread for each of its {show_shape(counts)} = "
             f"{math.prod(counts)} points; {limit}; give it per_thread, or use a smaller tile"
         )
+        stages = [causes[s.buffer] for s in walk(stmt.body) if isinstance(s, Event) and s.buffer in causes]
+        raise stages[0].error(message) if stages else plan.blame(["threads"], message)
     return replace(stmt, one_each=True)

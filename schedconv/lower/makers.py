@@ -72,8 +72,10 @@ class Maker:
         self._pipelined: dict[Var, Directive] = {}
         self._held: dict[Buffer, _Held] = {}
 
-    def tensor_of(self, buffer: Buffer) -> Buffer:
-        return self._held[buffer].tensor if buffer in self._held else buffer
+    def holders(self, tensor: Buffer) -> set[Buffer]:
+        """The tensor as the kernel reads it, and its stages."""
+        tensor = self.inputs.get(tensor, tensor)
+        return {tensor, *(buffer for buffer, held in self._held.items() if held.tensor is tensor)}
 
     def loops(self, definition: Definition, target: Buffer) -> Loops:
         func, loops = definition.buffer, Loops(definition, target.shape, target.space, self.plan.arch)
@@ -217,7 +219,7 @@ class Maker:
         directive: Directive,
     ) -> Buffer:
         """`order` is None for a gather, whose axes are its own."""
-        tensor = self.tensor_of(source)
+        tensor = self._held[source].tensor if source in self._held else source
         name = f"{tensor.name}_{'tile' if space == 'shared' else 'window'}"
         buffer, axes = Buffer(name, source.dtype, tuple(map(index, shape)), space), self._axes(source)
         axes = tuple(range(len(shape))) if order is None else tuple(axes[d] for d in order) or axes

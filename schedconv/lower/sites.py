@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, replace
 
 from ..ir import expr as ir
 from ..ir.bounds import Tests
 from ..ir.expr import Access, Buffer, Expr
 from ..ir.index import Var
-from ..ir.stmt import Body, Deal, For, If, Section, Stmt, Store, Team, inner, map_bodies
+from ..ir.stmt import Body, Deal, For, If, Nested, Section, Stmt, Store, Team, inner, map_bodies
 
 
 @dataclass(frozen=True)
@@ -83,50 +83,59 @@ def site_of(stmt: Stmt, context: Context, scope: Scope, named: Mapping[Var, str]
     return Site(context.nest, None) if isinstance(stmt, Deal if in_threads else Section) else None
 
 
-def _is_copy(stmt: Stmt) -> bool:
-    return isinstance(stmt, Section) and stmt.computes is None
+def _leads_to(stmt: Stmt, wanted: Set[Buffer]) -> bool:
+    """Whether it is part of a Func's nest, and holds a read of those buffers."""
+    is_copy = isinstance(stmt, Section) and stmt.computes is None
+    return isinstance(stmt, Nested) and not is_copy and not wanted.isdisjoint(stmt.buffers)
 
 
 def find_sites(
-    body: Body, context: Context, scope: Scope, named: Mapping[Var, str]
-) -> Iterator[tuple[Site, Body, Context]]:
-    """Outer sites first. A loop that both updates and stores comes twice."""
+    body: Body, context: Context, scope: Scope, named: Mapping[Var, str], wanted: Set[Buffer]
+) -> list[tuple[Site, Body, Context]]:
+    """Those over reads of the `wanted` buffers, outer ones first. A loop that both updates and stores comes twice."""
+    found = []
     for stmt in body:
-        if not _is_copy(stmt):
+        if _leads_to(stmt, wanted):
             within = context.within(stmt)
             if site := site_of(stmt, within, scope, named):
-                yield site, inner(stmt), within
-            yield from find_sites(inner(stmt), within, scope, named)
+                found.append((site, inner(stmt), within))
+            found += find_sites(inner(stmt), within, scope, named, wanted)
+    return found
 
 
-def edit_site(body: Body, context: Context, scope: Scope, site: Site, change: Callable[[Body, Context], Body]) -> Body:
-    def visit(stmt: Stmt) -> Stmt:
-        within = context.within(stmt)
-        if _is_copy(stmt):
-            return stmt
-        if site_of(stmt, within, scope, {site.loop: ""} if site.loop else {}) == site:
-            return map_bodies(stmt, lambda body: change(body, within))
-        return map_bodies(stmt, lambda body: edit_site(body, within, scope, site, change))
-
-    return tuple(map(visit, body))
-
-
-def reads_in(body: Body, facts: Tests, space: str, team: Team | None) -> Iterator[tuple[Access, Tests]]:
-    """The reads that a stage could serve. That of a thread or a team does not reach into another phase's threads."""
+def edit_site(
+    body: Body, context: Context, scope: Scope, site: Site, wanted: Set[Buffer], change: Callable[[Body, Context], Body]
+) -> Body:
+    done = []
     for stmt in body:
+        if isinstance(stmt, Nested) and _leads_to(stmt, wanted):
+            within = context.within(stmt)
+            here = site_of(stmt, within, scope, {site.loop: ""} if site.loop else {}) == site
+            new = change(stmt.body, within) if here else edit_site(stmt.body, within, scope, site, wanted, change)
+            stmt = replace(stmt, body=new)
+        done.append(stmt)
+    return tuple(done)
+
+
+def reads_in(
+    body: Body, facts: Tests, space: str, team: Team | None, wanted: Set[Buffer]
+) -> list[tuple[Access, Tests]]:
+    """The reads that a stage could serve. That of a thread or a team does not reach into another phase's threads."""
+    found = []
+    for stmt in body:
+        elsewhere = isinstance(stmt, Deal) and (space == "registers" or team not in (None, stmt.team))
         if isinstance(stmt, Store):
-            yield from ((read, known) for read, known in ir.accesses(stmt.value, facts) if not read.direct)
-        elif not (isinstance(stmt, Deal) and (space == "registers" or team not in (None, stmt.team))):
-            yield from reads_in(inner(stmt), facts + (stmt.tests if isinstance(stmt, If) else ()), space, team)
+            found += [use for use in ir.accesses(stmt.value, facts) if use[0].buffer in wanted and not use[0].direct]
+        elif _leads_to(stmt, wanted) and not elsewhere:
+            found += reads_in(inner(stmt), facts + (stmt.tests if isinstance(stmt, If) else ()), space, team, wanted)
+    return found
 
 
-def redirect(body: Body, new: Mapping[Access, Expr]) -> Body:
+def redirect(body: Body, source: Buffer, new: Mapping[Access, Expr]) -> Body:
     def visit(stmt: Stmt) -> Stmt:
         if isinstance(stmt, Store):
-            return Store(
-                stmt.target,
-                ir.rewrite(stmt.value, lambda node: new.get(node, node) if isinstance(node, Access) else node),
-            )
-        return map_bodies(stmt, lambda body: redirect(body, new))
+            value = ir.rewrite(stmt.value, lambda node: new.get(node, node) if isinstance(node, Access) else node)
+            return Store(stmt.target, value)
+        return map_bodies(stmt, lambda body: redirect(body, source, new)) if _leads_to(stmt, {source}) else stmt
 
     return tuple(map(visit, body))

@@ -6,7 +6,7 @@ Tensors are taken from consumers to producers, so all the reads of one are in pl
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -40,26 +40,29 @@ class Assembly:
         points = Points(tuple(self.loops.values[axis] for axis in self.loops.definition.axes))
         names = listing(buffer.name for buffer in (func, *(buffer for buffer, _ in self.loops.definition.siblings)))
         self.body: Body = (maker.nest(self.loops, func, points, None, f"Compute {names}."),)
+        staged = {staging.tensor for staging in self.plan.stagings}
         for tensor in (*reversed(self.plan.pipeline.definitions), *maker.inputs):
             if self.plan.placement(tensor) == "compute_at" and tensor in maker.read:
                 self._fuse(tensor, self.plan.placements[tensor])
-            self._stage_all(tensor)
+            if tensor in staged:
+                self._stage_all(tensor)
         maker.check_rings()
+        self.body = transform(self.body, lambda stmt: (thread_each_if_needed(stmt, maker.causes, self.plan),))
 
     def _reads(self, body: Body, context: Context, scope: Scope, tensor: Buffer) -> list[tuple[Access, Tests]]:
-        found = reads_in(body, context.facts, scope.space, context.team_for(scope))
-        tensor = self.maker.inputs.get(tensor, tensor)
-        return [use for use in found if self.maker.tensor_of(use[0].buffer) is tensor]
+        return reads_in(body, context.facts, scope.space, context.team_for(scope), self.maker.holders(tensor))
 
-    def _candidates(self, scope: Scope, tensor: Buffer, nest: Buffer | None = None) -> list[_Candidate]:
-        found = [
-            _Candidate(site, [read for read, _ in self._reads(body, context, scope, tensor)], context)
-            for site, body, context in find_sites(self.body, self.top, scope, self.maker.loop_names)
-            if nest in (None, site.nest)
-        ]
-        return [candidate for candidate in found if candidate.reads]
+    def _candidates(
+        self, scope: Scope, tensor: Buffer, nest: Buffer | None = None, count: int | None = None
+    ) -> Iterator[_Candidate]:
+        """The sites in the nest, or in any, that serve some reads, or `count` of them; the innermost first."""
+        sites = find_sites(self.body, self.top, scope, self.maker.loop_names, self.maker.holders(tensor))
+        for site, body, context in reversed(sites):
+            reads = [read for read, _ in self._reads(body, context, scope, tensor)] if nest in (None, site.nest) else []
+            if reads and count in (None, len(reads)):
+                yield _Candidate(site, reads, context)
 
-    def _choose(self, candidates: list[_Candidate], at: str | None) -> _Candidate | None:
+    def _choose(self, candidates: Iterable[_Candidate], at: str | None) -> _Candidate | None:
         """The innermost site of that name; by default, a slice or turn that the reads depend on, or a nest's start."""
 
         def wanted(candidate: _Candidate) -> bool:
@@ -69,41 +72,37 @@ class Assembly:
             depends = any(loop in position.symbols for read in candidate.reads for position in read.indices)
             return depends and (is_slice(loop.name) or loop.name == "turn")
 
-        return next(filter(wanted, reversed(candidates)), None)
+        return next(filter(wanted, candidates), None)
 
-    def _offer(self, candidates: list[_Candidate]) -> str:
-        loops = (candidate.site.loop for candidate in candidates)
-        return listing(dict.fromkeys(f'at="{self.maker.loop_names[loop]}"' if loop else "no at=" for loop in loops))
+    def _offer(self, candidates: Iterable[_Candidate]) -> list[str]:
+        loops = (candidate.site.loop for candidate in reversed(list(candidates)))
+        return list(dict.fromkeys(f'at="{self.maker.loop_names[loop]}"' if loop else "no at=" for loop in loops))
 
     def _offer_per(self, tensor: Buffer, nest: Buffer | None, count: int | None) -> str:
-        """The values of `per=` under which a stage serves some reads, or `count` of them."""
         names = {loop.name: None for built in self.maker.nests.values() for loop in built.loops.thread_loops}
-        fit = (
-            n
-            for n in names
-            if any(count in (None, len(c.reads)) for c in self._candidates(Scope("shared", n), tensor, nest))
-        )
+        fit = (name for name in names if any(self._candidates(Scope("shared", name), tensor, nest, count)))
         return listing([*(f'per="{name}"' for name in fit), "no per="])
 
     def _fuse(self, func: Buffer, directive: Directive) -> None:
         scope, at = Scope(directive.arguments[0], directive.option("per")), directive.option("at")
         if not (count := len(self._reads(self.body, self.top, Scope("shared"), func))):
             return
-        candidates = [candidate for candidate in self._candidates(scope, func) if len(candidate.reads) == count]
-        if not candidates and scope.per:
+        if chosen := self._choose(self._candidates(scope, func, count=count), at):
+            return self._insert(chosen.site, scope, func, directive, partial(self.maker.computed, directive))
+        if choices := self._offer(self._candidates(scope, func, count=count)):
+            raise directive.error(
+                f"no serial loop {at!r} encloses every read of {func.name}; the choices are {listing(choices)}"
+            )
+        if scope.per:
             raise directive.error(
                 f"the threads that read {func.name} do not all have a thread loop {scope.per!r}; "
                 f"the choices are {self._offer_per(func, None, count)}"
             )
-        if not candidates:
-            raise directive.error(
-                f'{func.name} is read by the threads of several Funcs, and registers belong to one; use "shared"'
-            )
-        if not (chosen := self._choose(candidates, at)):
-            raise directive.error(
-                f"no serial loop {at!r} encloses every read of {func.name}; the choices are {self._offer(candidates)}"
-            )
-        self._insert(chosen.site, scope, func, directive, partial(self.maker.computed, directive))
+        choices = self._offer(self._candidates(Scope("shared"), func, count=count))
+        raise directive.error(
+            f"{func.name} is read by the threads of several Funcs, and registers belong to one; "
+            f'use "shared" with {" or ".join(choices)}, inline() or compute_root()'
+        )
 
     def _stage_all(self, tensor: Buffer) -> None:
         """Outer stages first, so that inner ones copy from them."""
@@ -125,15 +124,15 @@ class Assembly:
         directive, at = staging.directive, staging.directive.option("at")
         if at is not None:
             self.maker.nests[nest].loops.find(at, directive)
-        candidates = self._candidates(scope, staging.tensor, nest)
-        if found := self._choose(candidates[:1] if scope.space == "global" else candidates, at):
+        candidates = list(self._candidates(scope, staging.tensor, nest))
+        if found := self._choose(candidates[-1:] if scope.space == "global" else candidates, at):
             return found
         reader, tensor = staging.reader.name, staging.tensor.name
         if candidates:
             raise directive.error(
-                f"{reader} does not read {tensor} in that loop; the choices are {self._offer(candidates)}"
+                f"{reader} does not read {tensor} in that loop; the choices are {listing(self._offer(candidates))}"
             )
-        if scope.per and self._candidates(Scope(scope.space), staging.tensor, nest):
+        if scope.per and any(self._candidates(Scope(scope.space), staging.tensor, nest)):
             raise directive.error(
                 f"the threads that read {tensor} have no thread loop {scope.per!r} to share it by; "
                 f"the choices are {self._offer_per(staging.tensor, nest, None)}"
@@ -159,12 +158,11 @@ class Assembly:
                 name = self.top.nest.name
                 raise directive.error(f"a block of {name} has no fixed box of outputs; give {name} a tile first")
             for stage in make(Reads(reads, outer, team, context.loop)):
-                body = redirect(body, stage.served)
+                body = redirect(body, stage.source, stage.served)
                 if stage.fill:
                     body = with_stage(
                         body, stage.buffer, stage.fill, team, position_of_fill(body, stage.source, directive)
                     )
             return body
 
-        body = edit_site(self.body, self.top, scope, site, change)
-        self.body = transform(body, lambda stmt: (thread_each_if_needed(stmt, directive, self.plan),))
+        self.body = edit_site(self.body, self.top, scope, site, self.maker.holders(tensor), change)

@@ -1,0 +1,204 @@
+"""The ready algorithms against SciPy and plain NumPy loops, and fused into one another."""
+
+import itertools
+
+import numpy as np
+import pytest
+from filters import MODES, S, whole
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage, special
+
+import schedconv as sc
+from schedconv import library, testing
+
+LAYOUTS = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 2, 3, 1)}
+
+
+def run(make, *arrays, **options):
+    """The library's algorithm on the arrays, by the reference and by a kernel, which must agree."""
+    inputs = {f"a{n}": np.ascontiguousarray(array) for n, array in enumerate(arrays)}
+    func = make(*(sc.Input(name, array.shape, array.dtype) for name, array in inputs.items()), **options)
+    testing.check(func, inputs=inputs, device="simulator")
+    return sc.reference(func, **inputs)
+
+
+def windows(images, size, stride, dilation=(1, 1)):
+    spans = [(n - 1) * d + 1 for n, d in zip(size, dilation)]
+    return sliding_window_view(images, spans, (2, 3))[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("shape", "taps"), [((11,), (4,)), ((6, 9), (3, 2)), ((4, 5, 6), (2, 3, 4))])
+def test_filters_match_scipy(mode, shape, taps):
+    image, weights = whole(shape), whole(taps, seed=1)
+    for name in ("correlate", "convolve"):
+        got = run(getattr(library, name), image, weights, mode=mode, value=2)
+        np.testing.assert_array_equal(got, getattr(ndimage, name)(image, weights, mode=mode, cval=2))
+    rows = [whole(n, seed=n) for n in taps]
+    want = image
+    for axis in reversed(range(image.ndim)):
+        want = ndimage.correlate1d(want, rows[axis], axis, mode=mode, cval=2)
+    got = run(lambda a, *t: library.separable(a, t, mode, value=2), image, *rows)
+    np.testing.assert_array_equal(got, want)
+
+
+def test_a_layout_carries_axes_along():
+    image, weights = whole((6, 7, 3), "uint8"), whole((3, 3), seed=1) / 4
+    got = run(library.correlate, image, weights, layout="yxc", then=lambda v: sc.cast(v, "uint8", saturate=True))
+    want = ndimage.correlate(image.astype(float), weights[:, :, None])
+    np.testing.assert_array_equal(got, np.rint(want).clip(0, 255))
+
+
+OPTIONS = [((1, 1), (1, 1), (1, 1), 1), ((2, 3), (0, 2), (1, 2), 2), ((2, 2), (3, 1), (3, 2), 4)]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("stride", "padding", "dilation", "groups"), OPTIONS)
+def test_the_layer(layout, stride, padding, dilation, groups):
+    images, weights, bias = whole((2, 4, 9, 8)), whole((8, 4 // groups, 3, 2), seed=1), whole(8, seed=2)
+    patches = windows(np.pad(images, [(0, 0), (0, 0), *zip(padding, padding)]), (3, 2), stride, dilation)
+    parts = zip(np.split(patches, groups, 1), np.split(weights, groups))
+    want = np.concatenate([np.einsum("ncyxij,fcij->nfyx", *part) for part in parts], 1) + bias[:, None, None]
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "then": library.relu}
+    images, weights, want = (array.transpose(LAYOUTS[layout]) for array in (images, weights, want.clip(0)))
+    np.testing.assert_array_equal(run(library.conv_layer, images, weights, bias, layout=layout, **options), want)
+    single = run(library.conv_layer, images[1], weights, bias, layout=layout[1:], **options)
+    np.testing.assert_array_equal(single, want[1])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("stride", "padding", "dilation", "groups"), OPTIONS)
+def test_the_transposed_layer_scatters_each_pixel(layout, stride, padding, dilation, groups):
+    images, weights, extra = whole((2, 4, 5, 4)), whole((4, 2, 3, 2), seed=1), (stride[0] - 1, 0)
+    images[0, 1, 2, 2] = np.nan
+    (sy, sx), (dy, dx), (py, px) = stride, dilation, padding
+    want = np.zeros((2, 2 * groups, 4 * sy + 2 * dy + 1 + extra[0], 3 * sx + dx + 1), "float32")
+    for c, f, ky, kx in np.ndindex(weights.shape):
+        reached = want[:, c // (4 // groups) * 2 + f, ky * dy :: sy, kx * dx :: sx]
+        reached[:, :5, :4] += images[:, c] * weights[c, f, ky, kx]
+    want = want[:, :, py : want.shape[2] - py, px : want.shape[3] - px]
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "output_padding": extra}
+    images, weights, want = (array.transpose(LAYOUTS[layout]) for array in (images, weights, want))
+    np.testing.assert_array_equal(run(library.conv_transpose, images, weights, layout=layout, **options), want)
+
+
+@pytest.mark.parametrize(
+    ("options", "largest", "mean"),
+    [
+        ({"size": (1, 2)}, [-1, -3], [-1.5, -3.5]),
+        ({"size": (1, 2), "ceil_mode": True}, [-1, -3, -5], [-1.5, -3.5, -5]),
+        ({"size": (1, 3), "stride": 2, "padding": (0, 1)}, [-1, -2, -4], [-1, -3, -3]),
+        ({"size": (1, 2), "padding": (0, 1), "ceil_mode": True}, [-1, -2, -4], [-0.5, -2.5, -4.5]),
+        ({"size": (1, 4), "stride": 2, "padding": (0, 1), "ceil_mode": True}, [-1, -2, -4], [-1.5, -3.5, -3]),
+    ],
+)
+def test_pooling_pads_and_counts_as_pytorch_does(options, largest, mean):
+    row = -np.arange(1, 6).reshape(1, 1, 1, 5)
+    for dtype in ("float32", "int8"):
+        assert run(library.max_pool, row.astype(dtype), **options).ravel().tolist() == largest
+        assert run(library.average_pool, row.astype(dtype), **options).ravel().tolist() == mean
+
+
+def test_an_average_may_leave_the_padding_out():
+    got = run(library.average_pool, np.ones((5, 6, 2), "f4"), size=3, padding=1, count_include_pad=False, layout="HWC")
+    np.testing.assert_array_equal(got, np.ones((2, 2, 2)))
+
+
+@pytest.mark.parametrize("size", [3, 4])
+def test_local_response_norm(size):
+    images = whole((2, 6, 3, 4))
+    squares = ndimage.correlate1d(images**2, np.ones(size), axis=1, mode="constant")
+    got = run(library.local_response_norm, images, size=size, alpha=0.5, k=2)
+    np.testing.assert_allclose(got, images / (2 + 0.5 / size * squares) ** 0.75, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(24,), (5, 24), (5, 2, 3, 4)])
+def test_fully_connected_flattens_a_row(shape):
+    values, weights, bias = whole(shape), whole((7, 24), seed=1), whole(7)
+    want = values.reshape(*shape[: len(shape) > 1], 24) @ weights.T + bias
+    np.testing.assert_array_equal(run(library.fully_connected, values, weights, bias), want)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((9,), 0), ((3, 9), -1), ((2, 5, 3), 1)])
+def test_softmax_stays_finite(shape, axis):
+    values = whole(shape) + 1000
+    np.testing.assert_allclose(run(library.softmax, values, axis=axis), special.softmax(values, axis), rtol=1e-5)
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_the_layers_match_pytorch(ceil_mode):
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    images, weights, functional = whole((2, 4, 9, 8)), whole((4, 2, 3, 2), seed=1), torch.nn.functional
+    layer = {"stride": (2, 3), "padding": (1, 2), "dilation": (2, 1), "groups": 2}
+    pool = {"stride": (2, 3), "padding": 1, "ceil_mode": ceil_mode}
+    a, w = torch.from_numpy(images), torch.from_numpy(weights)
+    for got, want in (
+        (run(library.conv_layer, images, weights, **layer), functional.conv2d(a, w, **layer)),
+        (run(library.conv_transpose, images, weights, **layer), functional.conv_transpose2d(a, w, **layer)),
+        (run(library.max_pool, images, size=(4, 2), **pool), functional.max_pool2d(a, (4, 2), **pool)),
+        (run(library.average_pool, images, size=(4, 2), **pool), functional.avg_pool2d(a, (4, 2), **pool)),
+        (run(library.local_response_norm, images, size=4, alpha=1), functional.local_response_norm(a, 4, 1)),
+    ):
+        np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6)
+
+
+def weights_for(name, *shape):
+    return sc.Input(f"{name}_weights", shape, "float32")
+
+
+# Each keeps the shape (batch, 4 channels, rows, columns), but for the rows and columns.
+STEPS = {
+    "filter": lambda a, name: library.convolve(a, weights_for(name, 2, 3), "wrap", layout="ncyx", name=name),
+    "separable": lambda a, name: library.separable(a, weights_for(name, 3), layout="ncyx", name=name),
+    "conv": lambda a, name: library.conv_layer(a, weights_for(name, 4, 2, 3, 3), padding=1, groups=2, name=name),
+    "transposed": lambda a, name: library.conv_transpose(a, weights_for(name, 4, 4, 3, 3), stride=2, name=name),
+    "max": lambda a, name: library.max_pool(a, 3, 2, 1, name=name),
+    "average": lambda a, name: library.average_pool(a, 2, name=name),
+    "norm": lambda a, name: library.local_response_norm(a, 3, name=name),
+    "softmax": lambda a, name: library.softmax(a, 1, name=name),
+}
+LAST = {"dense": lambda a, name: library.fully_connected(a, weights_for(name, 3, np.prod(a.shape[1:])), name=name)}
+
+
+@pytest.mark.parametrize(("first", "second"), list(itertools.product(STEPS, STEPS | LAST)))
+def test_any_fuses_into_any(first, second):
+    func = (STEPS | LAST)[second](STEPS[first](sc.Input("image", (2, 4, 6, 8), "float32"), "a"), "b")
+    schedule = S.tile(**{axis.name: 3 for axis in func.axes[-2:]}).on("a").compute_at("shared")
+    parts = {"separable": ["x"], "softmax": ["top", "total"]}
+    for name in (f"{stem}_{part}" for stem, step in (("a", first), ("b", second)) for part in parts.get(step, ())):
+        schedule = schedule.on(name).compute_at("shared")
+    assert sc.compile(func, schedule, device="simulator").source.count("__global__") == 1
+    testing.check(func, schedule, device="simulator")
+
+
+def test_a_second_layer_gets_a_name_of_its_own():
+    weights = weights_for("w", 2, 2, 1, 1)
+    first = library.conv_layer(sc.Input("image", (1, 2, 4, 4), "float32"), weights)
+    assert (first.name, library.conv_layer(first, weights).name) == ("conv", "conv2")
+
+
+IMAGE, FILTERS = sc.Input("image", (1, 6, 8, 8), "float32"), weights_for("w", 4, 3, 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: library.conv_layer(IMAGE, FILTERS), "3 is not 6"),
+        (lambda: library.conv_layer(IMAGE, weights_for("w", 4, 2, 3, 3), groups=3), "filters that they divide, not 4"),
+        (lambda: library.conv_layer(IMAGE, FILTERS, weights_for("b", 5), groups=2), "5 is not 4"),
+        (lambda: library.conv_layer(IMAGE, FILTERS, stride=0), "stride must be a whole number"),
+        (lambda: library.conv_layer(IMAGE, FILTERS, padding=(1, 2, 3)), "one for the rows"),
+        (lambda: library.conv_layer(IMAGE, FILTERS, layout="nchw"), "NCHW, NHWC, CHW, HWC"),
+        (lambda: library.conv_layer(np.zeros((1, 6, 8, 8)), FILTERS), "sc.Input or an sc.Func, not ndarray"),
+        (lambda: library.correlate(IMAGE, FILTERS), "4 distinct letters"),
+        (lambda: library.correlate(IMAGE, FILTERS, layout="ncyx"), "must have 2 axes"),
+        (lambda: library.separable(IMAGE, [weights_for("t", 3)], layout="ncyx"), "2 axes are filtered"),
+        (lambda: library.max_pool(IMAGE, 3, padding=2), "more than half"),
+        (lambda: library.fully_connected(IMAGE, weights_for("w", 2, 100)), "100 is not 384"),
+        (lambda: library.softmax(IMAGE, 4), "no axis 4"),
+        (lambda: library.elementwise(sc.maximum, IMAGE, FILTERS), "4 is not 1"),
+    ],
+)
+def test_bad_arguments_are_refused(mistake, message):
+    with pytest.raises(sc.AlgorithmError, match=message):
+        mistake()
