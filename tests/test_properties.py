@@ -16,15 +16,17 @@ from schedconv.testing.strategies import accepted, proposals
 
 SHARDS = 16  # so that pytest-xdist can spread them
 EXAMPLES = {"simulator": 25, "host": 10, "cuda": 110}  # a shard
-SCALE = int(os.environ.get("SCHEDCONV_TEST_SCALE", "1"))
+SCALE = float(os.environ.get("SCHEDCONV_TEST_SCALE", "1"))
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_every_schedule_gives_the_reference(device, shard, record_property):
+def test_every_schedule_gives_the_reference(device, shard, record_property, monkeypatch):
     checked = set()
+    if device == "cuda":  # or these small arrays would give each persistent block a single turn
+        monkeypatch.setattr("schedconv.runtime.launch.MOST_PERSISTENT_BLOCKS", 3)
 
     @seed(f"{device} {shard}")
-    @settings(max_examples=EXAMPLES[device] * SCALE)
+    @settings(max_examples=round(EXAMPLES[device] * SCALE))
     @given(st.data())
     def check(data):
         func = data.draw(algorithms())
@@ -36,7 +38,7 @@ def test_every_schedule_gives_the_reference(device, shard, record_property):
 
     check()
     record_property("schedules", "\n".join(map(str, checked)))
-    assert len(checked) > EXAMPLES[device] // 4
+    assert len(checked) > EXAMPLES[device] * SCALE // 4
 
 
 def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():
