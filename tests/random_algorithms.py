@@ -31,6 +31,11 @@ class Builder:
         self.count += 1
         return f"{stem}{self.count}"
 
+    def weight_type(self, source, *choices):
+        """An unsigned value may have wrapped, and is then too large for a float to hold exactly."""
+        choice = self.pick(*choices)
+        return "int8" if source.dtype == "uint32" else choice
+
     def bordered(self, tensor):
         modes = self.pick(*MODES) if self.pick(True, False) else [self.pick(*MODES) for _ in tensor.shape]
         return sc.border(tensor, modes, self.pick(0, 0, 1))
@@ -60,7 +65,9 @@ class Builder:
         cell, over = (source if valid else self.bordered(source))[at], tuple(taps.values())
         kind = self.pick("weighted", "weighted", "max", "weighted", "spread")
         if kind == "weighted":
-            weights = sc.Input(self.name("w"), [tap.extent for tap in over], self.pick("float32", "int8"))
+            weights = sc.Input(
+                self.name("w"), [tap.extent for tap in over], self.weight_type(source, "float32", "int8")
+            )
             return self.define(axes, sc.sum(cell * weights[over], over))
         return self.define(axes, sc.max(cell, over) if kind == "max" else sc.sum(cell, over) - sc.min(cell, over))
 
@@ -68,8 +75,8 @@ class Builder:
         """Mixes the first axis into new channels, as a layer does."""
         axes = self.axes([self.pick(4, 3, 6), *source.shape[1:]])
         c, k = sc.axes(c=source.shape[0], k=2)
-        weights = sc.Input(self.name("w"), (axes[0].extent, source.shape[0], 2), "float32")
-        bias = sc.Input(self.name("b"), (axes[0].extent,), "float32")
+        weights = sc.Input(self.name("w"), (axes[0].extent, source.shape[0], 2), self.weight_type(source, "float32"))
+        bias = sc.Input(self.name("b"), (axes[0].extent,), weights.dtype)
         at = [c, *axes[1:]]
         at[-1] = at[-1] + k - 1
         total = sc.sum(self.bordered(source)[tuple(at)] * weights[axes[0], c, k], (c, k))

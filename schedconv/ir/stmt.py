@@ -291,6 +291,8 @@ def map_indices(stmt: Stmt, change: Callable[[Index], Index]) -> Stmt:
     match stmt:
         case Let() | Alias():
             return replace(stmt, value=change(stmt.value))
+        case For():
+            return replace(stmt, start=change(stmt.start))
         case Pick():
             return replace(stmt, copy=change(stmt.copy))
         case If():

@@ -62,7 +62,7 @@ class IndexPrinter:
         # Start with something positive, so that no minus sign binds to a dividend.
         lead = next((term for term in terms if term[0] >= 0), None)
         if lead is None:
-            return str(value.const) if value.fixed else f"-({self.index(-value)})"
+            return str(value.const) if value.fixed else f"-{self.operand(-value)}"
         terms.remove(lead)
         return lead[1] + "".join(f" {'+' if factor > 0 else '-'} {text}" for factor, text in terms)
 

@@ -12,9 +12,9 @@ from .. import hardware
 from ..hardware import Arch
 from ..ir.bounds import Tests, at_most, less, lowest, unproven
 from ..ir.expr import Access, Buffer
-from ..ir.index import Index, Var, index, product, unflatten
+from ..ir.index import Index, Var, fold, index, product, unflatten
 from ..ir.program import Aligned, Condition
-from ..ir.stmt import FULLY, Alias, Body, BulkCopy, Copy, Deal, Store, Team, TensorMap, guarded, loops
+from ..ir.stmt import FULLY, Alias, Body, BulkCopy, Copy, Deal, For, Store, Team, TensorMap, guarded, loops
 from ..ir.text import show_index
 from ..schedule.directive import Directive
 from .borders import unborder
@@ -22,6 +22,7 @@ from .footprint import Box, View
 from .variant import Variant, alignment, multiple_of, widths
 
 _BORDER_UNROLL = 4
+_EDGE_THREADS = 128  # that share the ends of a box's rows
 
 
 def axis_names(rank: int) -> list[str]:
@@ -186,10 +187,35 @@ class Filler:
         if not self.mover.variant.ask(alignment(read, width)):
             return ()
         ends = at_most(0, read.indices[last]), at_most(read.indices[last] + width, source.shape[last])
-        whole = unproven(ends) + unproven((*tests, *read.bounds), ends)
-        lane = Var("lane", index(width))
-        lanes = loops([lane], self._one_cell([*cell[:last], cell[last] + lane]), unroll=1)
-        return self.mover.over(counters, guarded(whole, (Copy(self._cell(cell), read, width, True),), lanes), 1)
+        copy = (Copy(self._cell(cell), read, width, True),)
+        # The vectors past either end of a row are left out here, so that no warp takes both ways in each round.
+        inside = guarded(unproven((*tests, *read.bounds), ends), copy, self._border_vector(cell, width))
+        return self.mover.over(counters, guarded(unproven(ends), inside), 1) + self._row_ends(width) * bool(
+            unproven(ends)
+        )
+
+    def _border_vector(self, cell: Sequence[Index], width: int) -> Body:
+        """Fills a vector whose whole row lies in a constant border."""
+        border, lane = self.view.border, Var("lane", index(width))
+        if border is None or "constant" not in border.modes[:-1]:
+            return ()
+        return loops([lane], (Store(self._cell([*cell[:-1], cell[-1] + lane]), border.fill),), FULLY)
+
+    def _row_ends(self, width: int) -> Body:
+        """Copies the cells from a row's last whole vector to the end of the box, and on round to its first."""
+        *rows, last = _vectors(self.box, self.view.buffer, 1)[0]
+        step = Var("step", last.extent)
+        base, length = self.box.base[-1], self.box.shape[-1]
+        before, after = (
+            fold("nearest", end - base, index(length + 1))
+            for end in (index(0), self.view.buffer.shape[-1] // width * width)
+        )
+        lanes = min(max(_EDGE_THREADS // math.prod(self.box.shape[:-1]), 1), length)
+        lane = Var("lane", index(lanes))
+        place = (before + step) % length
+        cell = Alias(last.name, place), *self._one_cell([*map(index, rows), place])
+        loop = For(step, cell, 1, after - before + lane, lanes)
+        return self.mover.over([*rows, lane], (Alias("before", before), loop), 1)
 
     def _bulk(self) -> Body:
         """The copy by the bulk engine, or nothing if that cannot serve this box."""

@@ -54,7 +54,8 @@ def position_of_fill(body: Body, source: Buffer, directive: Directive) -> int:
     return position or after_aliases(body)
 
 
-def with_stage(body: Body, target: Buffer, fill: Section, team: Team | None, earliest: int) -> Body:
+def with_stage(body: Body, target: Buffer, fill: Section, team: Team | None, earliest: int, ahead: bool) -> Body:
+    """A stage that is filled `ahead` will have its fill and its waits moved apart."""
     readers = [n for n, stmt in enumerate(body) if target in buffers_of(stmt)]
     first, end = readers[0], readers[-1] + 1
     if target.space == "registers":
@@ -62,11 +63,18 @@ def with_stage(body: Body, target: Buffer, fill: Section, team: Team | None, ear
     # Waits that stand together share a barrier.
     waits = [n for n in range(earliest, first) if _waits(body[n])]
     wait = waits[-1] if waits else first
+    landing = () if fill.computes else _landing(fill.body)
+    if not ahead and all(map(_waits, body[earliest:wait])) and not fill.computes:
+        # With nothing to overlap, a bulk copy is waited for where it is asked for, which spares repeating its tests.
+        fill = replace(
+            fill, body=transform(fill.body, lambda s: (s, Wait(s.signal)) if isinstance(s, BulkCopy) else (s,))
+        )
+        landing = tuple(stmt for stmt in landing if stmt == Wait())
     return (
         *body[:earliest],
         *(Event("fill", target, team), fill),
         *body[earliest:wait],
-        Event("wait", target, team, () if fill.computes else _landing(fill.body)),
+        Event("wait", target, team, landing),
         *body[wait:end],
         Event("release", target, team),
         *body[end:],

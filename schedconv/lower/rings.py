@@ -13,9 +13,9 @@ from ..ir.bounds import Tests, less, unproven
 from ..ir.expr import Buffer
 from ..ir.index import Index, Var, flatten, index, product, unflatten
 from ..ir.stmt import (
-    FULLY,
     Alias,
     Body,
+    BulkCopy,
     Commit,
     Copy,
     Deal,
@@ -43,14 +43,18 @@ class _Stage:
     fill: Stmt
     live: Tests  # of the steps that use it
 
+    def picks(self, step: Index, depth: int, prefix: str = "") -> Body:
+        signals = (stmt.signal for stmt in walk((self.fill,)) if isinstance(stmt, BulkCopy))
+        return _picks(self.wait, next(signals, None), step, depth, prefix)
+
 
 def build_rings(body: Body, depths: Mapping[Buffer, int]) -> Body:
     waiting = {buffer: depth for buffer, depth in depths.items() if depth > 1}
-    waits = {s.buffer: s for s in walk(body) if isinstance(s, Event) and s.kind == "wait" and s.buffer not in waiting}
+    signals = {stmt.target: stmt.signal for stmt in walk(body) if isinstance(stmt, BulkCopy)}
 
     def pick(stmt: Stmt) -> Body:
-        if isinstance(stmt, Event) and stmt.kind == "fill" and stmt.team and stmt.buffer in waits:
-            return *_picks(waits[stmt.buffer], index(0), 1), stmt
+        if isinstance(stmt, Event) and stmt.kind == "fill" and stmt.team and stmt.buffer not in waiting:
+            return *_picks(stmt, signals.get(stmt.buffer), index(0), 1), stmt
         return (stmt,)
 
     body = transform(body, pick)
@@ -59,12 +63,13 @@ def build_rings(body: Body, depths: Mapping[Buffer, int]) -> Body:
     return body
 
 
-def _picks(wait: Event, step: Index, depth: int, prefix: str = "") -> Body:
+def _picks(event: Event, signal: Buffer | None, step: Index, depth: int, prefix: str = "") -> Body:
     """Of the buffer, and then of its signal if it has one."""
-    team = wait.team
+    team = event.team
     copy, copies = (team.number * depth if team else index(0)) + step % depth, (team.count if team else 1) * depth
-    signals = (stmt.signal for stmt in walk(wait.waits) if isinstance(stmt, Wait) and stmt.signal)
-    return tuple(Pick(buffer, copy, copies, prefix + buffer.name) for buffer in (wait.buffer, *signals) if copies > 1)
+    return tuple(
+        Pick(buffer, copy, copies, prefix + buffer.name) for buffer in (event.buffer, signal) if buffer and copies > 1
+    )
 
 
 def _paths(body: Body, buffer: Buffer) -> Iterator[list[Stmt]]:
@@ -101,7 +106,7 @@ def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int]) -> Body:
     ahead = "the next step" if depth == 2 else f"the step {depth - 1} ahead"
     waits = Section("Wait for this step's buffers.", _waits(stages, step, depth))
     fill = Section(f"Start to fill those of {ahead}.", filling(step + (depth - 1), "next_"))
-    picks = (_picks(stage.wait, step, depth)[0] for stage in stages)
+    picks = (stage.picks(step, depth)[0] for stage in stages)
     new: Body = (_with_body(path[-1], (*rest[:start], waits, fill, *picks, *rest[start:])),)
 
     def enclose(n: int, new: Body) -> Body:
@@ -115,7 +120,7 @@ def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int]) -> Body:
             new = sink(guard, lambda _, stmt: stmt is not waits and stmt is not fill)
         if n == top:
             early = Var("step", index(depth - 1))
-            prologue = For(early, filling(index(early), "early_"), FULLY)
+            prologue = For(early, filling(index(early), "early_"))
             comment = (
                 f"Start to fill the first of {depth} buffers." if depth == 2 else f"Start to fill {depth - 1} buffers."
             )
@@ -137,7 +142,7 @@ def _waits(stages: list[_Stage], step: Index, depth: int) -> Body:
     body: Body = ()
     for stage in stages:
         if bulk := tuple(stmt for stmt in stage.wait.waits if stmt != Wait()):
-            body += _picks(stage.wait, step, depth)[1:] + guarded(stage.live, bulk)
+            body += stage.picks(step, depth)[1:] + guarded(stage.live, bulk)
     return body + (Wait(pending=depth - 2),) * _asynchronous(stages) + _events("wait", stages)
 
 
@@ -153,5 +158,5 @@ def _fill(
     body: Body = tuple(Alias(prefix + var.name, value) for var, value in later.items())
     body += tuple(Alias(prefix + alias.name, alias.value.substitute(later)) for alias in aliases)
     for stage in stages:
-        body += _picks(stage.wait, step, depth, prefix) + substitute(guarded(stage.live, (stage.fill,)), later)
+        body += stage.picks(step, depth, prefix) + substitute(guarded(stage.live, (stage.fill,)), later)
     return guarded(unproven([less(step, product(trips))]), body) + (Commit(),) * _asynchronous(stages)

@@ -160,9 +160,8 @@ class Assembly:
             for stage in make(Reads(reads, outer, team, context.loop)):
                 body = redirect(body, stage.source, stage.served)
                 if stage.fill:
-                    body = with_stage(
-                        body, stage.buffer, stage.fill, team, position_of_fill(body, stage.source, directive)
-                    )
+                    earliest = position_of_fill(body, stage.source, directive)
+                    body = with_stage(body, stage.buffer, stage.fill, team, earliest, stage.buffer in self.maker.rings)
             return body
 
         self.body = edit_site(self.body, self.top, scope, site, self.maker.holders(tensor), change)

@@ -65,7 +65,7 @@ def _merge_guards(body: Body) -> Body:
 def name_indices(body: Body) -> Body:
     """An alias earns its line by being used twice."""
     aliases = (stmt for stmt in walk(body) if isinstance(stmt, Alias))
-    offered = (alias for alias in aliases if not (alias.value.fixed or isinstance(alias.value.atom, Symbol | Fold)))
+    offered = (alias for alias in aliases if not (alias.value.fixed or isinstance(alias.value.atom, Symbol)))
     names = {alias: Name(alias.name, alias.value.range) for alias in offered}
     uses = _uses(_use_names(body, names, ()))
     body = _use_names(body, {alias: name for alias, name in names.items() if uses[name] > 1}, ())
