@@ -13,7 +13,7 @@ from functools import partial
 import cupy as cp
 import numpy as np
 from cupyx.scipy import ndimage
-from timing import card
+from timing import card, extra_bytes
 from workloads import SCHEDULES, SIDE, correlation
 
 import schedconv as sc
@@ -38,13 +38,6 @@ def host_microseconds(call: Callable[[], object]) -> float:
             call()
         times.append((time.perf_counter() - start) * 1e4)
     return statistics.median(times)
-
-
-def extra_bytes(call: Callable[[], cp.ndarray]) -> int:
-    pool = cp.cuda.MemoryPool()
-    with cp.cuda.using_allocator(pool.malloc):
-        result = call()
-    return pool.total_bytes() - result.nbytes
 
 
 def main() -> None:

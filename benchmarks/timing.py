@@ -1,4 +1,4 @@
-"""Times GPU work, and measures the two ceilings of a card: a device copy and the multiply-add peak."""
+"""Measures GPU work, and the two ceilings of a card: a device copy and the multiply-add peak."""
 
 import statistics
 from collections.abc import Callable
@@ -44,6 +44,13 @@ def multiply_adds_a_microsecond() -> float:
     kernel, out = cp.RawKernel(_MULTIPLY_ADDS, "multiply_adds"), cp.empty(_BLOCKS * _THREADS, "float32")
     time = gpu_microseconds(lambda: kernel((_BLOCKS,), (_THREADS,), (out, np.float32(-0.99), np.float32(0.5))))
     return _BLOCKS * _THREADS * _CHAINS * _STEPS / time
+
+
+def extra_bytes(call: Callable[[], cp.ndarray]) -> int:
+    pool = cp.cuda.MemoryPool()
+    with cp.cuda.using_allocator(pool.malloc):
+        result = call()
+    return pool.total_bytes() - result.nbytes
 
 
 def card() -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import photos
+import stopwatch
 from numpy.typing import NDArray
 
 import schedconv as sc
@@ -70,14 +71,8 @@ def unsharp_mask() -> NDArray[np.float32]:
 
 def gpu_time(kernel: sc.Kernel, plane: NDArray[np.float32], side: int) -> str:
     """A photograph is filtered in less time than a launch takes, so it is repeated to fill a larger square."""
-    import cupy as cp
-    from cupyx.profiler import benchmark
-
-    repeats = [-(-side // length) for length in plane.shape]
-    large = cp.tile(cp.asarray(plane), repeats)[:side, :side].copy()
-    out = cp.empty_like(large)
-    seconds = benchmark(lambda: [kernel(image=large, out=out) for _ in range(10)], n_repeat=3, n_warmup=1).gpu_times
-    return f"{np.median(seconds) * 1e5:6.0f} microseconds for {side} x {side}"
+    large = np.tile(plane, [-(-side // length) for length in plane.shape])[:side, :side]
+    return f"{stopwatch.microseconds(kernel, image=np.ascontiguousarray(large)):6.0f} microseconds for {side} x {side}"
 
 
 def traffic(kernel: sc.Kernel, plane: NDArray[np.float32]) -> str:
