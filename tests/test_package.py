@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import schedconv as sc
+from schedconv import library
 
 ROOT = Path(__file__).parent.parent
 ORDER = ["errors", "ir", "hardware", "algorithm", "schedule", "lower", "codegen", "simulator", "runtime"]
@@ -39,6 +40,7 @@ def test_the_manual_mentions_every_public_name():
     manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     methods = [name for kind in (sc.Schedule, sc.Kernel) for name in vars(kind) if not name.startswith("_")]
     assert [name for name in sc.__all__ if f"sc.{name}" not in manual] == []
+    assert [name for name in library.__all__ if f"`{name}" not in manual and f".{name}" not in manual] == []
     assert [name for name in methods if f"`{name}" not in manual and f".{name}" not in manual] == []
 
 

@@ -56,6 +56,25 @@ def test_a_ring_runs_on_across_the_loops_round_it(device, copy):
     testing.check(layer(), schedule, layer_inputs(5, SHAPES[device] if device != "cuda" else (603, 704)), device=device)
 
 
+def test_rings_nest_under_the_guard_of_a_tail(device):
+    for outer, inner in (("image", "weights"), ("weights", "image")):
+        schedule = S.tile(y=3, x=8).split("c", 3, outer="part").stage(outer, "shared", at="ky").pipeline("ky", 3)
+        testing.check(
+            layer(), schedule.stage(inner, "shared", at="kx").pipeline("kx", 2), layer_inputs(5), device=device
+        )
+
+
+def test_a_ring_in_a_fused_func_runs_under_dead_threads_of_its_reader(device):
+    schedule = S.tile(y=5, x=8).per_thread(y=3).reorder("y", "k").on("rows").compute_at("shared", at="k")
+    testing.check(separable(3), schedule.stage("image", "shared", at="k").pipeline("k", 2), device=device)
+
+
+def test_with_only_a_reduction_bound_the_outputs_are_spread_over_the_grid():
+    assert "grid of ((N + 7) // 8) blocks of 256 threads" in source(
+        library.fully_connected(sc.Input("v", (32,), "f4"), sc.Input("w", (N, 32), "f4")), S.threads("k")
+    )
+
+
 def test_a_ring_over_an_empty_reduction(device):
     (i,), (k,) = sc.axes(i=N), sc.axes(k=K)
     total = sc.Func("total")

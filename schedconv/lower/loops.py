@@ -72,7 +72,8 @@ class Loops:
 
     def finish(self, named_places: Collection[str]) -> None:
         """`named_places` are the loops that some `at=` names."""
-        if not (self.block_loops or self.thread_loops) and self.space != "registers":
+        idle = self.space == "global" and all(loop.reduces for loop in self.thread_loops)
+        if not self.block_loops and (idle or (self.space == "shared" and not self.thread_loops)):
             self._spread(named_places)
         counts = [loop.extent.const for loop in self.thread_loops]
         if not self.dealt and math.prod(counts) > MAX_THREADS:
@@ -252,7 +253,7 @@ class Loops:
         )
 
     def _spread(self, named_places: Collection[str]) -> None:
-        """With nothing bound, the outer output loops that no directive needs share out the threads."""
+        """With no output loop bound, the outer output loops that no directive needs share out the threads."""
         free = takewhile(lambda loop: not (loop.reduces or loop.vectorized or loop.name in named_places), self.serial)
         outer = [loop for loop in free if loop.unroll is None]
         if self.space == "shared":
@@ -260,12 +261,12 @@ class Loops:
             self._bind(outer, self.thread_loops)
         elif outer:
             shape = [loop.extent for loop in outer]
-            blocks = Loop(Var("block", product(shape).ceil_div(_DEFAULT_THREADS)))
-            threads = Loop(Var("point", index(_DEFAULT_THREADS)))
-            point = index(blocks.var) * _DEFAULT_THREADS + threads.var
+            points = max(_DEFAULT_THREADS // max(math.prod(loop.extent.const for loop in self.thread_loops), 1), 1)
+            blocks, threads = Loop(Var("block", product(shape).ceil_div(points))), Loop(Var("point", index(points)))
+            point = index(blocks.var) * points + threads.var
             self._replace(dict(zip(outer, unflatten(point, shape))), outer[0], [])
             self.tests[False].append(less(point, product(shape)))
-            self.block_loops, self.thread_loops = [blocks], [threads]
+            self.block_loops, self.thread_loops = [blocks], [threads, *self.thread_loops]
             self.untiled = not all(extent.fixed for extent in shape[1:])
 
     def _distinct(self, names: Collection[str]) -> list[Loop]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from ..ir.bounds import Tests, less, unproven
+from ..ir.bounds import Test, Tests, less, unproven
 from ..ir.expr import Buffer
 from ..ir.index import Index, Var, flatten, index, product, unflatten
 from ..ir.stmt import (
@@ -26,6 +26,7 @@ from ..ir.stmt import (
     Pick,
     Section,
     Stmt,
+    Team,
     Wait,
     guarded,
     inner,
@@ -59,7 +60,8 @@ def build_rings(body: Body, depths: Mapping[Buffer, int]) -> Body:
 
     body = transform(body, pick)
     while waiting:
-        body = _ring(body, next(_paths(body, next(iter(waiting)))), waiting)
+        # Outer rings first: an inner one moves guards down round their statements.
+        body = _ring(body, min((next(_paths(body, buffer)) for buffer in waiting), key=len), waiting)
     return body
 
 
@@ -95,10 +97,15 @@ def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int]) -> Body:
     counters = [stmt.var for stmt in path[top:] if isinstance(stmt, For)]
     threads = {var for stmt in path if isinstance(stmt, Deal) for var in stmt.vars}
     tests = [test for stmt in path[top:] if isinstance(stmt, If) for test in stmt.tests]
-    stages = []
-    for wait in (event for event in events.values() if event.kind == "wait"):
-        others = threads - set(wait.team.vars if wait.team else ())
-        stages.append(_Stage(wait, fills[wait.buffer], tuple(t for t in tests if t.symbols.isdisjoint(others))))
+
+    def uniform(test: Test, team: Team | None) -> bool:
+        return test.symbols & threads <= set(team.vars if team else ())
+
+    stages = [
+        _Stage(event, fills[event.buffer], tuple(test for test in tests if uniform(test, event.team)))
+        for event in events.values()
+        if event.kind == "wait"
+    ]
 
     step = flatten([index(var) // var.step for var in counters], [var.extent // var.step for var in counters])
     start = after_aliases(rest)
@@ -109,6 +116,10 @@ def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int]) -> Body:
     picks = (stage.picks(step, depth)[0] for stage in stages)
     new: Body = (_with_body(path[-1], (*rest[:start], waits, fill, *picks, *rest[start:])),)
 
+    def may_enclose(test: Test, stmt: Stmt) -> bool:
+        """The ring must see every step, and one phase's test means nothing to the threads of another."""
+        return uniform(test, stmt.team) if isinstance(stmt, Deal) else stmt is not waits and stmt is not fill
+
     def enclose(n: int, new: Body) -> Body:
         old = inner(path[n]) if n >= 0 else body
         return tuple(part for stmt in old for part in (new if stmt is path[n + 1] else (stmt,)))
@@ -116,8 +127,8 @@ def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int]) -> Body:
     for n in reversed(range(len(path))):
         if n < len(path) - 1:
             new = (_with_body(path[n], enclose(n, new)),)
-        if n > top and isinstance(guard := new[0], If):  # the ring must see every step
-            new = sink(guard, lambda _, stmt: stmt is not waits and stmt is not fill)
+        if n > top and isinstance(guard := new[0], If):
+            new = sink(guard, may_enclose)
         if n == top:
             early = Var("step", index(depth - 1))
             prologue = For(early, filling(index(early), "early_"))

@@ -121,7 +121,7 @@ class _Author:
 
     def sites(self, loops: Loops, tensor: Buffer) -> list[str | None]:
         """The values of `at=` under which the reads of the tensor are likely to have a fixed footprint."""
-        if loops.space == "global" and not (loops.block_loops or loops.thread_loops):
+        if loops.space == "global" and all(loop.reduces for loop in loops.block_loops + loops.thread_loops):
             return [None] if all(loop.extent.fixed for loop in loops.serial) else []
         start = max((n for n, loop in enumerate(loops.serial) if not loop.extent.fixed), default=-1)
         terms = any(read.buffer is tensor for r in loops.definition.reductions for read in reads(r.term))
