@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .algorithm.arguments import check_names, refuse_positional
 from .algorithm.pipeline import Outputs, Pipeline, pipeline_of
-from .algorithm.shapes import check_fixed_shape, check_reads
+from .algorithm.shapes import bound_sizes, check_reads
 from .auto import default_schedule
 from .codegen.cuda import print_cuda
 from .errors import ArgumentError, ScheduleError, listing
@@ -144,14 +144,12 @@ class Kernel:
         for buffer in self._variants.pipeline.inputs:
             if buffer.name in inputs:
                 bound._bound[buffer.name] = self._runner.keep(inputs[buffer.name], buffer)
-                check_fixed_shape(buffer, bound._bound[buffer.name].shape)
         bound._repack()
         return bound
 
     def _repack(self) -> None:
         """Runs each "global" stage of a bound input now, if the bound arrays tell all of its sizes."""
-        shapes = [(b.shape, self._bound[b.name].shape) for b in self._variants.pipeline.inputs if b.name in self._bound]
-        known = {extent.atom: length for shape in shapes for extent, length in zip(*shape)}
+        known = bound_sizes(self._variants.pipeline, {name: array.shape for name, array in self._bound.items()})
         for repack in self._variants.usual.repacks:
             source, pipeline = repack.source.name, pipeline_for(repack)
             if source in self._bound and repack.buffer.name not in self._bound and known.keys() >= {*pipeline.sizes}:

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from filters import MODES, SLICED, S, arguments, correlation, layer, separable, whole
+from filters import MODES, SLICED, S, arguments, correlation, layer, pointwise, separable, whole
 
 import schedconv as sc
 from schedconv import library, testing
@@ -88,6 +88,12 @@ def test_bind_repacks_once(device):
     assert kernel.simulate(**LAYER).stored["global"] == want.nbytes + weights.nbytes
 
 
+def test_bind_names_the_arrays_that_disagree():
+    kernel = sc.compile(pointwise(lambda a, b: a + b, "f4", "f4"), S.stage("a", "global", pad=1), device="simulator")
+    with pytest.raises(sc.ArgumentError, match="N is 3 in a, but 4 in b"):
+        kernel.bind(a=whole(3)).bind(b=whole(4))
+
+
 def test_a_repack_whose_sizes_only_the_call_tells_runs_at_the_call(device):
     (N,) = sc.sizes("N")
     (i,), scaled = sc.axes(i=N), sc.Func("scaled")
@@ -106,7 +112,7 @@ def test_a_repack_whose_sizes_only_the_call_tells_runs_at_the_call(device):
         (lambda: S.stage("a", "shared", gather=()), "tuple of loops"),
         (lambda: S.stage("a", "shared", gather=(1,)), "an axis, a tensor or a name"),
         (lambda: S.stage("a", "global", at="k"), "takes gather=, pad=, order="),
-        (lambda: S.stage("a", "registers", per="y"), 'per= is for "shared"'),
+        (lambda: S.stage("a", "registers", per="y"), "and not per="),
         (lambda: S.compute_at("registers", per="y"), 'per= is for "shared"'),
         (lambda: S.pipeline("k", 0), "1 or more"),
     ],
@@ -132,6 +138,8 @@ def test_tuples_print_as_python():
         (correlation(), TILE.stage("image", "shared", gather=("z",)), "the loops of blur are y_block, x_block, y"),
         (correlation(), TILE.stage("image", "registers", gather=("x", "ky", "kx")), "x stands still"),
         (correlation(), TILE.stage("weights", "shared", gather=("kx", "ky"), vector=4), "aligned vectors of 4"),
+        (correlation(), S.stage("image", "global", gather=("y", "x", "ky", "kx")), "tile it first"),
+        (correlation(), TILE.persist().stage("image", "global", gather="turn"), "own loops: y_block, x_block"),
         (correlation(), TILE.place("weights", "constant").stage("weights", "global"), "keep one of the two"),
         (correlation(), TILE.stage("image", "global").stage("image", "global", pad=1), "repacked, once"),
         (separable(), TILE.stage("rows", "global").on("rows").compute_at("shared"), "only an array in global memory"),

@@ -125,6 +125,20 @@ def test_softmax_stays_finite(shape, axis):
     np.testing.assert_allclose(run(library.softmax, values, axis=axis), special.softmax(values, axis), rtol=1e-5)
 
 
+@pytest.mark.parametrize("values", [np.uint32([1, 2, 3]), np.int32([-(2**31), 2, 3])])
+def test_softmax_of_integers_does_not_wrap(values):
+    np.testing.assert_allclose(run(library.softmax, values), special.softmax(values.astype(float)), rtol=1e-5)
+
+
+def test_a_mode_for_each_axis_a_global_average_and_a_scalar_operand():
+    image, weights = whole((1, 2, 5, 6)), whole((3, 3), seed=1)
+    want = ndimage.correlate(np.pad(image[0, 0], ((1, 1), (0, 0)), "wrap"), weights, mode="nearest")[1:-1]
+    np.testing.assert_array_equal(run(library.correlate, image[0, 0], weights, mode=("wrap", "nearest")), want)
+    np.testing.assert_allclose(run(library.global_average_pool, image), image.mean((2, 3), keepdims=True), rtol=1e-6)
+    scaled = library.elementwise(lambda a, s: a * s, sc.Input("a", (2,), "int32"), sc.Input("s", (), "int32"))
+    assert sc.reference(scaled, a=[1, 2], s=3).tolist() == [3, 6]
+
+
 @pytest.mark.parametrize("ceil_mode", [False, True])
 def test_the_layers_match_pytorch(ceil_mode):
     torch = pytest.importorskip("torch", reason="PyTorch is not installed")
@@ -193,6 +207,12 @@ IMAGE, FILTERS = sc.Input("image", (1, 6, 8, 8), "float32"), weights_for("w", 4,
         (lambda: library.correlate(IMAGE, FILTERS), "4 distinct letters"),
         (lambda: library.correlate(IMAGE, FILTERS, layout="ncyx"), "must have 2 axes"),
         (lambda: library.separable(IMAGE, [weights_for("t", 3)], layout="ncyx"), "2 axes are filtered"),
+        (lambda: library.correlate(IMAGE, weights_for("w", 3), ["wrap"] * 2, layout="nchx"), "2 modes are given"),
+        (lambda: library.separable(IMAGE, [1, 2, 1], layout="ncyx"), "sc.Input or an sc.Func, not int"),
+        (lambda: library.max_pool(IMAGE, 2, then="relu"), "then= must be a function of 1"),
+        (lambda: library.elementwise(library.relu, IMAGE, IMAGE), "function of 2"),
+        (lambda: library.relu(IMAGE), r"elementwise\(relu, image\)"),
+        (lambda: library.local_response_norm(IMAGE, 3, "a"), "str cannot be part"),
         (lambda: library.max_pool(IMAGE, 3, padding=2), "more than half"),
         (lambda: library.fully_connected(IMAGE, weights_for("w", 2, 100)), "100 is not 384"),
         (lambda: library.softmax(IMAGE, 4), "no axis 4"),

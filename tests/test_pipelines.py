@@ -66,11 +66,23 @@ def test_out_takes_an_array_or_none_for_each_output(device):
 def test_several_outputs_stay_on_the_gpu():
     cp = pytest.importorskip("cupy")
     kernel, image = sc.compile((ACROSS, DOWN), TILE), cp.asarray(PIXELS)
-    with pytest.raises(sc.ArgumentError, match="share memory"):
-        kernel(**INPUTS | {"image": image}, out=(image, image))
+    for other in (image, image[::-1]):
+        with pytest.raises(sc.ArgumentError, match="share memory"):
+            kernel(**INPUTS | {"image": image}, out=(image, other))
+    both = cp.empty((*image.shape, 2), "float32")
+    kernel(**INPUTS, out=(both[..., 0], both[..., 1]))
+    np.testing.assert_array_equal(both.get(), np.dstack(sc.reference((ACROSS, DOWN), **INPUTS)))
     across, down = kernel(**INPUTS | {"image": image}, out=(None, image))
     assert down is image
     np.testing.assert_array_equal([across.get(), down.get()], sc.reference((ACROSS, DOWN), **INPUTS))
+
+
+@pytest.mark.gpu
+def test_out_may_mix_libraries():
+    cp, torch = pytest.importorskip("cupy"), pytest.importorskip("torch")
+    out = cp.empty(PIXELS.shape, "float32"), torch.empty(PIXELS.shape[::-1], device="cuda").T
+    sc.compile((ACROSS, DOWN), TILE)(**INPUTS, out=out)
+    np.testing.assert_array_equal([out[0].get(), out[1].cpu()], sc.reference((ACROSS, DOWN), **INPUTS))
 
 
 def test_one_output_may_be_empty(device):

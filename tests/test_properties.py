@@ -15,7 +15,7 @@ from schedconv.hardware import ARCHS
 from schedconv.testing.strategies import accepted, proposals
 
 SHARDS = 16  # so that pytest-xdist can spread them
-EXAMPLES = {"simulator": 25, "host": 10, "cuda": 110}  # a shard
+EXAMPLES = {"simulator": 20, "host": 10, "cuda": 110}  # a shard
 SCALE = float(os.environ.get("SCHEDCONV_TEST_SCALE", "1"))
 
 

@@ -51,7 +51,7 @@ def test_an_error_gives_the_line_the_directive_the_arithmetic_and_a_way_out():
         (lambda: S.stage("image", "local"), "'shared', 'registers'"),
         (lambda: S.stage("image", "shared", copy="tma"), "'plain', 'async', 'bulk'"),
         (lambda: S.stage("image", "shared", vector=3), "power of two"),
-        (lambda: S.stage("image", "registers", copy="async"), 'is for "shared"'),
+        (lambda: S.stage("image", "registers", copy="async"), "and not copy="),
         (lambda: S.place("weights", "texture"), "'constant', 'parameter'"),
         (lambda: sc.Schedule(correlation()), "takes no arguments"),
         (lambda: sc.compile(correlation(), "tile"), "expected an sc.Schedule"),

@@ -57,10 +57,23 @@ def test_a_ring_runs_on_across_the_loops_round_it(device, copy):
 
 
 def test_rings_nest_under_the_guard_of_a_tail(device):
+    by_hand = S.split("y", 2, outer="yo").split("x", 8, outer="xb").blocks("f", "xb").threads("y", "x").persist()
     for outer, inner in (("image", "weights"), ("weights", "image")):
-        schedule = S.tile(y=3, x=8).split("c", 3, outer="part").stage(outer, "shared", at="ky").pipeline("ky", 3)
+        schedule = by_hand.stage(outer, "shared", at="c").stage(inner, "shared", at="kx").pipeline("kx", 2)
+        testing.check(layer(), schedule.pipeline("c", 3), layer_inputs(5, (5, 12)), device=device)
+
+
+def test_a_ring_for_the_result_round_one_for_the_reduction(device):
+    values, weights, bias = sc.Input("v", (N, 6), "f4"), sc.Input("w", (4, 6), "f4"), sc.Input("b", (4,), "f4")
+    schedule = S.split("n", 4, outer="nb").blocks("nb").split("k", 2, inner="lane").threads("lane")
+    schedule = schedule.split("f", 3, outer="fo").reorder("fo", "f", "n").stage("b", "shared", at="n").pipeline("n", 3)
+    for tensor in "vw":
+        rings = schedule.stage(tensor, "shared", at="k", per="lane").pipeline("k", 2)
         testing.check(
-            layer(), schedule.stage(inner, "shared", at="kx").pipeline("kx", 2), layer_inputs(5), device=device
+            library.fully_connected(values, weights, bias),
+            rings,
+            {"v": whole((7, 6)), "w": whole((4, 6)), "b": whole(4)},
+            device=device,
         )
 
 
@@ -73,6 +86,11 @@ def test_with_only_a_reduction_bound_the_outputs_are_spread_over_the_grid():
     assert "grid of ((N + 7) // 8) blocks of 256 threads" in source(
         library.fully_connected(sc.Input("v", (32,), "f4"), sc.Input("w", (N, 32), "f4")), S.threads("k")
     )
+
+
+def test_a_stage_goes_by_default_to_the_innermost_part_of_turn(device):
+    schedule = S.tile(y=4, x=16).persist().split("turn", 2, outer="a", inner="b").stage("image", "shared")
+    testing.check(correlation(3), schedule.pipeline("b", 2), arguments(SHAPES[device], 3), device=device)
 
 
 def test_a_ring_over_an_empty_reduction(device):
@@ -160,7 +178,11 @@ def test_a_shared_maximum_keeps_a_nan(device):
         (layer(), SLICED.pipeline("x", 2), "bound to threads"),
         (layer(), SLICED.pipeline("c_slice", 500), r"image_tile 500 x 2x5x16 x 4 = 320000.*sm_90 allows 232448"),
         (layer(), S.tile(x=8).blocks("c"), "only threads"),
-        (correlation(), GROUPS.stage("image", "shared"), "no fixed size.*per="),
+        (
+            correlation(),
+            GROUPS.stage("image", "shared"),
+            r'image\[...\] to hold has no fixed size.*per="group" with one of at="turn", at="ky"',
+        ),
         (correlation(), GROUPS.stage("image", "shared", per="ky"), 'per="group", per="y", per="x", no per='),
         (
             correlation(),

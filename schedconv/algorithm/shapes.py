@@ -43,6 +43,18 @@ def find_sizes(pipeline: Pipeline, shapes: Mapping[str, tuple[int, ...]], given:
     return sizes
 
 
+def bound_sizes(pipeline: Pipeline, shapes: Mapping[str, tuple[int, ...]]) -> dict[Size, int]:
+    """The sizes that some of the inputs tell."""
+    sizes: dict[Size, tuple[int, str]] = {}
+    for buffer in (buffer for buffer in pipeline.inputs if buffer.name in shapes):
+        check_fixed_shape(buffer, shapes[buffer.name])
+        for extent, length in zip(buffer.shape, shapes[buffer.name]):
+            if isinstance(size := extent.atom, Size) and sizes.setdefault(size, (length, buffer.name))[0] != length:
+                earlier, origin = sizes[size]
+                raise ArgumentError(f"{size.name} is {earlier} in {origin}, but {length} in {buffer.name}")
+    return {size: length for size, (length, _) in sizes.items()}
+
+
 def check_fixed_shape(buffer: Buffer, shape: tuple[int, ...]) -> None:
     """What can be checked with no sizes known."""
     if len(shape) != len(buffer.shape) or any(e.fixed and e != n for e, n in zip(buffer.shape, shape)):

@@ -120,6 +120,12 @@ def show_expr(node: Expr, depth: int = 20) -> str:
             return f"({sides[0]} if {show_tests(node.tests)} else {sides[1]})"
 
 
+def show_read(read: Access) -> str:
+    """For a message, to which the indices of a persistent or fused loop would add nothing."""
+    text = show_expr(read)
+    return text if len(text) <= 80 else f"{read.buffer.name}[...]"
+
+
 def _declaration(buffer: Buffer) -> str:
     return f"{buffer.name}: {buffer.dtype}[{show_indices(buffer.shape)}] in {buffer.space}"
 

@@ -5,16 +5,19 @@ named kz, ky and kx, and any other is carried along: "yxc" is an image with inte
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import schedconv as sc
 
 from .parts import Source, Then, define, shape_of, unused_name
 
+Modes: TypeAlias = str | Sequence[str]  # one for all the axes, or one for each
+
 
 def correlate(
     image: Source,
     weights: Source,
-    mode: str = "reflect",
+    mode: Modes = "reflect",
     *,
     value: float = 0,
     layout: str | None = None,
@@ -29,7 +32,7 @@ def correlate(
 def convolve(
     image: Source,
     weights: Source,
-    mode: str = "reflect",
+    mode: Modes = "reflect",
     *,
     value: float = 0,
     layout: str | None = None,
@@ -44,7 +47,7 @@ def convolve(
 def separable(
     image: Source,
     taps: Source | Sequence[Source],
-    mode: str = "reflect",
+    mode: Modes = "reflect",
     *,
     value: float = 0,
     layout: str | None = None,
@@ -57,10 +60,10 @@ def separable(
     """
     letters, filtered = _letters(image, layout)
     rows = list(taps) if isinstance(taps, Sequence) else [taps] * len(filtered)
+    for row in rows:
+        shape_of(row, "a row of taps", 1)
     if len(rows) != len(filtered):
         raise sc.AlgorithmError(f"{len(filtered)} axes are filtered, and {len(rows)} rows of taps are given")
-    for row in rows:
-        shape_of(row, "the taps", 1)
     name = name or unused_name("separable", image, *rows)
     for letter, row in reversed(list(zip(filtered, rows))[1:]):
         total, axes = _filter(image, row, letters, letter, mode, value, direction=1)
@@ -70,12 +73,20 @@ def separable(
 
 
 def _filter(
-    image: Source, weights: Source, letters: str, filtered: str, mode: str, value: float, direction: int
+    image: Source, weights: Source, letters: str, filtered: str, mode: Modes, value: float, direction: int
 ) -> tuple[sc.Expr, tuple[sc.Axis, ...]]:
+    if len(lengths := shape_of(weights, "the weights")) != len(filtered):
+        raise sc.AlgorithmError(
+            f"the axes {', '.join(filtered)} are filtered, so the weights must have {len(filtered)} axes, not "
+            f'{len(lengths)}; layout= says which to filter, as in "yxc"'
+        )
     axes = sc.axes(**dict(zip(letters, image.shape)))
-    taps = sc.axes(**{f"k{letter}": n for letter, n in zip(filtered, shape_of(weights, "the weights", len(filtered)))})
+    taps = sc.axes(**{f"k{letter}": n for letter, n in zip(filtered, lengths)})
     offsets = {letter: (tap - tap.extent // 2) * direction for letter, tap in zip(filtered, taps)}
-    padded = sc.border(image, [mode if letter in filtered else None for letter in letters], value)
+    modes = [mode] * len(letters) if isinstance(mode, str) or not isinstance(mode, Sequence) else mode
+    if len(modes) != len(letters):
+        raise sc.AlgorithmError(f"{image.name} has {len(letters)} axes, and {len(modes)} modes are given")
+    padded = sc.border(image, [one if letter in filtered else None for letter, one in zip(letters, modes)], value)
     return sc.sum(padded[tuple(axis + offsets.get(axis.name, 0) for axis in axes)] * weights[taps], taps), axes
 
 

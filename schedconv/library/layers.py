@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import schedconv as sc
 
-from .parts import Layout, Length, Pair, Source, Then, check_equal, define, pair, shape_of, unused_name, whole
+from .parts import Layout, Length, Pair, Source, Then, applied, check_equal, define, pair, shape_of, unused_name, whole
 
 
 def conv_layer(
@@ -95,19 +95,22 @@ def fully_connected(
 
 
 def elementwise(function: Callable[..., sc.Expr], first: Source, *others: Source, name: str | None = None) -> sc.Func:
-    """`function` of the cells at each point of tensors of one shape. Its axes are the first Func's, or i0, i1..."""
+    """`function` of the cells at each point of tensors of one shape, or scalars. It has the first Func's axes."""
     shape = shape_of(first, "each operand")
-    for other in others:
+    for other in (other for other in others if shape_of(other, "each operand")):
         for found, wanted in zip(shape_of(other, "each operand", len(shape)), shape):
             check_equal(found, wanted, f"the shapes of {other.name} and {first.name}")
-    named = (tensor.axes for tensor in (first, *others) if isinstance(tensor, sc.Func))
+    named = (tensor.axes for tensor in (first, *others) if isinstance(tensor, sc.Func) and tensor.shape)
     axes = next(named, None) or sc.axes(**{f"i{d}": length for d, length in enumerate(shape)})
-    value = function(*(tensor[axes] for tensor in (first, *others)))
+    cells = (tensor[axes if tensor.shape else ()] for tensor in (first, *others))
+    value = applied(function, "the first argument", *cells)
     return define(name or unused_name("elementwise", first, *others), axes, value)
 
 
 def relu(value: sc.Expr) -> sc.Expr:
     """For `then=` or `elementwise`."""
+    if isinstance(value, sc.Tensor) and value.shape:
+        raise sc.AlgorithmError(f"relu takes one value; use elementwise(relu, {value.name}), or then=relu")
     return sc.maximum(value, 0)
 
 

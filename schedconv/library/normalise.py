@@ -1,5 +1,7 @@
 """Layers that scale a value by its neighbours, with PyTorch's conventions."""
 
+import numpy as np
+
 import schedconv as sc
 
 from .parts import Layout, Source, Then, define, shape_of, unused_name, whole
@@ -21,7 +23,7 @@ def local_response_norm(
     N, C, H, W = order.shape(image)
     n, c, y, x, wc = sc.axes(n=N, c=C, y=H, x=W, wc=whole(size, "size"))
     neighbour = sc.border(image, "constant")[order.at(n, c + wc - size // 2, y, x)]
-    scale = (k + alpha / size * sc.sum(neighbour * neighbour, wc)) ** beta
+    scale = (sc.sum(neighbour * neighbour, wc) / size * alpha + k) ** beta
     return define(name or unused_name("norm", image), order.at(n, c, y, x), image[order.at(n, c, y, x)] / scale, then)
 
 
@@ -31,13 +33,14 @@ def softmax(values: Source, axis: int = -1, *, then: Then = None, name: str | No
     It reads two Funcs that reduce over k: `softmax_top`, which keeps the powers finite, and `softmax_total`.
     """
     lengths = list(shape_of(values, "the values"))
-    if not isinstance(axis, int) or not -len(lengths) <= axis < len(lengths):
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer) or not -len(lengths) <= axis < len(lengths):
         raise sc.AlgorithmError(f"{values.name} has {len(lengths)} axes, so it has no axis {axis!r}")
     axis %= len(lengths)
     j, k = sc.axes(j=lengths[axis], k=lengths.pop(axis))
     rest = sc.axes(**{f"n{d if len(lengths) > 1 else ''}": length for d, length in enumerate(lengths)})
     along, here = ((*rest[:axis], one, *rest[axis:]) for one in (k, j))
     name = name or unused_name("softmax", values)
-    top = define(f"{name}_top", rest, sc.max(values[along], k))
+    real = "float64" if values.dtype == "float64" else "float32"  # a difference of integers could wrap
+    top = define(f"{name}_top", rest, sc.max(sc.cast(values[along], real), k))
     total = define(f"{name}_total", rest, sc.sum(sc.exp(values[along] - top[rest]), k))
     return define(name, here, sc.exp(values[here] - top[rest]) / total[rest], then)

@@ -28,8 +28,17 @@ def unused_name(stem: str, *sources: Source | None) -> str:
 
 def define(name: str, axes: Sequence[Axis], value: Expr, then: Then = None) -> Func:
     func = Func(name)
-    func[tuple(axes)] = then(value) if then else value
+    func[tuple(axes)] = value if then is None else applied(then, "then=", value)
     return func
+
+
+def applied(function: Callable[..., Expr], what: str, *values: Expr) -> Expr:
+    try:
+        return function(*values)
+    except TypeError as error:
+        raise AlgorithmError(
+            f"{what} must be a function of {len(values)} sc.Expr, such as library.relu or sc.tanh ({error})"
+        ) from error
 
 
 def shape_of(tensor: object, what: str, rank: int | None = None) -> tuple[Length, ...]:

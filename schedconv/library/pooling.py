@@ -50,6 +50,15 @@ def average_pool(
     return define(name or unused_name("pool", image), order.at(n, c, y, x), total / (rows * columns), then)
 
 
+def global_average_pool(image: Source, *, layout: str = "NCHW", then: Then = None, name: str | None = None) -> sc.Func:
+    """One window as large as the image, which may be of any size."""
+    order = Layout(layout)
+    N, C, H, W = order.shape(image)
+    n, c, y, x, wy, wx = sc.axes(n=N, c=C, y=1, x=1, wy=H, wx=W)
+    mean = sc.sum(image[order.at(n, c, wy, wx)], (wy, wx)) / (H * W)
+    return define(name or unused_name("pool", image), order.at(n, c, y, x), mean, then)
+
+
 def _windows(
     lengths: tuple[Length, Length], size: Pair, stride: Pair | None, padding: Pair, ceil_mode: bool
 ) -> list[tuple[sc.Axis, sc.Axis, sc.Expr]]:

@@ -11,10 +11,13 @@ from ..errors import listing
 from ..ir.bounds import Test, Tests, highest, inside, lowest, unproven
 from ..ir.expr import Access, Border, Buffer, Const
 from ..ir.index import Atom, Div, Fold, Index, Var, fold, index, map_operands
-from ..ir.text import show_expr
-from ..schedule.directive import Directive
+from ..ir.text import show_read
 
 T = TypeVar("T")
+
+
+class NoBox(Exception):
+    """No box of a fixed size holds the reads. Whoever chose the site knows the others, and makes the error."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ def _varying(value: Index, outer: Collection[Var]) -> list[Var]:
     return [atom for atom in value.atoms() if isinstance(atom, Var) and atom not in outer]
 
 
-def footprint(uses: Sequence[Use], outer: Collection[Var], directive: Directive) -> Box:
+def footprint(uses: Sequence[Use], outer: Collection[Var]) -> Box:
     """The box for one value of each `outer` counter, over the live iterations of all the others."""
     base, shape = [], []
     for d in range(len(uses[0].coordinates)):
@@ -144,15 +147,14 @@ def footprint(uses: Sequence[Use], outer: Collection[Var], directive: Directive)
         for use, (anchor, low, high) in zip(uses, spans):
             if not math.isfinite(high - low):
                 endless = dict.fromkeys(v.name for v in _varying(use.coordinates[d], outer) if not v.extent.fixed)
-                raise directive.error(
-                    f"the part of {show_expr(use.read)} to hold has no fixed size, since the range of "
-                    f"{listing(endless) if endless else 'its index'} is known only at the call; "
-                    "bound it with tile or slice, choose an inner loop with at=, or a thread loop with per="
+                raise NoBox(
+                    f"the part of {show_read(use.read)} to hold has no fixed size, since the range of "
+                    f"{listing(endless) if endless else 'its index'} is known only at the call"
                 )
             if anchor != spans[0][0]:
-                raise directive.error(
-                    f"{show_expr(uses[0].read)} and {show_expr(use.read)} are no fixed distance apart, so no one "
-                    "box holds both; leave them in global memory"
+                raise NoBox(
+                    f"{show_read(uses[0].read)} and {show_read(use.read)} are no fixed distance apart, so no one "
+                    "box holds both"
                 )
         low, high = min(span[1] for span in spans), max(span[2] for span in spans)
         base.append(spans[0][0] + int(low))

@@ -8,7 +8,7 @@ from ..ir.bounds import Tests, unproven
 from ..ir.expr import Access, Const
 from ..ir.index import Atom, Index, Name, Size, Var, index, map_operands
 from ..ir.stmt import FULLY, Body, Copy, Store, guarded, loops, substitute
-from ..ir.text import show_expr, show_index
+from ..ir.text import show_index, show_read
 from ..schedule.directive import Directive
 from .borders import unborder
 from .copies import Mover, widest_vector
@@ -48,10 +48,10 @@ def gather_reads(
         source = replace(read, indices=tuple(map(put, read.indices)), direct=True)
         symbols = {symbol for position in source.indices for symbol in position.symbols}
         if strays := [s.name for s in symbols - {*outer, *counters.values()} if isinstance(s, Var)]:
-            raise directive.error(
-                f"{show_expr(read)} also depends on {listing(sorted(strays))}; add those loops to gather=, or "
-                "make them stand still with at= or per="
-            )
+            way_out = "add those loops to gather=, or make them stand still with at= or per="
+            if directive.arguments[1] == "global":
+                way_out = f"gather= must list them all, and can list only the loops of {nest.loops.func} but turn"
+            raise directive.error(f"{show_read(read)} also depends on {listing(sorted(strays))}; {way_out}")
         used = {var: counter for var, counter in counters.items() if counter in symbols}
         atoms = {atom for position in read.indices for atom in position.atoms()}
         found = {var: value for var, value in spellings if var in used and not atoms.isdisjoint(value.terms)}
@@ -82,6 +82,9 @@ def _loops(nest: Nest, outer: Collection[Var], directive: Directive) -> list[Var
     for var in gathered:
         if var in outer or (var in nest.loops.tiles and not whole):
             raise directive.error(f"{var.name} stands still while this stage is in use; leave it out of gather=")
+        if whole and var in nest.loops.tile_number.symbols:
+            tiles = listing(tile.name for tile in nest.loops.tiles)
+            raise directive.error(f"{var.name} depends on the size of the chip; gather the tiles' own loops: {tiles}")
         if not (var.extent.fixed or (whole and all(isinstance(symbol, Size) for symbol in var.extent.symbols))):
             raise directive.error(
                 f"{var.name} runs to {show_index(var.extent)}, known only at the call; split it, and gather the "

@@ -100,7 +100,9 @@ class Loops:
         known = [*self.tiles, *(loop.var for loop in self.block_loops + self.thread_loops + self.serial)]
         if found := next((var for var in reversed(known) if var.name == name), None):
             return found
-        raise directive.error(f"unknown loop {name!r}; the loops of {self.func} are {listing(v.name for v in known)}")
+        spread = "; tile it first, to name its output loops" * any(axis.name == name for axis in self.definition.axes)
+        names = listing(var.name for var in known)
+        raise directive.error(f"unknown loop {name!r}; the loops of {self.func} are {names}{spread}")
 
     def _do_tile(self, /, **outputs: int) -> None:
         self._pure(outputs)

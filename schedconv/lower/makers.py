@@ -11,7 +11,7 @@ from ..hardware import MAX_THREADS
 from ..ir import expr as ir
 from ..ir.bounds import Tests, inside, unproven
 from ..ir.expr import Access, Buffer, Expr
-from ..ir.index import Var, index
+from ..ir.index import Symbol, Var, index
 from ..ir.program import Repack
 from ..ir.stmt import Section, Team
 from ..ir.text import show_shape
@@ -66,6 +66,7 @@ class Maker:
         self.plan, self.funcs, self.inputs, self.repacks, self.variant = plan, funcs, inputs, repacks, variant
         self.nests: dict[Buffer, Nest] = {}  # by the buffer that each computes
         self.loop_names: dict[Var, str] = {}
+        self.turns: set[Symbol] = set()  # the loops over a persistent block's tiles
         self.read: set[Buffer] = set()  # by the nests so far
         self.causes: dict[Buffer, Directive] = {}
         self.rings: dict[Buffer, Directive] = {}
@@ -100,12 +101,13 @@ class Maker:
     def nest(self, loops: Loops, target: Buffer, points: Points, team: Team | None, comment: str) -> Section:
         nest = self.nests[target] = build_nest(loops, target, points, team, self.variant)
         self.loop_names |= nest.names
+        self.turns |= loops.tile_number.symbols
         self.read.update(read.buffer for read in loops.definition.reads())
         return Section(comment, nest.body, target, team)
 
     def computed(self, directive: Directive, at: Reads) -> Iterator[Stage]:
         for view, uses in group_reads(at.reads, at.outer):
-            func, box = view.buffer, footprint(uses, at.outer, directive)
+            func, box = view.buffer, footprint(uses, at.outer)
             target = self._buffer(func, directive.arguments[0], box.shape, (), at, directive)
             loops = self.loops(definition := self.funcs[func], target)
             points = fused_points(definition, view, box, [loops.values[axis] for axis in definition.axes])
@@ -146,7 +148,7 @@ class Maker:
         directive, cached = staging.directive, staging.cache_halo is not None
         space, one_each = directive.arguments[1], directive.option("block") == "input"
         for view, uses in group_reads(at.reads, at.outer):
-            source, box = view.buffer, footprint(uses, at.outer, directive)
+            source, box = view.buffer, footprint(uses, at.outer)
             if cached:
                 box = middle(box, uses + self._first_taps(nest.loops, source, at.outer), at.outer)
             if one_each and math.prod(box.shape) > MAX_THREADS:

@@ -118,7 +118,9 @@ def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int]) -> Body:
 
     def may_enclose(test: Test, stmt: Stmt) -> bool:
         """The ring must see every step, and one phase's test means nothing to the threads of another."""
-        return uniform(test, stmt.team) if isinstance(stmt, Deal) else stmt is not waits and stmt is not fill
+        if isinstance(stmt, Deal) and waits in walk(stmt.body):
+            return uniform(test, stmt.team)
+        return stmt is not waits and stmt is not fill
 
     def enclose(n: int, new: Body) -> Body:
         old = inner(path[n]) if n >= 0 else body

@@ -15,6 +15,7 @@ from ..ir.bounds import Tests
 from ..ir.expr import Access, Buffer
 from ..ir.stmt import Body, transform
 from ..schedule.directive import Directive
+from .footprint import NoBox, footprint, group_reads
 from .insert import position_of_fill, thread_each_if_needed, with_stage
 from .loops import Loops, is_slice
 from .makers import Maker, Reads, Stage
@@ -28,8 +29,15 @@ class _Candidate:
     """A site with reads of the tensor under it."""
 
     site: Site
-    reads: list[Access]
+    reads: list[tuple[Access, Tests]]
     context: Context
+
+    def has_box(self, scope: Scope) -> bool:
+        outer = self.context.outer(scope)
+        try:
+            return all(footprint(uses, outer) for _, uses in group_reads(self.reads, outer))
+        except NoBox:
+            return False
 
 
 class Assembly:
@@ -58,7 +66,7 @@ class Assembly:
         """The sites in the nest, or in any, that serve some reads, or `count` of them; the innermost first."""
         sites = find_sites(self.body, self.top, scope, self.maker.loop_names, self.maker.holders(tensor))
         for site, body, context in reversed(sites):
-            reads = [read for read, _ in self._reads(body, context, scope, tensor)] if nest in (None, site.nest) else []
+            reads = self._reads(body, context, scope, tensor) if nest in (None, site.nest) else []
             if reads and count in (None, len(reads)):
                 yield _Candidate(site, reads, context)
 
@@ -69,8 +77,8 @@ class Assembly:
             loop = candidate.site.loop
             if loop is None or at is not None:
                 return (loop and self.maker.loop_names[loop]) == at
-            depends = any(loop in position.symbols for read in candidate.reads for position in read.indices)
-            return depends and (is_slice(loop.name) or loop.name == "turn")
+            depends = any(loop in position.symbols for read, _ in candidate.reads for position in read.indices)
+            return depends and (is_slice(loop.name) or loop in self.maker.turns)
 
         return next(filter(wanted, candidates), None)
 
@@ -139,6 +147,8 @@ class Assembly:
             )
         funcs = self.maker.funcs
         readers = [f.name for f, d in funcs.items() if any(read.buffer.name == tensor for read in d.reads())]
+        if not readers and staging.tensor in self.plan.pipeline.outputs:
+            raise directive.error(f"{tensor} is computed where it is read, so there is nothing to copy")
         if not readers and staging.tensor in self.plan.pipeline.definitions and staging.tensor not in funcs:
             raise directive.error(
                 f"{tensor} is inlined, so there is nothing to copy; use on({tensor!r}).compute_at(...)"
@@ -164,4 +174,19 @@ class Assembly:
                     body = with_stage(body, stage.buffer, stage.fill, team, earliest, stage.buffer in self.maker.rings)
             return body
 
-        self.body = edit_site(self.body, self.top, scope, site, self.maker.holders(tensor), change)
+        try:
+            self.body = edit_site(self.body, self.top, scope, site, self.maker.holders(tensor), change)
+        except NoBox as fault:
+            raise directive.error(f"{fault}; {self._places_with_a_box(scope.space, tensor, site, directive)}") from None
+
+    def _places_with_a_box(self, space: str, tensor: Buffer, site: Site, directive: Directive) -> str:
+        fused = directive.name == "compute_at"
+        nest, count = (
+            (None, len(self._reads(self.body, self.top, Scope("shared"), tensor))) if fused else (site.nest, None)
+        )
+        teams = [loop.name for loop in self.maker.nests[site.nest].loops.thread_loops if space == "shared"]
+        for scope in (Scope(space, per) for per in (None, *teams)):
+            if choices := self._offer(c for c in self._candidates(scope, tensor, nest, count) if c.has_box(scope)):
+                per = f'per="{scope.per}" with ' if scope.per else ""
+                return f"bound it with tile or slice, or choose {per}one of {listing(choices)}"
+        return f"bound it with tile or slice, or leave {tensor.name} in global memory"

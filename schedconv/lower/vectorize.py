@@ -6,7 +6,7 @@ from ..hardware import VECTOR_BYTES
 from ..ir import expr as ir
 from ..ir.bounds import Test, Tests, equal, less, unproven
 from ..ir.expr import Access, Buffer, Expr
-from ..ir.index import Index, Var, index
+from ..ir.index import Index, Size, Var, index
 from ..ir.program import Aligned, Condition
 from ..ir.stmt import FULLY, Body, Copy, Declare, For, If, Store, guarded
 from ..ir.text import show_index, show_shape
@@ -89,8 +89,9 @@ def _refuse(loop: Loop, cell: Access) -> None:
     assert loop.vectorized
     step = cell.address.substitute({loop.var: 1}) - cell.address.substitute({loop.var: 0})
     if loop.extent.const > 1 and step != 1:
+        apart = show_index(step) if all(isinstance(symbol, Size) for symbol in step.symbols) else "some"
         raise loop.vectorized.error(
-            f"the outputs of {loop.name} lie {show_index(step)} cells apart in {cell.buffer.name}, not side by "
+            f"the outputs of {loop.name} lie {apart} cells apart in {cell.buffer.name}, not side by "
             "side; vectorize the innermost part of the last axis"
         )
     raise loop.vectorized.error(

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
+import numpy as np
 
 from ..algorithm.arguments import refuse_type
 from ..errors import ArgumentError
@@ -53,6 +55,11 @@ class DeviceArray:
     def to_host(self) -> Any:
         return self.array.get()
 
+    def addresses(self) -> Any:
+        """A NumPy array over the same addresses, only for asking whether two share any."""
+        layout = {"shape": self.shape, "strides": self.strides, "typestr": f"|V{self.array.itemsize}"}
+        return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (self.pointer, True), "version": 3}))
+
     def overlaps(self, other: DeviceArray) -> bool:
         """Both are contiguous."""
         first = self if self.pointer <= other.pointer else other
@@ -79,7 +86,7 @@ class TorchArray(DeviceArray):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return tuple(self.array.stride())
+        return tuple(stride * self.array.itemsize for stride in self.array.stride())
 
     def packed(self) -> DeviceArray:
         return TorchArray(self.array.detach().clone(memory_format=sys.modules["torch"].contiguous_format))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import combinations
 from typing import Any
 
 import cupy
@@ -15,7 +14,7 @@ from ..errors import ArgumentError, listing
 from ..hardware import VECTOR_BYTES
 from ..ir.expr import Buffer
 from .arrays import DeviceArray, device_array
-from .kinds import check_out_shape, host_outs, like_inputs, refuse_overlap, write_out
+from .kinds import check_apart, check_out_shape, host_outs, like_inputs, write_out
 
 
 class Arguments:
@@ -67,7 +66,7 @@ class Arguments:
         if written:
             self.layouts += [direct.pointer % VECTOR_BYTES if direct else 0 for direct in self.direct]
             if len(outs) > 1:
-                self._check_apart()
+                check_apart(target.addresses() for target in self._targets if target and all(target.shape))
         if len(devices) > 1:
             raise ArgumentError(f"the arrays lie on GPUs {listing(sorted(devices))}; move them to one")
         self.device = devices.pop() if devices else cupy.cuda.runtime.getDevice()
@@ -86,12 +85,6 @@ class Arguments:
         self.given.append(array)
         return array
 
-    def _check_apart(self) -> None:
-        """Strided arrays may interleave, so of those only the first cells are compared."""
-        for a, b in combinations([target for target in self._targets if target and all(target.shape)], 2):
-            if a.overlaps(b) if a.contiguous and b.contiguous else a.pointer == b.pointer:
-                refuse_overlap()
-
     def make_results(self, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
         """Finds room for each output among `values`, and returns the device arrays that the caller gets."""
         if self.host_out:
@@ -102,7 +95,9 @@ class Arguments:
             target, direct = self._targets[n], self.direct[n]
             if target and (target.shape != shapes[n] or not direct):
                 check_out_shape(target.shape, target.strides, shapes[n])
-            result = self.values[output.name] = direct or self.library.empty(shapes[n], output.dtype, self.device)
+            result = self.values[output.name] = direct or (target or self.library).empty(
+                shapes[n], output.dtype, self.device
+            )
             if target and not direct:
                 self.indirect += ((target, result),)
                 self.scratch.append(result)

@@ -93,6 +93,8 @@ class GpuRunner:
         if plan.module:
             self._run(plan, plan.module, call, kept, stream, capturing)
         for target, result in call.indirect:
+            if other:  # either library may be the one that copies
+                other.wait_event(mark(stream))
             target.assign(result)
         if other:
             other.wait_event(mark(stream))

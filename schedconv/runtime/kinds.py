@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import combinations
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,8 +43,9 @@ def given_outs(out: Any, pipeline: Pipeline) -> Sequence[Any]:
     return out
 
 
-def refuse_overlap() -> NoReturn:
-    raise ArgumentError("two arrays of out= share memory; give each output an array of its own")
+def check_apart(outs: Iterable[NDArray[Any]]) -> None:
+    if any(np.shares_memory(a, b) for a, b in combinations(outs, 2)):
+        raise ArgumentError("two arrays of out= share memory; give each output an array of its own")
 
 
 def check_out_shape(found: tuple[int, ...], strides: Iterable[int], shape: tuple[int, ...]) -> None:
@@ -65,8 +66,7 @@ def _host_out(out: Any, buffer: Buffer, shape: tuple[int, ...]) -> NDArray[Any]:
 
 def host_outs(outs: Sequence[Any], buffers: Sequence[Buffer], shapes: Sequence[tuple[int, ...]]) -> list[Any]:
     views = [None if out is None else _host_out(out, b, shape) for out, b, shape in zip(outs, buffers, shapes)]
-    if any(np.shares_memory(a, b) for a, b in combinations([view for view in views if view is not None], 2)):
-        refuse_overlap()
+    check_apart(view for view in views if view is not None)
     return views
 
 

@@ -65,6 +65,6 @@ def _check_stage(directive: Directive) -> None:
         strays := [f"{key}=" for key, _ in directive.options if key not in _STAGE_OPTIONS[space]]
     ):
         takes = listing(f"{key}=" for key in _STAGE_OPTIONS[space])
-        raise directive.error(f'{listing(strays)} is for "shared"; a stage in "{space}" takes {takes}')
+        raise directive.error(f'a stage in "{space}" takes {takes}, and not {listing(strays)}')
     if directive.option("block") == "input" and vector > 1:
         raise directive.error('block="input" has a thread copy one cell; leave out vector=')
