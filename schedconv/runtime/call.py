@@ -25,28 +25,21 @@ class Arguments:
     namespace: Any = None  # of a first array that came through DLPack
     host_out = False  # whether an array of `out=` is on the host
     indirect: tuple[tuple[DeviceArray, DeviceArray], ...] = ()  # arrays of `out=`, and the results to copy to them
-    _views: Sequence[Any] = ()
+    direct: Sequence[DeviceArray | None] = ()  # the arrays of `out=` that kernels can write
+    _outs: Sequence[Any] = ()
+    _targets: Sequence[DeviceArray | None] = ()  # those of them on the device
+    _views: Sequence[Any] = ()  # and those on the host
 
     def __init__(
-        self, pipeline: Pipeline, inputs: Mapping[str, Any], kept: Mapping[str, Any], outs: Sequence[Any]
+        self, pipeline: Pipeline, inputs: Mapping[str, Any], kept: Mapping[str, Any], outs: Sequence[Any] | None
     ) -> None:
         self.values: dict[str, Any] = {**kept}
         self.layouts: list[Hashable] = []  # all that a plan depends on
         self.given: list[DeviceArray] = []  # the caller's device arrays
         self.foreign: list[DeviceArray] = []  # those of them that came through DLPack
         self.scratch: list[Any] = []
-        self._outputs, self._outs = pipeline.outputs, outs
-        self._targets: list[DeviceArray | None] = [None] * len(outs)
-        self.direct = self._targets.copy()  # those that kernels can write
-        devices = set()
-        for n, out in enumerate(outs):
-            if out is not None:
-                target = self._targets[n] = self._adopt(out, "out", self._outputs[n])
-                if target:
-                    self.direct[n] = target if target.contiguous else None
-                    devices.add(target.device)
-                else:
-                    self.host_out = True
+        self._outputs = pipeline.outputs
+        devices = set() if outs is None else self._adopt_outs(outs)
         written = bool(devices)
         for buffer in pipeline.inputs:
             name = buffer.name
@@ -65,11 +58,24 @@ class Arguments:
             self.values[name] = array
         if written:
             self.layouts += [direct.pointer % VECTOR_BYTES if direct else 0 for direct in self.direct]
-            if len(outs) > 1:
-                check_apart(target.addresses() for target in self._targets if target and all(target.shape))
         if len(devices) > 1:
             raise ArgumentError(f"the arrays lie on GPUs {listing(sorted(devices))}; move them to one")
         self.device = devices.pop() if devices else cupy.cuda.runtime.getDevice()
+
+    def _adopt_outs(self, outs: Sequence[Any]) -> set[int]:
+        """Returns the GPUs that they lie on."""
+        targets, direct, devices = [], [], set()
+        for out, output in zip(outs, self._outputs):
+            targets.append(target := None if out is None else self._adopt(out, "out", output))
+            direct.append(target if target and target.contiguous else None)
+            if target:
+                devices.add(target.device)
+            elif out is not None:
+                self.host_out = True
+        if len(outs) > 1:
+            check_apart(target.addresses() for target in targets if target and all(target.shape))
+        self._outs, self._targets, self.direct = outs, targets, direct
+        return devices
 
     def _adopt(self, value: Any, name: str, buffer: Buffer) -> DeviceArray | None:
         if type(value) is np.ndarray or (array := device_array(value, name, buffer)) is None:
@@ -92,12 +98,11 @@ class Arguments:
             self._views = host_outs(on_host, self._outputs, shapes)
         results = []
         for n, output in enumerate(self._outputs):
-            target, direct = self._targets[n], self.direct[n]
+            target, direct = (self._targets[n], self.direct[n]) if self._outs else (None, None)
             if target and (target.shape != shapes[n] or not direct):
                 check_out_shape(target.shape, target.strides, shapes[n])
-            result = self.values[output.name] = direct or (target or self.library).empty(
-                shapes[n], output.dtype, self.device
-            )
+            result = direct or (target or self.library).empty(shapes[n], output.dtype, self.device)
+            self.values[output.name] = result
             if target and not direct:
                 self.indirect += ((target, result),)
                 self.scratch.append(result)
@@ -107,9 +112,9 @@ class Arguments:
     def hand_back(self, results: list[Any], inputs: Mapping[str, Any]) -> list[Any]:
         """Turns the results into host arrays, or those of another library, where the call asks for that."""
         for n, output in enumerate(self._outputs):
-            if self._targets[n]:
+            if self._outs and self._targets[n]:
                 continue
-            if self._outs[n] is not None:
+            if self._outs and self._outs[n] is not None:
                 results[n] = write_out(self._outs[n], self._views[n], self.values[output.name].to_host())
             elif not self.given:
                 results[n] = like_inputs(self.values[output.name].to_host(), inputs.values())

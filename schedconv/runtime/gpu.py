@@ -64,16 +64,21 @@ class GpuRunner:
             return kept
 
     def __call__(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, stream: Any, sizes: Any) -> Any:
-        outs = given_outs(out, self._pipeline)
+        outs = None if out is None else given_outs(out, self._pipeline)
         if stream is None:
             results = self._call(inputs, kept, outs, sizes, False)
         else:
-            with made_current(given_stream(stream), (*inputs.values(), *outs)):
+            with made_current(given_stream(stream), (*inputs.values(), *(outs or ()))):
                 results = self._call(inputs, kept, outs, sizes, True)
         return tuple(results) if self._pipeline.several else results[0]
 
     def _call(
-        self, inputs: Mapping[str, Any], kept: Mapping[str, Any], outs: Sequence[Any], sizes: Any, own_stream: bool
+        self,
+        inputs: Mapping[str, Any],
+        kept: Mapping[str, Any],
+        outs: Sequence[Any] | None,
+        sizes: Any,
+        own_stream: bool,
     ) -> list[Any]:
         call = Arguments(self._pipeline, inputs, kept, outs)
         if call.device != _current_device():
