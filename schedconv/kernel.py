@@ -15,6 +15,7 @@ from .auto import default_schedule
 from .codegen.cuda import print_cuda
 from .errors import ArgumentError, ScheduleError, listing
 from .hardware import DEFAULT_ARCH, Arch, find_arch
+from .ir.index import Size
 from .ir.text import show_program
 from .lower.repack import pipeline_for
 from .runtime.cpu import CpuRunner
@@ -144,12 +145,12 @@ class Kernel:
         for buffer in self._variants.pipeline.inputs:
             if buffer.name in inputs:
                 bound._bound[buffer.name] = self._runner.keep(inputs[buffer.name], buffer)
-        bound._repack()
+        shapes = {name: array.shape for name, array in bound._bound.items()}
+        bound._repack(bound_sizes(self._variants.pipeline, shapes))
         return bound
 
-    def _repack(self) -> None:
-        """Runs each "global" stage of a bound input now, if the bound arrays tell all of its sizes."""
-        known = bound_sizes(self._variants.pipeline, {name: array.shape for name, array in self._bound.items()})
+    def _repack(self, known: Mapping[Size, int]) -> None:
+        """Runs each "global" stage of a bound input now, if all of its sizes are `known`."""
         for repack in self._variants.usual.repacks:
             source, pipeline = repack.source.name, pipeline_for(repack)
             if source in self._bound and repack.buffer.name not in self._bound and known.keys() >= {*pipeline.sizes}:

@@ -13,6 +13,10 @@ def whole(shape, dtype="float32", seed=0):
     return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype)
 
 
+def source(func, schedule, arch="sm_90"):
+    return sc.compile(func, schedule, device="simulator", arch=arch).source
+
+
 def correlation(taps=5, mode="constant", dtype="float32", shape=None, value=0):
     H, W = shape or sc.sizes("H W")
     image, weights = sc.Input("image", (H, W), dtype), sc.Input("weights", (taps, taps), "float32")

@@ -5,17 +5,13 @@ import pickle
 
 import numpy as np
 import pytest
-from filters import MODES, SLICED, S, arguments, correlation, layer, pointwise, separable, whole
+from filters import MODES, SLICED, S, arguments, correlation, layer, pointwise, separable, source, whole
 
 import schedconv as sc
 from schedconv import library, testing
 
 LAYER = {"image": whole((5, 14, 28)), "weights": whole((4, 5, 3, 3), seed=1)}
 TILE = S.tile(y=8, x=16)
-
-
-def source(func, schedule):
-    return sc.compile(func, schedule, device="simulator").source
 
 
 @pytest.mark.parametrize(

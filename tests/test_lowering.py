@@ -2,14 +2,24 @@
 
 import numpy as np
 import pytest
-from filters import FUSED, LADDER, MODES, SLICED, S, arguments, correlation, layer, rolled, separable, sliding, whole
+from filters import (
+    FUSED,
+    LADDER,
+    MODES,
+    SLICED,
+    S,
+    arguments,
+    correlation,
+    layer,
+    rolled,
+    separable,
+    sliding,
+    source,
+    whole,
+)
 
 import schedconv as sc
 from schedconv.testing import check
-
-
-def source(func, schedule, arch="sm_90"):
-    return sc.compile(func, schedule, device="simulator", arch=arch).source
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect"])

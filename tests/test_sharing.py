@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from filters import SLICED, S, arguments, correlation, layer, separable, whole
+from filters import SLICED, S, arguments, correlation, layer, separable, source, whole
 
 import schedconv as sc
 from schedconv import library, testing
@@ -11,10 +11,6 @@ N, K = sc.sizes("N K")
 GROUPS = S.tile(y=4, x=16).persist().split("turn", 3, inner="group").threads("group")
 # A GPU holds thousands of small blocks at once, and each should still take several turns.
 SHAPES = {"cuda": (1803, 2112), "simulator": (45, 112), "host": (45, 112)}
-
-
-def source(func, schedule, arch="sm_90"):
-    return sc.compile(func, schedule, device="simulator", arch=arch).source
 
 
 def layer_inputs(channels, shape=(14, 28)):

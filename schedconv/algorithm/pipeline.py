@@ -30,6 +30,10 @@ class Definition:
     siblings: tuple[tuple[Buffer, Expr], ...] = ()
 
     @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return self.buffer, *(buffer for buffer, _ in self.siblings)
+
+    @property
     def reduced(self) -> tuple[Var, ...]:
         return self.reductions[0].axes if self.reductions else ()
 

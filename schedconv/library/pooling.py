@@ -1,9 +1,8 @@
 """Pooling, with PyTorch's conventions. The axes are n, c, y and x, and those of the window wy and wx."""
 
-import numpy as np
-
 import schedconv as sc
 
+from ..ir.ops import identity
 from .parts import Layout, Length, Pair, Source, Then, define, pair, unused_name
 
 
@@ -22,7 +21,7 @@ def max_pool(
     N, C, H, W = order.shape(image)
     n, c = sc.axes(n=N, c=C)
     (y, wy, top), (x, wx, left) = _windows((H, W), size, stride, padding, ceil_mode)
-    lowest = -np.inf if image.dtype.kind == "f" else np.iinfo(image.dtype).min if image.dtype.kind == "i" else 0
+    lowest = identity("maximum", image.dtype).value
     largest = sc.max(sc.border(image, "constant", lowest)[order.at(n, c, top + wy, left + wx)], (wy, wx))
     return define(name or unused_name("pool", image), order.at(n, c, y, x), largest, then)
 

@@ -97,8 +97,7 @@ def _lower_kernel(func: Buffer, maker: Maker) -> _Lowered:
     wide = not fits_32_bits(body, grid, variant)
     body = name_indices(body)
 
-    outputs = (func, *(buffer for buffer, _ in maker.funcs[func].siblings))
     arrays = [*maker.inputs.values(), *(repack.buffer for repack in maker.repacks), *plan.pipeline.definitions]
-    launch = make_launch(outputs, body, grid, bool(tiles), threads, [*arrays, *plan.pipeline.sizes])
+    launch = make_launch(maker.funcs[func].outputs, body, grid, bool(tiles), threads, [*arrays, *plan.pipeline.sizes])
     check_shared(launch, plan, maker.causes)
     return _Lowered(launch, wide, text)

@@ -188,11 +188,11 @@ class Filler:
             return ()
         ends = at_most(0, read.indices[last]), at_most(read.indices[last] + width, source.shape[last])
         copy = (Copy(self._cell(cell), read, width, True),)
-        # The vectors past either end of a row are left out here, so that no warp takes both ways in each round.
         inside = guarded(unproven((*tests, *read.bounds), ends), copy, self._border_vector(cell, width))
-        return self.mover.over(counters, guarded(unproven(ends), inside), 1) + self._row_ends(width) * bool(
-            unproven(ends)
-        )
+        if not (doubts := unproven(ends)):
+            return self.mover.over(counters, inside, 1)
+        # The vectors past either end of a row are left out here, so that no warp takes both ways in each round.
+        return self.mover.over(counters, guarded(doubts, inside), 1) + self._row_ends(width)
 
     def _border_vector(self, cell: Sequence[Index], width: int) -> Body:
         """Fills a vector whose whole row lies in a constant border."""

@@ -59,11 +59,10 @@ def gather_reads(
         tests = (test.map(put) for test in facts if test.relation != "==")
         live = tuple(t for t in tests if t.symbols & set(used.values()) and all(_known(s, known) for s in t.symbols))
         own = tuple(used.get(var) or Var(var.name, index(1)) for var in gathered)
-        stage = stages.setdefault((source.buffer, source.indices, source.border), Gathered(own, source, live, {}))
+        key = source.buffer, source.indices, source.border
+        stage = stages.get(key) or Gathered(own, source, live, {})
         stage.cells[read] = tuple(found.get(var, index(0)) for var in gathered)
-        stages[source.buffer, source.indices, source.border] = replace(
-            stage, live=tuple(test for test in stage.live if test in live)
-        )
+        stages[key] = replace(stage, live=tuple(test for test in stage.live if test in live))
     return list(stages.values())
 
 

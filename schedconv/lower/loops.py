@@ -95,6 +95,10 @@ class Loops:
         bound = listing(loop.name for loop in self.block_loops + self.thread_loops)
         raise directive.error(f"unknown loop {name!r}; {serial}, and the bound ones are {bound}")
 
+    def is_default_site(self, var: Var) -> bool:
+        """Whether a stage with no `at=` is filled in this loop, if its reads depend on it."""
+        return _is_slice(var.name) or var in self.tile_number.symbols
+
     def any_loop(self, name: str, directive: Directive) -> Var:
         """The loop of this name, serial or bound."""
         known = [*self.tiles, *(loop.var for loop in self.block_loops + self.thread_loops + self.serial)]
@@ -138,7 +142,7 @@ class Loops:
             outer = self.find(f"{name}_slice", self._now)
             self.serial.remove(outer)
             first = next(
-                loop for loop in self.serial if loop.reduces and (loop.name == name or not is_slice(loop.name))
+                loop for loop in self.serial if loop.reduces and (loop.name == name or not _is_slice(loop.name))
             )
             self.serial.insert(self.serial.index(first), outer)
 
@@ -319,5 +323,5 @@ class Loops:
         self.tile_number = self.tile_number.substitute(values)
 
 
-def is_slice(name: str) -> bool:
+def _is_slice(name: str) -> bool:
     return name.endswith("_slice")

@@ -11,7 +11,7 @@ from ..hardware import MAX_THREADS
 from ..ir import expr as ir
 from ..ir.bounds import Tests, inside, unproven
 from ..ir.expr import Access, Buffer, Expr
-from ..ir.index import Symbol, Var, index
+from ..ir.index import Var, index
 from ..ir.program import Repack
 from ..ir.stmt import Section, Team
 from ..ir.text import show_shape
@@ -66,8 +66,6 @@ class Maker:
         self.plan, self.funcs, self.inputs, self.repacks, self.variant = plan, funcs, inputs, repacks, variant
         self.nests: dict[Buffer, Nest] = {}  # by the buffer that each computes
         self.loop_names: dict[Var, str] = {}
-        self.turns: set[Symbol] = set()  # the loops over a persistent block's tiles
-        self.read: set[Buffer] = set()  # by the nests so far
         self.causes: dict[Buffer, Directive] = {}
         self.rings: dict[Buffer, Directive] = {}
         self._pipelined: dict[Var, Directive] = {}
@@ -101,8 +99,6 @@ class Maker:
     def nest(self, loops: Loops, target: Buffer, points: Points, team: Team | None, comment: str) -> Section:
         nest = self.nests[target] = build_nest(loops, target, points, team, self.variant)
         self.loop_names |= nest.names
-        self.turns |= loops.tile_number.symbols
-        self.read.update(read.buffer for read in loops.definition.reads())
         return Section(comment, nest.body, target, team)
 
     def computed(self, directive: Directive, at: Reads) -> Iterator[Stage]:

@@ -17,7 +17,6 @@ from ..ir.stmt import (
     Body,
     BulkCopy,
     Commit,
-    Copy,
     Deal,
     Event,
     For,
@@ -42,11 +41,11 @@ from .insert import after_aliases
 class _Stage:
     wait: Event
     fill: Stmt
+    signal: Buffer | None
     live: Tests  # of the steps that use it
 
     def picks(self, step: Index, depth: int, prefix: str = "") -> Body:
-        signals = (stmt.signal for stmt in walk((self.fill,)) if isinstance(stmt, BulkCopy))
-        return _picks(self.wait, next(signals, None), step, depth, prefix)
+        return _picks(self.wait, self.signal, step, depth, prefix)
 
 
 def build_rings(body: Body, depths: Mapping[Buffer, int]) -> Body:
@@ -61,7 +60,7 @@ def build_rings(body: Body, depths: Mapping[Buffer, int]) -> Body:
     body = transform(body, pick)
     while waiting:
         # Outer rings first: an inner one moves guards down round their statements.
-        body = _ring(body, min((next(_paths(body, buffer)) for buffer in waiting), key=len), waiting)
+        body = _ring(body, min((next(_paths(body, buffer)) for buffer in waiting), key=len), waiting, signals)
     return body
 
 
@@ -82,7 +81,7 @@ def _paths(body: Body, buffer: Buffer) -> Iterator[list[Stmt]]:
         yield from ([stmt, *rest] for rest in _paths(inner(stmt), buffer))
 
 
-def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int]) -> Body:
+def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int], signals: Mapping[Buffer, Buffer]) -> Body:
     """Rebuilds the loop at the end of `path`, and takes its stages out of `waiting`."""
     loop = inner(path[-1])
     events = {n: stmt for n, stmt in enumerate(loop) if isinstance(stmt, Event) and stmt.buffer in waiting}
@@ -102,7 +101,7 @@ def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int]) -> Body:
         return test.symbols & threads <= set(team.vars if team else ())
 
     stages = [
-        _Stage(event, fills[event.buffer], tuple(test for test in tests if uniform(test, event.team)))
+        _Stage(event, fills[event.buffer], signals.get(event.buffer), tuple(t for t in tests if uniform(t, event.team)))
         for event in events.values()
         if event.kind == "wait"
     ]
@@ -160,7 +159,7 @@ def _waits(stages: list[_Stage], step: Index, depth: int) -> Body:
 
 
 def _asynchronous(stages: list[_Stage]) -> bool:
-    return any(isinstance(stmt, Copy) and stmt.asynchronous for stage in stages for stmt in walk((stage.fill,)))
+    return any(Wait() in stage.wait.waits for stage in stages)
 
 
 def _fill(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from ..algorithm.pipeline import Definition, reads
+from ..algorithm.pipeline import Definition
 from ..ir import expr as ir
 from ..ir.expr import Access, Buffer, Expr, Named
 from ..ir.index import Var, index
@@ -52,9 +52,9 @@ def _join(funcs: Mapping[Buffer, Definition], first: Buffer, second: Buffer) -> 
     (_, result), *siblings = ((buffer, ir.rewrite(result, at_hand)) for buffer, result in results.items())
     joined = Definition(first, host.axes, reductions, host.totals + guest.totals, result, tuple(siblings))
     kept = {func: joined if func is first else definition for func, definition in funcs.items() if func is not second}
-    makers = {made: func for func, d in kept.items() for made in (func, *(buffer for buffer, _ in d.siblings))}
+    makers = {made: func for func, d in kept.items() for made in d.outputs}
     needs = {
-        func: [makers[read.buffer] for root in definition.exprs for read in reads(root) if read.buffer in makers]
+        func: [makers[read.buffer] for read in definition.reads() if read.buffer in makers]
         for func, definition in kept.items()
     }
     try:

@@ -17,7 +17,7 @@ from ..ir.stmt import Body, transform
 from ..schedule.directive import Directive
 from .footprint import NoBox, footprint, group_reads
 from .insert import position_of_fill, thread_each_if_needed, with_stage
-from .loops import Loops, is_slice
+from .loops import Loops
 from .makers import Maker, Reads, Stage
 from .nest import Points
 from .plan import Staging
@@ -46,19 +46,20 @@ class Assembly:
         self.loops: Loops = maker.loops(maker.funcs[func], func)
         self.top = Context(func, tuple(loop.var for loop in self.loops.block_loops))
         points = Points(tuple(self.loops.values[axis] for axis in self.loops.definition.axes))
-        names = listing(buffer.name for buffer in (func, *(buffer for buffer, _ in self.loops.definition.siblings)))
+        names = listing(buffer.name for buffer in self.loops.definition.outputs)
         self.body: Body = (maker.nest(self.loops, func, points, None, f"Compute {names}."),)
-        staged = {staging.tensor for staging in self.plan.stagings}
         for tensor in (*reversed(self.plan.pipeline.definitions), *maker.inputs):
-            if self.plan.placement(tensor) == "compute_at" and tensor in maker.read:
+            if self.plan.placement(tensor) == "compute_at":
                 self._fuse(tensor, self.plan.placements[tensor])
-            if tensor in staged:
-                self._stage_all(tensor)
+            self._stage_all(tensor)
         maker.check_rings()
         self.body = transform(self.body, lambda stmt: (thread_each_if_needed(stmt, maker.causes, self.plan),))
 
     def _reads(self, body: Body, context: Context, scope: Scope, tensor: Buffer) -> list[tuple[Access, Tests]]:
         return reads_in(body, context.facts, scope.space, context.team_for(scope), self.maker.holders(tensor))
+
+    def _count_reads(self, tensor: Buffer) -> int:
+        return len(self._reads(self.body, self.top, Scope("shared"), tensor))
 
     def _candidates(
         self, scope: Scope, tensor: Buffer, nest: Buffer | None = None, count: int | None = None
@@ -78,7 +79,7 @@ class Assembly:
             if loop is None or at is not None:
                 return (loop and self.maker.loop_names[loop]) == at
             depends = any(loop in position.symbols for read, _ in candidate.reads for position in read.indices)
-            return depends and (is_slice(loop.name) or loop in self.maker.turns)
+            return depends and self.maker.nests[candidate.site.nest].loops.is_default_site(loop)
 
         return next(filter(wanted, candidates), None)
 
@@ -93,7 +94,7 @@ class Assembly:
 
     def _fuse(self, func: Buffer, directive: Directive) -> None:
         scope, at = Scope(directive.arguments[0], directive.option("per")), directive.option("at")
-        if not (count := len(self._reads(self.body, self.top, Scope("shared"), func))):
+        if not (count := self._count_reads(func)):
             return
         if chosen := self._choose(self._candidates(scope, func, count=count), at):
             return self._insert(chosen.site, scope, func, directive, partial(self.maker.computed, directive))
@@ -180,10 +181,7 @@ class Assembly:
             raise directive.error(f"{fault}; {self._places_with_a_box(scope.space, tensor, site, directive)}") from None
 
     def _places_with_a_box(self, space: str, tensor: Buffer, site: Site, directive: Directive) -> str:
-        fused = directive.name == "compute_at"
-        nest, count = (
-            (None, len(self._reads(self.body, self.top, Scope("shared"), tensor))) if fused else (site.nest, None)
-        )
+        nest, count = (None, self._count_reads(tensor)) if directive.name == "compute_at" else (site.nest, None)
         teams = [loop.name for loop in self.maker.nests[site.nest].loops.thread_loops if space == "shared"]
         for scope in (Scope(space, per) for per in (None, *teams)):
             if choices := self._offer(c for c in self._candidates(scope, tensor, nest, count) if c.has_box(scope)):

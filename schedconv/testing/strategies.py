@@ -15,7 +15,7 @@ from ..hardware import DEFAULT_ARCH, VECTOR_BYTES, Arch, find_arch
 from ..ir.expr import Buffer, Space
 from ..ir.index import index
 from ..lower import lower, usual_call
-from ..lower.loops import Loop, Loops, is_slice
+from ..lower.loops import Loop, Loops
 from ..schedule.schedule import Schedule
 
 T = TypeVar("T")
@@ -126,7 +126,7 @@ class _Author:
         start = max((n for n, loop in enumerate(loops.serial) if not loop.extent.fixed), default=-1)
         terms = any(read.buffer is tensor for r in loops.definition.reductions for read in reads(r.term))
         result = any(read.buffer is tensor for read in reads(loops.definition.result))
-        names: list[str | None] = [None] * 2 if start < 0 or _is_default_site(loops, loops.serial[start]) else []
+        names: list[str | None] = [None] * 2 if start < 0 or loops.is_default_site(loops.serial[start].var) else []
         for loop in loops.serial[max(start, 0) :]:
             if loop.reduces and (result or not terms):
                 break
@@ -271,7 +271,7 @@ class _Author:
             self.add(func, "stage", tensor.name, "shared", at=at, per=per, **options)
             if kind == "halo":
                 self.add(func, "cache_halo", tensor.name)
-            moving = [loop.name for loop in self.moving(loops, tensor) if _is_default_site(loops, loop)]
+            moving = [loop.name for loop in self.moving(loops, tensor) if loops.is_default_site(loop.var)]
             filled_at = at or (moving[-1] if moving else None)
         if sites and self.maybe(2):
             at = self.pick(sites[-1:] if fused else sites[outer:])
@@ -298,16 +298,12 @@ class _Author:
         """The loops that a gather at this site must list, in any order; none if it would be large."""
         moving, names = self.moving(loops, tensor), [loop.name for loop in loops.serial]
         if space != "global":
-            at = at or next((loop.name for loop in reversed(moving) if _is_default_site(loops, loop)), None)
+            at = at or next((loop.name for loop in reversed(moving) if loops.is_default_site(loop.var)), None)
             inside = loops.serial[names.index(at) + 1 if at else 0 :] + loops.thread_loops * (space == "shared")
             moving = [loop for loop in moving if loop in inside]
         cells = math.prod(loop.extent.range[1] for loop in moving)
         small = cells <= (_MOST_CELLS if space == "registers" else _SMALL_BYTES)
         return self.draw(st.permutations([loop.name for loop in moving])) if small else []
-
-
-def _is_default_site(loops: Loops, loop: Loop) -> bool:
-    return is_slice(loop.name) or loop.var in loops.tile_number.symbols
 
 
 def _short(loop: Loop) -> bool:
