@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .algorithm.arguments import check_names, refuse_positional
 from .algorithm.pipeline import Outputs, Pipeline, pipeline_of
-from .algorithm.shapes import bound_sizes, check_reads, told_sizes
+from .algorithm.shapes import bound_sizes, check_reads, given_sizes, told_sizes
 from .algorithm.tensors import Tensor
 from .analysis.model import make_report
 from .analysis.report import MEMORIES, Report
 from .analysis.tile import trace_tile
-from .auto import default_schedule
+from .auto import automatic
+from .auto.choices import Target
 from .cards import Card, default_card, find_card
 from .codegen.cuda import print_cuda
 from .errors import ArgumentError, ScheduleError, listing
@@ -32,6 +33,7 @@ from .ir.text import show_body, show_program
 from .lower import PASSES, lower, usual_call
 from .lower.repack import pipeline_for
 from .pictures.tile import draw_tile
+from .records import tuned
 from .runtime.cpu import CpuRunner
 from .runtime.device import card_arch, present_card, why_no_gpu
 from .runtime.nvrtc import disassemble
@@ -48,12 +50,20 @@ DEVICES = ("cuda", "simulator", "host")
 
 
 def compile(
-    func: Outputs, schedule: Schedule | None = None, *, device: Device | None = None, arch: str | None = None
+    func: Outputs,
+    schedule: Schedule | None = None,
+    *,
+    device: Device | None = None,
+    arch: str | None = None,
+    sizes: Mapping[Any, int] | None = None,
 ) -> Kernel:
     """Lowers `func`, or a tuple of Funcs, by `schedule`, and checks it against the limits of `arch`.
 
     `device` is "cuda", "simulator", or "host" for the CUDA text built with the host's C++ compiler. Left out,
     it is the GPU if there is one. `arch` is such as "sm_90"; left out, it is the GPU's.
+
+    With no schedule it takes the one that `sc.tune` stored, or else an automatic one. `sizes` says which sizes to
+    choose it for; the kernel still serves all.
     """
     pipeline = pipeline_of(func)
     check_reads(pipeline)
@@ -61,8 +71,12 @@ def compile(
         raise ScheduleError(f"expected an sc.Schedule, such as sc.Schedule().tile(...), not {schedule!r}")
     device = _find_device(device)
     arch = arch if arch is not None else card_arch() if device == "cuda" else DEFAULT_ARCH
-    schedule = default_schedule(pipeline) if schedule is None else schedule
-    return Kernel(Variants(pipeline, schedule, find_arch(arch)), device)
+    limits, expected = find_arch(arch), given_sizes(pipeline, sizes)
+    if schedule is not None:
+        return Kernel(Variants(pipeline, schedule, limits), device)
+    card = (device == "cuda" and present_card()) or default_card(limits)
+    target = Target(limits, card.multiprocessors, expected)
+    return Kernel(tuned(pipeline, limits, card, expected) or automatic(pipeline, target), device)
 
 
 def _find_device(device: Device | None) -> Device:

@@ -203,7 +203,7 @@ def test_a_remedy_that_adds_directives_works_as_printed():
     dense = library.fully_connected(sc.Input("v", (K,), "float32"), sc.Input("w", (N, K), "float32"))
     kernel = sc.compile(dense, device="simulator")
     (warning,) = kernel.report(N=4096, K=4096).warnings
-    assert warning.startswith("uncoalesced access: the default schedule: tile(f=256)")
+    assert warning.startswith("uncoalesced access: the automatic schedule: tile(f=256)")
     mended = sc.Schedule.parse(f"{kernel.schedule}.{warning.partition('; add ')[2]}")
     assert not any("uncoalesced" in warning for warning in report(dense, mended, N=4096, K=4096).warnings)
 

@@ -1,0 +1,42 @@
+"""What the automatic scheduler is told, and how it records each decision so that the tuner can make it otherwise."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar, cast
+
+from ..hardware import Arch
+from ..ir.index import Size
+
+T = TypeVar("T", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Target:
+    arch: Arch
+    multiprocessors: int
+    sizes: Mapping[Size, int] = field(default_factory=dict)  # those that calls are expected to have
+
+
+@dataclass(frozen=True)
+class Choice:
+    value: Hashable
+    options: tuple[Hashable, ...]  # in order, where they have one; the value is among them
+
+
+class Choices:
+    """A decision takes the value that its rule gives, unless `settings` holds another of its options."""
+
+    def __init__(self, settings: Mapping[str, Hashable], made: dict[str, Choice], prefix: str = "") -> None:
+        self._settings, self._made, self._prefix = settings, made, prefix
+
+    def within(self, name: str) -> "Choices":
+        return Choices(self._settings, self._made, f"{self._prefix}{name}.")
+
+    def pick(self, name: str, rule: T, others: Iterable[T]) -> T:
+        options = list(dict.fromkeys((*others, rule)))
+        if all(isinstance(option, int) for option in options):
+            cast(list[int], options).sort()
+        wanted = self._settings.get(self._prefix + name, rule)
+        value = cast(T, wanted) if wanted in options else rule
+        self._made[self._prefix + name] = Choice(value, tuple(options))
+        return value
