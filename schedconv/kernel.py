@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 from .algorithm.arguments import check_names, refuse_positional
-from .algorithm.pipeline import Outputs, Pipeline, pipeline_of
+from .algorithm.pipeline import Outputs, pipeline_of
 from .algorithm.shapes import bound_sizes, check_reads, given_sizes, told_sizes
 from .algorithm.tensors import Tensor
 from .analysis.model import make_report
@@ -21,11 +21,13 @@ from .analysis.tile import trace_tile
 from .auto import automatic
 from .auto.choices import Target
 from .cards import Card, default_card, find_card
+from .chunks import call_lazily, is_lazy, refuse_lazy_out
+from .chunks.parcels import COMPILING, Recipe, digest
 from .codegen.cuda import print_cuda
 from .errors import ArgumentError, ScheduleError, listing
 from .export import export
 from .files import as_path
-from .hardware import ARCHS, DEFAULT_ARCH, Arch, find_arch
+from .hardware import ARCHS, DEFAULT_ARCH, find_arch
 from .ir.expr import Buffer
 from .ir.index import Size
 from .ir.stmt import Body
@@ -79,11 +81,15 @@ def compile(
     return Kernel(tuned(pipeline, limits, card, expected) or automatic(pipeline, target), device)
 
 
+class _Found(str):
+    """A device that the user left out. Each process that unpickles the kernel finds its own."""
+
+
 def _find_device(device: Device | None) -> Device:
     if device is None:
         if (reason := why_no_gpu()) is not None:
             _say_simulated(reason)
-        return "simulator" if reason else "cuda"
+        return cast(Device, _Found("simulator" if reason else "cuda"))
     if device not in DEVICES:
         raise ArgumentError(f"unknown device {device!r}; the devices are {listing(DEVICES)}")
     if device == "cuda" and (reason := why_no_gpu()):
@@ -109,7 +115,8 @@ class Kernel:
     """A compiled algorithm, made by `sc.compile`. Call it with its inputs by name."""
 
     def __init__(self, variants: Variants, device: Device) -> None:
-        self._variants, self._device = variants, device
+        self._variants, self._device = variants, cast(Device, str(device))
+        self._asked = None if isinstance(device, _Found) else device
         self._bound: dict[str, Any] = {}
         self._unbound = {buffer.name for buffer in variants.pipeline.inputs}
         self._runner = _runner(variants, device)
@@ -118,9 +125,15 @@ class Kernel:
         return f"<Kernel {self._variants.pipeline.name} for {self.arch} on {self.device}: {self.schedule}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        recipe = self._variants.pipeline, self.schedule, self._variants.arch
-        inputs = {buffer.name for buffer in self._variants.pipeline.inputs}
-        return _rebuild, (recipe, self.device, {k: array for k, array in self._bound_arrays().items() if k in inputs})
+        return _rebuild, (Recipe(self._variants), self._asked, self._bound_inputs())
+
+    def __dask_tokenize__(self) -> str:
+        return digest(Recipe(self._variants).digest, self._asked, self._bound_inputs())
+
+    def _bound_inputs(self) -> dict[str, Any]:
+        """On the host, and without their repacks."""
+        held = {b.name: self._bound[b.name] for b in self._variants.pipeline.inputs if b.name in self._bound}
+        return {name: value.to_host() if hasattr(value, "to_host") else value for name, value in held.items()}
 
     def _bound_arrays(self) -> dict[str, Any]:
         return {name: getattr(value, "array", value) for name, value in self._bound.items()}
@@ -222,20 +235,29 @@ class Kernel:
         sizes: Mapping[Any, int] | None = None,
         **inputs: Any,
     ) -> Any:
-        """Returns an array of the inputs' kind, or `out`; a tuple for several outputs."""
+        """Returns an array of the inputs' kind, or `out`; a tuple for several outputs. Dask arrays give lazy ones."""
         if arrays or inputs.keys() != self._unbound:
             self._check(arrays, inputs, complete=True)
+        for value in inputs.values():
+            if hasattr(value, "__dask_graph__") and is_lazy(value):  # the first test spares other arrays a call
+                pipeline = self._variants.pipeline
+                return call_lazily(self._holding({}), pipeline, self._bound_inputs() | inputs, out, stream, sizes)
+        if out is not None and (hasattr(out, "__dask_graph__") or self._variants.pipeline.several):
+            refuse_lazy_out(out)
         return self._runner(inputs, self._bound, out, stream, sizes)
+
+    def _holding(self, bound: dict[str, Any]) -> Kernel:
+        """It shares the variants and the loaded code."""
+        kernel = object.__new__(Kernel)
+        vars(kernel).update(vars(self))
+        kernel._bound, kernel._unbound = bound, {b.name for b in self._variants.pipeline.inputs} - bound.keys()
+        return kernel
 
     def bind(self, /, *arrays: Any, **inputs: Any) -> Kernel:
         """A kernel that holds its own copy of these inputs, where it reads them, and takes only the others."""
         self._check(arrays, inputs, complete=False)
-        bound = object.__new__(Kernel)
-        vars(bound).update(vars(self))  # shares the variants and the loaded code
-        bound._bound, bound._unbound = dict(self._bound), self._unbound - inputs.keys()
-        for buffer in self._variants.pipeline.inputs:
-            if buffer.name in inputs:
-                bound._bound[buffer.name] = self._runner.keep(inputs[buffer.name], buffer)
+        given = (buffer for buffer in self._variants.pipeline.inputs if buffer.name in inputs)
+        bound = self._holding(self._bound | {b.name: self._runner.keep(inputs[b.name], b) for b in given})
         shapes = {name: array.shape for name, array in bound._bound.items()}
         bound._repack(bound_sizes(self._variants.pipeline, shapes))
         return bound
@@ -276,5 +298,22 @@ def _runner(variants: Variants, device: Device) -> CpuRunner | GpuRunner:
     return gpu.GpuRunner(variants)
 
 
-def _rebuild(recipe: tuple[Pipeline, Schedule, Arch], device: Device, bound: dict[str, Any]) -> Kernel:
-    return Kernel(Variants(*recipe), _find_device(device)).bind(**bound)
+def _rebuild(recipe: Recipe, asked: Device | None, bound: dict[str, Any]) -> Kernel:
+    with COMPILING:
+        return _unpickled(recipe, asked).bind(**bound)
+
+
+@functools.lru_cache(256)
+def _unpickled(recipe: Recipe, asked: Device | None) -> Kernel:
+    """A process lowers and builds a kernel once, however often it is sent."""
+    device, variants = _find_device(asked), Variants(recipe.pipeline, recipe.schedule, recipe.arch)
+    try:
+        return Kernel(variants, device)
+    except ArgumentError:
+        if asked or not (card := present_card()):
+            raise
+    # It was made for whatever device there is, and this GPU cannot run its architecture.
+    arch = find_arch(card.arch)
+    if any(directive.origin == "the automatic schedule" for directive in recipe.schedule._directives):
+        return Kernel(automatic(recipe.pipeline, Target(arch, card.multiprocessors)), device)
+    return Kernel(Variants(recipe.pipeline, recipe.schedule, arch), device)
