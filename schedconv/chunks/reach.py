@@ -54,7 +54,9 @@ def reach_along(pipeline: Pipeline, size: Size, sizes: Mapping[Size, int], cut: 
 
 def _shift(value: Index, steps: Mapping[Size | Var, int]) -> Index:
     """How much the index grows when these symbols do."""
-    return value.substitute({symbol: Index({symbol: 1}, step) for symbol, step in steps.items()}) - value
+    # Substituting also drops the axes of one cell, so both sides go through it.
+    old, new = (value.substitute({s: Index({s: 1}, step * times) for s, step in steps.items()}) for times in (0, 1))
+    return new - old
 
 
 def _faults(
