@@ -156,6 +156,57 @@ def test_the_layers_match_pytorch(ceil_mode):
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6)
 
 
+def arranged(array, letters, usual):
+    return array.transpose([usual.index(letter) for letter in letters])
+
+
+@pytest.mark.parametrize(
+    ("layout", "weights_layout", "output_layout"),
+    [("NCW", "WIO", "NWC"), ("NHWC", "OIHW", "NCHW"), ("NCDHW", "ODHWI", "NCDHW"), ("NDHWC", "OIDHW", "NDHWC")],
+)
+def test_a_layer_of_any_rank_layouts_and_uneven_padding(layout, weights_layout, output_layout):
+    space = "DHW"[-(rank := len(layout) - 2) :]
+    images, weights = whole((2, 3, *(4, 5, 7)[-rank:])), whole((4, 3, *(2, 2, 3)[-rank:]), seed=1)
+    padding, axes = [(1, 0), (0, 1), (0, 2)][-rank:], "zyx"[-rank:]
+    patches = sliding_window_view(np.pad(images, [(0, 0), (0, 0), *padding]), weights.shape[2:], range(2, rank + 2))
+    want = np.einsum(f"nc{axes}{space},fc{space}->nf{axes}", patches, weights)
+    arrays = arranged(images, layout, f"NC{space}"), arranged(weights, weights_layout, f"OI{space}")
+    layouts = {"layout": layout, "weights_layout": weights_layout, "output_layout": output_layout}
+    got = run(library.conv_layer, *arrays, padding=padding, **layouts)
+    np.testing.assert_array_equal(got, arranged(want, output_layout, f"NC{space}"))
+
+
+@pytest.mark.parametrize(("stride", "dilation"), list(itertools.product([1, 2, 3, 4], [1, 2, 3, 6])))
+def test_the_phases_of_a_transposed_layer_interleave(stride, dilation):
+    row, weights = whole((2, 7)), whole((2, 3, 3), seed=1)
+    want = np.zeros((3, 6 * stride + 2 * dilation + 1))
+    for k in range(3):
+        want[:, k * dilation :: stride][:, :7] += weights[:, :, k].T @ row
+    options = {"stride": stride, "dilation": dilation, "padding": [(1, 2)], "layout": "CW"}
+    for form in ({}, {"phases": True}, {"phases": True, "plain": True}):
+        got = run(library.conv_transpose, row, weights, **options, **form).reshape(3, -1)
+        assert got.shape[1] - (want.shape[1] - 3) in range(stride if form else 1)
+        np.testing.assert_array_equal(got[:, : want.shape[1] - 3], want[:, 1:-2])
+
+
+def test_pools_take_dilation_uneven_padding_and_a_divisor():
+    row, options = np.float32([[1, 5, 2, 4, 3]]), {"size": 2, "stride": 1, "dilation": 2, "layout": "CW"}
+    assert run(library.max_pool, row, padding=[(0, 2)], **options).tolist() == [[2, 5, 3, 4, 3]]
+    assert run(library.average_pool, row, padding=[(0, 2)], **options).tolist() == [[1.5, 4.5, 2.5, 2, 1.5]]
+    assert run(library.average_pool, row, padding=1, count_include_pad=False, **options).tolist() == [
+        [5, 1.5, 4.5, 2.5, 4]
+    ]
+    assert run(library.average_pool, row, divisor=-1, **options).tolist() == [[-3, -9, -5]]
+
+
+def test_an_index_is_of_the_first_maximum_or_the_last_nan_and_never_of_the_padding():
+    pool = library.max_pool_with_indices(sc.Input("a", (1, 10), "float32"), 3, 3, 1, layout="CW")
+    row = np.float32([[-np.inf, -np.inf, 1, 7, 7, np.nan, np.nan, 9, 0, 0]])
+    assert sc.reference(pool, a=row)[1].tolist() == [[0, 3, 6, 8]]
+    gap = library.max_pool_with_indices(sc.Input("a", (1, 1), "float32"), 2, 1, 1, dilation=2, layout="CW")
+    assert [each.tolist() for each in sc.reference(gap, a=[[5]])] == [[[-np.inf]], [[-1]]]
+
+
 def weights_for(name, *shape):
     return sc.Input(f"{name}_weights", shape, "float32")
 
@@ -203,6 +254,10 @@ IMAGE, FILTERS = sc.Input("image", (1, 6, 8, 8), "float32"), weights_for("w", 4,
         (lambda: library.conv_layer(IMAGE, FILTERS, stride=0), "stride must be a whole number"),
         (lambda: library.conv_layer(IMAGE, FILTERS, padding=(1, 2, 3)), "one for the rows"),
         (lambda: library.conv_layer(IMAGE, FILTERS, layout="nchw"), "NCHW, NHWC, CHW, HWC"),
+        (lambda: library.conv_layer(IMAGE, FILTERS, padding=[(1, 2, 3), 0]), "two for before and after"),
+        (lambda: library.conv_layer(IMAGE, FILTERS, weights_layout="NCHW"), "the letters OIHW"),
+        (lambda: library.conv_layer(IMAGE, FILTERS, groups=2, output_layout="HWC"), "the axes of the image"),
+        (lambda: library.conv_transpose(IMAGE, FILTERS, plain=True), "needs phases"),
         (lambda: library.conv_layer(np.zeros((1, 6, 8, 8)), FILTERS), "sc.Input or an sc.Func, not ndarray"),
         (lambda: library.correlate(IMAGE, FILTERS), "4 distinct letters"),
         (lambda: library.correlate(IMAGE, FILTERS, layout="ncyx"), "must have 2 axes"),

@@ -20,11 +20,11 @@ def local_response_norm(
 ) -> sc.Func:
     """Axes n, c, y and x, summed over `size` neighbouring channels, wc."""
     order = Layout(layout)
-    N, C, H, W = order.shape(image)
-    n, c, y, x, wc = sc.axes(n=N, c=C, y=H, x=W, wc=whole(size, "size"))
-    neighbour = sc.border(image, "constant")[order.at(n, c + wc - size // 2, y, x)]
+    N, C, *lengths = order.shape(image)
+    (n, c), points, (wc,) = sc.axes(n=N, c=C), order.axes(lengths), sc.axes(wc=whole(size, "size"))
+    neighbour, here = sc.border(image, "constant")[order.at(n, c + wc - size // 2, *points)], order.at(n, c, *points)
     scale = (sc.sum(neighbour * neighbour, wc) / size * alpha + k) ** beta
-    return define(name or unused_name("norm", image), order.at(n, c, y, x), image[order.at(n, c, y, x)] / scale, then)
+    return define(name or unused_name("norm", image), here, image[here] / scale, then)
 
 
 def softmax(values: Source, axis: int = -1, *, then: Then = None, name: str | None = None) -> sc.Func:

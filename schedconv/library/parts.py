@@ -1,22 +1,25 @@
 """What the ready algorithms have in common: names, layouts, and checks on their arguments."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from ..algorithm.pipeline import tensors_behind
 from ..algorithm.tensors import Func, Input
-from ..algorithm.values import Axis, Expr
+from ..algorithm.values import Axis, Expr, axes
 from ..errors import AlgorithmError, listing
 
 T = TypeVar("T")
 Source: TypeAlias = Input | Func
 Length: TypeAlias = Expr | int
-Pair: TypeAlias = int | Sequence[int]
+Steps: TypeAlias = int | Sequence[int]  # one for all the spatial axes, or one for each
+Padding: TypeAlias = int | Sequence[int | Sequence[int]]  # and that of an axis may be a pair: before and after
 Then: TypeAlias = Callable[[Expr], Expr] | None
 
-_LAYOUTS = ("NCHW", "NHWC", "CHW", "HWC")
+_LAYOUTS = ("NCHW", "NHWC", "CHW", "HWC", "NCW", "NWC", "CW", "WC", "NCDHW", "NDHWC", "CDHW", "DHWC")
 
 
 def unused_name(stem: str, *sources: Source | None) -> str:
@@ -26,9 +29,9 @@ def unused_name(stem: str, *sources: Source | None) -> str:
     return next(name for name in names if name not in taken)
 
 
-def define(name: str, axes: Sequence[Axis], value: Expr, then: Then = None) -> Func:
+def define(name: str, over: Sequence[Axis], value: Expr, then: Then = None) -> Func:
     func = Func(name)
-    func[tuple(axes)] = value if then is None else applied(then, "then=", value)
+    func[tuple(over)] = value if then is None else applied(then, "then=", value)
     return func
 
 
@@ -60,35 +63,66 @@ def whole(value: Any, what: str, least: int = 1) -> int:
     return int(value)
 
 
-def pair(value: Pair, what: str, least: int = 1) -> tuple[int, int]:
-    """For the rows and the columns."""
-    values = value if isinstance(value, tuple | list) else (value, value)
-    if len(values) != 2:
-        raise AlgorithmError(f"{what} takes one number, or one for the rows and one for the columns, not {value!r}")
-    return whole(values[0], what, least), whole(values[1], what, least)
+def each(value: Steps, what: str, rank: int, least: int = 1) -> tuple[int, ...]:
+    """A number for each of `rank` spatial axes."""
+    return tuple(whole(one, what, least) for one in _spread(value, what, rank))
+
+
+def margins(padding: Padding, rank: int) -> list[tuple[int, ...]]:
+    """The cells before and after each spatial axis."""
+    pairs = [one if isinstance(one, tuple | list) else (one, one) for one in _spread(padding, "padding", rank)]
+    if any(len(pair) != 2 for pair in pairs):
+        raise AlgorithmError(f"the padding of an axis is one number, or two for before and after; it is {padding!r}")
+    return [each(pair, "padding", 2, 0) for pair in pairs]
+
+
+def _spread(value: Any, what: str, rank: int) -> Sequence[Any]:
+    values = value if isinstance(value, tuple | list) else (value,) * rank
+    if len(values) != rank:
+        ones = " and ".join(f"one for the {axis}" for axis in ("planes", "rows", "columns")[-rank:])
+        raise AlgorithmError(f"{what} takes one number, or a list with {ones}, not {value!r}")
+    return values
+
+
+def product(factors: Iterable[Any]) -> Any:
+    return functools.reduce(operator.mul, factors)
 
 
 class Layout:
-    """The order of an image batch's axes. Algorithms are written in the order N, C, H, W, with or without an N."""
+    """The order of an array's axes. Algorithms are written in the order N, C, D, H, W, less those that it lacks."""
 
-    def __init__(self, letters: str) -> None:
-        if letters not in _LAYOUTS:
+    def __init__(self, letters: str, usual: str | None = None) -> None:
+        """For an array that is no image, `usual` has its letters in the order in which algorithms write them."""
+        if usual is None and letters not in _LAYOUTS:
             raise AlgorithmError(f"unknown layout {letters!r}; the layouts are {listing(_LAYOUTS)}")
-        self._letters = letters
+        if usual is not None and (not isinstance(letters, str) or sorted(letters) != sorted(usual)):
+            raise AlgorithmError(f"a layout here has the letters {usual} in some order, not {letters!r}")
+        self.letters, self.space = letters, "".join(letter for letter in "DHW" if letter in letters)
+        self.rank = len(self.space)
+        self.loops = "zyx"[-self.rank :]
+        self._usual = usual or f"NC{self.space}"
 
-    def shape(self, tensor: Source) -> tuple[Length, ...]:
-        return self._read(self._letters, shape_of(tensor, f"an {self._letters} image", len(self._letters)))
+    def shape(self, tensor: Source, what: str = "image") -> tuple[Length, ...]:
+        lengths = dict(zip(self.letters, shape_of(tensor, f"the {self.letters} {what}", len(self.letters))))
+        return tuple(lengths.get(letter, 1) for letter in self._usual)
 
-    def filter_shape(self, weights: Source) -> tuple[Length, ...]:
-        return self._read("N" + self._letters[-3:], shape_of(weights, "the weights", 4))
+    def at(self, *positions: T) -> tuple[T, ...]:
+        return tuple(positions[self._usual.index(letter)] for letter in self.letters)
 
-    def at(self, n: T, c: T, y: T, x: T) -> tuple[T, ...]:
-        return tuple(dict(zip("NCHW", (n, c, y, x)))[letter] for letter in self._letters)
+    def axes(self, lengths: Iterable[Length], prefix: str = "") -> tuple[Axis, ...]:
+        """Spatial ones, named for their loops."""
+        return axes(**{prefix + loop: length for loop, length in zip(self.loops, lengths)})
 
-    def filter_at(self, f: T, c: T, ky: T, kx: T) -> tuple[T, ...]:
-        return f, *self.at(f, c, ky, kx)[-3:]
+    def of_weights(self, letters: str | None, first: str, second: str) -> "Layout":
+        """Left out, their second axis is where the image's channels are."""
+        like_image = first + self.letters.removeprefix("N").replace("C", second)
+        return Layout(like_image if letters is None else letters, first + second + self.space)
 
-    @staticmethod
-    def _read(letters: str, shape: Sequence[Length]) -> tuple[Length, ...]:
-        lengths: Mapping[str, Length] = dict(zip(letters, shape))
-        return tuple(lengths.get(letter, 1) for letter in "NCHW")
+    def of_output(self, letters: str | None) -> "Layout":
+        if sorted((output := self if letters is None else Layout(letters)).letters) != sorted(self.letters):
+            raise AlgorithmError(f"output_layout must have the axes of the image, {self.letters}, not {letters}")
+        return output
+
+    def terms(self, c: T, *taps: T) -> tuple[T, ...]:
+        """The axes of a sum over channels and taps, in the image's order."""
+        return (*taps, c) if self.letters.endswith("C") else (c, *taps)

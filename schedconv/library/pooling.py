@@ -1,74 +1,141 @@
 """Pooling, with PyTorch's conventions. The axes are n, c, y and x, and those of the window wy and wx."""
 
+import functools
+import operator
+from typing import NamedTuple
+
 import schedconv as sc
 
 from ..ir.ops import identity
-from .parts import Layout, Length, Pair, Source, Then, define, pair, unused_name
+from .parts import Layout, Length, Padding, Source, Steps, Then, define, each, margins, product, unused_name
 
 
 def max_pool(
     image: Source,
-    size: Pair,
-    stride: Pair | None = None,
-    padding: Pair = 0,
+    size: Steps,
+    stride: Steps | None = None,
+    padding: Padding = 0,
     *,
+    dilation: Steps = 1,
     ceil_mode: bool = False,
     layout: str = "NCHW",
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
-    order = Layout(layout)
-    N, C, H, W = order.shape(image)
-    n, c = sc.axes(n=N, c=C)
-    (y, wy, top), (x, wx, left) = _windows((H, W), size, stride, padding, ceil_mode)
-    lowest = identity("maximum", image.dtype).value
-    largest = sc.max(sc.border(image, "constant", lowest)[order.at(n, c, top + wy, left + wx)], (wy, wx))
-    return define(name or unused_name("pool", image), order.at(n, c, y, x), largest, then)
+    pool = _Pool(image, size, stride, padding, dilation, ceil_mode, layout)
+    largest = sc.max(pool.cell(identity("maximum", image.dtype).value), pool.window)
+    return define(name or unused_name("pool", image), pool.axes, largest, then)
+
+
+def max_pool_with_indices(
+    image: Source,
+    size: Steps,
+    stride: Steps | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Steps = 1,
+    ceil_mode: bool = False,
+    layout: str = "NCHW",
+    name: str | None = None,
+) -> tuple[sc.Func, sc.Func]:
+    """The maxima, and `pool_indices`: where in its flattened channel a window has its first maximum or its last NaN.
+
+    A window that holds only padding gives -1.
+    """
+    top = max_pool(image, size, stride, padding, dilation=dilation, ceil_mode=ceil_mode, layout=layout, name=name)
+    pool = _Pool(image, size, stride, padding, dilation, ceil_mode, layout)
+    place, inside = sc.cast(0, "int64"), []
+    for slide in pool.slides:
+        place = place * slide.length + slide.position
+        inside += [slide.position >= 0, slide.position < slide.length]
+    # One minimum finds both: a NaN ranks below any maximum, and the later it is the lower.
+    cell, nowhere = pool.cell(), sc.cast(2**62, "int64")
+    is_top = functools.reduce(operator.and_, inside, cell == top[pool.axes])
+    rank = sc.min(sc.select(cell != cell, -1 - place, sc.select(is_top, place, nowhere)), pool.window)
+    found = sc.select(rank < 0, -1 - rank, sc.select(rank < nowhere, rank, -1))
+    return top, define(f"{top.name}_indices", pool.axes, found)
 
 
 def average_pool(
     image: Source,
-    size: Pair,
-    stride: Pair | None = None,
-    padding: Pair = 0,
+    size: Steps,
+    stride: Steps | None = None,
+    padding: Padding = 0,
     *,
+    dilation: Steps = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    divisor: float | None = None,
     layout: str = "NCHW",
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
-    order = Layout(layout)
-    N, C, H, W = order.shape(image)
-    n, c = sc.axes(n=N, c=C)
-    (y, wy, top), (x, wx, left) = _windows((H, W), size, stride, padding, ceil_mode)
-    py, px = pair(padding, "padding", 0) if count_include_pad else (0, 0)
-    rows = sc.minimum(top + wy.extent, H + py) - sc.maximum(top, -py)
-    columns = sc.minimum(left + wx.extent, W + px) - sc.maximum(left, -px)
-    total = sc.sum(sc.border(image, "constant")[order.at(n, c, top + wy, left + wx)], (wy, wx))
-    return define(name or unused_name("pool", image), order.at(n, c, y, x), total / (rows * columns), then)
+    pool = _Pool(image, size, stride, padding, dilation, ceil_mode, layout)
+    count = product(slide.cells(count_include_pad) for slide in pool.slides) if divisor is None else divisor
+    return define(name or unused_name("pool", image), pool.axes, sc.sum(pool.cell(), pool.window) / count, then)
 
 
 def global_average_pool(image: Source, *, layout: str = "NCHW", then: Then = None, name: str | None = None) -> sc.Func:
     """One window as large as the image, which may be of any size."""
     order = Layout(layout)
-    N, C, H, W = order.shape(image)
-    n, c, y, x, wy, wx = sc.axes(n=N, c=C, y=1, x=1, wy=H, wx=W)
-    mean = sc.sum(image[order.at(n, c, wy, wx)], (wy, wx)) / (H * W)
-    return define(name or unused_name("pool", image), order.at(n, c, y, x), mean, then)
+    N, C, *lengths = order.shape(image)
+    (n, c), points, window = sc.axes(n=N, c=C), order.axes([1] * order.rank), order.axes(lengths, "w")
+    mean = sc.sum(image[order.at(n, c, *window)], window) / product(lengths)
+    return define(name or unused_name("pool", image), order.at(n, c, *points), mean, then)
 
 
-def _windows(
-    lengths: tuple[Length, Length], size: Pair, stride: Pair | None, padding: Pair, ceil_mode: bool
-) -> list[tuple[sc.Axis, sc.Axis, sc.Expr]]:
-    """For the rows and the columns: the output's axis, the window's, and where the window starts."""
-    windows = []
-    steps = pair(size, "size") if stride is None else pair(stride, "stride")
-    for letter, length, taps, step, pad in zip("yx", lengths, pair(size, "size"), steps, pair(padding, "padding", 0)):
-        if 2 * pad > taps:
-            raise sc.AlgorithmError(f"a padding of {pad} is more than half of a window of {taps}; use {taps // 2}")
-        # With `ceil_mode` a last window may overhang, but none starts in the padding.
-        reach = min(2 * pad - taps + step - 1, pad - 1) if ceil_mode else 2 * pad - taps
-        axis, window = sc.axes(**{letter: (length + reach) // step + 1, f"w{letter}": taps})
-        windows.append((axis, window, axis * step - pad))
-    return windows
+class _Slide(NamedTuple):
+    """The windows along one axis of the image."""
+
+    length: Length
+    padding: tuple[int, ...]
+    gap: int
+    axis: sc.Axis
+    tap: sc.Axis
+    start: sc.Expr
+
+    @property
+    def position(self) -> sc.Expr:
+        return self.start + self.tap * self.gap
+
+    def cells(self, with_padding: bool) -> sc.Expr:
+        """How many of the window's lie in the image, or in the padded image."""
+        before, after = self.padding if with_padding else (0, 0)
+        if self.gap == 1:
+            return sc.minimum(self.start + self.tap.extent, self.length + after) - sc.maximum(self.start, -before)
+        first, end = ((edge - self.start + self.gap - 1) // self.gap for edge in (-before, self.length + after))
+        return sc.minimum(end, self.tap.extent) - sc.maximum(first, 0)
+
+
+class _Pool:
+    def __init__(
+        self,
+        image: Source,
+        size: Steps,
+        stride: Steps | None,
+        padding: Padding,
+        dilation: Steps,
+        ceil: bool,
+        layout: str,
+    ) -> None:
+        self._image, self._order = image, (order := Layout(layout))
+        N, C, *lengths = order.shape(image)
+        self._n, self._c = sc.axes(n=N, c=C)
+        sizes, gaps = each(size, "size", order.rank), each(dilation, "dilation", order.rank)
+        steps, pads = sizes if stride is None else each(stride, "stride", order.rank), margins(padding, order.rank)
+        self.slides = []
+        for loop, length, taps, step, pad, gap in zip(order.loops, lengths, sizes, steps, pads, gaps):
+            if sum(pad) > (span := gap * (taps - 1) + 1) or span in pad:
+                raise sc.AlgorithmError(
+                    f"a padding of {max(pad)} is more than half of a window of {span}; use {span // 2}"
+                )
+            # With `ceil_mode` a last window may overhang, but none starts in the padding.
+            reach = min(sum(pad) - span + step - 1, pad[0] - 1) if ceil else sum(pad) - span
+            axis, tap = sc.axes(**{loop: (length + reach) // step + 1, f"w{loop}": taps})
+            self.slides.append(_Slide(length, pad, gap, axis, tap, axis * step - pad[0]))
+        self.axes = order.at(self._n, self._c, *(slide.axis for slide in self.slides))
+        self.window = [slide.tap for slide in self.slides]
+
+    def cell(self, outside: object = 0) -> sc.Expr:
+        positions = self._order.at(self._n, self._c, *(slide.position for slide in self.slides))
+        return sc.border(self._image, "constant", outside)[positions]
