@@ -99,6 +99,10 @@ def compiled(key: Hashable, algorithm: Callable[[], Outputs], sizes: Mapping[Any
 
     `algorithm` is called only if there is none yet, and `sizes` then says which sizes to choose the schedule for.
     """
+    return used(kept(key, algorithm, sizes))
+
+
+def kept(key: Hashable, algorithm: Callable[[], Outputs], sizes: Mapping[Any, int] | None = None) -> Kernel:
+    """The same, for a caller that tells `used` itself."""
     key = key, place()
-    kernel = _KERNELS.get(key) or _KERNELS.add(key, compile(algorithm(), device=asked_device(), sizes=sizes))
-    return used(kernel)
+    return _KERNELS.get(key) or _KERNELS.add(key, compile(algorithm(), device=asked_device(), sizes=sizes))

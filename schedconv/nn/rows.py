@@ -1,0 +1,98 @@
+"""The layers that work along one axis. The other axes are flattened, so that few kernels serve many shapes."""
+
+import math
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from . import algorithms
+from .options import flag, integer, real
+from .plans import Recipe, call
+from .tensors import FLOATS, NUMBERS, Array, View, describe
+
+
+def linear(input: Array, weight: Array, bias: Array | None = None, *, tf32: bool = False) -> Array:
+    """As `torch.nn.functional.linear`, with `tf32` as in `conv2d`."""
+    return call(_linear, (input, weight, bias), tf32)
+
+
+def local_response_norm(input: Array, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Array:
+    """As `torch.nn.functional.local_response_norm`."""
+    return call(_response_norm, (input,), size, real(alpha, "alpha"), real(beta, "beta"), real(k, "k"))
+
+
+def softmax(input: Array, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Array:
+    """As `torch.nn.functional.softmax`. `dtype` is PyTorch's or NumPy's."""
+    if dim is None:
+        dim = 0 if len(describe(input, "input").shape) in (0, 1, 3) else 1
+        warnings.warn(f"softmax with no dim takes dim={dim}, which PyTorch deprecates", stacklevel=_stacklevel - 1)
+    return call(_softmax, (input,), dim, dtype)
+
+
+def _linear(input: Array, weight: Array, bias: Array | None, tf32: bool) -> Recipe:
+    values, weights, tf32 = describe(input, "input"), describe(weight, "weight"), flag(tf32, "tf32")
+    if not values.shape or len(weights.shape) not in (1, 2) or values.shape[-1] != weights.shape[-1]:
+        raise RuntimeError(
+            f"input of shape {values.shape} and weight of shape {weights.shape} cannot be multiplied; "
+            "they must be (..., inputs) and (outputs, inputs)"
+        )
+    values.check_like(weights)
+    values.check_type(NUMBERS)
+    (*batch, length), outputs = values.shape, math.prod(weights.shape[:-1])
+    rows = math.prod(batch)
+    arrays = {values: values.view.reshaped((rows, length)), weights: weights.view.reshaped((outputs, length))}
+    if bias is not None:
+        (biases := describe(bias, "bias")).check_like(weights)
+        if (
+            len(biases.shape) > len(batch) + len(weights.shape) - 1
+            or biases.shape[-1:] not in ((), (1,), (outputs,))
+            or math.prod(biases.shape[:-1]) != 1
+        ):
+            raise RuntimeError(f"bias must be one number, or a row of {outputs}; it has shape {biases.shape}")
+        arrays[biases] = biases.view.reshaped((outputs,) if math.prod(biases.shape) == outputs else ())
+    result = View((rows, outputs)).reshaped((*batch, *weights.shape[:-1]))
+    return Recipe(algorithms.dense, {"tf32": tf32 and values.dtype == "float32"}, arrays, "NC", result)
+
+
+def _response_norm(input: Array, size: int, alpha: float, beta: float, k: float) -> Recipe:
+    image = describe(input, "input")
+    if (rank := len(image.shape)) < 3:
+        raise ValueError(
+            f"input must have a batch axis, channels and at least one more axis; it has shape {image.shape}"
+        )
+    options = {"size": integer(size, "size", 1), "alpha": alpha, "beta": beta, "k": k}
+    image.check_type(FLOATS)
+    batch, channels, pixels = *image.shape[:2], math.prod(image.shape[2:])
+    if image.lies_channels_last:
+        layout, flat, view = "NWC", (batch, pixels, channels), image.view.permuted((0, *range(2, rank), 1))
+        result = View(flat).reshaped(view.shape).permuted((0, rank - 1, *range(1, rank - 1)))
+    else:
+        layout, flat, view = "NCW", (batch, channels, pixels), image.view
+        result = View(flat).reshaped(view.shape)
+    return Recipe(algorithms.response_norm, options | {"layout": layout}, {image: view.reshaped(flat)}, layout, result)
+
+
+def _softmax(input: Array, dim: int, dtype: Any) -> Recipe:
+    values, dim = describe(input, "input"), integer(dim, "dim")
+    rank = len(shape := values.shape or (1,))
+    if not -rank <= dim < rank:
+        raise IndexError(f"dim must be from {-rank} to {rank - 1} for input of shape {values.shape}, not {dim}")
+    dim, name = dim % rank, values.dtype if dtype is None else _type_name(dtype)
+    values.check_type(FLOATS if dtype is None else (*NUMBERS, "bool"))
+    if name not in FLOATS:
+        raise NotImplementedError(f"dtype is {name}, and softmax gives {', '.join(FLOATS)}")
+    options = {"dtype": name, "channels_last": values.is_channels_last}
+    if values.is_channels_last:
+        view, axes = values.view.permuted((0, *range(2, rank), 1)), "N" + "DHW"[2 - rank :] + "J"
+        return Recipe(algorithms.softmax, options | {"axis": dim}, {values: view}, axes, values.view)
+    flat = (math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :]))[: 2 if dim == rank - 1 else 3]
+    view, result = values.view.reshaped(flat), View(flat).reshaped(values.shape)
+    return Recipe(algorithms.softmax, options | {"axis": 1}, {values: view}, "NJW"[: len(flat)], result)
+
+
+def _type_name(dtype: Any) -> str:
+    if (torch := sys.modules.get("torch")) is not None and isinstance(dtype, torch.dtype):
+        return str(dtype).removeprefix("torch.")
+    return str(np.dtype(dtype).name)
