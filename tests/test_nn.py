@@ -385,6 +385,7 @@ MISTAKES = [
     (lambda f: f.max_pool2d(X, 2, ceil_mode=1), "True or False"),
     (lambda f: f.max_pool2d(X[:, :0], 2), "only the batch"),
     (lambda f: f.avg_pool2d(X, 2, divisor_override=0), "cannot be 0"),
+    (lambda f: f.avg_pool3d(X, 5, 1, 2), "does not fit"),
     (lambda f: f.avg_pool2d(X.int(), 2), "is int32"),
     (lambda f: f.linear(X, W[0, 0]), "cannot be multiplied"),
     (lambda f: f.linear(X, X[0, 0], tensor(3)), "row of 8"),

@@ -111,6 +111,8 @@ def _average(
         raise RuntimeError("divisor_override cannot be 0")
     windows = _windows(image, rank, size, stride, padding, 1, ceil)
     image.check_type(FLOATS)
+    if rank == 3 and any(length < taps for length, taps in zip(image.shape[-3:], windows["size"])):
+        raise RuntimeError(f"kernel_size {windows['size']} does not fit input of shape {image.shape} with no padding")
     if divisor is None and not ceil and (count_padding or not any(windows["padding"])):
         divisor = math.prod(windows["size"])  # no window is cut short
     return _recipe(algorithms.average, image, rank, count_include_pad=count_padding, divisor=divisor, **windows)

@@ -1,0 +1,202 @@
+"""Times `schedconv.nn` beside PyTorch, with cuDNN autotuned. Each result is checked against float64.
+
+Several processes build the kernels at once. When all have finished, they take turns with the GPU to time them.
+Arguments keep the cases whose names contain one of them.
+"""
+
+import gc
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from layer_workloads import SHAPES
+from layers import ERRORS, PAST_THE_CACHE, graph_microseconds
+from timing import card
+
+from schedconv import nn
+
+F = torch.nn.functional
+LAYOUTS = ("NCHW", "channels-last")
+MOST_PROCESSES = 15
+Call = Callable[[torch.Tensor], torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    function: str
+    shapes: tuple[tuple[int, ...], ...]  # of the input, and of any weight and bias
+    options: dict[str, Any]
+    layout: str = "NCHW"
+    dtype: str = "float16"
+
+    def random(self, shape: tuple[int, ...], scale: float = 1) -> torch.Tensor:
+        cells = (torch.randn(shape, device="cuda") * scale).to(getattr(torch, self.dtype))
+        if self.layout == "NCHW" or len(shape) < 4:
+            return cells
+        return cells.to(memory_format=torch.channels_last if len(shape) == 4 else torch.channels_last_3d)
+
+    def pairs(self) -> dict[str, tuple[Call, Call]]:
+        """Ours and PyTorch's, which takes float64 too."""
+        held = [self.random(shape, 1 / 16) for shape in self.shapes[1:]]
+        exact = [array.double() for array in held]
+        ours, theirs = (partial(getattr(layers, self.function), **self.options) for layers in (nn, F))
+
+        def peer(image: torch.Tensor, count: int = 2) -> torch.Tensor:
+            return theirs(image, *(exact if image.dtype is torch.float64 else held)[:count])
+
+        if self.name not in SHAPES:
+            return {"call": (lambda image: ours(image, *held), peer)}
+        return {
+            "bare": (lambda image: ours(image, held[0]), partial(peer, count=1)),
+            "whole": (nn.Conv2d(*held, activation="relu", **self.options), lambda image: peer(image).relu_()),
+        }
+
+
+def layer(name: str, layout: str) -> Case:
+    s = SHAPES[name]
+    shapes = (s.batch, s.channels, s.rows, s.columns), (s.filters, s.channels // s.groups, s.taps, s.taps), (s.filters,)
+    return Case(name, "conv2d", shapes, {"stride": s.stride, "padding": s.padding, "groups": s.groups}, layout)
+
+
+LAST, POOL = LAYOUTS[1], {"kernel_size": 3, "stride": 2, "padding": 1}
+UP = ((16, 128, 64, 64), (128, 64, 4, 4), (64,)), {"stride": 2, "padding": 1}
+OTHERS = [
+    Case("conv1d, 256 to 256, 5 taps", "conv1d", ((16, 256, 2048), (256, 256, 5), (256,)), {"padding": 2}),
+    Case("conv2d, 64 to 64, 3x3", "conv2d", ((32, 64, 56, 56), (64, 64, 3, 3), (64,)), {"padding": 1}, dtype="float32"),
+    Case("conv3d, 32 to 32, 3x3x3", "conv3d", ((2, 32, 32, 64, 64), (32, 32, 3, 3, 3), (32,)), {"padding": 1}, LAST),
+    *(Case("conv_transpose2d, 128 to 64, 4x4 by 2", "conv_transpose2d", *UP, layout) for layout in LAYOUTS),
+    Case("max_pool1d, 3 by 2", "max_pool1d", ((32, 256, 4096),), POOL),
+    *(Case("max_pool2d, 3x3 by 2", "max_pool2d", ((32, 64, 112, 112),), POOL, layout) for layout in LAYOUTS),
+    Case("max_pool3d, 2x2x2", "max_pool3d", ((4, 64, 16, 56, 56),), {"kernel_size": 2}),
+    Case("avg_pool1d, 4", "avg_pool1d", ((32, 256, 4096),), {"kernel_size": 4}),
+    Case("avg_pool2d, 2x2", "avg_pool2d", ((32, 128, 56, 56),), {"kernel_size": 2}, LAST),
+    Case("avg_pool3d, 2x2x2", "avg_pool3d", ((4, 64, 16, 56, 56),), {"kernel_size": 2}, dtype="float32"),
+    Case("linear, 1,024 to 4,096", "linear", ((4096, 1024), (4096, 1024), (4096,)), {}),
+    Case("local_response_norm, 5", "local_response_norm", ((64, 96, 55, 55),), {"size": 5}, dtype="float32"),
+    Case("softmax, rows of 1,024", "softmax", ((16, 1024, 1024),), {"dim": -1}),
+]
+CASES = [layer(name, layout) for layout in LAYOUTS for name in SHAPES] + OTHERS
+
+
+@dataclass(frozen=True)
+class Result:
+    ours: float
+    peer: float
+    ours_on_host: float
+    peer_on_host: float
+    error: float  # a relative norm
+
+
+def host_microseconds(call: Call, image: torch.Tensor, calls: int = 50) -> float:
+    """The time to queue a call, which does not wait for the GPU."""
+    call(image)
+    start = time.perf_counter()
+    for _ in range(calls):
+        call(image)
+    taken = time.perf_counter() - start
+    torch.cuda.synchronize()
+    return taken * 1e6 / calls
+
+
+def measure(case: Case, pairs: dict[str, tuple[Call, Call]]) -> dict[str, Result]:
+    images = [case.random(case.shapes[0])]
+    images += [case.random(case.shapes[0]) for _ in range(PAST_THE_CACHE // images[0].nbytes)]
+    results = {}
+    for kind, (ours, peer) in pairs.items():
+        torch.backends.cudnn.benchmark = False  # float64 is not timed
+        want = peer(images[0].double())
+        torch.backends.cudnn.benchmark = True
+        error = float((ours(images[0]) - want).norm() / want.norm())
+        assert error <= ERRORS[case.dtype], f"the result is off by {error}"
+        on_gpu = [graph_microseconds(call, images) for call in (ours, peer)]
+        results[kind] = Result(*on_gpu, *(host_microseconds(call, images[0]) for call in (ours, peer)), error)
+    return results
+
+
+def build(case: Case) -> dict[str, tuple[Call, Call]]:
+    pairs, image = case.pairs(), case.random(case.shapes[0])
+    for ours, peer in pairs.values():
+        ours(image)
+        # Loads cuDNN, at another size: a choice made now for the real one would be kept, and not autotuned.
+        for dtype in (image.dtype, torch.float64):
+            peer(image[:1, ..., : image.shape[-1] - (case.function != "linear")].to(dtype))
+    return pairs
+
+
+def attempt(step: Callable[..., dict[str, Any]], case: Case, *more: Any) -> dict[str, Any]:
+    """One failure loses no other case."""
+    try:
+        return step(case, *more)
+    except Exception:
+        print(f"{case.name}, {case.layout}, failed:\n{traceback.format_exc()}", file=sys.stderr, flush=True)
+        return {}
+
+
+def work(cases: list[Case], built: Any, turn: Any) -> list[dict[str, Result]]:
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        pairs = [attempt(build, case) for case in cases]
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+        gc.freeze()  # each capture of a graph starts with a collection
+    finally:
+        built.wait()
+    with turn:
+        results = [attempt(measure, case, each) if each else {} for case, each in zip(cases, pairs)]
+        torch.cuda.empty_cache()
+    return results
+
+
+def print_layers(layout: str, rows: dict[str, dict[str, Result]]) -> None:
+    print(f"\n| {layout} | cuDNN, bare | PyTorch, with bias and ReLU | `conv2d`, bare | `Conv2d`, with bias and ReLU |")
+    print("|---" * 5 + "|")
+    for name, row in rows.items():
+        ours = (f"{result.ours:.1f} ({row['bare'].peer / result.ours:.2f})" for result in row.values())
+        print(f"| {name} | {row['bare'].peer:.1f} | {row['whole'].peer:.1f} | {' | '.join(ours)} |")
+    columns = [[row[kind] for row in rows.values()] for kind in ("bare", "whole")]
+    means = (statistics.geometric_mean(b.peer / r.ours for b, r in zip(columns[0], column)) for column in columns)
+    print(f"| geometric mean | | | {' | '.join(f'({mean:.2f})' for mean in means)} |")
+    hosts = (statistics.median(getattr(r, f"{who}_on_host") for r in c) for who in ("peer", "ours") for c in columns)
+    print(f"| median time on the host | {' | '.join(f'{host:.1f}' for host in hosts)} |")
+    print(f"| largest error | | | {' | '.join(f'{max(r.error for r in column):.2g}' for column in columns)} |")
+
+
+def print_others(rows: list[tuple[Case, Result]]) -> None:
+    print("\n| call | input | PyTorch | ours | on the host, PyTorch / ours | error |\n" + "|---" * 6 + "|")
+    for case, r in rows:
+        shape = f"{' x '.join(map(str, case.shapes[0]))}, {case.dtype}{f', {LAST}' * (case.layout == LAST)}"
+        times = f"{r.peer:.1f} | {r.ours:.1f} ({r.peer / r.ours:.2f}) | {r.peer_on_host:.1f} / {r.ours_on_host:.1f}"
+        print(f"| {case.name} | {shape} | {times} | {r.error:.2g} |")
+
+
+def main() -> None:
+    cases = [case for case in CASES if any(word in f"{case.name} {case.layout}" for word in sys.argv[1:] or [""])]
+    if not cases:
+        raise SystemExit(f"no case's name contains any of {sys.argv[1:]}")
+    count, context = min(len(cases), len(os.sched_getaffinity(0)), MOST_PROCESSES), multiprocessing.get_context("spawn")
+    print(f"{card()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}; microseconds", flush=True)
+    with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
+        share = partial(work, built=manager.Barrier(count), turn=manager.Lock())
+        shares = list(pool.map(share, (cases[n::count] for n in range(count))))
+    done = [(case, row) for n, case in enumerate(cases) if (row := shares[n % count][n // count])]
+    for layout in LAYOUTS:
+        if rows := {case.name: row for case, row in done if case.name in SHAPES and case.layout == layout}:
+            print_layers(layout, rows)
+    if others := [(case, row["call"]) for case, row in done if case.name not in SHAPES]:
+        print_others(others)
+    if len(done) < len(cases):
+        raise SystemExit(f"{len(cases) - len(done)} cases failed")
+
+
+if __name__ == "__main__":
+    main()
