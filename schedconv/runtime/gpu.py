@@ -18,7 +18,7 @@ from .arrays import DeviceArray, device_array
 from .call import Arguments
 from .device import card_arch
 from .kinds import given_outs
-from .launch import Module, Step, copy_to, steps_of
+from .launch import Module, Room, Step, allocate, copy_to, steps_of
 from .repeat import Repeat, Repeats
 from .streams import IN_USE, given_stream, made_current, mark
 from .variants import Variants
@@ -38,7 +38,7 @@ class _Plan:
     steps: list[Step]
     shapes: list[tuple[int, ...]]
     sent: list[str]  # the host inputs that are copied to the GPU
-    allocated: list[tuple[Buffer, tuple[int, ...]]]  # room for those that go to global memory, and temporaries
+    room: Room
 
 
 class GpuRunner:
@@ -84,6 +84,7 @@ class GpuRunner:
             raise ArgumentError("a call in a CUDA graph cannot return host arrays; pass device arrays")
         plan = self._plan(call, kept, sizes)
         results = call.make_results(plan.shapes)
+        plain = call.is_plain(inputs) and all(call.values[name].flags.owndata for name in plan.sent)
 
         # Arrays of a second library may be in use on that library's stream, before the call and after.
         other = call.second_library.current_stream(call.device) if call.second_library and not capturing else None
@@ -104,8 +105,8 @@ class GpuRunner:
             IN_USE.hold(stream, call.given if own_stream else call.foreign)
         if call.host_out or call.namespace or not call.given:
             results = call.hand_back(results, inputs)
-        elif plan.module and sizes is None and not self._pipeline.several and call.is_plain(inputs):
-            repeat = Repeat(plan.module, plan.steps, call.library, call.device, plan.shapes[0])
+        elif plan.module and sizes is None and not self._pipeline.several and plain:
+            repeat = Repeat(plan.module, plan.steps, plan.room, call.library, call.device, plan.shapes[0])
             self._repeats.learn(inputs, kept, out, call.given, repeat)
         return tuple(results) if self._pipeline.several else results[0]
 
@@ -150,12 +151,8 @@ class GpuRunner:
             if capturing or not values[name].flags.owndata:
                 values[name] = values[name].copy()
                 call.scratch.append(values[name])
-        for buffer, shape in plan.allocated:
-            array = call.library.empty(shape, buffer.dtype, call.device)
-            if buffer.name in plan.sent:
-                copy_to(array.pointer, values[buffer.name], values[buffer.name].nbytes, stream)
-            values[buffer.name] = array
-            call.scratch.append(array)
+        allocate(plan.room, values, call.library, call.device, stream)
+        call.scratch += [values[buffer.name] for buffer, _ in plan.room]
         module.run(plan.steps, values, kept, stream, alone=capturing)
 
 

@@ -25,6 +25,7 @@ from .nvrtc import compile_cubin
 _MAX_DYNAMIC_SHARED = 8  # in CUfunction_attribute
 _PER_THREAD_STREAM = 2  # one handle, and another stream in each thread
 Values = Mapping[str, Any]  # each buffer's DeviceArray, or its NumPy array where the host holds it
+Room = list[tuple[Buffer, tuple[int, ...]]]  # for the host inputs that go to global memory, and for temporaries
 
 
 class Module:
@@ -43,7 +44,7 @@ class Module:
         ]
         constants = (buffer for buffer in program.inputs if buffer.space == "constant")
         self.symbols = [(b.name, module.get_global_var(source.symbols[b.name]), b.nbytes) for b in constants]
-        self._holding: dict[str, object] = {}  # the bound value in each symbol, if it is one
+        self._holding: dict[str, object] = {}  # in each symbol: a bound array, the bytes of a host array, or None
         self._lock = threading.Lock()
         self._last_stream: Any = None
         self._last_use = cupy.cuda.Event(disable_timing=True)
@@ -62,9 +63,12 @@ class Module:
                 stream.wait_event(self._last_use)
             try:
                 for name, symbol, size in self.symbols:
-                    if name not in kept or self._holding.get(name) is not kept[name]:
-                        copy_to(symbol, values[name], size, stream)
-                        self._holding[name] = kept.get(name)
+                    value = values[name]
+                    known = kept.get(name) if isinstance(value, DeviceArray) else value.tobytes()
+                    if known is None or self._holding.get(name) != known:
+                        self._holding[name] = None
+                        copy_to(symbol, value, size, stream)
+                        self._holding[name] = known
                 for step in steps:
                     step.launch(self.functions[step.number].ptr, values, stream.ptr)
             finally:
@@ -86,6 +90,15 @@ def copy_to(pointer: int, value: Any, size: int, stream: Any) -> None:
         runtime.memcpyAsync(pointer, value.pointer, size, runtime.memcpyDeviceToDevice, stream.ptr)
     elif size:
         runtime.memcpyAsync(pointer, value.ctypes.data, size, runtime.memcpyHostToDevice, stream.ptr)
+
+
+def allocate(room: Room, values: dict[str, Any], library: type[DeviceArray], device: int, stream: Any) -> None:
+    """Adds an array to `values` for each buffer. One that has a host array there already gets its cells."""
+    for buffer, shape in room:
+        array = library.empty(shape, buffer.dtype, device)
+        if (sent := values.get(buffer.name)) is not None:
+            copy_to(array.pointer, sent, sent.nbytes, stream)
+        values[buffer.name] = array
 
 
 class _Context(threading.local):

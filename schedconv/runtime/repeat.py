@@ -1,4 +1,4 @@
-"""The short way for a call like an earlier one that needed no copy, no temporary and no second library."""
+"""The short way for a call like an earlier one that needed no array packed or converted, and no second library."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..algorithm.arguments import NUMBERS, host_array
 from ..algorithm.pipeline import Pipeline
 from ..hardware import VECTOR_BYTES
 from .arrays import DeviceArray
-from .launch import Module, Step
+from .launch import Module, Room, Step, allocate
 from .streams import IN_USE
 
 _MOST = 256
@@ -24,6 +24,7 @@ _current_device = cupy.cuda.runtime.getDevice
 class Repeat:
     module: Module
     steps: list[Step]
+    room: Room
     library: type[DeviceArray]
     device: int
     shape: tuple[int, ...]
@@ -63,6 +64,8 @@ class Repeats:
             for array in given[:-1]:
                 if result.overlaps(array):
                     return None
+        if repeat.room:
+            allocate(repeat.room, values, repeat.library, repeat.device, stream)
         repeat.module.run(repeat.steps, values, kept, stream, False)
         if own_stream or IN_USE.held:
             IN_USE.hold(stream, given if own_stream else [])
