@@ -83,7 +83,7 @@ class Writer:
             value = sc.cast(padded[(*places, *part[:has_parts])], sweep.work)
             if part and not has_parts:
                 value = sc.select(part[0] == 0, value, 0)
-            if not isinstance(sweep.fill, tuple) or not sweep.axes:
+            if not isinstance(sweep.fill, tuple):
                 return value
             fill, *imaginary = map(self._input, sweep.fill)
             tests = ((places[axis] >= 0) & (places[axis] < self._shape[axis]) for axis in sweep.axes)

@@ -21,7 +21,7 @@ from .sweeps import Sweeps
 from .using import asked_device, compiled, place, used, watch
 
 _MOST_CALLS, _MOST_KEPT_BYTES = 512, 1 << 16
-_MOST_UNPLACED_TAPS = 128
+_MOST_UNPLACED_TAPS = 256
 _PLAIN = frozenset({int, float, complex, bool, str, type(None)})
 
 
@@ -34,6 +34,8 @@ class _Plan:
         self.sweeps = sweeps = Sweeps(replace(filter, windows=tuple(windows)), data.dtype)
         self.given, self.made = layout.merged(data.shape), layout.merged(filter.shape)
         growth = tuple(made - given for made, given in zip(self.made, self.given))
+        # Copying weights to constant memory would be the longest part of a small call.
+        brief = layout.small and not sweeps.rounded and 1 < math.prod(sweeps.all[0].lengths) <= _MOST_UNPLACED_TAPS
         self.recipe = Recipe(
             sweeps.all,
             filter.added,
@@ -42,10 +44,8 @@ class _Plan:
             layout.letters,
             layout.last,
             None if sweeps.rounded and any(growth) else growth,
-            # Copying weights to constant memory would be the longest part of a small call.
-            layout.small and bool(sweeps.device_weights) and math.prod(sweeps.all[0].lengths) <= _MOST_UNPLACED_TAPS
-            and not sweeps.rounded,
-        )  # fmt: skip
+            brief and sweeps.device_weights is not None,
+        )
 
     def sizes(self, shape: tuple[int, ...]) -> dict[str, int]:
         """Of the image, in the kernel's axes."""
@@ -54,6 +54,8 @@ class _Plan:
 
 
 class _Call(_Plan):
+    """A plan with its kernel, and with the arguments that the host holds."""
+
     def __init__(self, filter: Filter, data: Data, whole: tuple[int, ...] | None = None) -> None:
         super().__init__(filter, data, whole)
         self._shape, self._dtype, self.warning = filter.shape, filter.dtype, filter.warning
@@ -64,7 +66,7 @@ class _Call(_Plan):
             names = [f"OUT_{letter.upper()}" for letter in self.layout.letters]
             self._values["sizes"], expected = dict(zip(names, self.made)), dict(zip(names, typical))
         if all(filter.shape):
-            expected |= self.sizes(typical)
+            expected |= self.sizes(typical) | ({"K": self.recipe.sweeps[0].lengths[0]} if self.recipe.unplaced else {})
             self._kernel = compiled((self.recipe, typical), lambda: Writer(self.recipe).algorithm(), expected)
         self._image = self.given + (2,) * (data.dtype.kind == "c")
         self._out = self.made + (2,) * (filter.dtype.kind == "c")

@@ -89,7 +89,7 @@ class Sweeps:
 
     def _arithmetic(self, window: Window, source: DType) -> tuple[DType, complex]:
         """The type to compute in, and the border's value."""
-        fill = self._filter.fill if window.mode == "constant" else 0
+        fill = self._filter.fill if window.mode == "constant" and window.axes else 0
         if self._filter.promoted:
             return types.widened(self._target), fill
         if window.operation not in ("sum", "mean"):
