@@ -1,12 +1,11 @@
 """Times each drop-in for SciPy beside cupyx's function of that name, with the same arguments, and checks its result."""
 
+import importlib
 import statistics
 import time
 from functools import partial
 
 import cupy as cp
-import cupyx.scipy.ndimage
-import cupyx.scipy.signal
 from timing import card, copy_microseconds, extra_bytes
 from workloads import SIDE
 
@@ -21,7 +20,7 @@ def workloads() -> list[tuple[str, str, str, tuple[object, ...]]]:
     random = cp.random.default_rng(0)
     square, row = (random.standard_normal(shape, "float32") for shape in ((7, 7), (9,)))
     y, x = cp.ogrid[-2:3, -2:3]
-    return [
+    rows = [
         ("correlate", "7x7", "float32", (square,)),
         ("correlate", "7x7, NumPy weights", "float32", (square.get(),)),
         ("convolve", "7x7", "float32", (square,)),
@@ -38,14 +37,23 @@ def workloads() -> list[tuple[str, str, str, tuple[object, ...]]]:
         ("sobel", "", "float32", ()),
         ("prewitt", "", "float32", ()),
         ("laplace", "", "float32", ()),
+    ]
+    try:
+        importlib.import_module("cupyx.scipy.signal")
+    except ImportError as error:  # it needs cuBLAS, which our extras do not install
+        print(f"convolve2d and correlate2d are left out: {str(error).splitlines()[0]}\n")
+        return rows
+    return [
+        *rows,
         ("convolve2d", "7x7, same", "float32", (square, "same")),
-        ("correlate2d", "7x7, full", "float32", (square,)),
+        ("correlate2d", "7x7", "float32", (square,)),
     ]
 
 
 def checked_calls(name: str, image: cp.ndarray, arguments: tuple[object, ...]) -> tuple[partial, partial]:
     """Ours, and cupyx's, which takes weights only on the GPU."""
-    ours, peer = (signal, cupyx.scipy.signal) if name in signal.__all__ else (ndimage, cupyx.scipy.ndimage)
+    ours = signal if name in signal.__all__ else ndimage
+    peer = importlib.import_module(ours.__name__.replace("schedconv", "cupyx.scipy"))
     uploaded = [cp.asarray(argument) if hasattr(argument, "shape") else argument for argument in arguments]
     calls = partial(getattr(ours, name), image, *arguments), partial(getattr(peer, name), image, *uploaded)
     got, want = (call() for call in calls)
@@ -73,10 +81,11 @@ def images(side: int) -> dict[str, cp.ndarray]:
 
 
 def main() -> None:
+    rows = workloads()
     print(f"{card()}\n\n{SMALL_SIDE} x {SMALL_SIDE}: wall time a call over a burst, in microseconds\n")
     print("| function | given | schedconv | cupyx | speed-up |\n" + "|---" * 5 + "|")
     small, large = images(SMALL_SIDE), images(SIDE)
-    for name, given, dtype, arguments in workloads():
+    for name, given, dtype, arguments in rows:
         calls = checked_calls(name, small[dtype], arguments)
         ours, peer = wall_microseconds(calls)
         print(f"| {name} | {given} | {ours:.1f} | {peer:.1f} | {peer / ours:.1f} |", flush=True)
@@ -86,7 +95,7 @@ def main() -> None:
     print(
         "| function | given | schedconv | cupyx | speed-up | MB beyond the result | cupyx's MB |\n" + "|---" * 7 + "|"
     )
-    for name, given, dtype, arguments in workloads():
+    for name, given, dtype, arguments in rows:
         calls = checked_calls(name, large[dtype], arguments)
         ours, peer = gpu_microseconds(calls[0]), gpu_microseconds(calls[1], samples=3, calls=1)
         memory = " | ".join(f"{extra_bytes(call) / 1e6:.0f}" for call in calls)

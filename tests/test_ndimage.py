@@ -120,6 +120,11 @@ class TestWhereScipyIsWrong:
         assert ndimage.minimum_filter(image, **window, mode="constant", cval=np.inf).tolist() == [large] * 3
         assert ndimage.minimum_filter(image, **window, mode="constant", cval=large - 2)[0] == large - 2
 
+    def test_an_infinite_border_gives_the_types_limit(self):
+        image = np.full(3, large := 2**62 + 1)
+        assert ndimage.maximum_filter(image, 2, mode="constant", cval=np.inf).tolist() == [2**63 - 1, large, large]
+        assert ndimage.minimum_filter(np.int8([5, 6]), 2, mode="constant", cval=-np.inf).tolist() == [-128, 5]
+
     def test_a_mean_forgets_a_nan(self):
         equal(ndimage.uniform_filter([1, NAN, 1, 1, 1], 3), [NAN, NAN, NAN, 1, 1])
 

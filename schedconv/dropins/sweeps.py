@@ -170,6 +170,8 @@ def _ordering(window: Window, source: DType, target: DType, fill: float) -> tupl
             return work, np.array(int(fill)).astype(work).item()
         return work, 0 if math.isnan(fill) else int(min(max(fill, low), high))
     fill = min(fill, high) if window.operation == "min" else max(fill, low)  # beyond that it is never chosen
+    if target == source and abs(fill) >= 2**63:  # SciPy's cast of it is undefined
+        fill = min(max(fill, low), high)
     if low <= fill <= high and (target.kind != "f" or fill == int(fill)):
         return work, int(fill)
     return _FLOAT64, fill
