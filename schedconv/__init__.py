@@ -32,13 +32,14 @@ from .conv_file import ConvFile, load
 from .errors import AlgorithmError, ArgumentError, Error, ScheduleError
 from .kernel import Kernel, Simulation, compile
 from .schedule.schedule import Schedule
+from .tuner import Tuning, tune
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AccessReport", "AlgorithmError", "ArgumentError", "Axis", "Card", "Comparison", "ComparisonRow", "ConvFile",
     "Error", "Expr", "Func", "Input", "Kernel", "LaunchReport", "Report", "Schedule", "ScheduleError", "Simulation",
-    "StageReport", "Tensor", "atan2", "axes", "border", "cast", "ceil", "compare", "compile", "cos", "exp", "floor",
-    "load", "log", "max", "maximum", "min", "minimum", "reference", "round", "select", "sin", "sizes", "sqrt", "sum",
-    "tanh",
+    "StageReport", "Tensor", "Tuning", "atan2", "axes", "border", "cast", "ceil", "compare", "compile", "cos", "exp",
+    "floor", "load", "log", "max", "maximum", "min", "minimum", "reference", "round", "select", "sin", "sizes", "sqrt",
+    "sum", "tanh", "tune",
 ]  # fmt: skip

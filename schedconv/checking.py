@@ -1,7 +1,7 @@
 """Makes arguments for an algorithm, and holds a kernel to the reference. Small whole numbers make sums exact."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from .kernel import Kernel
 from .simulator.memory import SimulationFault
 
 _LARGEST = (200, 200, 60, 24, 12, 6)  # size, by how many there are: several tiles, and a quick run
-_MOST_STEPS = 6_000_000
+QUICK_STEPS = 6_000_000
 _ENLARGEMENTS = (0, 4, 16, 64, 256)
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5, "float64": 1e-12}
 
@@ -33,19 +33,25 @@ def usual_inputs(pipeline: Pipeline, fixed: dict[Size, int]) -> list[dict[str, A
 
 def quick_inputs(pipeline: Pipeline, sizes: dict[Size, int], free: Collection[Size]) -> list[dict[str, Any]]:
     """Halves the `free` sizes until the simulator is quick, for one set; the other has the long ones made ragged."""
-    while _steps(pipeline, sizes) > _MOST_STEPS:
+    sizes = quick_sizes(pipeline, sizes, free)
+    ragged = sizes | {size: sizes[size] - 5 for size in free if sizes[size] >= 16}
+    both = [sizes] if ragged == sizes or _refusal(pipeline, ragged) else [sizes, ragged]
+    return [make_inputs(pipeline, {}, each, seed) for seed, each in enumerate(both)]
+
+
+def quick_sizes(pipeline: Pipeline, sizes: dict[Size, int], free: Collection[Size]) -> dict[Size, int]:
+    """Or the smallest that there are."""
+    while simulator_steps(pipeline, sizes) > QUICK_STEPS:
         longest = sorted((size for size in free if sizes[size] > 1), key=sizes.__getitem__, reverse=True)
         halved = (sizes | {size: sizes[size] // 2} for size in longest)
         sound = (new for new in halved if not _refusal(pipeline, new) and all(shape_of(pipeline.output, new)))
         if (smaller := next(sound, None)) is None:
             break
         sizes = smaller
-    ragged = sizes | {size: sizes[size] - 5 for size in free if sizes[size] >= 16}
-    both = [sizes] if ragged == sizes or _refusal(pipeline, ragged) else [sizes, ragged]
-    return [make_inputs(pipeline, {}, each, seed) for seed, each in enumerate(both)]
+    return sizes
 
 
-def _steps(pipeline: Pipeline, sizes: dict[Size, int]) -> int:
+def simulator_steps(pipeline: Pipeline, sizes: dict[Size, int]) -> int:
     """A cell costs about as much as several steps of a reduction."""
     steps = sum(math.prod(a.extent.evaluate(sizes) for a in d.axes + d.reduced) for d in pipeline.definitions.values())
     return int(steps + 8 * sum(cells_of(b, sizes) for b in (*pipeline.inputs, *pipeline.definitions)))
@@ -99,12 +105,13 @@ def fault(kernel: Kernel, arguments: Mapping[str, Any], want: Any, tolerance: fl
     pipeline = kernel._variants.pipeline
     results = zip(pipeline.outputs, got, want) if pipeline.several else [(pipeline.output, got, want)]
     for output, found, expected in results:
-        if difference := _difference(host_view(found, "the result", output), expected, tolerance):
-            return f"in {output.name}, {difference}" if pipeline.several else difference
+        if how := difference(host_view(found, "the result", output), expected, tolerance):
+            return f"in {output.name}, {how}" if pipeline.several else how
     return None
 
 
-def _difference(got: Any, want: Any, tolerance: float | None) -> str | None:
+def difference(got: Any, want: Any, tolerance: float | None, places: Sequence[Any] = ()) -> str | None:
+    """If the arrays are crops, `places` has their coordinates along each axis."""
     if got.shape != want.shape:
         return f"its shape is {got.shape}, and the reference's {want.shape}"
     wrong = got != want
@@ -115,4 +122,5 @@ def _difference(got: Any, want: Any, tolerance: float | None) -> str | None:
     if not wrong.any():
         return None
     at = tuple(map(int, np.argwhere(wrong)[0]))
-    return f"{wrong.sum()} of {wrong.size} cells differ, the first at {at}: {got[at]}, and the reference has {want[at]}"
+    first = f"the first at {tuple(int(axis[n]) for axis, n in zip(places, at)) or at}"
+    return f"{wrong.sum()} of {wrong.size} cells differ, {first}: {got[at]}, and the reference has {want[at]}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,8 @@ from .algorithm.pipeline import Outputs, Pipeline, pipeline_of
 from .algorithm.reference import reference
 from .algorithm.shapes import by_name, shape_of, told_sizes
 from .analysis.report import Report
-from .cards import Card, find_card
+from .analysis.work import ideal_bytes
+from .cards import Card, default_card, find_card
 from .checking import fault, quick_inputs, small_range
 from .display import Printable, amount, paragraphs, share, table, text
 from .errors import ArgumentError, ScheduleError
@@ -107,28 +108,30 @@ def compare(
     """Give sizes, or inputs that tell them, by name. The values used are small whole numbers, whose sums are exact.
 
     Each schedule is checked against the reference, at sizes cut down until that is quick. On a GPU it is also checked
-    at full size, against the default schedule, and timed. Naming a `card` asks for reports on that card, and no GPU.
+    at full size, against the empty schedule, and timed. Naming a `card` asks for reports on that card, and no GPU.
     """
     if card is not None:
         device, arch = device or "simulator", arch or find_card(card).arch
-    pipeline, schedules, plain = pipeline_of(func), _named(schedules), compile(func, device=device, arch=arch)
-    buffers = {buffer.name: buffer for buffer in pipeline.inputs}
-    shapes = {name: _shape(named.pop(name), buffer) for name, buffer in buffers.items() if name in named}
-    full = plain._variants.within_memory(told_sizes(pipeline, shapes, sizes, named))
+    pipeline, schedules = pipeline_of(func), named_schedules(schedules)
+    plain = compile(func, Schedule(), device=device, arch=arch)
+    full = full_sizes(plain, named, sizes)
     cases = [(case, reference(func, **case)) for case in (quick_inputs(pipeline, full, list(full)) if check else ())]
-    bench = _Bench(pipeline, plain, full) if plain.device == "cuda" and card is None else None
+    bench = Bench(pipeline, full) if plain.device == "cuda" and card is None else None
+    if bench:
+        card = bench.measure(present_card() or default_card(plain._variants.arch))
+    whole = bench.result(plain) if bench and check else None
 
     def row(name: str, schedule: Schedule) -> ComparisonRow:
         try:
             kernel = compile(func, schedule, device=plain.device, arch=plain.arch)
         except ScheduleError as error:
             return ComparisonRow(name, schedule, problem=str(error))
-        steady = {d.arguments[0] for d in schedule._directives if d.name == "place" or d.arguments[1:] == ("global",)}
-        bound = bench.bind(kernel, steady) if bench else kernel
-        report = bound.report(card=bench.card if bench else card, sizes=by_name(full))
+        bound = bench.bind(kernel, steady_inputs(schedule)) if bench else kernel
+        report = bound.report(card=card, sizes=by_name(full))
         problem = next(filter(None, (fault(kernel, case, want, tolerance) for case, want in cases)), None)
-        if bench and check:
-            problem = problem or bench.fault(kernel, tolerance)
+        if bench and check and not problem:
+            found = fault(kernel, bench.inputs | {"sizes": by_name(full)}, whole, tolerance)
+            problem = found and f"at full size, with the empty schedule for a reference, {found}"
         time = bench.microseconds(bound) if bench and not problem else None
         right = not problem if check else None
         return ComparisonRow(name, schedule, right, problem, report, time)
@@ -145,57 +148,68 @@ def _lowest_floor(rows: Sequence[ComparisonRow]) -> Report | None:
     return min((row.report for row in rows if row.report), key=lambda report: report.floor_microseconds, default=None)
 
 
+def full_sizes(kernel: Kernel, named: Mapping[str, Any], sizes: object) -> dict[Size, int]:
+    """`named` holds sizes, and inputs that tell them."""
+    pipeline = kernel._variants.pipeline
+    shapes = {b.name: _shape(named[b.name], b) for b in pipeline.inputs if b.name in named}
+    lengths = {name: value for name, value in named.items() if name not in shapes}
+    return kernel._variants.within_memory(told_sizes(pipeline, shapes, sizes, lengths))
+
+
 def _shape(value: Any, buffer: Buffer) -> tuple[int, ...]:
     return tuple(value.shape if hasattr(value, "shape") else host_array(value, buffer).shape)
 
 
-def _named(schedules: object) -> dict[str, Schedule]:
+def named_schedules(schedules: object) -> dict[str, Schedule]:
     if isinstance(schedules, list | tuple):
         schedules = {str(n): schedule for n, schedule in enumerate(schedules)}
     if not (isinstance(schedules, Mapping) and schedules and all(isinstance(s, Schedule) for s in schedules.values())):
-        raise ArgumentError(f"compare takes a dictionary of schedules by name, or a list of them, not {schedules!r}")
+        raise ArgumentError(f"expected a dictionary of schedules by name, or a list of them, not {schedules!r}")
     return {str(name): schedule for name, schedule in schedules.items()}
 
 
-class _Bench:
-    """Arrays on the GPU at full size, and the card's ceilings as measured at that size."""
+def steady_inputs(schedule: Schedule) -> set[str]:
+    """Those that it places or repacks, which a user would bind."""
+    return {d.arguments[0] for d in schedule._directives if d.name == "place" or d.arguments[1:] == ("global",)}
 
-    def __init__(self, pipeline: Pipeline, plain: Kernel, sizes: Mapping[Size, int]) -> None:
+
+class Bench:
+    """Arrays on the GPU at full size, in enough sets that none is still in L2 when its turn comes."""
+
+    def __init__(self, pipeline: Pipeline, sizes: Mapping[Size, int]) -> None:
         from .runtime import timing
 
         self._timing, self._pipeline = timing, pipeline
-        self._sizes = by_name(sizes)
-        first = {
+        self._sizes, self._bytes = by_name(sizes), ideal_bytes(pipeline, sizes)
+        self.inputs = {
             b.name: timing.random_array(shape_of(b, sizes), b.dtype, *small_range(b.dtype), seed)
             for seed, b in enumerate(pipeline.inputs)
         }
-        rated = plain.report(card=present_card(), sizes=self._sizes)
-        count, half = timing.sets_past_the_cache(rated.ideal_bytes), -(-rated.ideal_bytes // 2)
-        speed = 2 * half / timing.quickest_copy_microseconds(half, count) / 1e3
-        self.card = replace(
-            rated.card, gigabytes_per_second=speed, teraflops=timing.multiply_adds_a_microsecond() / 5e5
-        )
-        self._sets = [first, *({name: array.copy() for name, array in first.items()} for _ in range(count - 1))]
-        self._outs = [
+        count = timing.sets_past_the_cache(self._bytes)
+        self._sets = [self.inputs, *({name: a.copy() for name, a in self.inputs.items()} for _ in range(count - 1))]
+        self.outs = [
             [timing.random_array(shape_of(b, sizes), b.dtype, 0, 1, 0) for b in pipeline.outputs] for _ in self._sets
         ]
-        self._want = self._call(plain, 0)()
-        self._want = tuple(array.get() for array in self._want) if pipeline.several else self._want.get()
+
+    def measure(self, card: Card) -> Card:
+        """With its ceilings as they are at this size."""
+        half = -(-self._bytes // 2)
+        speed = 2 * half / self._timing.quickest_copy_microseconds(half, len(self._sets)) / 1e3
+        return replace(card, gigabytes_per_second=speed, teraflops=self._timing.multiply_adds_a_microsecond() / 5e5)
 
     def bind(self, kernel: Kernel, steady: set[str]) -> Kernel:
-        """Scalars, and the inputs that a schedule places or repacks, are the ones that a user would bind."""
-        return kernel.bind(
-            **{name: array for name, array in self._sets[0].items() if name in steady or not array.shape}
-        )
+        """Scalars are bound too."""
+        return kernel.bind(**{name: array for name, array in self.inputs.items() if name in steady or not array.shape})
 
-    def fault(self, kernel: Kernel, tolerance: float | None) -> str | None:
-        found = fault(kernel, self._sets[0] | {"sizes": self._sizes}, self._want, tolerance)
-        return found and f"at full size, with the default schedule for a reference, {found}"
+    def result(self, kernel: Kernel) -> Any:
+        """On the host."""
+        result = self.call(kernel, 0)()
+        return tuple(array.get() for array in result) if self._pipeline.several else result.get()
 
-    def microseconds(self, kernel: Kernel) -> float:
-        return self._timing.queued_microseconds([self._call(kernel, n) for n in range(len(self._sets))])
+    def microseconds(self, kernel: Kernel, samples: int = 9) -> float:
+        return self._timing.queued_microseconds([self.call(kernel, n) for n in range(len(self._sets))], samples)
 
-    def _call(self, kernel: Kernel, n: int) -> Any:
+    def call(self, kernel: Kernel, n: int) -> Callable[[], Any]:
         arrays = {name: array for name, array in self._sets[n].items() if name in kernel._unbound}
-        out = tuple(self._outs[n]) if self._pipeline.several else self._outs[n][0]
+        out = tuple(self.outs[n]) if self._pipeline.several else self.outs[n][0]
         return partial(kernel, **arrays, out=out, sizes=self._sizes)

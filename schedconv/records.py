@@ -1,14 +1,202 @@
-"""The schedules that the tuner has stored."""
+"""The schedules that the tuner has stored: a folder for each algorithm, and in it a file for each card and sizes."""
 
-from collections.abc import Mapping
+import hashlib
+import json
+import math
+import os
+import re
+import warnings
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from .algorithm.pipeline import Pipeline
-from .cards import Card
+from .algorithm.shapes import by_name
+from .cards import CARDS, Card
+from .errors import Error
+from .files import read_text, write_whole
 from .hardware import Arch
-from .ir.index import Size
+from .ir import expr as ir
+from .ir.index import Index, Size, operands
 from .runtime.variants import Variants
+from .schedule.schedule import Schedule
+
+FORMAT = 1
+_MOST_CHARACTERS = 1 << 22
+_FIELDS: dict[str, Any] = {
+    "algorithm": str,
+    "card": str,
+    "arch": str,
+    "sizes": dict,
+    "microseconds": float | int | None,
+    "schedule": str,
+}
+
+
+class _Newer(Error):
+    """A later version wrote the file, so it is neither read nor replaced."""
+
+
+@dataclass(frozen=True)
+class Record:
+    algorithm: str  # for people
+    card: str
+    arch: str
+    sizes: dict[str, int]
+    microseconds: float | None  # None if the model chose it
+    schedule: Schedule
+    settings: dict[str, Hashable] = field(default_factory=dict)  # where the next search may start
+
+
+def records_folder() -> Path:
+    if chosen := os.environ.get("SCHEDCONV_RECORDS"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")) / "schedconv" / "records"
+
+
+def fingerprint(pipeline: Pipeline) -> str:
+    """Of the structure, with the names, since schedules use them. Stored records depend on its never changing."""
+    numbers: dict[ir.Expr, int] = {}
+    parts: list[Any] = [[output.name for output in pipeline.outputs]]
+    parts += ([b.name, b.dtype.name, list(map(_index, b.shape))] for b in pipeline.inputs)
+    for func in pipeline.funcs:
+        for node in ir.nodes(func.body):
+            # Equal parts get one number, whether or not the user's Python shared them.
+            part = [node.dtype.name, _own(node), [numbers[child] for child in ir.children(node)]]
+            numbers[node] = _digest([part, list(map(_index, ir.own_indices(node)))])
+        parts.append([func.name, [[axis.name, _index(axis.extent)] for axis in func.axes], numbers[func.body]])
+    return f"{_digest(parts):024x}"
+
+
+def _digest(value: object) -> int:
+    return int.from_bytes(hashlib.sha256(json.dumps(value).encode()).digest()[:12])
+
+
+def _own(node: ir.Expr) -> object:
+    match node:
+        case ir.Const():
+            return node.bits.hex()
+        case ir.Access():
+            return [node.buffer.name, node.border and [node.border.modes, node.border.fill.bits.hex()]]
+        case ir.Op():
+            return node.name
+        case ir.Reduce():
+            return [node.op, [[axis.name, _index(axis.extent)] for axis in node.axes]]
+    return None
+
+
+def _index(value: Index) -> list[Any]:
+    terms = [
+        [type(atom).__name__, getattr(atom, "name", ""), list(map(_index, operands(atom))), factor]
+        for atom, factor in value.terms.items()
+    ]
+    return [sorted(terms), value.const]
+
+
+def path_of(pipeline: Pipeline, arch: Arch, card: Card, sizes: Mapping[Size, int]) -> Path:
+    lengths = "x".join(str(length) for _, length in sorted(by_name(sizes).items())) or "fixed"
+    return records_folder() / fingerprint(pipeline) / f"{_prefix(arch, card)}{lengths}.json"
+
+
+def _prefix(arch: Arch, card: Card) -> str:
+    return f"{re.sub('[^a-z0-9]+', '-', card.name.lower())}.{arch}."
 
 
 def tuned(pipeline: Pipeline, arch: Arch, card: Card, sizes: Mapping[Size, int]) -> Variants | None:
     """The algorithm, lowered by the schedule that is stored for it, if there is one."""
+    for path, record in nearest(pipeline, arch, card, sizes):
+        try:
+            return Variants(pipeline, record.schedule, arch)
+        except Error as error:
+            _warn(f"the tuned schedule in {path} no longer compiles, and is ignored; tune again ({error})")
     return None
+
+
+def nearest(pipeline: Pipeline, arch: Arch, card: Card, sizes: Mapping[Size, int]) -> list[tuple[Path, Record]]:
+    """The records for this card, the most fitting first."""
+    if not os.path.isdir(root := records_folder()):
+        return []
+    folder, found = root / fingerprint(pipeline), []
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        if not isinstance(error, FileNotFoundError):
+            _warn(f"the tuned schedules in {folder} cannot be read: {error.strerror}")
+        return []
+    for path in (folder / name for name in names if name.startswith(_prefix(arch, card)) and name.endswith(".json")):
+        try:
+            record = _read(path, pipeline)
+        except Error as error:
+            _warn(f"the tuned schedule in {path} is ignored: {error}")
+            continue
+        # The model's choice serves only a card of the table, which stands in where there is no GPU.
+        if record and (record.microseconds is not None or card in CARDS):
+            found.append((path, record))
+    return sorted(found, key=lambda each: _distance(each[1], by_name(sizes)))
+
+
+def _distance(record: Record, sizes: Mapping[str, int]) -> tuple[bool, float, int]:
+    """Measured ones first, then the nearest by ratio, then the largest."""
+    ratios = ((record.sizes[name] + 1) / (length + 1) for name, length in sizes.items())
+    return record.microseconds is None, sum(abs(math.log(r)) for r in ratios), -math.prod(record.sizes.values())
+
+
+def _read(path: Path, pipeline: Pipeline) -> Record | None:
+    if not os.path.isfile(path):
+        return None
+    text = read_text(path, _MOST_CHARACTERS)
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Error(f"it is not JSON ({error}); delete it, or tune again") from None
+    version = data.get("format") if isinstance(data, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise _Newer(f"it has format {version}, and this version reads format {FORMAT}; upgrade schedconv")
+    if fault := "format" if version != FORMAT else _faulty_field(data, pipeline):
+        raise Error(f'its "{fault}" is missing or wrong; delete it, or tune again')
+    values: dict[str, Any] = {name: data[name] for name in _FIELDS} | {"schedule": Schedule.parse(data["schedule"])}
+    return Record(**values, settings={name: _tuples(value) for name, value in data.get("settings", {}).items()})
+
+
+def _faulty_field(data: dict[str, Any], pipeline: Pipeline) -> str | None:
+    if name := next((name for name, kind in _FIELDS.items() if not isinstance(data.get(name, ...), kind)), None):
+        return name
+    sizes, time = data["sizes"], data["microseconds"]
+    sound = {
+        "sizes": sizes.keys() == {size.name for size in pipeline.sizes}
+        and all(type(length) is int and 0 <= length < 2**63 for length in sizes.values()),
+        "microseconds": time is None or 0 < time < math.inf,
+        "settings": isinstance(data.get("settings", {}), dict),
+    }
+    return next((name for name in sound if not sound[name]), None)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list | dict) else value
+
+
+def store(path: Path, pipeline: Pipeline, record: Record, beaten: Record | None) -> bool:
+    """Whether it was written. Another record stays if it is faster, unless it is the one that was `beaten`."""
+    try:
+        present = _read(path, pipeline)
+    except _Newer as error:
+        _warn(f"the tuned schedule is not stored, since {path} is in the way: {error}")
+        return False
+    except Error:
+        present = None
+    old, new = present and present.microseconds, record.microseconds
+    if old and (new is None or (present != beaten and old <= new)):
+        return False
+    data = {"format": FORMAT, **vars(record)}
+    try:
+        text = json.dumps(data, indent=2, ensure_ascii=False, default=repr) + "\n"
+        write_whole({path: text.encode(errors="backslashreplace")})
+    except (Error, OSError) as error:
+        _warn(f"the tuned schedule is not stored: {error}; set SCHEDCONV_RECORDS to a folder that can be written")
+        return False
+    return True
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -10,6 +10,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# No test sees the user's tuned schedules, even on import. One that stores some takes the `records` fixture.
+os.environ["SCHEDCONV_RECORDS"] = os.path.join(os.devnull, "records")
 
 
 def pytest_runtest_setup(item):
@@ -20,8 +22,14 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_folders(tmp_path_factory):
     os.environ["SCHEDCONV_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def records(tmp_path, monkeypatch):
+    monkeypatch.setenv("SCHEDCONV_RECORDS", str(tmp_path / "records"))
+    return tmp_path / "records"
 
 
 @pytest.fixture(

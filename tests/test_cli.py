@@ -240,6 +240,8 @@ MISTAKES = {
     "what kind of file": ["run", BLUR, "image=photo.png", BOX, "-o", "old.xyz"],
     "cannot write old.png/x.png": ["run", BLUR, "image=photo.png", BOX, "-o", "old.png/x.png"],
     "say where": ["run", BLUR, "image=photo.png", BOX],
+    "seconds must be a number above 0": ["tune", BLUR, "H=8", "W=8", "--seconds", "0"],
+    "missing size H, W": ["tune", BLUR],
     "cannot hold 0.5": ["run", "line.conv", "v=0.5"],
     "which is no image": ["run", "line.conv", "v=1 2", "-o", "old.png"],
 }
@@ -255,6 +257,16 @@ def test_a_mistake_gets_a_message_and_changes_no_file(cli, tmp_path, message):
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert cli(*MISTAKES[message], code=2) == "" and message in cli.err and len(cli.err) < 400
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_tune_stores_what_later_commands_find(cli, records, monkeypatch):
+    monkeypatch.setattr("schedconv.tuner.Search.propose", lambda _: None)
+    Path("line.conv").write_text(LINE + "own = Schedule().tile(i=96)\n")
+    found = cli("tune", "line.conv", "v=1 2 3", "--seconds", 600, "--workers", 1, "--device", "simulator", "--json")
+    assert found["sizes"] == {"N": 3} and found["microseconds"] is None and "ranks by the model" in cli.err
+    assert found["counts"]["ranked"] == 2 and Path(found["path"]).parent.parent == records
+    Path("line.conv").write_text(LINE)
+    assert cli("show", "line.conv", "--arch", "sm_90", "--json")["schedule"] == found["schedule"]
 
 
 def test_an_error_is_json_too(cli):

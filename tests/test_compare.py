@@ -91,11 +91,12 @@ def test_tensor_cores_set_the_limit_for_all_and_get_a_roof(monkeypatch):
     def floor(kernel):
         return kernel.report().floor_microseconds
 
-    bench = SimpleNamespace(card=find_card("H100"), bind=lambda kernel, _: kernel, microseconds=floor)
-    monkeypatch.setattr(comparison, "_Bench", lambda *_: bench)
+    bench = SimpleNamespace(measure=lambda card: card, bind=lambda kernel, _: kernel, microseconds=floor)
+    monkeypatch.setattr(comparison, "Bench", lambda *_: bench)
     monkeypatch.setattr(sc.Kernel, "device", "cuda")
     monkeypatch.setattr(comparison, "compile", lambda *given, **_: sc.compile(*given, device="simulator"))
-    monkeypatch.setattr("schedconv.kernel.present_card", lambda: bench.card)
+    for module in ("kernel", "comparison"):
+        monkeypatch.setattr(f"schedconv.{module}.present_card", lambda: find_card("H100"))
     found = sc.compare(DENSE, {"plain": S.tile(x=8, f=16), "cores": CORES}, check=False)
     assert found["plain"].share_of_limit < 0.25 and found["cores"].share_of_limit == 1 and "rated peak" in str(found)
     assert [line.get_ydata()[-1] for line in found.roofline().axes[0].lines[:2]] == [66.9, 989.4]
@@ -133,8 +134,8 @@ def test_each_threads_outputs():
     tile = traced(layer(), S.tile(f=4, y=2, x=4).per_thread(f=4), H=9, W=9)
     assert tile.axes == ("y", "x") and tile.outputs == 32 and tile.reads.needed == [(-1, 2), (-1, 4)]
     assert traced(separable(25), FUSED, H=512, W=512).reads.needed == [(-12, 75)] * 2
-    assert traced(separable(), None, H=64, W=64).reads.name == "rows"
-    assert traced(separable(), None, tensor="image", H=64, W=64).name == "rows"
+    assert traced(separable(), S, H=64, W=64).reads.name == "rows"
+    assert traced(separable(), S, tensor="image", H=64, W=64).name == "rows"
 
 
 def test_the_threads_of_a_tensor_core_instruction():

@@ -11,7 +11,7 @@ from typing import Any
 import click
 import numpy as np
 
-from .. import __version__, comparison
+from .. import __version__, comparison, tuner
 from ..algorithm.pipeline import Outputs, pipeline_of
 from ..algorithm.shapes import by_name, given_sizes, told_sizes
 from ..cards import find_card
@@ -75,7 +75,7 @@ class _Job:
 @click.version_option(__version__)
 @click.pass_context
 def commands(context: click.Context) -> None:
-    """Reads, measures, runs and exports the kernels of a .conv file."""
+    """Reads, measures, tunes, runs and exports the kernels of a .conv file."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
 
@@ -236,6 +236,23 @@ def compare(job: _Job, words: tuple[str, ...], names: tuple[str, ...], roofline:
         save_picture(found.roofline(), roofline)
     (print_json if job.json else print_table)(found)
     return 1 if any(row.problem for row in found.rows) else 0
+
+
+@_command
+@_words
+@click.option("--seconds", default=60.0, show_default=True, help="How long it may take.")
+@click.option("--workers", type=int, help="Processes that compile. Default: one for each core, up to 16.")
+@_device
+def tune(job: _Job, words: tuple[str, ...], **options: Any) -> int:
+    """Searches for the fastest schedule at some sizes, and stores it. FILE's schedules compete too."""
+    found = tuner.tune(
+        job.algorithm, sizes=job.sizes(job.read(words)), schedules=job.schedules, arch=job.arch, **options
+    )
+    if job.json:
+        print_json({name: value for name, value in vars(found).items() if name != "kernel"})
+    else:
+        print_table(found)
+    return 1 if found.counts["wrong"] else 0
 
 
 @_command

@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 from ..errors import Error
@@ -11,6 +12,7 @@ from ..files import write_whole
 
 _MOST_FILES = 4096
 _SUFFIX = ".cubin-sha256"  # the code's checksum, then the code
+_IN_HAND: ContextVar[dict[str, bytes] | None] = ContextVar("in_hand", default=None)
 
 
 def cache_folder() -> Path:
@@ -19,7 +21,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "schedconv"
 
 
+@contextlib.contextmanager
+def in_hand(codes: dict[str, bytes]) -> Iterator[None]:
+    """Meanwhile `codes` stands in for the folder, so that code can pass between processes and displace nothing."""
+    token = _IN_HAND.set(codes)
+    try:
+        yield
+    finally:
+        _IN_HAND.reset(token)
+
+
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    if (codes := _IN_HAND.get()) is not None:
+        return codes[key] if key in codes else codes.setdefault(key, build())
     path = cache_folder() / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
     with contextlib.suppress(OSError):
         stored = path.read_bytes()

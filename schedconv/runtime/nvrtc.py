@@ -42,7 +42,7 @@ def compile_cubin(source: str, arch: str) -> bytes:
 
 
 def usage(source: str, arch: str) -> dict[str, Usage]:
-    """Of each kernel, as ptxas counts it."""
+    """Of each kernel, as ptxas counts it. The code is left in the cache."""
     log = _compile(source, arch, log=True).decode()
     return {name: Usage(int(registers), int(spilled)) for name, spilled, registers in _USAGE.findall(log)}
 
@@ -51,24 +51,29 @@ def _compile(source: str, arch: str, log: bool) -> bytes:
     """Goes to NVRTC directly: `cupy.RawModule` picks the architecture itself, and flushes subnormals to zero."""
     from cupy.cuda import nvrtc
 
-    options = [f"-arch={arch}", "-std=c++17"]
-    if log:  # NVRTC's own cache, where it has one, would skip ptxas
-        options += ["--ptxas-options=-v", *["--no-cache"] * (nvrtc.getVersion() >= (12, 9))]
+    plain = [f"-arch={arch}", "-std=c++17"]
+    # NVRTC's own cache, where it has one, would skip ptxas.
+    options = [*plain, "--ptxas-options=-v", *["--no-cache"] * (nvrtc.getVersion() >= (12, 9))] if log else plain
+
+    def key(options: list[str]) -> str:
+        return repr((source, options, nvrtc.getVersion()))
 
     def build() -> bytes:
         program = nvrtc.createProgram(source, "kernel.cu", [], [])
         try:
             nvrtc.compileProgram(program, options)
-            if log:
-                return str(nvrtc.getProgramLog(program)).encode()
-            return bytes(nvrtc.getCUBIN(program)) + b"\0"  # CuPy's binding drops the last byte
+            code = bytes(nvrtc.getCUBIN(program)) + b"\0"  # CuPy's binding drops the last byte
+            if not log:
+                return code
+            cached(key(plain), lambda: code)
+            return str(nvrtc.getProgramLog(program)).encode()
         except nvrtc.NVRTCError as error:
             said = nvrtc.getProgramLog(program)
             raise RuntimeError(f"NVRTC {nvrtc.getVersion()} could not build the code for {arch}:\n{said}") from error
         finally:
             nvrtc.destroyProgram(program)
 
-    return cached(repr((source, options, nvrtc.getVersion())), build)
+    return cached(key(options), build)
 
 
 def disassemble(source: str, arch: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import cupy
 import numpy as np
+from numpy.typing import NDArray
 
 from ..ir.expr import DType
 
@@ -38,20 +39,23 @@ def gpu_microseconds(
 ) -> float:
     """The median over the samples. An untimed call, or `lead`, starts each, so the GPU never waits for the host."""
     call()
-    times = []
-    for _ in range(samples):
-        start, end = cupy.cuda.Event(), cupy.cuda.Event()
-        (lead or call)()
-        start.record()
-        for _ in range(calls):
-            call()
-        end.record()
-        end.synchronize()
-        times.append(cupy.cuda.get_elapsed_time(start, end) * 1e3 / calls)
-    return float(statistics.median(times))
+    return statistics.median(sample_microseconds(call, calls, lead or call) for _ in range(samples))
 
 
-def queued_microseconds(calls: Sequence[Callable[[], object]]) -> float:
+def sample_microseconds(call: Callable[[], object], calls: int = 1, lead: Callable[[], object] | None = None) -> float:
+    """With no `lead`, the time may include the host's."""
+    start, end = cupy.cuda.Event(), cupy.cuda.Event()
+    if lead:
+        lead()
+    start.record()
+    for _ in range(calls):
+        call()
+    end.record()
+    end.synchronize()
+    return float(cupy.cuda.get_elapsed_time(start, end) * 1e3 / calls)
+
+
+def queued_microseconds(calls: Sequence[Callable[[], object]], samples: int = 9) -> float:
     """The same for calls that may be shorter than their launch: the GPU is held back until all are queued."""
     calls = list(calls) * math.ceil(3 / len(calls))
 
@@ -64,7 +68,7 @@ def queued_microseconds(calls: Sequence[Callable[[], object]]) -> float:
     batch()
     cycles = np.int64(2 * (time.perf_counter() - start + 1e-4) * _FASTEST_CLOCK)
     stall = partial(cupy.RawKernel(_STALL, "stall"), (1,), (1,), (cycles,))
-    return gpu_microseconds(batch, calls=1, lead=stall) / len(calls)
+    return gpu_microseconds(batch, samples, calls=1, lead=stall) / len(calls)
 
 
 def sets_past_the_cache(size: int) -> int:
@@ -91,3 +95,19 @@ def random_array(shape: tuple[int, ...], dtype: DType, low: int, high: int, seed
     """Whole numbers from `low` to `high`."""
     fractions = cupy.random.default_rng(seed).random(math.prod(shape), "float32").reshape(shape)
     return cupy.floor(fractions * (high - low + 1) + low).astype(dtype)
+
+
+def scribble(array: Any) -> None:
+    """Fills a contiguous array with a value that no earlier result can be taken for."""
+    array.data.memset_async(0x55, array.nbytes)
+
+
+def cells_at(array: Any, addresses: NDArray[Any]) -> Any:
+    """Brings to the host some cells of a contiguous array, by their row-major addresses."""
+    bits = array.reshape(-1).view(f"u{array.itemsize}")
+    return bits.take(cupy.asarray(addresses.ravel())).get().view(array.dtype).reshape(addresses.shape)
+
+
+def wait() -> None:
+    """For the GPU. After a kernel's fault, this and every later call raises."""
+    cupy.cuda.get_current_stream().synchronize()
