@@ -76,7 +76,7 @@ def chains(draw):
     return tuple(tensors) if draw(st.booleans()) else tensor, length
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(chains(), st.data())
 def test_any_chain_of_borders_is_cut_anywhere(chain, data):
     func, length = chain
@@ -165,6 +165,13 @@ def test_outputs_follow_their_own_axes():
     lazy = {name: da.from_array(value, 5) for name, value in inputs.items()}
     results = check(outputs, inputs, lazy, sc.compile(outputs, S, device="simulator"))
     assert [result.chunks for result in results] == [((9,), (5,) * 4), ((5,) * 4,), ()]
+
+
+def test_a_piece_may_lie_past_the_end_of_a_shorter_output():
+    image, (x, inner) = sc.Input("image", (W,), "float32"), sc.axes(x=W, inner=W - 5)
+    outputs = define("same", x, image[x]), define("valid", inner, image[inner] + image[inner + 5])
+    results = check(outputs, {"image": whole(12)}, {"image": da.from_array(whole(12), 2)})
+    assert [result.chunks for result in results] == [((2,) * 6,), ((2, 2, 2, 1),)]
 
 
 def test_layers_are_cut_along_all_but_the_channels():

@@ -104,17 +104,19 @@ class _Walk:
         return Fraction(extent.evaluate(self.sizes) - 1) / self.rate(extent)
 
     def reach(self, pipeline: Pipeline) -> Reach:
-        none = Fraction(0), Fraction(0)
-        needs, wraps = {output: none for output in pipeline.outputs if any(map(self.rate, output.shape))}, False
+        lasts = {output: self.last(output) for output in pipeline.outputs if any(map(self.rate, output.shape))}
+        if not lasts:
+            raise Whole(f"no output has an axis that follows {self.size.name}")
+        # A piece past the end of a shorter output still makes a cell of it, since no extent may be negative.
+        needs = {output: (max(lasts.values()) - last, Fraction(0)) for output, last in lasts.items()}
+        wraps = False
         for func, definition in reversed(pipeline.definitions.items()):
             for read in definition.reads() if func in needs else ():
                 for d in (d for d, extent in enumerate(read.buffer.shape) if self.rate(extent)):
                     back, ahead = self.step(definition, read, d)
                     wraps |= read.modes[d] == "wrap" and bool(back or ahead)
-                    before, after = needs.get(read.buffer, none)
+                    before, after = needs.get(read.buffer, needs[func])
                     needs[read.buffer] = max(before, needs[func][0] + back), max(after, needs[func][1] + ahead)
-        if not needs:
-            raise Whole(f"no output has an axis that follows {self.size.name}")
         # A tensor that ends short of the size, as after a valid convolution, ends as short of a piece.
         short = {tensor: max(self.sizes[self.size] - 1 - self.last(tensor), Fraction(0)) for tensor in needs}
         before = max(before for before, _ in needs.values())
