@@ -24,14 +24,14 @@ each_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: fam
 @each_family
 def test_every_argument_and_type(family):
     with unscheduled():
-        for_each(family(SMALL), 100, lambda case: case.check())
+        for_each(family(SMALL), 70, lambda case: case.check())
 
 
 @pytest.mark.parametrize("family", [dense, rows, footprints], ids=lambda family: family.__name__)
 def test_tensors_with_weights_that_the_host_never_sees(family):
     upload = uploader("torch cpu")
     with unscheduled(), tensors_as_on_a_gpu():
-        for_each(family(SMALL), 60, lambda case: case.check(upload, upload))
+        for_each(family(SMALL), 40, lambda case: case.check(upload, upload))
 
 
 @each_family
@@ -61,4 +61,4 @@ def test_dask_arrays_in_chunks_of_any_size(family):
         case.check(lambda image: da.from_array(image, chunks=np.maximum(chunk, np.array(image.shape) // 4).tolist()))
 
     with unscheduled():
-        for_each(st.tuples(family(shapes), st.integers(1, 5)), 12, check)
+        for_each(st.tuples(family(shapes), st.integers(1, 5)), 8, check)

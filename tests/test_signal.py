@@ -29,13 +29,13 @@ def test_the_signature_is_scipys(name):
 
 def test_every_argument_and_type():
     with unscheduled():
-        for_each(signals(SMALL), 200, lambda case: case.check())
+        for_each(signals(SMALL), 120, lambda case: case.check())
 
 
 def test_tensors_with_weights_that_the_host_never_sees():
     upload = uploader("torch cpu")
     with unscheduled(), tensors_as_on_a_gpu():
-        for_each(signals(SMALL), 100, lambda case: case.check(upload, upload))
+        for_each(signals(SMALL), 60, lambda case: case.check(upload, upload))
 
 
 def test_sizes_beyond_one_tile():

@@ -48,17 +48,14 @@ class Writer:
         recipe, target = self._recipe, real_type(self._recipe.target)
         shape = (*self._shape, *[2] * (recipe.source.kind == "c"))
         tensor: Input | Func = Input("image", shape, real_type(recipe.source))
-        last = recipe.sweeps[-1]
         if recipe.added:
-            taps = axes(k=last.lengths[0]) if last.axes else ()
-            terms = (self._swept(tensor, sweep, recipe.sweeps, taps, target) for sweep in recipe.sweeps)
-            total = functools.reduce(operator.or_ if target.kind == "b" else operator.add, terms)
-            return self._func("total", sc.cast(total, target))
+            return self._func("total", self._added(tensor, target))
         for sweep in recipe.sweeps:
-            letters = [recipe.letters[axis] for axis in sweep.axes]
+            last, letters = sweep is recipe.sweeps[-1], [recipe.letters[axis] for axis in sweep.axes]
             taps = axes(**{f"k{letter}": length for letter, length in zip(letters, sweep.lengths)})
-            value = self._swept(tensor, sweep, [sweep], taps, target if sweep is last else between(target))
-            tensor = self._func(_NAMES[sweep.operation] + ("" if sweep is last else f"_{letters[0]}"), value)
+            total = self._total(tensor, sweep, [sweep], taps)
+            value = self._finished(total, sweep, tensor.dtype, target if last else between(target))
+            tensor = self._func(_NAMES[sweep.operation] + ("" if last else f"_{letters[0]}"), value)
         assert isinstance(tensor, Func)
         return tensor
 
@@ -67,10 +64,16 @@ class Writer:
         func[(*self._axes, *self._part)] = value
         return func
 
-    def _swept(
-        self, tensor: Input | Func, sweep: Sweep, beside: Sequence[Sweep], taps: tuple[Axis, ...], target: DType
-    ) -> Expr:
-        """The sweeps `beside` it get the same border, so that they can share a stage."""
+    def _added(self, image: Input | Func, target: DType) -> Expr:
+        """Each tap is written out, as the sweeps have no loop in common."""
+        sweeps, results = self._recipe.sweeps, []
+        for sweep in sweeps:
+            terms = (self._total(image, sweep, sweeps, taps) for taps in np.ndindex(sweep.lengths))
+            results.append(self._finished(functools.reduce(operator.add, terms), sweep, image.dtype, target))
+        return sc.cast(functools.reduce(operator.or_ if target.kind == "b" else operator.add, results), target)
+
+    def _total(self, tensor: Input | Func, sweep: Sweep, beside: Sequence[Sweep], taps: Sequence[Axis | int]) -> Expr:
+        """Over the taps that are axes. The sweeps `beside` it get the same border, so that they can share a stage."""
         modes = {axis: other.mode for other in beside for axis in other.axes}
         literal = 0 if isinstance(sweep.fill, tuple) else sweep.fill
         padded = border(tensor, [modes.get(axis) for axis in range(len(tensor.shape))], literal)
@@ -99,17 +102,15 @@ class Writer:
                 live = self._input(sweep.live)[(*at, *part)[: len(sweep.live.shape)]]
                 neutral = sc.cast(identity(sweep.operation, sweep.work), sweep.work)
                 value = sc.select(live if live.dtype.kind == "b" else live != 0, value, neutral)
-            return _REDUCTIONS[sweep.operation](value, taps)
+            return _REDUCTIONS[sweep.operation](value, [tap for tap in taps if isinstance(tap, Axis)])
 
         if not sweep.weights or len(sweep.weights.shape) == len(taps):
-            result = total(cell(*self._part))
-        elif has_parts or (isinstance(sweep.fill, tuple) and len(sweep.fill) == 2):
+            return total(cell(*self._part))
+        if has_parts or (isinstance(sweep.fill, tuple) and len(sweep.fill) == 2):
             (part,) = self._part
             straight, crossed = total(cell(part), 0), total(cell(1 - part), 1)
-            result = sc.select(part == 0, straight - crossed, straight + crossed)
-        else:
-            result = total(cell(), *self._part)
-        return self._finished(result, sweep, tensor.dtype, target)
+            return sc.select(part == 0, straight - crossed, straight + crossed)
+        return total(cell(), *self._part)
 
     def _finished(self, total: Expr, sweep: Sweep, source: DType, target: DType) -> Expr:
         if sweep.operation == "mean":
