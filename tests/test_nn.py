@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from filters import whole
-from hypothesis import assume, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 import schedconv as sc
@@ -43,7 +43,9 @@ def agree(device, name, *arrays, close=False, **options):
     with nn.watch(device=device):
         got = getattr(nn, name)(*(on(device, array) for array in arrays), **options)
     options.pop("tf32", None)
-    want = getattr(F, name)(*(a if a is None else a.double().contiguous() for a in arrays), **options)
+    # Channels last, PyTorch's max_pool3d leaves the depth out of the index of a window that is all -inf.
+    planar = (a if a is None else a.double().clone(memory_format=torch.contiguous_format) for a in arrays)
+    want = getattr(F, name)(*planar, **options)
     if options.get("return_indices"):
         torch.testing.assert_close(got[1].cpu(), want[1])
         got, want = got[0], want[0]
@@ -58,8 +60,8 @@ def agree(device, name, *arrays, close=False, **options):
 
 
 def cases(device, simulator):
-    """Each case is a compilation, and on the host a slow one."""
-    return settings(max_examples={"cuda": 15, "host": 1, "simulator": simulator}[device])
+    """Each case is a compilation, and on the host a slow one. Shrinking a failure would take hundreds."""
+    return settings(max_examples={"cuda": 15, "host": 1, "simulator": simulator}[device], phases=[Phase.generate])
 
 
 def each(draw, rank, low, high):
@@ -216,6 +218,11 @@ def test_the_conventions_that_are_easy_to_miss():
     assert nn.max_pool1d(row, 2, 2, 1, ceil_mode=True).tolist() == [[[-1, -2, -4]]]  # no window starts in the padding
     assert nn.avg_pool1d(row, 4, 2, 1, ceil_mode=True).tolist() == [[[-1.5, -3.5, -3]]]  # the overhang does not count
     agree("simulator", "conv2d", tensor(1, 4, 3, 3), tensor(4, 2, 1, 1, seed=1), groups=2)  # is not depthwise
+
+
+def test_the_index_of_a_window_of_minus_infinity_is_its_first_cell():
+    volume = tensor(1, 2, 4, 2, 2, last=True).fill_(-np.inf)
+    assert nn.max_pool3d(volume, 2, return_indices=True)[1][0, 0].flatten().tolist() == [0, 8]
 
 
 def test_integers_wrap_and_empty_arrays_pass():
