@@ -120,6 +120,7 @@ class Kernel:
         self._bound: dict[str, Any] = {}
         self._unbound = {buffer.name for buffer in variants.pipeline.inputs}
         self._runner = _runner(variants, device)
+        self._packers: dict[str, CpuRunner | GpuRunner] = {}  # kept, since each unpickling binds again
 
     def __repr__(self) -> str:
         return f"<Kernel {self._variants.pipeline.name} for {self.arch} on {self.device}: {self.schedule}>"
@@ -267,7 +268,9 @@ class Kernel:
         for repack in self._variants.usual.repacks:
             source, pipeline = repack.source.name, pipeline_for(repack)
             if source in self._bound and repack.buffer.name not in self._bound and known.keys() >= {*pipeline.sizes}:
-                runner = _runner(Variants(pipeline, Schedule(), self._variants.arch), self._device)
+                if (runner := self._packers.get(repack.buffer.name)) is None:
+                    variants = Variants(pipeline, Schedule(), self._variants.arch)
+                    runner = self._packers[repack.buffer.name] = _runner(variants, self._device)
                 sizes = {size.name: known[size] for size in pipeline.sizes}
                 packed = runner({source: self._bound_arrays()[source]}, {}, None, None, sizes)
                 self._bound[repack.buffer.name] = self._runner.keep(packed, repack.buffer)

@@ -1,6 +1,7 @@
 """Kernels on Dask arrays give the one-piece result, on threads and on a cluster, and compile once in each process."""
 
 import functools
+import inspect
 import os
 import pickle
 import signal
@@ -269,8 +270,18 @@ def test_the_graph_holds_the_kernel_once_and_is_unpickled_with_no_lowering(monke
     kernel = sc.compile(correlation(20), S, device="simulator").bind(weights=weights)
     graph = kernel(image=da.ones((90, 90), dtype="float32", chunks=30)).dask
     assert sum(pickle.dumps(task).count(weights.tobytes()) for key, task in graph.items() if "ones" not in key[0]) == 1
-    monkeypatch.setattr("schedconv.runtime.variants.lower", pytest.fail)
+    monkeypatch.setattr("schedconv.runtime.variants.lower", lambda *arguments: pytest.fail("lowered"))
     assert pickle.loads(pytest.importorskip("cloudpickle").dumps(graph)).keys() == graph.keys()
+
+
+def test_a_kernel_that_arrives_again_is_not_lowered_again_and_keeps_its_own_weights(monkeypatch):
+    image, weights = whole((5, 4, 4)), [whole((4, 5, 3, 3), seed=seed) for seed in range(2)]
+    schedule = S.stage("weights", "global", order=(1, 2, 3, 0))
+    sent = [pickle.dumps(sc.compile(layer(), schedule, device="simulator").bind(weights=one)) for one in weights]
+    first = pickle.loads(sent[0])
+    monkeypatch.setattr("schedconv.runtime.variants.lower", lambda *arguments: pytest.fail("lowered again"))
+    for kernel, one in zip([first, pickle.loads(sent[1])], weights):
+        assert_array_equal(kernel(image=image), sc.reference(layer(), image=image, weights=one))
 
 
 def test_a_deep_expression_pickles():
@@ -287,9 +298,8 @@ def test_a_kernel_with_no_device_named_takes_the_device_and_the_card_that_it_fin
 
     def send(kernel, gpu):
         monkeypatch.setattr("schedconv.kernel.why_no_gpu", lambda: None if gpu else "there is none")
-        received = pickle.loads(pickle.dumps(kernel))
-        sc.kernel._unpickled.cache_clear()
-        return received
+        monkeypatch.setattr("schedconv.kernel._unpickled", inspect.unwrap(sc.kernel._unpickled))  # with no cache
+        return pickle.loads(pickle.dumps(kernel))
 
     monkeypatch.setattr("schedconv.kernel._runner", runner)
     monkeypatch.setattr("schedconv.kernel.present_card", lambda: find_card("A100"))
