@@ -169,6 +169,8 @@ def test_a_wrong_schedule_is_dropped_untimed_and_reported(gpu, monkeypatch, on_g
         found = sc.tune(correlation(), sizes=SIZES, schedules=[TILED], device="cuda" if on_gpu else "simulator")
     assert found.counts["wrong"] == 1 and found.schedule != TILED and TILED not in gpu.timed
     assert found.problems[0].startswith(f"wrong: {TILED}") and "wrong result" in str(said[-1].message)
+    if on_gpu:
+        assert not sc.tune(correlation(), sizes=SIZES, schedules=[TILED], tolerance=10).problems and TILED in gpu.timed
 
 
 def test_a_kernel_that_writes_nothing_does_not_pass_on_the_last_ones_result(gpu, monkeypatch):
@@ -189,7 +191,7 @@ def test_an_interrupt_or_a_dead_gpu_keeps_the_best_so_far(gpu, error):
         return steady(y, x)
 
     steady, gpu.time = gpu.time, time
-    with pytest.raises(error):
+    with pytest.warns(RuntimeWarning, match="best so far is in"), pytest.raises(error):
         sc.tune(correlation(), sizes=SIZES)
     best = min(gpu.timed[:4], key=lambda schedule: steady(**tile_of(schedule)))
     assert sc.compile(correlation()).schedule == best != gpu.timed[0]
@@ -228,6 +230,7 @@ def test_compare_shares_the_bench(gpu, monkeypatch):
         ({"seconds": 0}, "above 0"),
         ({"seconds": math.nan}, "above 0"),
         ({"seconds": "10"}, "above 0"),
+        ({"tolerance": -1}, "0 or more"),
         ({"workers": 0}, "1 or more"),
         ({"arrays": whole((9, 9))}, "in a dictionary"),
         ({"arrays": {"picture": whole((9, 9))}}, "unknown input 'picture'"),
@@ -353,7 +356,7 @@ def test_a_crop_holds_several_tiles_and_every_corner(cell):
 def test_a_large_layer_of_fixed_sizes_has_a_small_crop():
     pipeline = pipeline_of(SHAPES["hd_3x3_b16"].func("float16"))
     places = crop._affordable(pipeline, {})[pipeline.output]
-    assert 10_000 < math.prod(map(len, places)) < 30_000 and [axis[-1] for axis in places] == [15, 183, 319, 63]
+    assert 50_000 < math.prod(map(len, places)) < 110_000 and [axis[-1] for axis in places] == [15, 183, 319, 63]
     assert job_of(SHAPES["hd_3x3_b16"].func("float16"), "simulator").check_sizes() is None
 
 

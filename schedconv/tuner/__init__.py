@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
@@ -36,6 +37,7 @@ from .workers import Workers, usual_workers
 __all__ = ["Tuning", "tune"]
 
 _SECONDS_AFTER_INTERRUPT = 1
+_STORING_SECONDS = 0.25
 
 
 def tune(
@@ -48,6 +50,7 @@ def tune(
     sizes: Mapping[Any, int] | None = None,
     device: Device | None = None,
     arch: str | None = None,
+    tolerance: float | None = None,
     workers: int | None = None,
 ) -> Tuning:
     """Searches for `seconds`, and stores the best schedule where `sc.compile(func)` finds it.
@@ -55,16 +58,16 @@ def tune(
     `arrays` holds inputs by name, of which only the shapes are used; `sizes` may stand for them. `schedules` compete
     too. With no GPU the model ranks the candidates. If it is interrupted, it stores the best so far.
     """
-    _check_options(seconds, workers)
-    end, count = clock() + seconds, workers or usual_workers()
+    _check_options(seconds, tolerance, workers)
+    end, count = clock() + float(seconds) - _STORING_SECONDS, workers or usual_workers()
     rivals = named_schedules(schedules).values() if schedules not in ((), [], {}) else ()
-    job = _job(compile(func, Schedule(), device=device, arch=arch), arrays, sizes)
+    job = replace(_job(compile(func, Schedule(), device=device, arch=arch), arrays, sizes), tolerance=tolerance)
     target = Target(job.arch, job.card.multiprocessors, job.sizes)
     search = Search(partial(design, job.pipeline, target))
     stored = next(iter(records.nearest(job.pipeline, job.arch, job.card, job.sizes)), (None, None))[1]
     # A backlog keeps the workers busy while this process times.
     contest = Contest(search, pool := Workers(job, count), count + -(-count // 2), end)
-    usual = None
+    usual, finished = None, False
     try:
         with pool, progress(seconds) as show:
             starters = [
@@ -79,6 +82,7 @@ def tune(
             contest.start(usual.schedule)
             contest.run(Judge(job) if job.device == "cuda" else None, lambda: show(_status(contest, job)))
         contest.settle(end)
+        finished = True
     except KeyboardInterrupt:
         contest.settle(clock() + _SECONDS_AFTER_INTERRUPT)
         raise
@@ -87,13 +91,17 @@ def tune(
         judged = usual and all(each.schedule in contest.fates for each in (usual, stored) if each)
         winner = contest.winner() if judged else None
         path = _store(job, winner, search, stored) if winner else None
+        if path and not finished:
+            warnings.warn(f"tuning was cut short, and the best so far is in {path}", RuntimeWarning, stacklevel=2)
     assert usual
     return _result(job, contest, winner, usual, path)
 
 
-def _check_options(seconds: object, workers: object) -> None:
+def _check_options(seconds: object, tolerance: object, workers: object) -> None:
     if isinstance(seconds, bool) or not (isinstance(seconds, Real) and 0 < float(seconds) < math.inf):
         raise ArgumentError(f"seconds must be a number above 0, not {seconds!r}")
+    if tolerance is not None and not (isinstance(tolerance, Real) and float(tolerance) >= 0):
+        raise ArgumentError(f"tolerance must be a number, 0 or more, not {tolerance!r}")
     if workers is not None and (isinstance(workers, bool) or not isinstance(workers, Integral) or int(workers) < 1):
         raise ArgumentError(f"workers must be a whole number, 1 or more, not {workers!r}")
 

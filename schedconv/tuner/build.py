@@ -57,12 +57,13 @@ class Job:
     card: Card
     device: Device
     machine: str
+    tolerance: float | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # With the nodes sent first, children before parents, pickle need not recurse down a long expression.
         roots = [func.body for func in self.pipeline.funcs]
         roots += [root for definition in self.pipeline.definitions.values() for root in definition.exprs]
-        fields = self.pipeline, self.sizes, self.arch, self.card, self.device, self.machine
+        fields = self.pipeline, self.sizes, self.arch, self.card, self.device, self.machine, self.tolerance
         return _job, ([node for root in roots for node in ir.nodes(root)], fields)
 
     def steady(self, schedule: Schedule) -> set[str]:
@@ -129,7 +130,7 @@ class Job:
             result = kernel(**arguments)
         except SimulationFault as error:
             return str(error)
-        return crop.fault(result if self.pipeline.several else [result])
+        return crop.fault(result if self.pipeline.several else [result], self.tolerance)
 
     @cached_property
     def _case(self) -> tuple[dict[str, Any], Crop] | None:

@@ -14,7 +14,7 @@ from .workers import Workers
 clock = time.monotonic
 _FINALISTS, _ROUNDS = 6, 7
 _FINAL_SHARE = 0.15  # of the whole time, at most
-_CLOSING_SECONDS = 0.25
+_CLOSING_SECONDS = 0.4  # for ending the workers
 _MODEL_ERROR = 3  # how many times slower than a finalist the model must call a candidate, to prune it
 _TIE = 0.995  # a newcomer must take less than this share of a starter's time
 

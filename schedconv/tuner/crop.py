@@ -17,7 +17,7 @@ from ..ir.expr import Buffer
 from ..ir.index import Size, Var, fold_values
 
 Places: TypeAlias = list[NDArray[Any]]  # the coordinates that are kept along each axis, in order
-_MOST_STEPS = 30_000_000
+_MOST_STEPS = 120_000_000
 _MOST_CELLS = 1 << 17  # of an output, since they are compared for each candidate
 
 
@@ -53,12 +53,14 @@ class Crop:
             known[func] = _Part(shape_of(func, sizes), places, cells)
         self._parts: dict[str, _Part] = {output.name: known[output] for output in pipeline.outputs}
 
-    def fault(self, results: Sequence[Any], fetch: Callable[[Any, NDArray[Any]], Any] = np.take) -> str | None:
+    def fault(
+        self, results: Sequence[Any], tolerance: float | None = None, fetch: Callable[..., Any] = np.take
+    ) -> str | None:
         """How the results differ from the reference, if they do. `fetch` reads cells by their row-major addresses."""
         for (name, part), result in zip(self._parts.items(), results):
             if part.cells.size:
                 addresses = np.asarray(np.ravel_multi_index(np.ix_(*part.places), part.shape) if part.shape else 0)
-                if how := difference(np.asarray(fetch(result, addresses)), part.cells, None, part.places):
+                if how := difference(np.asarray(fetch(result, addresses)), part.cells, tolerance, part.places):
                     return f"in a crop of {name}, {how}"
         return None
 
