@@ -16,6 +16,7 @@ VECTOR_BYTES = 16
 ASYNC_COPY_BYTES = (4, 8, 16)
 BULK_RANK = 5
 BULK_EXTENT = 256
+BULK_STEP = 8
 BULK_ALIGNMENT = 128  # of the tile in shared memory
 SECTOR_BYTES = 32  # the unit in which global memory moves
 BANKS, BANK_BYTES = 32, 4

@@ -37,10 +37,10 @@ def odd_types():
     return first, second
 
 
-def dense_layer(channels):
+def dense_layer(channels, stride=1):
     H, W = sc.sizes("H W")
     image, weights = sc.Input("image", (1, H, W, channels), "float16"), sc.Input("w", (8, 3, 3, channels), "float16")
-    return library.conv_layer(image, weights, padding=1, layout="NHWC")
+    return library.conv_layer(image, weights, padding=1, stride=stride, layout="NHWC")
 
 
 def on_cores(rows):
@@ -50,8 +50,11 @@ def on_cores(rows):
 
 
 RING = SLICED.stage("weights", "global", order=(1, 2, 3, 0)).pipeline("c_slice", 2)
+BY_TAPS = S.tile(y=4, x=8, f=8).stage("image", "shared", at="kx", copy="bulk")
 CASES = {  # an algorithm, a schedule, and the inputs to bind
-    "two kernels": (separable(), None, ()),
+    "two kernels": (separable(), S, ()),
+    "automatic": (separable(), None, ()),
+    "strided box": (dense_layer(16, stride=2), BY_TAPS, ()),
     "constant": (correlation(5, "reflect"), TILED, ()),
     "bound constant": (correlation(5, "mirror"), TILED, ("weights",)),
     "vectors": (correlation(5, "wrap"), sliding(), ()),

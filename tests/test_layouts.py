@@ -144,3 +144,56 @@ def test_tuples_print_as_python():
 def test_a_layout_that_cannot_work_is_refused(func, schedule, message):
     with pytest.raises(sc.ScheduleError, match=message):
         source(func, schedule)
+
+
+def every_other(mode, strides=(2, 3)):
+    H, W = sc.sizes("H W")
+    image, (down, across) = sc.Input("image", (H, W, 4), "float32"), strides
+    y, x, c, ky, kx = sc.axes(y=(H + down - 1) // down, x=(W + across - 1) // across, c=4, ky=3, kx=2)
+    func = sc.Func("thin")
+    func[y, x, c] = sc.sum(sc.border(image, mode)[y * down + ky - 1, x * across + kx - 1, c], (ky, kx))
+    return func
+
+
+@pytest.mark.parametrize("copy", ["plain", "async", "bulk"])
+@pytest.mark.parametrize("mode", ["constant", "mirror"])
+def test_a_box_leaves_out_the_rows_that_a_stride_skips(device, mode, copy):
+    schedule = S.tile(y=4, x=8, c=4).stage("image", "shared", at="kx", copy=copy)
+    text = source(every_other(mode), schedule)
+    assert "image_tile[4][8][4]" in text and ("bulk_copy(" in text) == (copy == "bulk")
+    testing.check(every_other(mode), schedule, {"image": whole((29, 77, 4))}, device=device)
+
+
+def test_a_box_keeps_the_rows_that_some_tap_reads_and_the_bulk_engine_its_limit():
+    stage = {"at": "ky", "copy": "bulk"}
+    assert "image_tile[4][23][4]" in source(
+        every_other("constant"), S.tile(y=4, x=8, c=4).stage("image", "shared", **stage)
+    )
+    far = source(every_other("constant", (9, 1)), S.tile(y=4, x=8, c=4).stage("image", "shared", **stage))
+    assert "image_tile[4][9][4]" in far and "bulk_copy(" not in far
+
+
+def test_the_report_counts_a_strided_bulk_copy_as_the_simulator_does():
+    schedule = S.tile(y=4, x=8, c=4).stage("image", "shared", at="kx", copy="bulk")
+    kernel = sc.compile(every_other("constant"), schedule, device="simulator")
+    assert kernel.report(H=29, W=77).loaded == kernel.simulate(image=whole((29, 77, 4))).loaded
+
+
+@pytest.mark.parametrize("channels", [4, 24, 6])
+def test_a_repack_that_turns_rows_into_columns_stores_vectors(device, channels):
+    func, schedule = layer(channels), S.stage("image", "global", order=(1, 2, 0))
+    assert ("float4*)&image_packed[" in source(func, schedule)) == (channels % 4 == 0)
+    inputs = {"image": whole((channels, 9, 23)), "weights": whole((4, channels, 3, 3), seed=1)}
+    testing.check(func, schedule, inputs, device=device)
+
+
+@pytest.mark.parametrize(("reduce", "neutral"), [(sc.sum, 0.0), (sc.max, -np.inf), (sc.sum, 1.0)])
+def test_a_masked_term_leaves_its_total_alone(device, reduce, neutral):
+    values, mask = sc.Input("values", (40,), "float32"), sc.Input("mask", (3,), "bool")
+    (i, k), func = sc.axes(i=38, k=3), sc.Func("masked")
+    func[i] = reduce(sc.select(mask[k], values[i + k] * 2, neutral), k)
+    total = "masked_sum" if reduce is sc.sum else "masked_max"
+    assert (f": {total};" in source(func, S)) == (neutral != 1)
+    cells = whole((40,))
+    cells[7] = np.nan
+    testing.check(func, S, {"values": cells, "mask": np.array([True, False, True])}, device=device)

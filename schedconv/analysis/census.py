@@ -95,8 +95,8 @@ class Walk:
 def _differences(part: Part) -> Iterator[Difference]:
     yield from (Difference(gap) for node in part.inner if isinstance(node, Choice) for gap in node.gaps)
     for bulk in part.bulks:
-        for start, length, extent in zip(bulk.corner, bulk.box, bulk.shape):
-            position = start + index(Var("cell", index(length)))
+        for start, length, step, extent in zip(bulk.corner, bulk.box, bulk.steps, bulk.shape):
+            position = start + index(Var("cell", index(length))) * step
             yield from (Difference(-position), Difference(position - extent + 1))
 
 
@@ -160,7 +160,8 @@ class Census:
         """The engine loads only the cells that exist."""
         for bulk in visit.part.bulks:
             cells = visit.running.astype(np.int64)
-            for start, length, extent in zip(map(visit.at, bulk.corner), bulk.box, bulk.shape):
-                cells = cells * (np.clip(start + length, 0, extent) - np.clip(start, 0, extent))
+            for start, length, step, extent in zip(map(visit.at, bulk.corner), bulk.box, bulk.steps, bulk.shape):
+                first, end = (np.clip(-((start - edge) // step), 0, length) for edge in (0, extent))
+                cells = cells * (end - first)
             self._costs["global", "load"] += cells.sum(axis=1).astype(object) * visit.times * bulk.buffer.dtype.itemsize
             self._misses += np.count_nonzero(visit.running & (cells < math.prod(bulk.box)), axis=1)

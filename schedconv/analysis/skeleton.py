@@ -46,6 +46,7 @@ class Bulk:
     shape: tuple[int, ...]
     corner: tuple[Index, ...]
     box: tuple[int, ...]
+    steps: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +129,8 @@ class Skeleton:
                     self._touch(target, "store", part, target.buffer, nest, cells)
                 case ir.BulkCopy(target, source, corner):
                     shape = tuple(self._resolve(extent).const for extent in source.shape)
-                    part.bulks.append(Bulk(source.buffer, shape, tuple(map(self._resolve, corner)), source.box))
+                    start = tuple(map(self._resolve, corner))
+                    part.bulks.append(Bulk(source.buffer, shape, start, source.box, source.steps))
                     part.costs.update({("shared", "store"): target.nbytes})
                     part.costs[target] += target.nbytes // target.dtype.itemsize
                 case ir.Shuffle(cell, op):

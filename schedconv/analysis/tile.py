@@ -156,7 +156,8 @@ def _cells(
 
 def _bulk_cells(bulk: Bulk, visit: Visit) -> Iterator[NDArray[Any]]:
     for corner in zip(*(visit.at(start)[visit.running] for start in bulk.corner)):
-        spans = (np.arange(max(at, 0), min(at + n, end)) for at, n, end in zip(corner, bulk.box, bulk.shape))
+        lines = (at + np.arange(n) * step for at, n, step in zip(corner, bulk.box, bulk.steps))
+        spans = (line[(line >= 0) & (line < end)] for line, end in zip(lines, bulk.shape))
         yield np.ravel_multi_index(np.ix_(*spans), bulk.shape).ravel()
 
 

@@ -154,10 +154,11 @@ class Launcher(ExprPrinter):
         calls, declarations = [], []
         for item in (item for item in launch.parameters if isinstance(item, TensorMap)):
             name, array = self.names.declare(item, f"{item.buffer.name}_map"), self.names[item.buffer.name]
-            shape, box = ", ".join(map(self.index, reversed(item.shape))), ", ".join(map(str, reversed(item.box)))
+            each = (list(map(self.index, item.shape)), item.box, item.steps)
             declarations.append(f"TensorMap {name};")
             encode = f"{self._support('encode_map')}<{len(item.box)}>"
-            layout = f"{{{shape}}}, {{{box}}}" + f", {item.swizzle}" * bool(item.swizzle)
+            layout = ", ".join(f"{{{', '.join(map(str, reversed(numbers)))}}}" for numbers in each)
+            layout += f", {item.swizzle}" * bool(item.swizzle)
             calls.append(f"{encode}({name}, {array}, {item.buffer.dtype.itemsize}, {layout})")
         if shared:
             calls.append(f"cudaFuncSetAttribute({kernel}, cudaFuncAttributeMaxDynamicSharedMemorySize, {shared})")

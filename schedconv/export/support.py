@@ -47,23 +47,26 @@ class Turn {
   ~Turn() { if (event) cudaEventRecord(event, stream); }
 };""",
     "encode_map": """\
-// Describes an array, and the box cut from it, to the bulk copy engine. Both are given innermost first.
+// Describes an array, and a box of cells `steps` apart in it, to the bulk copy engine. Axes go innermost first.
 // The driver's function is looked up, so that there is no libcuda to link.
 template <int RANK>
 cudaError_t encode_map(TensorMap& map, const void* array, int cell_bytes, const int64_t (&shape)[RANK],
-                       const uint32_t (&box)[RANK], int swizzle_bytes = 0) {
+                       const uint32_t (&box)[RANK], const uint32_t (&steps)[RANK], int swizzle_bytes = 0) {
   void* found = nullptr;
   RETURN_IF_FAILED(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault));
   if (!found) return cudaErrorNotSupported;
   const auto encode = (int (*)(void*, int, uint32_t, const void*, const int64_t*, const int64_t*, const uint32_t*,
                                const uint32_t*, int, int, int, int))found;
   int64_t strides[RANK];
-  uint32_t steps[RANK];
-  for (int d = 0; d < RANK; ++d) strides[d] = (d ? strides[d - 1] : cell_bytes) * shape[d], steps[d] = 1;
+  uint32_t spans[RANK];
+  for (int d = 0; d < RANK; ++d) {
+    strides[d] = (d ? strides[d - 1] : cell_bytes) * shape[d];
+    spans[d] = box[d] * steps[d];
+  }
   const int type = cell_bytes == 8 ? 4 : cell_bytes / 2;  // the unsigned one of that size
   const int swizzle = swizzle_bytes == 128 ? 3 : swizzle_bytes / 32;
   const int interleave = 0, promote_128_bytes = 2, fill_with_zeros = 0;
-  return encode(&map, type, RANK, array, shape, strides, box, steps, interleave, swizzle, promote_128_bytes,
+  return encode(&map, type, RANK, array, shape, strides, spans, steps, interleave, swizzle, promote_128_bytes,
                 fill_with_zeros) ? cudaErrorInvalidValue : cudaSuccess;
 }""",
     "fit_the_chip": """\

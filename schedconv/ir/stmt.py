@@ -84,6 +84,7 @@ class TensorMap:
     buffer: Buffer
     shape: tuple[Index, ...]
     box: tuple[int, ...]
+    steps: tuple[int, ...]  # between the box's cells
     swizzle: int = 0
 
 

@@ -22,7 +22,7 @@ from .makers import Maker
 from .mma import check_registers
 from .place import place_inputs
 from .plan import Plan, make_plan
-from .repack import definition_of
+from .repack import definition_of, schedule_for
 from .rings import build_rings
 from .siblings import join_outputs
 from .stages import Assembly
@@ -82,6 +82,7 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
         kernel = _lower_kernel(func, Maker(plan, funcs, inputs, repacks, variant), watch)
         for repack in repacks[earlier:]:
             own = funcs | {repack.buffer: definition_of(repack)}
+            plan.loops[repack.buffer] = list(schedule_for(repack)._directives)
             kernels.append(_lower_kernel(repack.buffer, Maker(plan, own, inputs, repacks, variant), watch))
         kernels.append(kernel)
     made = (buffer for kernel in kernels for buffer in kernel.launch.outputs)

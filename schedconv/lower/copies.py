@@ -39,6 +39,8 @@ def merged_axis(box: Box, source: Buffer) -> int:
     """The axis along which cells lie side by side: the box covers those after it whole."""
     d = len(box.shape) - 1
     while d > 0 and box.base[d] == 0 and source.shape[d] == box.shape[d] and box.stays(d - 1) and not box.pad:
+        if box.steps[d - 1] > 1:
+            break
         d -= 1
     return d
 
@@ -95,7 +97,7 @@ def _vectors(box: Box, source: Buffer, width: int, merge: bool = True) -> tuple[
     steps = [1] * d + [width]
     counters = [Var(name, index(n), step) for name, n, step in zip(axis_names(len(extents)), extents, steps)]
     cell = [*map(index, counters[:-1]), *unflatten(index(counters[-1]), box.shape[d:])] if counters else []
-    return counters, Access(source, tuple(b + c for b, c in zip(box.base, cell)), direct=True), cell
+    return counters, Access(source, tuple(box.coordinates(cell)), direct=True), cell
 
 
 @dataclass(frozen=True)
@@ -142,11 +144,9 @@ class Filler:
 
     def _interior(self) -> Tests:
         tests = []
-        for base, extent, length, folds in zip(self.box.base, self.box.shape, self.view.buffer.shape, self.view.folds):
-            tests += [
-                at_most(0, base),
-                *(at_most(base + extent, end) for end in (length, *(f[1] for f in folds))),
-            ]
+        far = self.box.coordinates([index(extent - 1) for extent in self.box.shape])
+        for base, last, length, folds in zip(self.box.base, far, self.view.buffer.shape, self.view.folds):
+            tests += [at_most(0, base), *(at_most(last + 1, end) for end in (length, *(f[1] for f in folds)))]
         return unproven(sorted(tests, key=lambda test: test.left != 0))
 
     def _zero_outside(self) -> bool:
@@ -172,7 +172,7 @@ class Filler:
         return self.mover.over(counters, self._one_cell(cell), _BORDER_UNROLL)
 
     def _one_cell(self, cell: Sequence[Index]) -> Body:
-        straight = [base + position for base, position in zip(self.box.base, cell)]
+        straight = self.box.coordinates(cell)
         read, target = self.view.read(straight), self._cell(cell)
         body: Body = (Store(target, read),)
         if self._asynchronous(1):
@@ -235,15 +235,19 @@ class Filler:
         extents = (*box.shape[:d], math.prod(target.fixed_shape[d:]))  # a row's padding is copied too
         shape = (*source.shape[:d], product(source.shape[d:]))
         corner = (*box.base[:d], box.base[d] * math.prod(box.shape[d + 1 :]))
-        extents, shape, corner = _fewer_axes(extents, shape, corner)
-        if max(extents) > hardware.BULK_EXTENT or len(extents) > hardware.BULK_RANK:
+        steps = box.steps[: d + 1]
+        if max(steps) == 1:
+            extents, shape, corner = _fewer_axes(extents, shape, corner)
+            steps = steps[: len(extents)]
+        widest = max(extent * step for extent, step in zip(extents, steps))
+        if widest > hardware.BULK_EXTENT or len(extents) > hardware.BULK_RANK or max(steps) > hardware.BULK_STEP:
             return ()
         needs: list[Condition] = [c for n in (index(extents[-1]), corner[-1], shape[-1]) for c in multiple_of(n, cells)]
         needs += [test for extent in shape for test in (less(0, extent), less(extent, 2**30))]
         if not self.mover.variant.ask([*needs, Aligned(source.name, hardware.VECTOR_BYTES)]):
             return ()
         signal = Buffer(f"{source.name}_arrived", np.dtype("uint64"), (index(2),) * mover.ring, "shared")
-        copy = BulkCopy(target, TensorMap(source, shape, extents, target.swizzle), corner, signal)
+        copy = BulkCopy(target, TensorMap(source, shape, extents, steps, target.swizzle), corner, signal)
         return (Deal((), (copy,), team=mover.team),)
 
 

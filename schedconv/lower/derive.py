@@ -11,7 +11,7 @@ from ..ir.expr import Access, free_axes
 from ..ir.index import Index, Mod, Var, flatten, index
 from ..ir.tensor_cores import DEPTH_BYTES, RUN_BYTES, SWIZZLES
 from ..schedule.directive import Directive
-from .footprint import Box, Use, footprint, group_reads
+from .footprint import Box, Use, footprint, group_reads, thinned
 from .nest import Nest
 from .operands import Role
 from .plan import Plan, Staging
@@ -28,10 +28,21 @@ def packed_tensors(plan: Plan, definition: Definition) -> set[str]:
 
 def _may_gather(staging: Staging, definition: Definition) -> bool:
     """Not where that would hold a cell many times over, as it would an image's."""
-    positions = (p for read in definition.reads() if read.buffer.name == staging.tensor.name for p in read.indices)
-    overlaps = any(sum(isinstance(s, Var) and s.extent != 1 for s in position.symbols) > 1 for position in positions)
+    again = any(overlaps(read) for read in definition.reads() if read.buffer.name == staging.tensor.name)
     given = any(staging.directive.option(name) is not None for name in ("gather", "order", "pad"))
-    return not (overlaps or given or staging.cache_halo)
+    return not (again or given or staging.cache_halo)
+
+
+def overlaps(read: Access) -> bool:
+    """Whether two loops can meet at one cell, as an output and a tap do. The digits of a number cannot."""
+    for position in read.indices:
+        if sum(isinstance(symbol, Var) for symbol in position.symbols) > 1:
+            reach: float = 0
+            for atom, factor in sorted(position.terms.items(), key=lambda term: abs(term[1])):
+                if not isinstance(atom, Var) or abs(factor) <= reach:
+                    return True
+                reach += abs(factor) * index(atom).range[1]
+    return False
 
 
 def packs(plan: Plan, nest: Nest, reads: Reads, roles: Roles) -> bool:
@@ -53,7 +64,8 @@ def wants_gather(staging: Staging, nest: Nest, reads: Reads, outer: Collection[V
     if read not in roles or not roles[read].needs_descriptor:
         return False
     [(_, [use])] = group_reads(reads, outer)
-    return not _box_serves(_widen_to_pitch(footprint([use], outer), use, roles[read]), use, roles[read])
+    box = _widen_to_pitch(thinned(footprint([use], outer), [use]), use, roles[read])
+    return not _box_serves(box, use, roles[read])
 
 
 def operand_box(box: Box, uses: Sequence[Use], roles: Roles, directive: Directive) -> tuple[Box, int]:

@@ -53,10 +53,14 @@ class Use:
 
 @dataclass(frozen=True)
 class Box:
-    """A stage holds the axes in `order`, if one is given, with `pad` spare cells after each row."""
+    """A stage holds the axes in `order`, if one is given, with `pad` spare cells after each row.
+
+    Along each axis, its cells lie `steps` apart in the tensor.
+    """
 
     base: tuple[Index, ...]
     shape: tuple[int, ...]
+    steps: tuple[int, ...]
     order: tuple[int, ...] = ()
     pad: int = 0
 
@@ -66,7 +70,11 @@ class Box:
 
     def place_of(self, use: Use) -> list[Index]:
         """Where in the box the read falls, in the tensor's order of axes."""
-        return [position - base for position, base in zip(use.coordinates, self.base)]
+        return [(position - base) // step for position, base, step in zip(use.coordinates, self.base, self.steps)]
+
+    def coordinates(self, cell: Sequence[Index]) -> list[Index]:
+        """Where in the tensor a cell of the box lies."""
+        return [base + position * step for base, position, step in zip(self.base, cell, self.steps)]
 
     def stored(self, cell: Sequence[T]) -> list[T]:
         return [cell[d] for d in self.order or range(len(cell))]
@@ -168,7 +176,17 @@ def footprint(uses: Sequence[Use], outer: Collection[Var]) -> Box:
         low, high = min(span[1] for span in spans), max(span[2] for span in spans)
         base.append(spans[0][0] + int(low))
         shape.append(max(int(high - low) + 1, 1))
-    return Box(tuple(base), tuple(shape))
+    return Box(tuple(base), tuple(shape), (1,) * len(shape))
+
+
+def thinned(box: Box, uses: Sequence[Use]) -> Box:
+    """Without the rows that a stride makes every read skip. A row itself stays whole, so that it moves in vectors."""
+    for d, base in enumerate(box.base[:-1]):
+        offsets = [use.coordinates[d] - base for use in uses]
+        if (step := math.gcd(*(n for offset in offsets for n in (offset.stride, offset.const)))) > 1 < box.shape[d]:
+            box = box.resized(d, base, (box.shape[d] - 1) // step + 1)
+            box = replace(box, steps=(*box.steps[:d], step, *box.steps[d + 1 :]))
+    return box
 
 
 def _span(position: Index, outer: Collection[Var], facts: Tests) -> tuple[Index, float, float]:

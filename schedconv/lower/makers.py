@@ -18,7 +18,7 @@ from ..ir.text import show_shape
 from ..schedule.directive import Directive
 from .copies import Filler, Mover, corner_aliases, grow, merged_axis
 from .derive import derive_layout, operand_box, packed_tensors, packs, wants_gather
-from .footprint import Box, Use, View, footprint, group_reads, middle
+from .footprint import Box, Use, View, footprint, group_reads, middle, thinned
 from .fusion import edge_cells, fused_points, unstaged
 from .gather import gather_fill, gather_reads
 from .loops import Loops
@@ -96,6 +96,7 @@ class Maker:
         """`part` is what `target` holds of a fused Func."""
         func, loops = definition.buffer, MatrixLoops(definition, target.shape, target.space, self.plan.arch)
         loops.packed = packed_tensors(self.plan, definition)
+        loops.reordered = {s.tensor.name for s in self.plan.stagings if s.directive.option("order")}
         loops.coordinates = part and (lambda cell: fused_points(definition, *part, cell).coordinates)
         for directive in self.plan.loops[func]:
             loops.apply(directive)
@@ -177,6 +178,8 @@ class Maker:
             source, box = view.buffer, footprint(uses, at.outer)
             if cached:
                 box = middle(box, uses + self._first_taps(nest.loops, source, at.outer), at.outer)
+            elif space == "shared" and not one_each:
+                box = thinned(box, uses)
             if one_each and math.prod(box.shape) > MAX_THREADS:
                 raise directive.error(_too_many_cells(box, nest.loops, self.plan))
             box = replace(box, order=self._order(source, directive), pad=directive.option("pad") or 0)
@@ -201,7 +204,7 @@ class Maker:
         for stage in gather_reads(at.reads, nest, at.outer, at.roles, directive):
             source, cells = stage.read.buffer, [counter.extent.const for counter in stage.counters]
             if directive.option("block") == "input" and math.prod(cells) > MAX_THREADS:
-                raise directive.error(_too_many_cells(Box((), tuple(cells)), nest.loops, self.plan))
+                raise directive.error(_too_many_cells(Box((), tuple(cells), ()), nest.loops, self.plan))
             pad, swizzle = directive.option("pad"), 0
             if pad is None and (read := next((read for read in stage.cells if read in at.roles), None)):
                 role = replace(role := at.roles[read], operand=without_zeros(role.operand, stage.zeroed))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..hardware import VECTOR_BYTES, WARP
 from ..ir.bounds import less
-from ..ir.expr import Access
+from ..ir.expr import Access, Expr
 from ..ir.index import Index, Var, index
 from ..ir.stmt import FULLY
 from ..ir.tensor_cores import GROUP, MOST_COLUMNS, ROWS, columns_for, depth_of
@@ -18,6 +18,7 @@ _MOST_UNROLLED_STEPS = 128
 
 class MatrixLoops(Loops):
     packed: Collection[str] = ()  # the tensors that are repacked in whatever order an instruction reads them
+    reordered: Collection[str] = ()  # and those that a stage gives some other order
     coordinates: Callable[[list[Index]], Sequence[Index]] | None = None  # of a cell of a fused Func's box
 
     @property
@@ -114,11 +115,23 @@ class MatrixLoops(Loops):
         return self._one_loop(names)
 
     def _may_renumber(self, name: str, factors: Sequence[mma.Factor]) -> bool:
-        """Whether the loop runs along the output's rows, and what changes with it is packed in any order."""
+        """Whether the loop runs along the output's rows, and what changes with it can be read in any order.
+
+        That is so of a packed tensor, and of one whose own rows lie along the loop, which is read cell by cell.
+        """
         var = self.find(name, self._now).var
+
+        def any_order(read: Expr) -> bool:
+            if not isinstance(read, Access) or read.buffer.name in self.packed:
+                return isinstance(read, Access)
+            return read.buffer.name not in self.reordered and var in read.indices[-1].substitute(self._at).terms
+
         changing = [factor.value for factor in factors if mma.depends(factor, self._at, [var])]
-        packed = all(isinstance(read, Access) and read.buffer.name in self.packed for read in changing)
-        return bool(changing) and packed and self.values[self.definition.axes[-1]].terms.get(var) == 1
+        return (
+            bool(changing)
+            and all(map(any_order, changing))
+            and self.values[self.definition.axes[-1]].terms.get(var) == 1
+        )
 
     def _renumber(self, name: str, columns: int) -> None:
         """Makes neighbours of the two rows of a thread's totals, or of this many of its columns."""

@@ -9,7 +9,7 @@ from ..algorithm.pipeline import replace_reads
 from ..ir import expr as ir
 from ..ir import ops
 from ..ir.bounds import Tests, unproven
-from ..ir.expr import Access, Buffer, Const, Op
+from ..ir.expr import Access, Buffer, Const, Expr, Op
 from ..ir.index import Index, Var, index
 from ..ir.stmt import FULLY, Alias, Body, Deal, Declare, For, MmaWait, Section, Store, Team, Transpose, guarded
 from ..ir.stmt import loops as plain_loops
@@ -70,7 +70,7 @@ def build_nest(loops: Loops, target: Buffer, points: Points, team: Team | None, 
     for reduction, cell in zip(definition.reductions, cells.values()):
         body += _set_up(cell, ops.identity(reduction.op, reduction.dtype), tile)
         term = ir.substitute(ir.fresh_reductions(reduction.term), values)
-        updates += (Store(cell, Op(reduction.op, (cell, term), reduction.dtype)),)
+        updates += (Store(cell, _updated(cell, reduction.op, term)),)
     if form:
         body += _multiply(
             form, loops, cells[definition.totals[0]], values, inner, tile_tests + points.exists + points.inside
@@ -105,6 +105,15 @@ def build_nest(loops: Loops, target: Buffer, points: Points, team: Team | None, 
     if target.space != "registers":
         nest.body = (Deal(tuple(loop.var for loop in loops.thread_loops), nest.body, not loops.dealt, team=team),)
     return nest
+
+
+def _updated(cell: Access, op: str, term: Expr) -> Expr:
+    """A term that is neutral under some condition then leaves the total alone, which is one predicated instruction."""
+    if isinstance(term, Op) and term.name == "select":
+        condition, value, otherwise = term.operands
+        if otherwise == ops.identity(op, cell.dtype):
+            return Op("select", (condition, Op(op, (cell, value), cell.dtype), cell), cell.dtype)
+    return Op(op, (cell, term), cell.dtype)
 
 
 def _multiply(

@@ -8,7 +8,7 @@ from ..ir.stmt import FULLY, Body, Declare, For, Stmt, all_accesses, inner, own_
 from ..ir.text import show_shape
 from .plan import Plan
 
-_MOST_STATEMENTS = 50_000
+MOST_STATEMENTS = 50_000
 _FOLD_STATEMENTS = 25  # a fold branches and divides, which is what makes a compiler slow
 _MOST_REGISTER_CELLS = 2048  # far past the 255 registers of a thread: a slow schedule is allowed, an absurd one not
 _CAUSES = ("unroll", "per_thread", "slide", "reorder", "stage", "compute_at", "vectorize")
@@ -30,16 +30,16 @@ def unroll_register_loops(body: Body, plan: Plan) -> Body:
                 f"{buffer.name} needs {show_shape(buffer.shape)} = {cells} registers a thread; a thread has 255, and "
                 f"more than {_MOST_REGISTER_CELLS} are refused; give a thread fewer outputs, or stage at an inner loop",
             )
-    if (count := _statements(body)) > _MOST_STATEMENTS:
+    if (count := count_statements(body)) > MOST_STATEMENTS:
         raise plan.blame(
             _CAUSES,
-            f"the loops unroll to {count} statements, and at most {_MOST_STATEMENTS} are compiled; "
+            f"the loops unroll to {count} statements, and at most {MOST_STATEMENTS} are compiled; "
             "keep an outer one rolled with unroll(loop, by=1), or give a thread fewer outputs",
         )
     return body
 
 
-def _statements(body: Body) -> int:
+def count_statements(body: Body) -> int:
     total = 0
     for stmt in body:
         copies = 1
@@ -47,5 +47,5 @@ def _statements(body: Body) -> int:
             trips = stmt.var.extent.ceil_div(stmt.stride).range[1]
             copies = int(min(trips, stmt.unroll or math.inf))
         folds = sum(isinstance(atom, Fold) for value in own_indices(stmt) for atom in value.atoms())
-        total += copies * max(_statements(inner(stmt)), 1) + _FOLD_STATEMENTS * folds
+        total += copies * max(count_statements(inner(stmt)), 1) + _FOLD_STATEMENTS * folds
     return total

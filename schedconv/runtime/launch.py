@@ -160,7 +160,9 @@ def _getter(item: TensorMap | Buffer, sizes: Mapping[Size, int]) -> Callable[[Va
     if isinstance(item, TensorMap):
         name, itemsize = item.buffer.name, item.buffer.dtype.itemsize
         shape = tuple(extent.evaluate(sizes) for extent in item.shape)
-        return lambda values: tensor_map.encode(values[name].pointer, itemsize, shape, item.box, item.swizzle)
+        return lambda values: tensor_map.encode(
+            values[name].pointer, itemsize, shape, item.box, item.steps, item.swizzle
+        )
     if item.space == "global":
         return lambda values: values[item.name].pointer
     return lambda values: values[item.name].tobytes()

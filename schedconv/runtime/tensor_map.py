@@ -5,11 +5,13 @@ import functools
 import itertools
 import operator
 import sys
+from typing import TypeAlias
 
 import numpy as np
 
 from ..ir.tensor_cores import SWIZZLES
 
+_Each: TypeAlias = tuple[int, ...]  # a number for each axis
 BYTES, _ALIGNMENT = 128, 64
 _TYPE_OF_SIZE = {1: 0, 2: 1, 4: 2, 8: 4}  # the unsigned types of CUtensorMapDataType: a copy moves bits
 _L2_PROMOTION_128_BYTES = 2
@@ -21,17 +23,18 @@ def _driver() -> ctypes.CDLL:
 
 
 @functools.lru_cache(1024)
-def encode(pointer: int, itemsize: int, shape: tuple[int, ...], box: tuple[int, ...], swizzle: int) -> bytes:
+def encode(pointer: int, itemsize: int, shape: _Each, box: _Each, steps: _Each, swizzle: int) -> bytes:
     """Shapes are outermost first here, and innermost first for the driver."""
     room = np.zeros(BYTES + _ALIGNMENT, np.uint8)
     encoded = room[-room.ctypes.data % _ALIGNMENT :][:BYTES]
     rank = len(shape)
     longs, ints = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
     strides = list(itertools.accumulate(reversed(shape), operator.mul, initial=itemsize))[1:rank]
+    spans = list(map(operator.mul, box, steps))
     status = _driver().cuTensorMapEncodeTiled(
         ctypes.c_void_p(encoded.ctypes.data),
         *(_TYPE_OF_SIZE[itemsize], rank, ctypes.c_void_p(pointer)),
-        *(longs(*reversed(shape)), longs(*strides), ints(*reversed(box)), ints(*[1] * rank)),
+        *(longs(*reversed(shape)), longs(*strides), ints(*reversed(spans)), ints(*reversed(steps))),
         *(0, (0, *SWIZZLES).index(swizzle), _L2_PROMOTION_128_BYTES, 0),  # no interleave; zeros outside
     )
     if status:

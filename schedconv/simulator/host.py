@@ -59,9 +59,8 @@ class HostProgram:
                 )
             array, padding = arrays[item.buffer.name], [0] * (BULK_RANK - len(item.box))
             shape = [extent.evaluate(sizes) for extent in item.shape]
-            return np.array(
-                [array.ctypes.data, array.itemsize, item.swizzle, *shape, *padding, *item.box, *padding], np.int64
-            )
+            each = (number for numbers in (shape, item.box, item.steps) for number in (*numbers, *padding))
+            return np.array([array.ctypes.data, array.itemsize, item.swizzle, *each], np.int64)
 
         with self._lock:
             for name, symbol in self._symbols.items():

@@ -272,7 +272,8 @@ class _Blocks:
         if unset is not None and active(unset, mask, self.lanes).any():
             raise SimulationFault("uninitialised", copy.signal.name, "a ring's signal is used before it is set up")
         cells = np.arange(math.prod(box))
-        positions = [start + offset for start, offset in zip(corner, np.unravel_index(cells, box))]
+        offsets = np.unravel_index(cells, box)
+        positions = [start + offset * step for start, offset, step in zip(corner, offsets, copy.source.steps)]
         exists = reduce(np.logical_and, ((p >= 0) & (p < extent) for p, extent in zip(positions, shape)))
         values = source.cells[np.ravel_multi_index(positions, shape, mode="clip")]
         values[~exists] = 0

@@ -52,7 +52,7 @@ inline char* __swizzle(char* cell, long long row_bytes) {
   return row_bytes ? arena + ((cell - arena) ^ (cell - arena) / 128 % (row_bytes / 16) * 16) : cell;
 }
 
-struct TensorMap { const char* cells; long long size, swizzle, shape[5], box[5]; };
+struct TensorMap { const char* cells; long long size, swizzle, shape[5], box[5], steps[5]; };
 template <class Signal, class... Corner>
 void bulk_copy(void* tile, int bytes, const TensorMap& map, Signal&, Corner... at) {
   const long long corner[] = {at...};
@@ -60,7 +60,7 @@ void bulk_copy(void* tile, int bytes, const TensorMap& map, Signal&, Corner... a
     long long rest = cell, address = 0, stride = map.size;
     bool exists = true;
     for (int d = sizeof...(at) - 1; d >= 0; rest /= map.box[d], stride *= map.shape[d--]) {
-      const long long position = corner[d] + rest % map.box[d];
+      const long long position = corner[d] + rest % map.box[d] * map.steps[d];
       exists &= position >= 0 && position < map.shape[d];
       address += position * stride;
     }
