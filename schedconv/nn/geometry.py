@@ -1,7 +1,10 @@
 """Checks the arguments of a convolution, and finds the layouts and shapes of its arrays."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from . import algorithms
 from .options import Ints, flag, integer, integers
@@ -86,10 +89,18 @@ class Layer:
         if self.bias:
             arrays[self.bias] = self.bias.view
 
-        def shape(spatial: Sequence[int]) -> tuple[int, ...]:
-            return tuple(dict(zip(f"NC{space}", (batch.shape[0], self.filters, *spatial)))[axis] for axis in output)
+        def shape(spatial: Sequence[int], channels: int = self.filters, letters: str = output) -> tuple[int, ...]:
+            return tuple(dict(zip(f"NC{space}", (batch.shape[0], channels, *spatial)))[axis] for axis in letters)
 
         result = View(() if max(steps) > 1 else shape(lengths))  # with steps, the kernel's has more axes
+        if (
+            max(*self.spans, *self.strides) == 1
+            and tuple(lengths) == batch.shape[2:]
+            and not np.any(options["padding"])
+        ):
+            # No pixel needs its neighbours, so all are one long row, which tiles and stores better than short ones.
+            row = *[1] * (self.rank - 1), math.prod(lengths)
+            arrays[image], result = arrays[image].reshaped(shape(row, self.channels, layout)), View(shape(row))
         result = result.reshaped(shape([-(-n // step) * step for n, step in zip(lengths, steps)]))
         options |= {"stride": self.strides, "dilation": self.gaps, "groups": self.groups, "tf32": self.tf32}
         options |= {"layout": layout, "weights_layout": order, "output_layout": output}
