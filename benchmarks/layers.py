@@ -35,7 +35,7 @@ def graph_microseconds(call: Callable[[torch.Tensor], object], images: Sequence[
     return gpu_microseconds(graph.replay) / len(results)
 
 
-def measure(shape: Shape, kind: str, arch: str, schedule: sc.Schedule) -> Result:
+def measure(shape: Shape, kind: str, arch: str, schedule: sc.Schedule | None, peer: bool = True) -> Result:
     dtype, layout = getattr(torch, storage(kind)[0]), storage(kind)[1]
     order = ["NCHW".index(letter) for letter in layout]
 
@@ -66,7 +66,7 @@ def measure(shape: Shape, kind: str, arch: str, schedule: sc.Schedule) -> Result
     assert error <= ERRORS[kind], f"the layer is off by {error}"
 
     ours = graph_microseconds(lambda image: kernel(image=image.permute(order)), images)
-    if kind in ("int8", "bfloat16") or arch != COLUMNS["float16"][1]:
+    if not peer or kind in ("int8", "bfloat16") or arch != COLUMNS["float16"][1]:
         return Result(ours, error)
     torch.backends.cudnn.allow_tf32, bias = kind == "tf32", bias.to(dtype)
     bare = graph_microseconds(lambda image: conv(image, weights), images)

@@ -2,12 +2,15 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
+from typing import Literal, TypeAlias, TypeVar, cast
 
 from ..hardware import Arch
-from ..ir.index import Size
+from ..ir.index import Size, Var
 
 T = TypeVar("T", bound=Hashable)
+Engine: TypeAlias = Literal["plain", "async", "bulk"]
+_ENGINES: tuple[Engine, ...] = ("async", "bulk", "plain")
+_UNTOLD_SIZE = 8192
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,14 @@ class Target:
     arch: Arch
     multiprocessors: int
     sizes: Mapping[Size, int] = field(default_factory=dict)  # those that calls are expected to have
+
+    def length(self, axis: Var) -> int:
+        """The expected extent. A size that nobody has told is taken to be large."""
+        sizes = {symbol: _UNTOLD_SIZE for symbol in axis.extent.symbols} | dict(self.sizes)
+        return max(int(axis.extent.evaluate(sizes)), 1)
+
+    def knows(self, axis: Var) -> bool:
+        return axis.extent.symbols <= self.sizes.keys()
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,9 @@ class Choices:
         if all(isinstance(option, int) for option in options):
             cast(list[int], options).sort()
         wanted = self._settings.get(self._prefix + name, rule)
-        value = cast(T, wanted) if wanted in options else rule
+        value = options[options.index(wanted)] if wanted in options else rule
         self._made[self._prefix + name] = Choice(value, tuple(options))
         return value
+
+    def engine(self, rule: Engine) -> Engine:
+        return self.pick("copy", rule, _ENGINES)

@@ -1,0 +1,61 @@
+"""Layers whose filters all fit in shared memory, with the pixels as the instruction's rows."""
+
+import math
+from collections.abc import Mapping
+
+from ...hardware import KB, WGMMA_SPARE_REGISTERS, registers_for, round_up
+from ...ir.index import Var
+from ...ir.tensor_cores import DEPTH_BYTES, GROUP
+from ...schedule.schedule import Schedule
+from ..choices import Choices, Engine
+from ..fitting import fresh
+from .layer import MANY_TURNS, TEAM, TEAM_THREADS, Layer
+
+TEAMS = range(1, 7)
+_LIGHT_FILTERS = 40 * KB  # up to which memory is the bound
+
+
+def fetched_schedule(layer: Layer, choices: Choices) -> Schedule:
+    """Memory is the bound, and many small blocks keep it busiest. Each has one tile."""
+    patches = min(max(128 // round_up(layer.filters, 16), 1), 4) if layer.taps else 2
+    tile = layer.patch(TEAM * choices.pick("patches", patches, (1, 2, 4, 8)))
+    copy = choices.engine("async")
+    schedule = layer.tiled(tile).tensorize(layer.names(tile), layer.product.filters.name, layer.channel.name)
+    schedule = layer.packed(schedule).stage(layer.weights, "shared", copy=copy)
+    schedule = layer.channels_last(schedule).stage(layer.image, "shared", copy=copy)
+    return layer.with_biases(schedule) if choices.pick("biases", bool(layer.taps), (False, True)) else schedule
+
+
+def held_schedule(layer: Layer, choices: Choices) -> Schedule:
+    """Blocks persist, and each team takes tiles of the image through a ring of its own."""
+    product, channel, filters = layer.product, layer.channel.name, layer.product.filters.name
+    thin = layer.row_bytes(layer.chunk) <= DEPTH_BYTES and layer.filters <= 64 and layer.turns >= MANY_TURNS
+    tile = layer.patch(TEAM * choices.pick("patches", 2 if thin else 1, (1, 2, 4)))
+    buffers, light = layer.buffers(tile), layer.filter_bytes <= _LIGHT_FILTERS and bool(layer.taps)
+    halves = layer.filters > 128  # each has a team's threads, and they share a tile
+    teams = 1 if halves else min(_most_teams(layer, tile), max(buffers // 2, min(buffers, 2)), 4, layer.turns)
+    teams = choices.pick("teams", teams, TEAMS)
+    depth = choices.pick("depth", max(min(buffers // teams, 6 if halves else 2 if light else 4), 1), (1, 2, 3, 4, 6))
+
+    schedule, at = layer.tiled(tile).persist(teams=teams), "turn"
+    if layer.chunk < layer.channels:
+        at = fresh("chunk", product.definition)
+        schedule = schedule.split(channel, layer.chunk, outer=at).reorder(at, *layer.taps, channel)
+    elif layer.taps and not product.channels_last:
+        schedule = schedule.reorder(*layer.taps, channel)
+    schedule = schedule.tensorize(layer.names(tile), filters, channel, columns=128 if halves else None)
+    schedule = layer.channels_last(schedule.threads(f"{filters}_part") if halves else schedule)
+    # The bulk engine takes a box a pixel at a time, which is too slow for small pixels at the speed of memory.
+    return held_stages(layer, schedule, at, depth, choices.engine("async" if light else "bulk"))
+
+
+def held_stages(layer: Layer, schedule: Schedule, at: str, depth: int, copy: Engine) -> Schedule:
+    schedule = layer.with_biases(layer.packed(schedule).stage(layer.weights, "shared", copy="bulk"))
+    return schedule.stage(layer.image, "shared", at=at, per="team", copy=copy).pipeline(at, depth)
+
+
+def _most_teams(layer: Layer, tile: Mapping[Var, int]) -> int:
+    """That have the registers for their totals and biases, and for `mma.sync` their fragments."""
+    totals = math.prod(tile.values()) * round_up(layer.filters, GROUP) // TEAM_THREADS
+    needed = totals + layer.filters // 4 + WGMMA_SPARE_REGISTERS + (10 if layer.target.arch.has_wgmma else 50)
+    return max((teams for teams in TEAMS if registers_for(TEAM_THREADS * teams) >= needed), default=1)

@@ -1,0 +1,62 @@
+"""Layers of so few channels that one instruction takes several taps."""
+
+import math
+from collections.abc import Sequence
+
+from ...hardware import BULK_ALIGNMENT, VECTOR_BYTES, round_up
+from ...ir.index import Var
+from ...ir.tensor_cores import DEPTH_BYTES, GROUP
+from ...schedule.schedule import Schedule
+from ..choices import Choices
+from ..fitting import ceil_div, even_part, fresh
+from .layer import SPARE_BYTES, TEAM, Layer
+from .resident import TEAMS, held_stages
+
+
+def runs_schedule(layer: Layer, choices: Choices) -> Schedule:
+    """The steps that lie side by side in memory are a run, and the others count lines of runs."""
+    product, target = layer.product, layer.target
+    in_memory = [loop for dim in product.image.dims or () for loop in dim.taps]
+    loops = sorted(product.taps + product.channels, key=lambda loop: in_memory.index(loop) if loop in in_memory else -1)
+    cut = max(len(loops) - 1 - product.channels_last, 0)
+    lines, run = (math.prod(map(target.length, part)) for part in (loops[:cut], loops[cut:]))
+    pitch = round_up(run, VECTOR_BYTES // layer.size) if cut else run  # which keeps the addresses simple
+
+    filters = even_part(layer.filters, 128, GROUP)
+    tile = layer.patch(TEAM * choices.pick("patches", 1 if filters > 32 else 2, (1, 2, 4)))
+    step_bytes = DEPTH_BYTES if target.arch.has_wgmma else layer.row_bytes(layer.depth)
+    room = target.arch.shared_bytes - SPARE_BYTES - ceil_div(lines * pitch, layer.depth) * filters * step_bytes
+    buffers = room // round_up(layer.box(tile) * layer.channels * layer.size, BULK_ALIGNMENT)
+    if filters < layer.filters or not layer.one_set_of_filters or buffers < 3:
+        return _by_lines(layer, loops[:cut], loops[cut:], filters, choices)
+
+    teams = choices.pick("teams", min(4, buffers), TEAMS)
+    schedule, names = _fused(layer, layer.tiled(tile, filters).persist(teams=teams), loops[:cut], loops[cut:])
+    if len(names) > 1:
+        schedule, names = schedule.fuse(*names, into=(k := fresh("k", product.definition)), pitch=pitch), [k]
+    schedule = schedule.tensorize(layer.names(tile), product.filters.name, names[0])
+    depth = choices.pick("depth", max(min(buffers * 3 // 4 // teams, 2), 1), (1, 2, 3))
+    return held_stages(layer, schedule, "turn", depth, "bulk")
+
+
+def _by_lines(layer: Layer, lines: Sequence[Var], run: Sequence[Var], filters: int, choices: Choices) -> Schedule:
+    """Filters that shared memory cannot hold pass through it a line at a time."""
+    tile = layer.patch(2 * TEAM)
+    schedule, names = _fused(layer, layer.tiled(tile, filters), lines, run)
+    schedule = schedule.tensorize(layer.names(tile), layer.product.filters.name, names[-1])
+    line = names[0] if lines else None
+    schedule = layer.packed(schedule.stage(layer.image, "shared", copy="bulk"))
+    schedule = schedule.stage(layer.weights, "shared", at=line, copy="bulk")
+    return schedule.pipeline(line, choices.pick("depth", 2, (3, 4))) if line else schedule
+
+
+def _fused(layer: Layer, schedule: Schedule, lines: Sequence[Var], run: Sequence[Var]) -> tuple[Schedule, list[str]]:
+    """With one loop for each of the two that has any."""
+    names = []
+    for loops, name in ((lines, "line"), (run, "run")):
+        if len(loops) > 1:
+            names.append(fresh(name, layer.product.definition))
+            schedule = schedule.fuse(*(loop.name for loop in loops), into=names[-1])
+        elif loops:
+            names.append(loops[0].name)
+    return schedule, names
