@@ -26,7 +26,7 @@ from schedconv import library
 from schedconv.runtime.device import present_card, why_no_gpu
 
 TAPS = np.float32([1, 4, 6, 4, 1])  # on small whole numbers, so that results are exact
-ROOM = 64  # chunks that the default limit allows beyond what an idle worker holds
+ROOM = 80  # chunks that the default limit allows beyond what an idle worker holds
 PARTS = 10
 MB = 1e6
 
@@ -57,14 +57,15 @@ def noise(path: Path, shape: Sequence[int], chunk: Sequence[int]) -> zarr.Array:
 
 
 def sampled(client: Client, work: Callable[[], object]) -> np.ndarray:
-    """The resident bytes of each worker, about 50 times a second while the work goes on."""
+    """The time, the bytes of all chunks held, and each worker's resident bytes, about 50 times a second."""
     workers = [psutil.Process(pid) for pid in client.run(lambda: psutil.Process().pid).values()]
     samples = []
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(work)
         while not running.done():
+            held = sum(worker.nbytes for worker in list(client.cluster.scheduler.workers.values()))
             try:
-                samples.append((time.perf_counter(), *(worker.memory_info().rss for worker in workers)))
+                samples.append((time.perf_counter(), held, *(worker.memory_info().rss for worker in workers)))
             except psutil.NoSuchProcess:
                 client.close()
                 raise SystemExit(
@@ -121,7 +122,7 @@ def main() -> None:
         folder = Path(name)
         if options.limit is None:
             with cluster(1, options.threads, None, folder) as client:
-                base = filtered(client, kernel, folder / "small", (64, 64, 64), (32, 64, 64))[2][:, 1].max()
+                base = filtered(client, kernel, folder / "small", (64, 64, 64), (32, 64, 64))[2][:, 2].max()
             print(f"a worker that has filtered 1 MB holds {base / MB:.0f} MB")
         limit = int(base + ROOM * chunk_bytes if options.limit is None else options.limit * MB)
         deep = math.ceil(options.times * limit / (chunk_bytes * options.across**2))
@@ -131,12 +132,13 @@ def main() -> None:
         print(f"float32 {shape} in chunks of {tuple(chunk)}: {size / MB:.0f} MB, {size / limit:.1f} limits", flush=True)
         with cluster(options.workers, options.threads, limit, folder) as client:
             source, target, samples = filtered(client, kernel, folder, shape, chunk)
-        times, resident = samples[:, 0] - samples[0, 0], samples[:, 1:]
-        print("\n| part of the run | largest worker (MB) | of the limit | all workers (MB) |\n|---|---|---|---|")
+        times, held, resident = samples[:, 0] - samples[0, 0], samples[:, 1], samples[:, 2:]
+        print("\n| part of the run | largest worker (MB) | of the limit | all workers (MB) | their chunks (MB) |")
+        print("|---|---|---|---|---|")
         parts = np.minimum(times * PARTS // times[-1], PARTS - 1)
         for part in np.unique(parts):
-            peak, total = resident[parts == part].max(), resident[parts == part].sum(axis=1).max()
-            print(f"| {part + 1:.0f} of {PARTS} | {peak / MB:.0f} | {peak / limit:.0%} | {total / MB:.0f} |")
+            peak, total, data = (values[parts == part].max() / MB for values in (resident, resident.sum(axis=1), held))
+            print(f"| {part + 1:.0f} of {PARTS} | {peak:.0f} | {peak * MB / limit:.0%} | {total:.0f} | {data:.0f} |")
         print(f"\nfiltered in {times[-1]:.1f} s, {size / MB / times[-1]:.0f} MB/s", end="; ")
         print(f"{check(source, target)} boxes equal SciPy's")
 
