@@ -23,9 +23,14 @@ from timing import card, copy_microseconds
 import schedconv as sc
 from schedconv.algorithm.pipeline import pipeline_of
 from schedconv.algorithm.shapes import told_sizes
+from schedconv.auto import automatic
+from schedconv.auto.choices import Target
+from schedconv.cards import find_card
 from schedconv.codegen.cuda import print_cuda
+from schedconv.hardware import ARCHS
 from schedconv.runtime.nvrtc import compile_cubin
 from schedconv.runtime.timing import gpu_microseconds, multiply_adds_a_microsecond
+from schedconv.runtime.variants import Variants
 
 ARCH = "sm_90"
 # By name: the algorithm, its hand schedule, and its image's shape.
@@ -49,8 +54,9 @@ KERNELS = {
 def build(part: str, number: int) -> None:
     """Leaves the machine code in the cache."""
     func, schedule, arch, shape = KERNELS[part][number]
-    variants = sc.compile(func, schedule, device="simulator", arch=arch)._variants
-    program = variants.program(variants.plain_call(told_sizes(variants.pipeline, {"image": shape} if shape else {})))
+    pipeline, target = pipeline_of(func), Target(ARCHS[arch], find_card("H100"))
+    variants = automatic(pipeline, target) if schedule is None else Variants(pipeline, schedule, target.arch)
+    program = variants.program(variants.plain_call(told_sizes(pipeline, {"image": shape} if shape else {})))
     compile_cubin(print_cuda(program).text, program.target(ARCH))
 
 
@@ -71,8 +77,8 @@ def filter_times(func: sc.Func, other: sc.Schedule, shape: tuple[int, ...]) -> t
 def filters() -> None:
     print("\n| filter | by hand | automatic | ratio |\n" + "|---" * 4 + "|")
     for name, work in FILTERS.items():
-        automatic, hand, _ = filter_times(*work)
-        print(f"| {name} | {hand:,.0f} | {automatic:,.0f} | {automatic / hand:.2f} |", flush=True)
+        ours, hand, _ = filter_times(*work)
+        print(f"| {name} | {hand:,.0f} | {ours:,.0f} | {ours / hand:.2f} |", flush=True)
 
 
 def layers() -> None:

@@ -77,7 +77,7 @@ def compile(
     if schedule is not None:
         return Kernel(Variants(pipeline, schedule, limits), device)
     card = (device == "cuda" and present_card()) or default_card(limits)
-    target = Target(limits, card.multiprocessors, expected)
+    target = Target(limits, card, expected)
     return Kernel(tuned(pipeline, limits, card, expected) or automatic(pipeline, target), device)
 
 
@@ -318,5 +318,5 @@ def _unpickled(recipe: Recipe, asked: Device | None) -> Kernel:
     # It was made for whatever device there is, and this GPU cannot run its architecture.
     arch = find_arch(card.arch)
     if any(directive.origin == "the automatic schedule" for directive in recipe.schedule._directives):
-        return Kernel(automatic(recipe.pipeline, Target(arch, card.multiprocessors)), device)
+        return Kernel(automatic(recipe.pipeline, Target(arch, card)), device)
     return Kernel(Variants(recipe.pipeline, recipe.schedule, arch), device)

@@ -20,16 +20,20 @@ import schedconv as sc
 from schedconv import auto, checking, library, testing
 from schedconv.algorithm.pipeline import pipeline_of
 from schedconv.auto.choices import Target
+from schedconv.cards import default_card
 from schedconv.hardware import ARCHS
 
 SHARDS = 8
 EXAMPLES = {"simulator": 5, "host": 2, "cuda": 40}  # a shard
 SCALE = float(os.environ.get("SCHEDCONV_TEST_SCALE", "1"))
-H100 = Target(ARCHS["sm_90"], 132)
 
 
 def compiled(func, arch="sm_90", **options):
     return sc.compile(func, device="simulator", arch=arch, **options)
+
+
+def usual_target(arch):
+    return Target(ARCHS[arch], default_card(ARCHS[arch]))
 
 
 def directives(kernel):
@@ -54,7 +58,7 @@ def test_it_gives_the_reference_and_so_does_any_other_choice(device, shard):
         schedule = sc.compile(func, device=device, arch=arch, sizes=told).schedule
         assert sc.Schedule.parse(str(schedule)) == schedule
         if data.draw(st.booleans()):  # as the tuner would
-            target = Target(ARCHS[arch], 2, sizes)
+            target = Target(ARCHS[arch], sc.Card("small", arch, 2, 100, 1), sizes)
             choices = auto.design(pipeline, target).choices
             names = data.draw(st.lists(st.sampled_from(list(choices)), min_size=1, max_size=2))
             changes = {name: data.draw(st.sampled_from(choices[name].options)) for name in names}
@@ -73,7 +77,7 @@ def test_lowering_seldom_refuses_the_first_design():
     @settings(max_examples=60)
     @given(workloads(), st.sampled_from(["sm_90", "sm_86", "sm_75"]))
     def run(func, arch):
-        pipeline, target = pipeline_of(func), Target(ARCHS[arch], 100)
+        pipeline, target = pipeline_of(func), usual_target(arch)
         verdicts.append(testing.strategies.accepted(pipeline, auto.design(pipeline, target).schedule, target.arch))
 
     run()
@@ -102,7 +106,7 @@ def test_a_layer_takes_tensor_cores_at_the_first_try(column):
     shapes = [SHAPES[name] for name in schedules] if column != "float16" else odd.LAYERS.values()
     for shape in list(shapes)[:: 1 if column == "float16" else 3]:
         kernel = compiled(func := shape.func(kind), arch)
-        first = auto.design(pipeline_of(func), Target(ARCHS[arch], 132 if arch == "sm_90" else 82))
+        first = auto.design(pipeline_of(func), usual_target(arch))
         assert kernel.schedule == first.schedule
         assert ("tensorize" in directives(kernel)) == (shape.groups < shape.channels)
 

@@ -4,7 +4,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, TypeVar, cast
 
-from ..hardware import Arch
+from ..cards import Card
+from ..hardware import ARCHS, Arch
 from ..ir.index import Size, Var
 
 T = TypeVar("T", bound=Hashable)
@@ -15,9 +16,19 @@ _UNTOLD_SIZE = 8192
 
 @dataclass(frozen=True)
 class Target:
+    """`arch` sets a block's limits, and the `card`, which may be a newer one, how many run at once."""
+
     arch: Arch
-    multiprocessors: int
+    card: Card
     sizes: Mapping[Size, int] = field(default_factory=dict)  # those that calls are expected to have
+
+    @property
+    def multiprocessors(self) -> int:
+        return self.card.multiprocessors
+
+    def shared_bytes(self, resident: int) -> int:
+        """For each of so many blocks on one multiprocessor."""
+        return min(self.arch.shared_bytes, ARCHS[self.card.arch].shared_bytes // resident)
 
     def length(self, axis: Var) -> int:
         """The expected extent. A size that nobody has told is taken to be large."""

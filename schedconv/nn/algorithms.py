@@ -18,9 +18,10 @@ def _weighted(
     *,
     tf32: bool,
     relu: bool = False,
+    turned: bool = False,
     **options: Any,
 ) -> Func:
-    """A layer that multiplies by weights."""
+    """A layer that multiplies by weights. A `turned` one then moves its result's channels from last to first."""
 
     def finish(total: Expr) -> Expr:
         if bias is not None and not bias.shape:
@@ -30,7 +31,15 @@ def _weighted(
         return cast(total, input.dtype)
 
     factors = [_converted(factor, "tf32") if tf32 else factor for factor in (input, weight)]
-    return layer(*factors, bias if bias is not None and bias.shape else None, then=finish, **options)
+    result = layer(*factors, bias if bias is not None and bias.shape else None, then=finish, **options)
+    return _planar(result, batched=options["output_layout"].startswith("N")) if turned else result
+
+
+def _planar(tensor: Input | Func, batched: bool = True) -> Func:
+    *others, channel = at = axes(**{f"i{d}": length for d, length in enumerate(tensor.shape)})
+    planar = Func("planar")
+    planar[(*others[:batched], channel, *others[batched:])] = tensor[at]
+    return planar
 
 
 def convolution(**arguments: Any) -> Func:
@@ -58,11 +67,7 @@ def response_norm(input: Input, **options: Any) -> Func:
 
 
 def softmax(input: Input, axis: int, dtype: str, channels_last: bool) -> Func:
-    values: Input | Func = input
-    if channels_last:  # the result is not
-        n, *pixel, c = axes(**{f"i{d}": length for d, length in enumerate(input.shape)})
-        values = Func("planar")
-        values[(n, c, *pixel)] = input[(n, *pixel, c)]
+    values = _planar(input) if channels_last else input  # the result is not
     # The library computes in float32 or float64, so only other casts need a step of their own.
     if dtype != input.dtype.name and not (dtype == "float32" and input.dtype.name in FLOATS[:2]):
         values = _converted(values, dtype)

@@ -84,7 +84,7 @@ class Layer:
         usual, layout = (image_layout(image, self.rank, last) for last in (False, batch.lies_channels_last))
         output = image_layout(image, self.rank, batch.is_channels_last or weight.is_channels_last)
         first, second = self._letters[0], self._letters[1]
-        order = first + (space + second if weight.lies_channels_last else second + space)
+        order = first + (space + second if weight.lies_channels_last or max(weight.shape[2:]) == 1 else second + space)
         arrays = {image: image.view.moved(usual, layout), weight: weight.view.moved(first + second + space, order)}
         if self.bias:
             arrays[self.bias] = self.bias.view
@@ -104,6 +104,10 @@ class Layer:
         result = result.reshaped(shape([-(-n // step) * step for n, step in zip(lengths, steps)]))
         options |= {"stride": self.strides, "dilation": self.gaps, "groups": self.groups, "tf32": self.tf32}
         options |= {"layout": layout, "weights_layout": order, "output_layout": output}
+        # Tensor cores store a planar result in small pieces, which costs more than a transpose behind them.
+        on_cores = self.tf32 or image.dtype in ("float16", "bfloat16")
+        if on_cores and output == usual and max(self.spans) > 1 == max(steps) and self.filters // self.groups >= 16:
+            options |= {"turned": True, "output_layout": image_layout(image, self.rank, True)}
         return Recipe(algorithm, options, arrays, layout, result.cropped(shape(lengths)).moved(output, usual))
 
 

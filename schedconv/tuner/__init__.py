@@ -62,7 +62,7 @@ def tune(
     end, count = clock() + float(seconds) - _STORING_SECONDS, workers or usual_workers()
     rivals = named_schedules(schedules).values() if schedules not in ((), [], {}) else ()
     job = replace(_job(compile(func, Schedule(), device=device, arch=arch), arrays, sizes), tolerance=tolerance)
-    target = Target(job.arch, job.card.multiprocessors, job.sizes)
+    target = Target(job.arch, job.card, job.sizes)
     search = Search(partial(design, job.pipeline, target))
     stored = next(iter(records.nearest(job.pipeline, job.arch, job.card, job.sizes)), (None, None))[1]
     # A backlog keeps the workers busy while this process times.

@@ -67,7 +67,7 @@ def _flat_part(form: Form) -> dict[Var, int]:
     if len(tall) == 2:
         rows = [2, 4 if taps <= 32 else 2]
     elif tall:  # a filter along the columns alone gains only by sliding
-        separable = len(form.group) > 1 or not form.halos[x]
+        separable = (len(form.group) > 1 and taps > 3) or not form.halos[x]
         rows = [8 if separable and total_size == 4 and one_total and not form.merged else 4]
     else:
         rows = [2 if size * columns < VECTOR_BYTES else 1] * len(form.rows)

@@ -17,7 +17,7 @@ from .resident import fetched_schedule, held_schedule
 from .runs import runs_schedule
 from .streamed import streamed_schedule
 
-_MOST_PLANAR_WORK = 100  # multiply-adds for each cell that is read or written
+_MOST_PLANAR_WORK = 130  # multiply-adds for each cell that is read or written
 
 
 def suits_tensor_cores(product: Product, target: Target) -> bool:
@@ -51,6 +51,6 @@ def _way(layer: Layer) -> str:
         return "streamed"  # its tiles can be long rows, which an output too large for the caches needs
     # Each small block may fetch few filters for itself. More are worth it where holding them would gain little.
     few = 25 * KB if brief or not layer.target.arch.has_bulk_copy else 10 * KB
-    if layer.filter_bytes <= few and layer.chunk >= layer.channels:
+    if layer.filter_bytes <= few and layer.chunk >= layer.channels and (brief or layer.size > 1):
         return "fetched"
     return "held" if layer.buffers(layer.patch(TEAM)) >= 3 else "streamed"

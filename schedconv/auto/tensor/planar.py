@@ -31,7 +31,10 @@ def planar_schedule(layer: Layer, choices: Choices) -> Schedule:
     name = product.filters.name
     schedule = schedule.tensorize(name, x.name, channel, rows=WARP_ROWS, columns=WARP)
     schedule = schedule.split(f"{name}_part", each // WARP_ROWS, outer=f"{name}_warp")
-    schedule = schedule.threads(f"{name}_warp", f"{x.name}_part").stage(layer.weights, "shared", copy="async")
+    schedule = schedule.threads(f"{name}_warp", f"{x.name}_part")
+    if layer.channel not in product.weights.reads[0].indices[-1].terms:  # or their rows would not be padded
+        schedule = layer.packed(schedule)
+    schedule = schedule.stage(layer.weights, "shared", copy="async")
     schedule = schedule.stage(layer.image, "shared", copy="async", pad=VECTOR_BYTES // layer.size)
     if ring:
         schedule = schedule.pipeline(ring, choices.pick("depth", 3, (2, 4)))

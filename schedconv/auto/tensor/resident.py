@@ -23,7 +23,8 @@ def fetched_schedule(layer: Layer, choices: Choices) -> Schedule:
     schedule = layer.tiled(tile).tensorize(layer.names(tile), layer.product.filters.name, layer.channel.name)
     schedule = layer.packed(schedule).stage(layer.weights, "shared", copy=copy)
     schedule = layer.channels_last(schedule).stage(layer.image, "shared", copy=copy)
-    return layer.with_biases(schedule) if choices.pick("biases", bool(layer.taps), (False, True)) else schedule
+    early = choices.pick("biases", bool(layer.taps) and layer.target.arch.has_wgmma, (False, True))
+    return layer.with_biases(schedule) if early else schedule
 
 
 def held_schedule(layer: Layer, choices: Choices) -> Schedule:
@@ -31,11 +32,13 @@ def held_schedule(layer: Layer, choices: Choices) -> Schedule:
     product, channel, filters = layer.product, layer.channel.name, layer.product.filters.name
     thin = layer.row_bytes(layer.chunk) <= DEPTH_BYTES and layer.filters <= 64 and layer.turns >= MANY_TURNS
     tile = layer.patch(TEAM * choices.pick("patches", 2 if thin else 1, (1, 2, 4)))
-    buffers, light = layer.buffers(tile), layer.filter_bytes <= _LIGHT_FILTERS and bool(layer.taps)
+    buffers, light = layer.buffers(tile), layer.filter_bytes <= _LIGHT_FILTERS and bool(layer.taps) and layer.size > 1
     halves = layer.filters > 128  # each has a team's threads, and they share a tile
-    teams = 1 if halves else min(_most_teams(layer, tile), max(buffers // 2, min(buffers, 2)), 4, layer.turns)
+    most = 1 if halves else 4 if layer.turns >= MANY_TURNS else min(layer.turns, 3)
+    teams = min(_most_teams(layer, tile), max(buffers // 2, min(buffers, 2)), most)
     teams = choices.pick("teams", teams, TEAMS)
-    depth = choices.pick("depth", max(min(buffers // teams, 6 if halves else 2 if light else 4), 1), (1, 2, 3, 4, 6))
+    deepest = 6 if halves else 2 if light or layer.turns < MANY_TURNS else 4
+    depth = choices.pick("depth", max(min(buffers // teams, deepest), 1), (1, 2, 3, 4, 6))
 
     schedule, at = layer.tiled(tile).persist(teams=teams), "turn"
     if layer.chunk < layer.channels:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ...hardware import BULK_ALIGNMENT, VECTOR_BYTES, round_up
+from ...hardware import BULK_ALIGNMENT, KB, VECTOR_BYTES, round_up
 from ...ir.index import Var
 from ...ir.tensor_cores import DEPTH_BYTES, GROUP
 from ...schedule.schedule import Schedule
@@ -26,7 +26,7 @@ def runs_schedule(layer: Layer, choices: Choices) -> Schedule:
     tile = layer.patch(TEAM * choices.pick("patches", 1 if filters > 32 else 2, (1, 2, 4)))
     step_bytes = DEPTH_BYTES if target.arch.has_wgmma else layer.row_bytes(layer.depth)
     room = target.arch.shared_bytes - SPARE_BYTES - ceil_div(lines * pitch, layer.depth) * filters * step_bytes
-    buffers = room // round_up(layer.box(tile) * layer.channels * layer.size, BULK_ALIGNMENT)
+    buffers = room // (box := round_up(layer.box(tile) * layer.channels * layer.size, BULK_ALIGNMENT))
     if filters < layer.filters or not layer.one_set_of_filters or buffers < 3:
         return _by_lines(layer, loops[:cut], loops[cut:], filters, choices)
 
@@ -35,7 +35,7 @@ def runs_schedule(layer: Layer, choices: Choices) -> Schedule:
     if len(names) > 1:
         schedule, names = schedule.fuse(*names, into=(k := fresh("k", product.definition)), pitch=pitch), [k]
     schedule = schedule.tensorize(layer.names(tile), product.filters.name, names[0])
-    depth = choices.pick("depth", max(min(buffers * 3 // 4 // teams, 2), 1), (1, 2, 3))
+    depth = choices.pick("depth", 2 if buffers * 3 // 4 >= 2 * teams and box < 8 * KB else 1, (1, 2, 3))
     return held_stages(layer, schedule, "turn", depth, "bulk")
 
 

@@ -19,6 +19,7 @@ _L2_BYTES_A_CYCLE = 43  # that a multiprocessor gets while all are asking
 _START_CYCLES = 2800  # until a block's first operands are in
 _RING_CYCLES = 470  # the least that a step of a ring takes
 _STORE_CYCLES = 16  # for a column of a team's totals
+_FRAGMENT_CYCLES = 100
 _OPERAND_CYCLES = 24  # for a first operand to come from shared memory
 
 
@@ -70,7 +71,7 @@ class Stream:
         return others * ceil_div(layer.channels, self.channels)
 
     def room(self, layer: Layer) -> int:
-        return layer.target.arch.shared_bytes // self.resident - _SPARE_BYTES
+        return layer.target.shared_bytes(self.resident) - _SPARE_BYTES
 
     def buffer_bytes(self, layer: Layer) -> tuple[int, int]:
         """Of a step of the inner ring, and of the box that lasts a slice."""
@@ -83,7 +84,9 @@ class Stream:
     def multiply_cycles(self, layer: Layer) -> float:
         """For one instruction's depth. The tensor cores set the pace, or shared memory, which feeds them."""
         if not layer.target.arch.has_wgmma:
-            return self.teams * (self.totals + (0.8 * self.width if self.pitch and not self.across else 0))
+            # A warp loads a fragment for each row and each column of its own part.
+            lone = self.pitch and not self.across
+            return self.teams * (self.totals + (0.8 * self.width if lone else _FRAGMENT_CYCLES))
         first = _OPERAND_CYCLES * (2 if layer.strided and not self.tapwise else 1)
         return self.teams * self.totals / self.width * max(self.width / 2, first + self.width / 4)
 
@@ -97,7 +100,9 @@ class Stream:
         store = _STORE_CYCLES * self.teams * self.totals * (1 + 2 * scattered)
         alone = _START_CYCLES + _longer(busy, ring_steps * _RING_CYCLES) + store
         each = (busy + 1.25 * store) * (1 if self.pitch else 0.97)
-        narrow = 0.95 + 0.05 * layer.chunk / self.channels  # short rows move less well
+        if not layer.target.arch.has_wgmma:  # its warps copy too, and only another block covers their waits
+            alone *= 1.25
+        narrow = 1 + 0.05 * layer.chunk / self.channels + 0.1 * self.tapwise / self.columns  # short rows move less well
         rounds, rest = divmod(self.blocks(layer), self.resident)
         return narrow * (rounds * max(self.resident * each, alone) + (max(rest * each, alone) if rest else 0))
 
@@ -162,13 +167,16 @@ def _fits(tile: Stream, layer: Layer) -> bool:
 def _rings(tile: Stream, layer: Layer) -> Iterator[Stream]:
     """The largest slice that fits, with one block to a multiprocessor or two, and a tap a step or a row of them."""
     row = layer.target.length(layer.product.taps[-1]) if len(layer.taps) > 1 and not tile.tapwise else 1
-    two = tile.blocks(layer) > 1 and _registers(tile, layer) <= registers_for(2 * TEAM_THREADS * tile.teams)
+    registers = _registers(tile, layer) - (0 if layer.taps else 12)  # with no taps, addresses take fewer
+    two = tile.blocks(layer) > 1 and registers <= registers_for(2 * TEAM_THREADS * tile.teams)
     for resident, taps in itertools.product(range(1 + two, 0, -1), dict.fromkeys((1, row))):
         for share in (1, 2, 4):
             channels = even_part(layer.channels, max(layer.chunk // share, layer.depth), layer.depth)
             stream = replace(tile, taps=taps, channels=channels, resident=resident)
             step, box = stream.buffer_bytes(layer)
-            if least_depth(stream, layer) * step + box <= stream.room(layer):
+            # With no loop over slices, CUDA's compiler loads the fragments of many taps ahead, and spills.
+            spills = not layer.target.arch.has_wgmma and tile.across and stream.slices(layer) == 1 and share < 4
+            if least_depth(stream, layer) * step + box <= stream.room(layer) and not (spills and layer.taps):
                 yield stream
                 break
 
