@@ -1,18 +1,14 @@
 """Times `schedconv.nn` beside PyTorch, with cuDNN autotuned. Each result is checked against float64.
 
-Several processes build the kernels at once. When all have finished, they take turns with the GPU to time them.
 Arguments keep the cases whose names contain one of them.
 """
 
 import gc
-import multiprocessing
-import os
 import statistics
 import sys
 import time
-import traceback
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -26,7 +22,6 @@ from schedconv import nn
 
 F = torch.nn.functional
 LAYOUTS = ("NCHW", "channels-last")
-MOST_PROCESSES = 15
 Call = Callable[[torch.Tensor], torch.Tensor]
 
 
@@ -125,44 +120,19 @@ def measure(case: Case, pairs: dict[str, tuple[Call, Call]]) -> dict[str, Result
 
 def build(case: Case) -> dict[str, tuple[Call, Call]]:
     pairs, image = case.pairs(), case.random(case.shapes[0])
-    for ours, peer in pairs.values():
+    for ours, _ in pairs.values():
         ours(image)
-        # Loads cuDNN, at another size: a choice made now for the real one would be kept, and not autotuned.
-        for dtype in (image.dtype, torch.float64):
-            peer(image[:1, ..., : image.shape[-1] - (case.function != "linear")].to(dtype))
     return pairs
 
 
-def attempt(step: Callable[..., dict[str, Any]], case: Case, *more: Any) -> dict[str, Any]:
-    """One failure loses no other case."""
-    try:
-        return step(case, *more)
-    except Exception:
-        print(f"{case.name}, {case.layout}, failed:\n{traceback.format_exc()}", file=sys.stderr, flush=True)
-        return {}
-
-
-def work(cases: list[Case], built: Any, turn: Any) -> list[dict[str, Result]]:
-    torch.backends.cudnn.allow_tf32 = False
-    try:
-        pairs = [attempt(build, case) for case in cases]
-        torch.cuda.synchronize()
-        torch.cuda.empty_cache()
-        gc.freeze()  # each capture of a graph starts with a collection
-    finally:
-        built.wait()
-    with turn:
-        results = [attempt(measure, case, each) if each else {} for case, each in zip(cases, pairs)]
-        torch.cuda.empty_cache()
-    return results
-
-
-def print_layers(layout: str, rows: dict[str, dict[str, Result]]) -> None:
+def print_layers(layout: str, results: Iterable[tuple[str, dict[str, Result]]]) -> None:
     print(f"\n| {layout} | cuDNN, bare | PyTorch, with bias and ReLU | `conv2d`, bare | `Conv2d`, with bias and ReLU |")
     print("|---" * 5 + "|")
-    for name, row in rows.items():
+    rows = {}
+    for name, row in results:
+        rows[name] = row
         ours = (f"{result.ours:.1f} ({row['bare'].peer / result.ours:.2f})" for result in row.values())
-        print(f"| {name} | {row['bare'].peer:.1f} | {row['whole'].peer:.1f} | {' | '.join(ours)} |")
+        print(f"| {name} | {row['bare'].peer:.1f} | {row['whole'].peer:.1f} | {' | '.join(ours)} |", flush=True)
     columns = [[row[kind] for row in rows.values()] for kind in ("bare", "whole")]
     means = (statistics.geometric_mean(b.peer / r.ours for b, r in zip(columns[0], column)) for column in columns)
     print(f"| geometric mean | | | {' | '.join(f'({mean:.2f})' for mean in means)} |")
@@ -171,31 +141,29 @@ def print_layers(layout: str, rows: dict[str, dict[str, Result]]) -> None:
     print(f"| largest error | | | {' | '.join(f'{max(r.error for r in column):.2g}' for column in columns)} |")
 
 
-def print_others(rows: list[tuple[Case, Result]]) -> None:
+def print_others(rows: Iterable[tuple[Case, Result]]) -> None:
     print("\n| call | input | PyTorch | ours | on the host, PyTorch / ours | error |\n" + "|---" * 6 + "|")
     for case, r in rows:
         shape = f"{' x '.join(map(str, case.shapes[0]))}, {case.dtype}{f', {LAST}' * (case.layout == LAST)}"
         times = f"{r.peer:.1f} | {r.ours:.1f} ({r.peer / r.ours:.2f}) | {r.peer_on_host:.1f} / {r.ours_on_host:.1f}"
-        print(f"| {case.name} | {shape} | {times} | {r.error:.2g} |")
+        print(f"| {case.name} | {shape} | {times} | {r.error:.2g} |", flush=True)
 
 
 def main() -> None:
     cases = [case for case in CASES if any(word in f"{case.name} {case.layout}" for word in sys.argv[1:] or [""])]
     if not cases:
         raise SystemExit(f"no case's name contains any of {sys.argv[1:]}")
-    count, context = min(len(cases), len(os.sched_getaffinity(0)), MOST_PROCESSES), multiprocessing.get_context("spawn")
+    torch.backends.cudnn.allow_tf32 = False
     print(f"{card()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}; microseconds", flush=True)
-    with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
-        share = partial(work, built=manager.Barrier(count), turn=manager.Lock())
-        shares = list(pool.map(share, (cases[n::count] for n in range(count))))
-    done = [(case, row) for n, case in enumerate(cases) if (row := shares[n % count][n // count])]
+    with ThreadPoolExecutor(8) as pool:  # NVRTC runs outside Python's lock
+        pairs = list(pool.map(build, cases))
+    gc.freeze()  # each capture of a graph starts with a collection
     for layout in LAYOUTS:
-        if rows := {case.name: row for case, row in done if case.name in SHAPES and case.layout == layout}:
-            print_layers(layout, rows)
-    if others := [(case, row["call"]) for case, row in done if case.name not in SHAPES]:
-        print_others(others)
-    if len(done) < len(cases):
-        raise SystemExit(f"{len(cases) - len(done)} cases failed")
+        layers = [(case, each) for case, each in zip(cases, pairs) if case.name in SHAPES and case.layout == layout]
+        if layers:
+            print_layers(layout, ((case.name, measure(case, each)) for case, each in layers))
+    if others := [(case, each) for case, each in zip(cases, pairs) if case.name not in SHAPES]:
+        print_others((case, measure(case, each)["call"]) for case, each in others)
 
 
 if __name__ == "__main__":

@@ -172,9 +172,8 @@ def test_reductions_side_by_side_share_a_nest_and_others_are_lifted(device):
     lifted = define((y, x), sc.max(sc.sum(padded[y + j, x + k], j), k) + sc.sum(padded[y, x - j], j))
     a = whole((6, 7))
     for func, kernels in ((shared, 1), (lifted, 3)):
-        kernel = sc.compile(func, device=device)
-        assert kernel.source.count("__global__") == kernels
-        np.testing.assert_array_equal(kernel(image=a), sc.reference(func, image=a))
+        assert sc.compile(func, sc.Schedule(), device=device).source.count("__global__") == kernels
+        np.testing.assert_array_equal(sc.compile(func, device=device)(image=a), sc.reference(func, image=a))
 
 
 def test_a_sum_of_thousands_of_terms_written_out_compiles():

@@ -174,13 +174,14 @@ def test_a_layer_of_each_kind(device, name):
     check(LAYERS[name].func("float16"), None, device, None if device == "cuda" else "sm_90")
 
 
-@pytest.mark.parametrize(("taps", "repacked"), [(1, False), (3, True)])
-def test_a_planar_layer_is_repacked_only_if_it_has_taps(device, taps, repacked):
-    image, weights = sc.Input("image", (2, 32, 5, 72), "float16"), sc.Input("weights", (48, 32, taps, taps), "float16")
+@pytest.mark.parametrize(("taps", "channels", "store"), [(1, 32, 8), (1, 136, 2), (3, 32, None)])
+def test_a_planar_layer_is_repacked_only_if_it_has_taps(device, taps, channels, store):
+    image = sc.Input("image", (2, channels, 5, 72), "float16")
+    weights = sc.Input("weights", (48, channels, taps, taps), "float16")
     func = library.conv_layer(image, weights, then=lambda total: sc.cast(total, "float16"))
     kernel = compiled(func)
-    assert "tensorize" in directives(kernel) and ("image_packed" in kernel.source) == repacked
-    assert repacked or "(Vector<half, 8>*)&conv[" in kernel.source
+    assert "tensorize" in directives(kernel) and ("image_packed" in kernel.source) == (taps > 1)
+    assert not store or f"(Vector<half, {store}>*)&conv[" in kernel.source
     check(func, None, device, None if device == "cuda" else "sm_90")
 
 

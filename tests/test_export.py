@@ -91,7 +91,7 @@ def test_it_builds_and_its_header_is_c(name, tmp_path):
 def test_wgmma_builds_by_the_command_in_its_file(tmp_path):
     source, _ = exported("tensor cores, short rows", tmp_path)[2]
     text = source.read_text()
-    assert "{16, 10, 10, 1}, 32)" in text  # the box, and its swizzle
+    assert "{16, 10, 10, 1}, {1, 1, 1, 1}, 32)" in text  # the box, its steps and its swizzle
     _, *options = text.partition("Build with: ")[2].splitlines()[0].split()
     subprocess.run([NVCC, "-Werror=all-warnings", *options], cwd=tmp_path, check=True)
 

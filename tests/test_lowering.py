@@ -131,13 +131,6 @@ def test_the_loops_and_the_ir_are_text():
     assert kernel.ir.count("barrier") == 2
 
 
-def test_the_default_schedule_is_an_ordinary_one():
-    kernel = sc.compile(separable(), device="simulator")
-    assert kernel.schedule == S.tile(y=8, x=32).on("rows").tile(y=8, x=32)
-    data = {"image": whole((9, 40)), "taps": whole(5)}
-    np.testing.assert_array_equal(kernel(**data), sc.reference(separable(), **data))
-
-
 def test_a_cached_halo_is_as_large_as_the_tile_after_a_slide():
     schedule = S.tile(y=16, x=16).per_thread(y=4).slide("y", "ky", into="row").stage("image", "shared")
     assert "image_tile[16][16]" in source(correlation(), schedule.cache_halo("image"))

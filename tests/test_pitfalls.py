@@ -202,7 +202,8 @@ def test_a_filter_past_64_kilobytes(device):
     i, k = sc.axes(i=N, k=17000)
     weights, func = sc.Input("weights", (17000,), "float32"), sc.Func("f")
     func[i] = sc.sum(sc.border(sc.Input("a", (N,), "float32"), "wrap")[i + k] * weights[k], k)
-    check(func, None, {"a": whole(7), "weights": whole(17000)}, device=device, tolerance=0)
+    schedule = S if device == "simulator" else None  # on which a whole tile of this takes long
+    check(func, schedule, {"a": whole(7), "weights": whole(17000)}, device=device, tolerance=0)
     with pytest.raises(sc.ScheduleError, match="68000 bytes"):
         sc.compile(func, S.place(weights, "constant"), device=device)
 

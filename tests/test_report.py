@@ -115,7 +115,7 @@ def test_idle_threads_and_divergent_warps():
 
 
 def test_recomputation_and_several_kernels():
-    fused, apart = report(separable(25), FUSED), report(separable(25), None)
+    fused, apart = report(separable(25), FUSED), report(separable(25), sc.Schedule())
     assert fused.stages["rows"].repeats == 88 / 64 and fused.recomputation == (88 + 64) / 128
     assert list(fused.stages) == ["rows", "rows:registers", "image", "image:registers"]
     assert report(separable(25), BASIC.on("rows").inline()).recomputation == 13
@@ -201,9 +201,9 @@ def test_a_transpose_is_led_by_its_warnings_to_a_padded_tile():
 def test_a_remedy_that_adds_directives_works_as_printed():
     N, K = sc.sizes("N K")
     dense = library.fully_connected(sc.Input("v", (K,), "float32"), sc.Input("w", (N, K), "float32"))
-    kernel = sc.compile(dense, device="simulator")
+    kernel = sc.compile(dense, sc.Schedule().tile(f=256), device="simulator")
     (warning,) = kernel.report(N=4096, K=4096).warnings
-    assert warning.startswith("uncoalesced access: the automatic schedule: tile(f=256)")
+    assert warning.startswith("uncoalesced access: ") and ": tile(f=256)" in warning
     mended = sc.Schedule.parse(f"{kernel.schedule}.{warning.partition('; add ')[2]}")
     assert not any("uncoalesced" in warning for warning in report(dense, mended, N=4096, K=4096).warnings)
 

@@ -96,8 +96,9 @@ class _Kernel:
         """The least, along the axes before the lanes, that lets the block's threads cover the Func's box."""
         box, lanes, root = self.boxes[member], self._lanes(member), self.group[0].definition.axes
         part = {own: self.tiling.part.get(axis, 1) if own in lanes else 1 for axis, own in zip(root, box)}
-        if len(lanes) == 1:  # with no loop of taps, a Func slides best down single columns
-            part[lanes[0]] = choices.pick("columns", part[lanes[0]] if member.definition.reduced else 1, (1, 2, 4, 8))
+        if len(lanes) == 1:  # with no loop of taps, a box of no whole vectors is best taken down single columns
+            whole = member.definition.reduced or box[lanes[0]] % part[lanes[0]] == 0
+            part[lanes[0]] = choices.pick("columns", part[lanes[0]] if whole else 1, (1, 2, 4, 8))
         long = math.prod(member.all_taps(self.target).values()) > 32
         quarters = choices.pick("threads", 6 if long else 4, (2, 3, 4, 6, 8))
         threads = min(max(self.tiling.threads, WARP) * quarters // 4, MAX_THREADS)

@@ -17,7 +17,7 @@ from .resident import fetched_schedule, held_schedule
 from .runs import runs_schedule
 from .streamed import streamed_schedule
 
-_MOST_PLANAR_WORK = 130  # multiply-adds for each cell that is read or written
+_MOST_PLANAR_WORK = 130  # with `mma.sync`: multiply-adds for each cell that is read or written
 
 
 def suits_tensor_cores(product: Product, target: Target) -> bool:
@@ -34,7 +34,7 @@ def tensor_schedule(product: Product, target: Target, choices: Choices) -> Sched
     layer = Layer(product, target)
     if layer.narrow:
         return runs_schedule(layer, choices)
-    work = layer.channels * layer.filters / (layer.channels + layer.filters)
+    work = 0 if target.arch.has_wgmma else layer.channels * layer.filters / (layer.channels + layer.filters)
     if is_planar(layer) and choices.pick("planar", work <= _MOST_PLANAR_WORK, (False, True)):
         return planar_schedule(layer, choices.within("planar"))
     if not layer.one_set_of_filters or layer.buffers(layer.patch(TEAM)) < 2:

@@ -23,7 +23,9 @@ def fetched_schedule(layer: Layer, choices: Choices) -> Schedule:
     schedule = layer.tiled(tile).tensorize(layer.names(tile), layer.product.filters.name, layer.channel.name)
     schedule = layer.packed(schedule).stage(layer.weights, "shared", copy=copy)
     schedule = layer.channels_last(schedule).stage(layer.image, "shared", copy=copy)
-    early = choices.pick("biases", bool(layer.taps) and layer.target.arch.has_wgmma, (False, True))
+    early = choices.pick(
+        "biases", bool(layer.taps) and (layer.target.arch.has_wgmma or layer.filters > 16), (False, True)
+    )
     return layer.with_biases(schedule) if early else schedule
 
 
@@ -31,13 +33,13 @@ def held_schedule(layer: Layer, choices: Choices) -> Schedule:
     """Blocks persist, and each team takes tiles of the image through a ring of its own."""
     product, channel, filters = layer.product, layer.channel.name, layer.product.filters.name
     thin = layer.row_bytes(layer.chunk) <= DEPTH_BYTES and layer.filters <= 64 and layer.turns >= MANY_TURNS
-    tile = layer.patch(TEAM * choices.pick("patches", 2 if thin else 1, (1, 2, 4)))
+    tile = layer.patch(TEAM * choices.pick("patches", 2 if thin and layer.size > 1 else 1, (1, 2, 4)))
     buffers, light = layer.buffers(tile), layer.filter_bytes <= _LIGHT_FILTERS and bool(layer.taps) and layer.size > 1
     halves = layer.filters > 128  # each has a team's threads, and they share a tile
     most = 1 if halves else 4 if layer.turns >= MANY_TURNS else min(layer.turns, 3)
     teams = min(_most_teams(layer, tile), max(buffers // 2, min(buffers, 2)), most)
     teams = choices.pick("teams", teams, TEAMS)
-    deepest = 6 if halves else 2 if light or layer.turns < MANY_TURNS else 4
+    deepest = 6 if halves else 2 if light or thin or layer.turns < MANY_TURNS else 4
     depth = choices.pick("depth", max(min(buffers // teams, deepest), 1), (1, 2, 3, 4, 6))
 
     schedule, at = layer.tiled(tile).persist(teams=teams), "turn"

@@ -41,7 +41,8 @@ def streamed_schedule(layer: Layer, choices: Choices) -> Schedule:
         schedule = layer.packed(schedule)
     schedule = schedule.stage(layer.weights, "shared", at=at, per=None if stream.tapwise else per, copy="bulk")
     schedule = schedule.pipeline(at, depth)
-    return layer.with_biases(schedule) if choices.pick("biases", bool(layer.taps), (False, True)) else schedule
+    early = bool(layer.taps) and (stream.across or bool(stream.pitch))  # patches need all their registers
+    return layer.with_biases(schedule) if choices.pick("biases", early, (False, True)) else schedule
 
 
 def _instruction(schedule: Schedule, stream: Stream, layer: Layer, choices: Choices) -> tuple[Schedule, str | None]:

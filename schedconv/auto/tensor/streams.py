@@ -183,6 +183,6 @@ def _rings(tile: Stream, layer: Layer) -> Iterator[Stream]:
 
 def least_depth(stream: Stream, layer: Layer) -> int:
     """`wgmma` still reads one buffer while the next is used, and two more should be on their way."""
-    wanted = 3 if stream.taps > 1 or not (layer.taps and layer.target.arch.has_wgmma) else 4
+    wanted = 4 if layer.taps and stream.taps == 1 and (layer.target.arch.has_wgmma or not stream.pitch) else 3
     wanted = 2 if stream.resident > 1 and not layer.taps else wanted  # the other block covers the waits
     return min(wanted, stream.slices(layer) * layer.tap_count // stream.taps)
