@@ -16,6 +16,8 @@ class AlgorithmError(Error):
 class ScheduleError(Error):
     """A directive does not fit the algorithm or the hardware."""
 
+    _kernel: str | None = None  # the Func whose kernel was being lowered
+
 
 class ArgumentError(Error):
     """The arrays, sizes or options of a call do not fit the algorithm."""

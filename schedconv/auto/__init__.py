@@ -1,15 +1,17 @@
 """Automatic schedules: rules that turn an algorithm's structure and sizes into ordinary directives."""
 
-import contextlib
-from collections.abc import Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from ..algorithm.pipeline import Pipeline
+from ..algorithm.shapes import by_name
 from ..errors import ScheduleError
 from ..hardware import KB
 from ..ir.expr import Buffer
 from ..ir.tensor_cores import GROUP
 from ..lower.unroll import MOST_STATEMENTS, count_statements
+from ..runtime.remembered import is_large, remembered
 from ..runtime.variants import Variants
 from ..schedule.schedule import Schedule
 from .blocked import blocked_schedule
@@ -19,12 +21,14 @@ from .groups import Member, find_groups, members_of
 from .plain import plain_schedule
 from .products import find_product
 from .reductions import is_long_reduction, reduction_schedule
+from .rows import rows_schedule, totals_of
 from .stencils import stencil_schedule
 from .tensor import suits_tensor_cores, tensor_schedule
 from .transposes import is_transpose, transpose_schedule
 
 # The rules only estimate what lowering works out. Should it refuse their schedule, a more modest one is taken.
 _AMBITIONS = ("fused", "apart", "plain")
+_PLAIN_AFTER = 2  # refusals of one kernel
 _PLACED_BYTES = 24 * KB
 _FEW_PIXELS = 4
 
@@ -39,36 +43,73 @@ class Design:
 
 def automatic(pipeline: Pipeline, target: Target) -> Variants:
     """The algorithm, lowered by its automatic schedule."""
+    if not is_large(pipeline):
+        return _first_accepted(pipeline, target)
+    question = "automatic", target.arch, target.card, by_name(target.sizes)
+    schedule = remembered(pipeline, question, lambda: _first_accepted(pipeline, target).schedule)
+    return Variants(pipeline, schedule, target.arch)
+
+
+def _first_accepted(pipeline: Pipeline, target: Target) -> Variants:
+    """A kernel that is refused gives way alone, if it is known which."""
     for ambition in _AMBITIONS:
-        with contextlib.suppress(ScheduleError):
-            variants = Variants(pipeline, design(pipeline, target, {"ambition": ambition}).schedule, target.arch)
+        refusals: Counter[str] = Counter()
+        while max(refusals.values(), default=0) <= _PLAIN_AFTER:
+            try:
+                schedule = design(pipeline, target, {"ambition": ambition}, refusals).schedule
+                variants = Variants(pipeline, schedule, target.arch)
+            except ScheduleError as error:
+                if error._kernel is None:
+                    break
+                refusals[error._kernel] += 1
+                continue
             # The variant for an unaligned call is longer, and must be within the limit too.
-            if all(count_statements(launch.body) <= MOST_STATEMENTS // 3 for launch in variants.usual.launches):
+            long = [each for each in variants.usual.launches if count_statements(each.body) > MOST_STATEMENTS // 3]
+            if not long:
                 return variants
+            refusals.update(launch.output.name for launch in long)
     return Variants(pipeline, Schedule(), target.arch)
 
 
-def design(pipeline: Pipeline, target: Target, settings: Mapping[str, Hashable] | None = None) -> Design:
-    """Decisions that `settings` leaves open follow their rules, which take the earlier decisions into account."""
+def design(
+    pipeline: Pipeline,
+    target: Target,
+    settings: Mapping[str, Hashable] | None = None,
+    refusals: Mapping[str, int] | None = None,
+) -> Design:
+    """Decisions that `settings` leaves open follow their rules, which take the earlier decisions into account.
+
+    A Func whose kernel was refused once fuses nothing and gets short rings, and after that a plain tiling.
+    """
     made: dict[str, Choice] = {}
-    choices = Choices(settings or {}, made)
+    choices, refused = Choices(settings or {}, made), Counter(refusals)
     ambition = choices.pick("ambition", _AMBITIONS[0], _AMBITIONS)
     members = members_of(pipeline, target, share=ambition == "fused")
-    kinds = {member: "plain" if ambition == "plain" else _kind(member, target) for member in members}
-    groups = find_groups(pipeline, members, lambda m: ambition == "fused" and kinds[m] == "stencil", target, choices)
+    plain = {member for member in members if ambition == "plain" or refused[member.func.name] >= _PLAIN_AFTER}
+    kinds = {member: "plain" if member in plain else _kind(member, target) for member in members}
+    willing = {member for member in members if ambition == "fused" and not refused[member.func.name]}
+    rows = _row_groups(pipeline, members, willing, target, choices)
+    kinds |= {member: "rows" for group in rows for member in group}
+    groups = find_groups(pipeline, members, lambda m: m in willing and kinds[m] == "stencil", target, choices)
+    groups = sorted([g for g in groups if kinds[g[0]] != "rows"] + rows, key=lambda group: members.index(group[0]))
     placed = _small_weights(pipeline, [member for member in members if kinds[member] == "stencil"], members)
 
-    schedule = Schedule()
-    for tensor in placed:
-        schedule = schedule.place(tensor.name, "parameter")
+    pieces = [Schedule().place(tensor.name, "parameter") for tensor in placed]
     for n, group in enumerate(sorted(reversed(groups), key=lambda group: group[0].func is not pipeline.output)):
         root = group[0]
-        if n:
-            schedule = schedule.on(root.func.name)
-        if root.func not in pipeline.outputs and not root.definition.reductions:
-            schedule = schedule.compute_root()
-        schedule = joined(schedule, _kernel(group, kinds[root], placed, target, choices.within(root.func.name)))
-    return Design(Schedule(tuple(replace(d, origin="the automatic schedule") for d in schedule._directives)), made)
+        start = Schedule().on(root.func.name) if n else Schedule()
+        inlined = root.func not in pipeline.outputs and not root.definition.reductions
+        own = choices.within(root.func.name, modest=root.func.name in refused)
+        pieces += [start.compute_root() if inlined else start, _kernel(group, kinds[root], placed, target, own)]
+    directives = (replace(directive, origin="the automatic schedule") for directive in joined(*pieces)._directives)
+    return Design(Schedule(tuple(directives)), made)
+
+
+def _row_groups(
+    pipeline: Pipeline, members: Sequence[Member], willing: Set[Member], target: Target, choices: Choices
+) -> list[list[Member]]:
+    groups = ([root, *totals_of(root, members, pipeline, target)] for root in members if root in willing)
+    return [g for g in groups if len(g) > 1 and choices.pick(f"{g[0].func.name}.by rows", True, (False, True))]
 
 
 def _kind(member: Member, target: Target) -> str:
@@ -91,6 +132,8 @@ def _kernel(group: Sequence[Member], kind: str, placed: Sequence[Buffer], target
     root = group[0]
     if kind == "stencil":
         return stencil_schedule(group, placed, target, choices)
+    if kind == "rows":
+        return rows_schedule(group, target, choices)
     if kind == "transpose":
         return transpose_schedule(root, target, choices)
     if kind == "reduction":

@@ -11,6 +11,7 @@ from ..ir.index import Size, Var
 T = TypeVar("T", bound=Hashable)
 Engine: TypeAlias = Literal["plain", "async", "bulk"]
 _ENGINES: tuple[Engine, ...] = ("async", "bulk", "plain")
+_RINGS = ("depth", "slices", "ring")
 _UNTOLD_SIZE = 8192
 
 
@@ -48,16 +49,21 @@ class Choice:
 class Choices:
     """A decision takes the value that its rule gives, unless `settings` holds another of its options."""
 
-    def __init__(self, settings: Mapping[str, Hashable], made: dict[str, Choice], prefix: str = "") -> None:
-        self._settings, self._made, self._prefix = settings, made, prefix
+    def __init__(
+        self, settings: Mapping[str, Hashable], made: dict[str, Choice], prefix: str = "", modest: bool = False
+    ) -> None:
+        self._settings, self._made, self._prefix, self._modest = settings, made, prefix, modest
 
-    def within(self, name: str) -> "Choices":
-        return Choices(self._settings, self._made, f"{self._prefix}{name}.")
+    def within(self, name: str, modest: bool = False) -> "Choices":
+        """The rings of a `modest` kernel are shorter than their rules ask for."""
+        return Choices(self._settings, self._made, f"{self._prefix}{name}.", modest or self._modest)
 
     def pick(self, name: str, rule: T, others: Iterable[T]) -> T:
         options = list(dict.fromkeys((*others, rule)))
         if all(isinstance(option, int) for option in options):
             cast(list[int], options).sort()
+        if self._modest and name in _RINGS:
+            rule = options[max(options.index(rule) - 1, 0)]
         wanted = self._settings.get(self._prefix + name, rule)
         value = options[options.index(wanted)] if wanted in options else rule
         self._made[self._prefix + name] = Choice(value, tuple(options))

@@ -17,6 +17,7 @@ from .patterns import Pattern, patterns_of
 from .products import find_product
 
 _CHEAP_OPERATIONS = 12  # of a Func that may as well be computed at each read
+_MANY_FILTERS = 8
 _MOST_FUSED = 6
 _MOST_EDGE_READS = 300  # behind one cell past a folded edge, which is computed from global memory
 _USUAL_TILES = {1: (1024,), 2: (64, 64), 3: (8, 16, 32)}  # by the number of axes with a halo
@@ -42,7 +43,7 @@ class Member:
 def members_of(pipeline: Pipeline, target: Target, share: bool) -> list[Member]:
     """Producers first. With `share`, a Func whose values neighbouring outputs have in common is not inlined."""
     schedule = Schedule()
-    for func in _worth_sharing(pipeline) if share else ():
+    for func in dict.fromkeys((*_worth_sharing(pipeline), *_factors(pipeline, target))) if share else ():
         schedule = schedule.on(func.name).compute_root()
     plan = make_plan(pipeline, schedule, target.arch)
     return [Member(d, patterns_of(d)) for d in join_outputs(plan, inline_funcs(plan, {})).values()]
@@ -61,6 +62,29 @@ def _worth_sharing(pipeline: Pipeline) -> list[Buffer]:
                 if tested or costly or any(p.windows for p in patterns[own.buffer]):
                     found[own.buffer] = None
     return list(found)
+
+
+def _factors(pipeline: Pipeline, target: Target) -> list[Buffer]:
+    """The Funcs that a product would compute again for every filter, or that would cost it its tensor cores."""
+    found = []
+    for product in filter(None, map(find_product, pipeline.definitions.values())):
+        for func in (product.image.tensor, product.weights.tensor):
+            own = pipeline.definitions.get(func)
+            pointwise = own and not own.reductions and func not in pipeline.outputs
+            if pointwise and product.length(product.filters, target) >= _MANY_FILTERS and not _is_view(func, pipeline):
+                found.append(func)
+    return found
+
+
+def _is_view(func: Buffer, pipeline: Pipeline) -> bool:
+    """Whether, inlined, it is a box of a stored array, at most widened."""
+    own = pipeline.definitions.get(func)
+    if own is None or own.reductions:
+        return True
+    value = own.result
+    while isinstance(value, ir.Op) and value.name in ("cast", "tf32") and value.dtype.itemsize >= 4:
+        (value,) = value.operands
+    return isinstance(value, ir.Access) and all(p.dims for p in patterns_of(own)) and _is_view(value.buffer, pipeline)
 
 
 def find_groups(

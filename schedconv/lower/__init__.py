@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ..algorithm.pipeline import Pipeline
+from ..errors import ScheduleError
 from ..hardware import Arch
 from ..ir.expr import Buffer
 from ..ir.program import Call, Facts, Launch, Program, Repack
@@ -79,7 +80,11 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
     kernels: list[_Lowered] = []
     for func in [func for func in funcs if plan.placement(func) != "compute_at"]:
         earlier = len(repacks)
-        kernel = _lower_kernel(func, Maker(plan, funcs, inputs, repacks, variant), watch)
+        try:
+            kernel = _lower_kernel(func, Maker(plan, funcs, inputs, repacks, variant), watch)
+        except ScheduleError as error:
+            error._kernel = func.name
+            raise
         for repack in repacks[earlier:]:
             own = funcs | {repack.buffer: definition_of(repack)}
             plan.loops[repack.buffer] = list(schedule_for(repack)._directives)
