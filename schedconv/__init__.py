@@ -26,6 +26,7 @@ from .algorithm.functions import (
 from .algorithm.reference import reference
 from .algorithm.tensors import Func, Input, Tensor, border
 from .algorithm.values import Axis, Expr, axes, sizes
+from .analysis.profile import Profile, ProfileRow
 from .analysis.report import AccessReport, LaunchReport, Report, StageReport
 from .cards import Card
 from .comparison import Comparison, ComparisonRow, compare
@@ -39,8 +40,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AccessReport", "AlgorithmError", "ArgumentError", "Axis", "Card", "Comparison", "ComparisonRow", "ConvFile",
-    "Error", "Expr", "Func", "Input", "Kernel", "LaunchReport", "Report", "Schedule", "ScheduleError", "Simulation",
-    "StageReport", "Tensor", "Tuning", "atan2", "axes", "border", "cast", "ceil", "compare", "compile", "cos", "exp",
-    "floor", "load", "log", "max", "maximum", "min", "minimum", "reference", "round", "select", "sin", "sizes", "sqrt",
-    "sum", "tanh", "tune",
+    "Error", "Expr", "Func", "Input", "Kernel", "LaunchReport", "Profile", "ProfileRow", "Report", "Schedule",
+    "ScheduleError", "Simulation", "StageReport", "Tensor", "Tuning", "atan2", "axes", "border", "cast", "ceil",
+    "compare", "compile", "cos", "exp", "floor", "load", "log", "max", "maximum", "min", "minimum", "reference",
+    "round", "select", "sin", "sizes", "sqrt", "sum", "tanh", "tune",
 ]  # fmt: skip

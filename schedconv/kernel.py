@@ -11,11 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
+import numpy as np
+
 from .algorithm.arguments import check_names, refuse_positional
 from .algorithm.pipeline import Outputs, pipeline_of
+from .algorithm.reference import tabulate
 from .algorithm.shapes import bound_sizes, check_reads, given_sizes, told_sizes
 from .algorithm.tensors import Tensor
 from .analysis.model import make_report
+from .analysis.profile import Profile, make_profile
 from .analysis.report import MEMORIES, Report
 from .analysis.tile import trace_tile
 from .auto import automatic
@@ -23,17 +27,17 @@ from .auto.choices import Target
 from .cards import Card, default_card, find_card
 from .chunks import call_lazily, is_lazy, refuse_lazy_out
 from .chunks.parcels import COMPILING, Recipe, digest
-from .codegen.cuda import print_cuda
 from .errors import ArgumentError, ScheduleError, listing
 from .export import export
 from .files import as_path
 from .hardware import ARCHS, DEFAULT_ARCH, find_arch
 from .ir.expr import Buffer
 from .ir.index import Size
+from .ir.program import Repack
 from .ir.stmt import Body
 from .ir.text import show_body, show_program
 from .lower import PASSES, lower, usual_call
-from .lower.repack import pipeline_for
+from .lower.repack import only_repacked, pipeline_for
 from .pictures.tile import draw_tile
 from .records import tuned
 from .runtime.cpu import CpuRunner
@@ -71,7 +75,7 @@ def compile(
     check_reads(pipeline)
     if schedule is not None and not isinstance(schedule, Schedule):
         raise ScheduleError(f"expected an sc.Schedule, such as sc.Schedule().tile(...), not {schedule!r}")
-    device = _find_device(device)
+    device = find_device(device)
     arch = arch if arch is not None else card_arch() if device == "cuda" else DEFAULT_ARCH
     limits, expected = find_arch(arch), given_sizes(pipeline, sizes)
     if schedule is not None:
@@ -85,7 +89,7 @@ class _Found(str):
     """A device that the user left out. Each process that unpickles the kernel finds its own."""
 
 
-def _find_device(device: Device | None) -> Device:
+def find_device(device: Device | None) -> Device:
     if device is None:
         if (reason := why_no_gpu()) is not None:
             _say_simulated(reason)
@@ -154,7 +158,7 @@ class Kernel:
     @property
     def source(self) -> str:
         """The CUDA C for the usual call: aligned arrays, rows of whole vectors, and 32-bit indices."""
-        return print_cuda(self._variants.usual).text
+        return self._variants.source(self._variants.usual).text
 
     @property
     def loops(self) -> str:
@@ -204,6 +208,17 @@ class Kernel:
         elif ARCHS[(card := find_card(card)).arch].number < arch.number:
             raise ArgumentError(f'this kernel is for {arch}, and the {card.name} needs arch="{card.arch}" in compile')
         return make_report(self._variants, self._sizes(sizes, lengths), self._bound, card)
+
+    def profile(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Profile:
+        """Each CUDA kernel of a call with these inputs: its floor and, on a GPU, its time."""
+        self._check(arrays, inputs, complete=True)
+        variants, runner = self._variants, self._runner
+        found = variants.sizes(
+            {name: tuple(np.shape(value)) for name, value in (self._bound_arrays() | inputs).items()}, sizes
+        )
+        times = {} if isinstance(runner, CpuRunner) else runner.time_launches(inputs, self._bound, sizes)
+        card = (self.device == "cuda" and present_card()) or default_card(variants.arch)
+        return make_profile(variants, found, self._bound, card, times)
 
     def draw(
         self,
@@ -257,8 +272,13 @@ class Kernel:
     def bind(self, /, *arrays: Any, **inputs: Any) -> Kernel:
         """A kernel that holds its own copy of these inputs, where it reads them, and takes only the others."""
         self._check(arrays, inputs, complete=False)
-        given = (buffer for buffer in self._variants.pipeline.inputs if buffer.name in inputs)
-        bound = self._holding(self._bound | {b.name: self._runner.keep(inputs[b.name], b) for b in given})
+        given, unread = (
+            (b for b in self._variants.pipeline.inputs if b.name in inputs),
+            only_repacked(self._variants.usual),
+        )
+        bound = self._holding(
+            self._bound | {b.name: self._runner.keep(inputs[b.name], b, b.name in unread) for b in given}
+        )
         shapes = {name: array.shape for name, array in bound._bound.items()}
         bound._repack(bound_sizes(self._variants.pipeline, shapes))
         return bound
@@ -268,12 +288,17 @@ class Kernel:
         for repack in self._variants.usual.repacks:
             source, pipeline = repack.source.name, pipeline_for(repack)
             if source in self._bound and repack.buffer.name not in self._bound and known.keys() >= {*pipeline.sizes}:
-                if (runner := self._packers.get(repack.buffer.name)) is None:
-                    variants = Variants(pipeline, Schedule(), self._variants.arch)
-                    runner = self._packers[repack.buffer.name] = _runner(variants, self._device)
-                sizes = {size.name: known[size] for size in pipeline.sizes}
-                packed = runner({source: self._bound_arrays()[source]}, {}, None, None, sizes)
-                self._bound[repack.buffer.name] = self._runner.keep(packed, repack.buffer)
+                self._bound[repack.buffer.name] = self._runner.keep(self._packed(repack, known), repack.buffer)
+
+    def _packed(self, repack: Repack, known: Mapping[Size, int]) -> Any:
+        """Where its source is: NumPy packs an array on the host sooner than a kernel could be compiled."""
+        source, pipeline = self._bound[repack.source.name], pipeline_for(repack)
+        if isinstance(source, np.ndarray):
+            return tabulate(repack.value, repack.axes, known, {repack.source: source})
+        if (runner := self._packers.get(repack.buffer.name)) is None:
+            variants = Variants(pipeline, Schedule(), self._variants.arch)
+            runner = self._packers[repack.buffer.name] = _runner(variants, self._device)
+        return runner({repack.source.name: source.array}, {}, None, None, {s.name: known[s] for s in pipeline.sizes})
 
     def simulate(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Simulation:
         """Runs on the simulator, whatever the kernel's device, and counts the memory traffic."""
@@ -309,7 +334,7 @@ def _rebuild(recipe: Recipe, asked: Device | None, bound: dict[str, Any]) -> Ker
 @functools.lru_cache(256)
 def _unpickled(recipe: Recipe, asked: Device | None) -> Kernel:
     """A process lowers and builds a kernel once, however often it is sent."""
-    device, variants = _find_device(asked), Variants(recipe.pipeline, recipe.schedule, recipe.arch)
+    device, variants = find_device(asked), Variants(recipe.pipeline, recipe.schedule, recipe.arch)
     try:
         return Kernel(variants, device)
     except ArgumentError:

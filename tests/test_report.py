@@ -166,7 +166,8 @@ def test_registers_and_occupancy_are_the_drivers():
     ]
     for func, schedule in (*cases, (separable(25), FUSED)):
         kernel = sc.compile(func, schedule)
-        found, module = kernel.report(H=64, W=64), Module(kernel._variants.usual)
+        found, usual = kernel.report(H=64, W=64), kernel._variants.usual
+        module = Module(usual, kernel._variants.source(usual), [0])
         (launch,), function = kernel._variants.usual.launches, module.functions[0].ptr
         dynamic = launch.shared_bytes * launch.dynamic_shared
         blocks = driver.occupancyMaxActiveBlocksPerMultiprocessor(function, launch.threads, dynamic)

@@ -1,19 +1,20 @@
 """Computes an algorithm with NumPy, straight from its definition and with no schedule."""
 
+import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..ir import ops
-from ..ir.expr import Access, Buffer, Const, Expr, IndexValue, Op, Reduce, nodes, strict_children
-from ..ir.index import fold_values
+from ..ir.expr import Access, Branch, Buffer, Const, Expr, IndexValue, Op, Reduce, nodes, strict_children
+from ..ir.index import Size, Var, fold_values
 from .arguments import check_names, host_array, refuse_positional
 from .pipeline import Outputs, pipeline_of
-from .shapes import check_reads, find_sizes, shape_of
+from .shapes import check_reads, find_sizes
 
 _MOST_CELLS = 1 << 20  # of a reduction's terms held at once
 
@@ -27,14 +28,19 @@ def reference(func: Outputs, /, *arrays: Any, sizes: Mapping[Any, int] | None = 
     check_names(pipeline, inputs)
     known = {buffer: host_array(inputs[buffer.name], buffer) for buffer in pipeline.inputs}
     found = find_sizes(pipeline, {buffer.name: array.shape for buffer, array in known.items()}, sizes)
-    with np.errstate(all="ignore"):
-        for defined in pipeline.funcs:
-            shape = shape_of(defined, found)
-            known[defined] = np.empty(shape, defined.dtype)
-            if all(shape):
-                points = dict(zip(defined.axes, np.ix_(*map(np.arange, shape))))
-                known[defined][...] = _evaluate(defined.body, {**found, **points}, shape, known)
+    for defined in pipeline.funcs:
+        known[defined] = tabulate(defined.body, defined.axes, found, known)
     return tuple(known[output] for output in pipeline.outputs) if pipeline.several else known[pipeline.output]
+
+
+def tabulate(value: Expr, axes: Sequence[Var], sizes: Mapping[Size, int], known: dict[Buffer, Any]) -> NDArray[Any]:
+    """The value at every point of the axes."""
+    shape = tuple(axis.extent.evaluate(sizes) for axis in axes)
+    cells = np.empty(shape, value.dtype)
+    if all(shape):
+        with np.errstate(all="ignore"):
+            cells[...] = _evaluate(value, {**sizes, **dict(zip(axes, np.ix_(*map(np.arange, shape))))}, shape, known)
+    return cells
 
 
 def _evaluate(root: Expr, at: dict[Any, Any], shape: tuple[int, ...], known: dict[Buffer, Any]) -> Any:
@@ -52,6 +58,9 @@ def _evaluate(root: Expr, at: dict[Any, Any], shape: tuple[int, ...], known: dic
                 values[node] = _read(node, at, known[node.buffer])
             case Reduce():
                 values[node] = _reduce(node, at, shape, known)
+            case Branch():  # only in a repack, whose reads all have borders
+                holds = functools.reduce(np.logical_and, (test.evaluate(at) for test in node.tests))
+                values[node] = np.where(holds, *(_evaluate(s, at, shape, known) for s in (node.then, node.otherwise)))
             case Op():
                 values[node] = ops.apply(node.name, [values[child] for child in node.operands], node.dtype)
                 for child in node.operands:

@@ -34,6 +34,10 @@ class Source:
     structs: dict[str, str]  # the type of each array that is passed by value
     definitions: tuple[str, ...]
 
+    def alone(self, number: int) -> str:
+        """A file with only this kernel."""
+        return "\n".join([*self.helpers.values(), *self.declarations, self.definitions[number]]) + "\n"
+
 
 def print_cuda(program: Program, linkage: str = 'extern "C"') -> Source:
     printer = _Printer(program.wide)

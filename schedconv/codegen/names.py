@@ -26,10 +26,15 @@ _RESERVED_FORMS = re.compile(
 )
 
 
-def identifier(name: str) -> str:
+def plain_word(name: str) -> str:
+    """Letters, digits and single underscores, from a letter on."""
     letters = unicodedata.normalize("NFKD", name.replace("ß", "ss")).encode("ascii", "ignore").decode()
     word = re.sub(r"[^A-Za-z0-9]+", "_", letters).strip("_")[:60].rstrip("_")
-    word = word if word[:1].isalpha() else f"v{word}"
+    return word if word[:1].isalpha() else f"v{word}"
+
+
+def identifier(name: str) -> str:
+    word = plain_word(name)
     return f"my_{word}_" if word in _RESERVED or _RESERVED_FORMS.fullmatch(word) else word
 
 

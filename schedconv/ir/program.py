@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, TypeAlias
 
 from .bounds import Test
@@ -98,6 +99,12 @@ class Launch:
         return self.outputs[0]
 
     @property
+    def arrays(self) -> tuple[Buffer, ...]:
+        """Those that it is passed, by address, by value or through a tensor map."""
+        passed = (item.buffer if isinstance(item, TensorMap) else item for item in self.parameters)
+        return tuple({item: None for item in passed if isinstance(item, Buffer)})
+
+    @property
     def dynamic_bytes(self) -> int:
         """The shared memory to ask for at launch."""
         return self.shared_bytes if self.dynamic_shared else 0
@@ -130,7 +137,7 @@ class Program:
     heading: tuple[str, ...]  # the schedule and the architecture, for people
     outline: str
 
-    @property
+    @cached_property
     def hopper_only(self) -> bool:
         """Whether it holds a `wgmma`, which neither older nor newer cards have."""
         statements = (stmt for launch in self.launches for stmt in walk(launch.body))
@@ -139,6 +146,14 @@ class Program:
     def target(self, arch: object) -> str:
         """What CUDA's compiler calls the architecture, for this program."""
         return f"{arch}{'a' * self.hopper_only}"
+
+    def live(self, sizes: Mapping[Size, int], ready: Collection[str]) -> list[int]:
+        """The numbers of the launches that a call makes, if the arrays that are `ready` need none."""
+        return [
+            number
+            for number, launch in enumerate(self.launches)
+            if all(extent.evaluate(sizes) for extent in launch.output.shape) and launch.output.name not in ready
+        ]
 
     def serves(self, call: Call) -> bool:
         return all(call.meets(condition) == answer for condition, answer in self.conditions.items())

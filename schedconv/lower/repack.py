@@ -10,7 +10,7 @@ from ..ir import expr as ir
 from ..ir.bounds import Tests, less, unproven
 from ..ir.expr import Access, Border, Buffer, Const, Expr
 from ..ir.index import Var, index
-from ..ir.program import Repack
+from ..ir.program import Program, Repack
 from ..schedule.schedule import Schedule
 from .borders import or_fill, unborder
 from .copies import axis_names
@@ -71,6 +71,13 @@ def schedule_for(repack: Repack) -> Schedule:
     line = line if schedule else others[-1]
     schedule = schedule.split(line, _RUN, outer=run).split(last, cells, outer=half).split(half, 2, outer=sector)
     return schedule.reorder(sector, line).unroll(last).vectorize(last)
+
+
+def only_repacked(program: Program) -> set[str]:
+    """The inputs that no kernel reads once they are bound, since their repacks are made then."""
+    ahead = {repack.buffer: repack.source.name for repack in program.repacks if not pipeline_for(repack).sizes}
+    read = {buffer.name for launch in program.launches if launch.output not in ahead for buffer in launch.arrays}
+    return {buffer.name for buffer in program.inputs if buffer.space == "global"} & {*ahead.values()} - read
 
 
 def pipeline_for(repack: Repack) -> Pipeline:

@@ -58,6 +58,7 @@ class Arguments:
             self.values[name] = array
         if written:
             self.layouts += [direct.pointer % VECTOR_BYTES if direct else 0 for direct in self.direct]
+        devices.update(array.device for array in kept.values() if isinstance(array, DeviceArray))  # repacks too
         if len(devices) > 1:
             raise ArgumentError(f"the arrays lie on GPUs {listing(sorted(devices))}; move them to one")
         self.device = devices.pop() if devices else cupy.cuda.runtime.getDevice()

@@ -10,9 +10,11 @@ from ..algorithm.shapes import shape_of
 from ..errors import ArgumentError
 from ..hardware import VECTOR_BYTES
 from ..ir.expr import Buffer
+from ..ir.index import Size
 from ..ir.program import Call, Program
 from ..simulator.host import HostProgram
 from ..simulator.machine import Traffic, simulate
+from .arena import plan_arena
 from .kinds import given_outs, host_outs, like_inputs, write_out
 from .variants import Variants
 
@@ -22,7 +24,7 @@ class CpuRunner:
         self._variants = variants
         self._built: dict[Program, HostProgram] | None = {} if build else None
 
-    def keep(self, value: Any, buffer: Buffer) -> Any:
+    def keep(self, value: Any, buffer: Buffer, unread: bool = False) -> Any:
         return host_array(value, buffer).copy()
 
     def __call__(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, stream: Any, sizes: Any) -> Any:
@@ -40,13 +42,11 @@ class CpuRunner:
             plain = view is not None and view is target and view.flags.carray and view.dtype.isnative
             if plain and not any(np.may_share_memory(view, array) for array in arrays.values()):
                 arrays[output.name] = view
-        for buffer in (*self._variants.usual.temporaries, *pipeline.outputs):
-            if buffer.name in kept:
-                arrays[buffer.name] = host_array(kept[buffer.name], buffer)
-            elif buffer.name not in arrays:
-                arrays[buffer.name] = np.empty(shape_of(buffer, sizes), buffer.dtype)
+            else:
+                arrays[output.name] = np.empty(shape_of(output, sizes), output.dtype)
         offsets = {name: array.ctypes.data % VECTOR_BYTES for name, array in arrays.items()}
         program = self._variants.program(Call(sizes, offsets, frozenset(values)))
+        arrays |= _temporaries(program, sizes, kept)
         traffic = Traffic()
         if self._built is None:
             traffic = simulate(program, arrays, sizes, kept)
@@ -62,3 +62,15 @@ class CpuRunner:
 
         results = tuple(map(result, (arrays[output.name] for output in pipeline.outputs), outs, views))
         return results if pipeline.several else results[0], traffic
+
+
+def _temporaries(program: Program, sizes: Mapping[Size, int], kept: Mapping[str, Any]) -> dict[str, Any]:
+    arena = plan_arena(program, sizes, kept)
+    block = np.empty(arena.nbytes + VECTOR_BYTES, np.uint8)
+    start = -block.ctypes.data % VECTOR_BYTES
+    return {
+        b.name: host_array(kept[b.name], b)
+        if b.name in kept
+        else np.ndarray(shape_of(b, sizes), b.dtype, block, start + arena.offsets[b.name])
+        for b in program.temporaries
+    }

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cupy
@@ -14,13 +15,16 @@ from ..errors import ArgumentError
 from ..hardware import ARCHS, VECTOR_BYTES
 from ..ir.expr import Buffer
 from ..ir.program import Call, Program
+from .arena import plan_arena
 from .arrays import DeviceArray, device_array
 from .call import Arguments
 from .device import card_arch
 from .kinds import given_outs
-from .launch import Module, Room, Step, allocate, copy_to, steps_of
+from .launch import Module, Room, Step, Steps, allocate, copy_to
+from .nvrtc import builds_apart
 from .repeat import Repeat, Repeats
 from .streams import IN_USE, given_stream, made_current, mark
+from .timing import each_microseconds
 from .variants import Variants
 
 _MOST_PLANS = 256
@@ -35,9 +39,8 @@ class _Plan:
 
     program: Program
     module: Module | None  # None if every output is empty
-    steps: list[Step]
+    steps: Steps
     shapes: list[tuple[int, ...]]
-    sent: list[str]  # the host inputs that are copied to the GPU
     room: Room
 
 
@@ -46,13 +49,15 @@ class GpuRunner:
         _check_card(variants)
         self._variants, self._pipeline = variants, variants.pipeline
         self._plans: dict[Hashable, _Plan] = {}
-        self._modules: dict[tuple[Program, int], Module] = {}
+        self._modules: dict[Hashable, Module] = {}
         self._repeats = Repeats(variants.pipeline)
 
-    def keep(self, value: Any, buffer: Buffer) -> Any:
-        """A private copy, where the kernels want it. Unlike a call, this waits for the GPU."""
+    def keep(self, value: Any, buffer: Buffer, unread: bool = False) -> Any:
+        """A private copy, where the kernels want it, unless it is `unread`. Unlike a call, this waits for the GPU."""
         array = device_array(value, buffer.name, buffer)
-        if any(b.name == buffer.name and b.space == "parameter" for b in self._variants.usual.inputs):
+        if (unread and not array) or any(
+            b.name == buffer.name and b.space == "parameter" for b in self._variants.usual.inputs
+        ):
             return host_array(array.to_host() if array else value, buffer).copy()
         with cupy.cuda.Device(array.device if array else None) as device:
             source = array.packed() if array else host_array(value, buffer)
@@ -84,7 +89,7 @@ class GpuRunner:
             raise ArgumentError("a call in a CUDA graph cannot return host arrays; pass device arrays")
         plan = self._plan(call, kept, sizes)
         results = call.make_results(plan.shapes)
-        plain = call.is_plain(inputs) and all(call.values[name].flags.owndata for name in plan.sent)
+        plain = call.is_plain(inputs) and all(call.values[b.name].flags.owndata for b in plan.room.sent)
 
         # Arrays of a second library may be in use on that library's stream, before the call and after.
         other = call.second_library.current_stream(call.device) if call.second_library and not capturing else None
@@ -110,6 +115,22 @@ class GpuRunner:
             self._repeats.learn(inputs, kept, out, call.given, repeat)
         return tuple(results) if self._pipeline.several else results[0]
 
+    def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> dict[str, float]:
+        """Makes the call's launches one by one, so that each finds the caches as a call leaves them."""
+        call = Arguments(self._pipeline, inputs, kept, None)
+        with cupy.cuda.Device(call.device):
+            plan, stream = self._plan(call, kept, sizes), call.library.current_stream(call.device)
+            call.make_results(plan.shapes)
+            if (module := plan.module) is None:
+                return {}
+            with stream:
+                self._run(plan, module, call, kept, stream, False)
+                launches = [
+                    partial(s.launch, module.functions[s.number].ptr, call.values, stream.ptr) for s in plan.steps.each
+                ]
+                names = (plan.program.launches[step.number].output.name for step in plan.steps.each)
+                return dict(zip(names, each_microseconds(launches)))
+
     def _plan(self, call: Arguments, kept: Mapping[str, Any], given: Any) -> _Plan:
         known = () if given is None else given_sizes(self._pipeline, given).items()
         key = (call.device, *call.layouts, *kept, *known)
@@ -121,38 +142,42 @@ class GpuRunner:
         on_host = frozenset(call.values) - frozenset(offsets)
         program = self._variants.program(Call(sizes, offsets, on_host))
         shapes = [shape_of(output, sizes) for output in program.outputs]
-        sent = [buffer for buffer in program.inputs if buffer.name in on_host and buffer.space != "parameter"]
-        scratch = (
-            b for b in (*sent, *program.temporaries) if b.space == "global" and (b in sent or b.name not in kept)
-        )
-        module = self._module(program, call.device) if any(map(all, shapes)) else None
-        steps = steps_of(program, module, sizes, kept) if module else []
-        plan = _Plan(program, module, steps, shapes, [b.name for b in sent], [(b, shape_of(b, sizes)) for b in scratch])
+        live = program.live(sizes, kept)
+        module = self._module(program, live, call.device) if any(map(all, shapes)) else None
+        steps = Steps([Step(program, number, sizes, module.resident[number]) for number in live] if module else [])
+        read = {name for step in steps.each for name in step.names}
+        sent = [
+            b
+            for b in program.inputs
+            if b.name in on_host and (b.space == "constant" or (b.space == "global" and b.name in read))
+        ]
+        plan = _Plan(program, module, steps, shapes, Room(sent, plan_arena(program, sizes, kept)))
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
         self._plans[key] = plan
         return plan
 
-    def _module(self, program: Program, device: int) -> Module:
-        if (program, device) not in self._modules:
+    def _module(self, program: Program, live: Sequence[int], device: int) -> Module:
+        source = self._variants.source(program)
+        if (key := (program, device, builds_apart(source) and tuple(live))) not in self._modules:
             _check_card(self._variants)
-            self._modules[program, device] = Module(program)
-        return self._modules[program, device]
+            self._modules[key] = Module(program, source, live)
+        return self._modules[key]
 
     def _run(
         self, plan: _Plan, module: Module, call: Arguments, kept: Mapping[str, Any], stream: Any, capturing: bool
     ) -> None:
         values = call.values
         if capturing:
-            module = Module(plan.program) if module.symbols else module  # replays cannot take turns with calls
+            if module.symbols:  # replays cannot take turns with calls
+                module = Module(plan.program, self._variants.source(plan.program), list(module.functions))
             call.scratch.append(module)
-        for name in plan.sent:
+        for name in (buffer.name for buffer in plan.room.sent):
             # A graph reads the host at each replay, and pinned memory is read after the call has returned.
             if capturing or not values[name].flags.owndata:
                 values[name] = values[name].copy()
                 call.scratch.append(values[name])
-        allocate(plan.room, values, call.library, call.device, stream)
-        call.scratch += [values[buffer.name] for buffer, _ in plan.room]
+        call.scratch += allocate(plan.room, values, call.library, call.device, stream)
         module.run(plan.steps, values, kept, stream, alone=capturing)
 
 

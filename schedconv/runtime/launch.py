@@ -2,46 +2,61 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import struct
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
+import numpy as np
 
-from ..algorithm.shapes import shape_of
-from ..codegen.cuda import print_cuda
+from ..codegen.cuda import Source
 from ..ir.expr import Buffer
 from ..ir.index import Size
 from ..ir.program import Launch, Program
 from ..ir.stmt import TensorMap
 from . import tensor_map
+from .arena import Arena
 from .arrays import DeviceArray
 from .device import card_arch
-from .nvrtc import compile_cubin
+from .graph import Graph
+from .nvrtc import compile_kernels
 
 _MAX_DYNAMIC_SHARED = 8  # in CUfunction_attribute
 _PER_THREAD_STREAM = 2  # one handle, and another stream in each thread
 Values = Mapping[str, Any]  # each buffer's DeviceArray, or its NumPy array where the host holds it
-Room = list[tuple[Buffer, tuple[int, ...]]]  # for the host inputs that go to global memory, and for temporaries
+_FEWEST_IN_A_GRAPH = 5  # kernels; with fewer, the nodes that a call must rewrite are most of them
+_BYTE = np.dtype("uint8")
+
+
+class Room(NamedTuple):
+    """What a call needs on the GPU besides its arguments."""
+
+    sent: Sequence[Buffer]  # the host inputs that go to global or constant memory
+    arena: Arena
+
+
+class _Temporary(NamedTuple):
+    pointer: int
 
 
 class Module:
     """One loaded copy of a program, and so one copy of its `__constant__` symbols."""
 
-    def __init__(self, program: Program) -> None:
-        source = print_cuda(program)
-        module = cupy.cuda.Module()
-        module.load(compile_cubin(source.text, program.target(card_arch())))
-        self.functions = [module.get_function(name) for name in source.kernels]
-        for function, launch in zip(self.functions, program.launches):
-            if launch.dynamic_shared:
+    def __init__(self, program: Program, source: Source, wanted: Sequence[int]) -> None:
+        self.functions: dict[int, Any] = {}
+        self.resident: dict[int, int] = {}
+        for numbers, code in compile_kernels(source, program.target(card_arch()), wanted).items():
+            module = cupy.cuda.Module()
+            module.load(code)
+            self.functions |= {number: module.get_function(source.kernels[number]) for number in numbers}
+        for number, function in self.functions.items():
+            if (launch := program.launches[number]).dynamic_shared:
                 cupy.cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED, launch.shared_bytes)
-        self.resident = [
-            _resident(f.ptr, launch) if launch.persistent else 0 for f, launch in zip(self.functions, program.launches)
-        ]
+            self.resident[number] = _resident(function.ptr, launch) if launch.persistent else 0
         constants = (buffer for buffer in program.inputs if buffer.space == "constant")
         self.symbols = [(b.name, module.get_global_var(source.symbols[b.name]), b.nbytes) for b in constants]
         self._holding: dict[str, object] = {}  # in each symbol: a bound array, the bytes of a host array, or None
@@ -49,11 +64,10 @@ class Module:
         self._last_stream: Any = None
         self._last_use = cupy.cuda.Event(disable_timing=True)
 
-    def run(self, steps: list[Step], values: Values, kept: Values, stream: Any, alone: bool) -> None:
+    def run(self, steps: Steps, values: Values, kept: Values, stream: Any, alone: bool) -> None:
         """Calls take turns with the symbols, on the GPU, unless this one has the module `alone`."""
         if not self.symbols:
-            for step in steps:
-                step.launch(self.functions[step.number].ptr, values, stream.ptr)
+            steps.launch(self.functions, values, stream.ptr, alone)
             return
         with self._lock:
             last = self._last_stream
@@ -69,8 +83,7 @@ class Module:
                         self._holding[name] = None
                         copy_to(symbol, value, size, stream)
                         self._holding[name] = known
-                for step in steps:
-                    step.launch(self.functions[step.number].ptr, values, stream.ptr)
+                steps.launch(self.functions, values, stream.ptr, alone)
             finally:
                 self._last_stream = stream
                 # The default stream is always there to be marked later, which spares most calls the cost.
@@ -92,13 +105,18 @@ def copy_to(pointer: int, value: Any, size: int, stream: Any) -> None:
         runtime.memcpyAsync(pointer, value.ctypes.data, size, runtime.memcpyHostToDevice, stream.ptr)
 
 
-def allocate(room: Room, values: dict[str, Any], library: type[DeviceArray], device: int, stream: Any) -> None:
-    """Adds an array to `values` for each buffer. One that has a host array there already gets its cells."""
-    for buffer, shape in room:
-        array = library.empty(shape, buffer.dtype, device)
-        if (sent := values.get(buffer.name)) is not None:
-            copy_to(array.pointer, sent, sent.nbytes, stream)
+def allocate(room: Room, values: dict[str, Any], library: type[DeviceArray], device: int, stream: Any) -> list[Any]:
+    """Puts the room among `values`, and returns the arrays that must last until the kernels are queued."""
+    arrays = []
+    for buffer in (buffer for buffer in room.sent if buffer.space == "global"):
+        sent = values[buffer.name]
+        arrays.append(array := library.empty(sent.shape, buffer.dtype, device))
+        copy_to(array.pointer, sent, sent.nbytes, stream)
         values[buffer.name] = array
+    if room.arena.offsets:
+        arrays.append(block := library.empty((room.arena.nbytes,), _BYTE, device))
+        values |= {name: _Temporary(block.pointer + offset) for name, offset in room.arena.offsets.items()}
+    return arrays
 
 
 class _Context(threading.local):
@@ -117,8 +135,8 @@ class Step:
 
     def __init__(self, program: Program, number: int, sizes: Mapping[Size, int], resident: int) -> None:
         launch = program.launches[number]
-        self.number, self._lock = number, threading.Lock()
-        self._shape = (*launch.grid_at(sizes, resident), launch.threads, 1, 1, launch.dynamic_bytes)
+        self.number, self.names, self._lock = number, [buffer.name for buffer in launch.arrays], threading.Lock()
+        self.shape = (*launch.grid_at(sizes, resident), launch.threads, 1, 1, launch.dynamic_bytes)
         # Sizes never change, so they are packed once, after the others.
         items = sorted(launch.parameters, key=lambda item: isinstance(item, Size))
         formats = [_format(item, program.wide) for item in items]
@@ -137,15 +155,33 @@ class Step:
         launch = _CONTEXT.launch
         with self._lock:
             self._pack(self._packed, 0, *[get(values) for get in self._getters])
-            launch(function, *self._shape, stream, self._table_address, 0)
+            launch(function, *self.shape, stream, self._table_address, 0)
+
+    @contextlib.contextmanager
+    def packed(self, values: Values) -> Iterator[int]:
+        """Gives the address of the table of parameters, which holds these values meanwhile."""
+        with self._lock:
+            self._pack(self._packed, 0, *[get(values) for get in self._getters])
+            yield self._table_address
 
 
-def steps_of(program: Program, module: Module, sizes: Mapping[Size, int], ready: Collection[str]) -> list[Step]:
-    return [
-        Step(program, number, sizes, module.resident[number])
-        for number, launch in enumerate(program.launches)
-        if all(shape_of(launch.output, sizes)) and launch.output.name not in ready
-    ]
+class Steps:
+    """The launches of a call."""
+
+    def __init__(self, each: Sequence[Step]) -> None:
+        self.each = each
+        self._graph: Graph | None = None
+
+    def launch(self, functions: Mapping[int, Any], values: Values, stream: int, captured: bool) -> None:
+        """Kernels that are `captured` become nodes of the caller's own graph."""
+        if captured or len(self.each) < _FEWEST_IN_A_GRAPH:
+            for step in self.each:
+                step.launch(functions[step.number].ptr, values, stream)
+            return
+        vars(_CONTEXT)  # gives a new thread its context
+        if self._graph is None:
+            self._graph = Graph(self.each, [functions[step.number].ptr for step in self.each], values)
+        self._graph.launch(values, stream)
 
 
 def _format(item: TensorMap | Buffer | Size, wide: bool) -> str:

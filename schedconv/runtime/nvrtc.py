@@ -6,12 +6,17 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..codegen.cuda import Source
 from ..errors import Error
 from .cache import cached
 
+_MOST_IN_ONE_FILE, _MOST_THREADS = 8, 16
 _USAGE = re.compile(r"Function properties for (\w+)\s.*?(\d+) bytes spill stores.*\s.*Used (\d+) registers")
 
 
@@ -39,6 +44,19 @@ def why_no_compiler(arch: str) -> str | None:
 
 def compile_cubin(source: str, arch: str) -> bytes:
     return _compile(source, arch, log=False)
+
+
+def compile_kernels(source: Source, arch: str, wanted: Sequence[int]) -> dict[tuple[int, ...], bytes]:
+    """Code for the kernels of these numbers at least. Many are built apart, on all cores, unless they share symbols."""
+    if not builds_apart(source):
+        return {tuple(range(len(source.kernels))): compile_cubin(source.text, arch)}
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:  # NVRTC runs outside Python's lock
+        codes = {(n,): pool.submit(copy_context().run, compile_cubin, source.alone(n), arch) for n in wanted}
+    return {numbers: code.result() for numbers, code in codes.items()}
+
+
+def builds_apart(source: Source) -> bool:
+    return len(source.kernels) > _MOST_IN_ONE_FILE and not source.symbols
 
 
 def usage(source: str, arch: str) -> dict[str, Usage]:

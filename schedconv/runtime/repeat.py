@@ -13,7 +13,7 @@ from ..algorithm.arguments import NUMBERS, host_array
 from ..algorithm.pipeline import Pipeline
 from ..hardware import VECTOR_BYTES
 from .arrays import DeviceArray
-from .launch import Module, Room, Step, allocate
+from .launch import Module, Room, Steps, allocate
 from .streams import IN_USE
 
 _MOST = 256
@@ -23,7 +23,7 @@ _current_device = cupy.cuda.runtime.getDevice
 @dataclass(frozen=True)
 class Repeat:
     module: Module
-    steps: list[Step]
+    steps: Steps
     room: Room
     library: type[DeviceArray]
     device: int
@@ -64,9 +64,9 @@ class Repeats:
             for array in given[:-1]:
                 if result.overlaps(array):
                     return None
-        if repeat.room:
-            allocate(repeat.room, values, repeat.library, repeat.device, stream)
+        scratch = allocate(repeat.room, values, repeat.library, repeat.device, stream)
         repeat.module.run(repeat.steps, values, kept, stream, False)
+        del scratch
         if own_stream or IN_USE.held:
             IN_USE.hold(stream, given if own_stream else [])
         return result.array

@@ -1,25 +1,20 @@
-"""Encodes the descriptors that the bulk copy engine reads. CuPy has no binding for this driver call."""
+"""Encodes the descriptors that the bulk copy engine reads."""
 
 import ctypes
 import functools
 import itertools
 import operator
-import sys
 from typing import TypeAlias
 
 import numpy as np
 
 from ..ir.tensor_cores import SWIZZLES
+from .driver import driver
 
 _Each: TypeAlias = tuple[int, ...]  # a number for each axis
 BYTES, _ALIGNMENT = 128, 64
 _TYPE_OF_SIZE = {1: 0, 2: 1, 4: 2, 8: 4}  # the unsigned types of CUtensorMapDataType: a copy moves bits
 _L2_PROMOTION_128_BYTES = 2
-
-
-@functools.cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
 @functools.lru_cache(1024)
@@ -31,7 +26,7 @@ def encode(pointer: int, itemsize: int, shape: _Each, box: _Each, steps: _Each, 
     longs, ints = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
     strides = list(itertools.accumulate(reversed(shape), operator.mul, initial=itemsize))[1:rank]
     spans = list(map(operator.mul, box, steps))
-    status = _driver().cuTensorMapEncodeTiled(
+    status = driver().cuTensorMapEncodeTiled(
         ctypes.c_void_p(encoded.ctypes.data),
         *(_TYPE_OF_SIZE[itemsize], rank, ctypes.c_void_p(pointer)),
         *(longs(*reversed(shape)), longs(*strides), ints(*reversed(spans)), ints(*reversed(steps))),

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import cupy
@@ -63,12 +64,35 @@ def queued_microseconds(calls: Sequence[Callable[[], object]], samples: int = 9)
         for call in calls:
             call()
 
+    return gpu_microseconds(batch, samples, calls=1, lead=_stall_for(batch)) / len(calls)
+
+
+def each_microseconds(calls: Sequence[Callable[[], object]], samples: int = 9) -> list[float]:
+    """Of calls that are queued one behind another, with an event between each two."""
+    events = [cupy.cuda.Event() for _ in range(len(calls) + 1)]
+
+    def batch() -> None:
+        events[0].record()
+        for call, end in zip(calls, events[1:]):
+            call()
+            end.record()
+
+    stall, rounds = _stall_for(batch), []
+    for _ in range(samples):
+        stall()
+        batch()
+        events[-1].synchronize()
+        rounds.append([cupy.cuda.get_elapsed_time(*ends) * 1e3 for ends in pairwise(events)])
+    return [statistics.median(times) for times in zip(*rounds)]
+
+
+def _stall_for(batch: Callable[[], object]) -> Callable[[], object]:
+    """A kernel that lasts longer than the host takes to queue the batch."""
     batch()
     start = time.perf_counter()
     batch()
     cycles = np.int64(2 * (time.perf_counter() - start + 1e-4) * _FASTEST_CLOCK)
-    stall = partial(cupy.RawKernel(_STALL, "stall"), (1,), (1,), (cycles,))
-    return gpu_microseconds(batch, samples, calls=1, lead=stall) / len(calls)
+    return partial(cupy.RawKernel(_STALL, "stall"), (1,), (1,), (cycles,))
 
 
 def sets_past_the_cache(size: int) -> int:

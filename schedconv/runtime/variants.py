@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..algorithm.pipeline import Pipeline
-from ..algorithm.shapes import find_sizes, shape_of
+from ..algorithm.shapes import by_name, find_sizes, shape_of
+from ..codegen.cuda import Source, print_cuda
 from ..errors import ArgumentError
 from ..hardware import MAX_GRID, Arch
 from ..ir.index import Size
 from ..ir.program import Call, Program
 from ..lower import lower, usual_call
 from ..schedule.schedule import Schedule
+from .remembered import is_large, remembered
 
 MOST_BYTES = 2**56
 
@@ -19,8 +21,26 @@ MOST_BYTES = 2**56
 class Variants:
     def __init__(self, pipeline: Pipeline, schedule: Schedule, arch: Arch) -> None:
         self.pipeline, self.schedule, self.arch = pipeline, schedule, arch
-        self.usual = lower(pipeline, schedule, arch, usual_call(pipeline))
+        self._sources: dict[Program, Source] = {}
+        self.usual = self._lower(usual_call(pipeline))
         self._programs = [self.usual]
+
+    def _lower(self, call: Call) -> Program:
+        if not is_large(self.pipeline):
+            return lower(self.pipeline, self.schedule, self.arch, call)
+
+        def build() -> tuple[Program, Source]:
+            return (program := lower(self.pipeline, self.schedule, self.arch, call)), print_cuda(program)
+
+        facts = by_name(call.sizes), {name: at for name, at in call.offsets.items() if at}, sorted(call.on_host)
+        program, source = remembered(self.pipeline, (self.schedule, self.arch, facts), build)
+        self._sources[program] = source
+        return program
+
+    def source(self, program: Program) -> Source:
+        if program not in self._sources:
+            self._sources[program] = print_cuda(program)
+        return self._sources[program]
 
     def sizes(self, shapes: Mapping[str, tuple[int, ...]], given: object) -> dict[Size, int]:
         return self.within_memory(find_sizes(self.pipeline, shapes, given))
@@ -39,7 +59,7 @@ class Variants:
     def program(self, call: Call) -> Program:
         program = next((program for program in self._programs if program.serves(call)), None)
         if program is None:
-            program = lower(self.pipeline, self.schedule, self.arch, call)
+            program = self._lower(call)
             self._programs.append(program)
         for launch in program.launches:
             if (
