@@ -14,7 +14,7 @@ ROOT = Path(__file__).parent.parent
 ORDER = ["errors", "files", "display", "ir", "hardware", "cards", "algorithm", "library", "text", "schedule", "lower"]
 ORDER += ["codegen", "simulator", "runtime", "analysis", "pictures", "export", "auto", "records", "chunks"]
 ORDER += ["kernel", "checking", "comparison", "tuner", "conv_file", "testing", "__init__"]
-ORDER += ["dropins", "ndimage", "signal", "nn", "cli", "__main__"]
+ORDER += ["dropins", "ndimage", "signal", "nn", "onnx", "cli", "__main__"]
 
 
 def imports(path):

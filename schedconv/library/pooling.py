@@ -22,7 +22,7 @@ def max_pool(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
-    pool = _Pool(image, size, stride, padding, dilation, ceil_mode, layout)
+    pool = Windows(image, size, stride, padding, dilation, ceil_mode, layout)
     largest = sc.max(pool.cell(identity("maximum", image.dtype).value), pool.window)
     return define(name or unused_name("pool", image), pool.axes, largest, then)
 
@@ -43,7 +43,7 @@ def max_pool_with_indices(
     A window that holds only padding gives -1.
     """
     top = max_pool(image, size, stride, padding, dilation=dilation, ceil_mode=ceil_mode, layout=layout, name=name)
-    pool = _Pool(image, size, stride, padding, dilation, ceil_mode, layout)
+    pool = Windows(image, size, stride, padding, dilation, ceil_mode, layout)
     place, inside = sc.cast(0, "int64"), []
     for slide in pool.slides:
         place = place * slide.length + slide.position
@@ -70,7 +70,7 @@ def average_pool(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
-    pool = _Pool(image, size, stride, padding, dilation, ceil_mode, layout)
+    pool = Windows(image, size, stride, padding, dilation, ceil_mode, layout)
     count = product(slide.cells(count_include_pad) for slide in pool.slides) if divisor is None else divisor
     return define(name or unused_name("pool", image), pool.axes, sc.sum(pool.cell(), pool.window) / count, then)
 
@@ -107,7 +107,9 @@ class _Slide(NamedTuple):
         return sc.minimum(end, self.tap.extent) - sc.maximum(first, 0)
 
 
-class _Pool:
+class Windows:
+    """Those of a pool. PyTorch allows padding of half a window, and ONNX any."""
+
     def __init__(
         self,
         image: Source,
@@ -117,6 +119,7 @@ class _Pool:
         dilation: Steps,
         ceil: bool,
         layout: str,
+        any_padding: bool = False,
     ) -> None:
         self._image, self._order = image, (order := Layout(layout))
         N, C, *lengths = order.shape(image)
@@ -125,7 +128,8 @@ class _Pool:
         steps, pads = sizes if stride is None else each(stride, "stride", order.rank), margins(padding, order.rank)
         self.slides = []
         for loop, length, taps, step, pad, gap in zip(order.loops, lengths, sizes, steps, pads, gaps):
-            if sum(pad) > (span := gap * (taps - 1) + 1) or span in pad:
+            span = gap * (taps - 1) + 1
+            if (sum(pad) > span or span in pad) and not any_padding:
                 raise sc.AlgorithmError(
                     f"a padding of {max(pad)} is more than half of a window of {span}; use {span // 2}"
                 )

@@ -1,0 +1,194 @@
+"""`load`, and the `Network` that it returns."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..algorithm.pipeline import Outputs, tensors_behind
+from ..algorithm.tensors import Func, Input
+from ..algorithm.types import find_type
+from ..analysis.profile import Profile
+from ..errors import ArgumentError, Error, ScheduleError, listing, optional
+from ..hardware import find_arch
+from ..ir.expr import DType
+from ..kernel import Device, Kernel, compile, find_device
+from ..schedule.schedule import Schedule
+from .folding import simplified
+from .model import Model
+from .translate import BATCH, OPERATORS, Algorithm, InputShape, input_shapes, translate
+
+_TYPES = ("float32", "float16", "bfloat16")
+_FLOAT32 = np.dtype("float32")
+_BATCHES = (1, 4, 16, 64, 256)  # that schedules are chosen for
+
+
+def load(
+    model_or_path: Any,
+    dtype: Any = None,
+    *,
+    shapes: Mapping[str, Sequence[int | None]] | None = None,
+    device: Device | None = None,
+    arch: str | None = None,
+) -> Network:
+    """A network from an ONNX model: a path, the file's bytes, or an `onnx.ModelProto`.
+
+    With `dtype="float16"` or "bfloat16", the model's float32 weights and activations are held in that type, and
+    multiplied on tensor cores. `shapes` fixes open lengths of inputs, by their names. `device` and `arch` are those of
+    `sc.compile`.
+    """
+    optional("onnx", "schedconv.onnx", "onnx")
+    from .reading import read_model
+
+    compute = _compute_type(dtype)
+    if device is not None:
+        find_device(device)
+    if arch is not None:
+        find_arch(arch)
+    model = simplified(read_model(model_or_path), OPERATORS)
+    return Network(model, input_shapes(model, shapes), compute, device, arch)
+
+
+def _compute_type(dtype: Any) -> DType:
+    try:
+        found = _FLOAT32 if dtype is None else find_type(str(dtype)[6:] if str(dtype).startswith("torch.") else dtype)
+    except Error:
+        found = None
+    if found is None or found.name not in _TYPES:
+        raise ArgumentError(f"dtype must be {listing(_TYPES)} or None, not {dtype!r}")
+    return found
+
+
+class Network:
+    """A model as ordinary Funcs, made by `schedconv.onnx.load`. Call it with its inputs in the model's order."""
+
+    def __init__(
+        self, model: Model, shapes: Sequence[InputShape], compute: DType, device: Device | None, arch: str | None
+    ) -> None:
+        self._model, self._shapes, self._compute, self._device, self._arch = model, shapes, compute, device, arch
+        self._weights: dict[str, NDArray[Any]] = {}
+        self._algorithms = {_FLOAT32: translate(model, shapes, compute, _FLOAT32, self._weights)}
+        self._own = self._algorithms[_FLOAT32]
+        self._read = {tensor.name for tensor in tensors_behind([func._buffer for func in self._own.outputs])}
+        self._batched = [n for n, shape in enumerate(shapes) if shape and not isinstance(shape[0], int)]
+        self._batched = [n for n in self._batched if self._own.inputs[n].name in self._read]
+        self._floats = [n for n, declared in enumerate(model.inputs) if declared.dtype == _FLOAT32]
+        self._batch: int | None = None
+        self._schedule: Schedule | None = None
+        self._kernels: dict[tuple[DType, int], Kernel] = {}
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        inputs, outputs = (listing(f"{t.name} {t.shape}" for t in tensors) for tensors in (self.inputs, self.outputs))
+        return f"<Network from {inputs} to {outputs}, of {len(self.funcs)} Funcs in {self._compute}>"
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return self._own.inputs
+
+    @property
+    def outputs(self) -> tuple[Func, ...]:
+        return self._own.outputs
+
+    @property
+    def funcs(self) -> Mapping[str, Func]:
+        """By the names that the schedule uses, producers first."""
+        return {name: func for name, func in self._own.funcs.items() if name in self._read}
+
+    @property
+    def weights(self) -> Mapping[str, NDArray[Any]]:
+        """The values of the Funcs' other inputs: folded, converted, and with their channels last."""
+        return {name: array for name, array in self._weights.items() if name in self._read}
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        return MappingProxyType(self._model.metadata)
+
+    @property
+    def kernel(self) -> Kernel:
+        """With the weights bound. An open batch has it scheduled for 1, unless `for_batch` said otherwise."""
+        return self._kernel(_FLOAT32, self._batch or 1)
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.kernel.schedule
+
+    def for_batch(self, batch: int) -> Network:
+        """The network with one automatic schedule for all its calls, chosen for this batch."""
+        if isinstance(batch, bool) or not isinstance(batch, int | np.integer) or batch < 1:
+            raise ArgumentError(f"a batch is a whole number, 1 or more, not {batch!r}")
+        network = copy.copy(self)
+        network._batch, network._schedule = int(batch), None
+        return network
+
+    def with_schedule(self, schedule: Schedule | str, layer: Func | str | None = None) -> Network:
+        """The network with this schedule, or text of one, for all its calls. With `layer`, only that Func's changes."""
+        schedule = Schedule.parse(schedule) if isinstance(schedule, str) else schedule
+        if not isinstance(schedule, Schedule):
+            raise ScheduleError(f"expected an sc.Schedule, or the text of one, not {schedule!r}")
+        network = copy.copy(self)
+        network._schedule, network._kernels = schedule if layer is None else self._replaced(layer, schedule), {}
+        network._kernel(_FLOAT32, 1)  # so that a mistake shows here
+        return network
+
+    def _replaced(self, layer: Func | str, schedule: Schedule) -> Schedule:
+        if (name := layer.name if isinstance(layer, Func) else layer) not in self.funcs:
+            raise ScheduleError(f"unknown layer {name!r}; the Funcs are {listing(self.funcs)}")
+        first = aim = self.outputs[0].name
+        kept = []
+        for directive in self.schedule._directives:
+            if directive.name == "on":
+                aim = directive.arguments[0] if directive.arguments else first
+            if aim != name or directive.name == "place":
+                kept.append(directive)
+        # Loop directives alone must not turn a Func that had a kernel into one that is inlined.
+        own = schedule._directives[: next((n for n, d in enumerate(schedule._directives) if d.name == "on"), None)]
+        placed = any(directive.name in ("inline", "compute_at", "compute_root") for directive in own)
+        start = Schedule(tuple(kept)).on(name)
+        return Schedule((start if placed else start.compute_root())._directives + schedule._directives)
+
+    def __call__(self, *arrays: Any, out: Any = None, stream: Any = None) -> Any:
+        """Returns an array of the inputs' kind, or `out`; a tuple for several outputs."""
+        kernel, inputs = self._choose(arrays)
+        return kernel(**inputs, out=out, stream=stream)
+
+    def profile(self, *arrays: Any) -> Profile:
+        """Each kernel's time in a call with these arrays, beside its floor."""
+        kernel, inputs = self._choose(arrays)
+        return kernel.profile(**inputs)
+
+    def _choose(self, arrays: Sequence[Any]) -> tuple[Kernel, dict[str, Any]]:
+        inputs = self._own.inputs
+        if len(arrays) != len(inputs):
+            wanted = listing(f"{tensor.name} {tensor.shape}" for tensor in inputs)
+            raise ArgumentError(f"the network takes {wanted}, and was given {len(arrays)} arrays")
+        edges, batch = _FLOAT32, self._batch or 1
+        if self._floats and getattr(getattr(arrays[self._floats[0]], "dtype", None), "itemsize", 4) == 2:
+            edges = self._compute
+        if self._batched and not self._batch:
+            count = next(iter(np.shape(arrays[self._batched[0]])), 1)
+            # Up to 4 rows of a dense layer each read the weights for themselves. Otherwise the nearest serves.
+            batch = next((n for n in _BATCHES if count <= (n if n <= 4 else 2 * n)), _BATCHES[-1])
+        return self._kernel(edges, batch), {t.name: array for t, array in zip(inputs, arrays) if t.name in self._read}
+
+    def _kernel(self, edges: DType, batch: int) -> Kernel:
+        key = edges, 0 if self._schedule is not None or not self._batched else batch
+        if key not in self._kernels:
+            with self._lock:
+                if key not in self._kernels:
+                    self._kernels[key] = self._compile(edges, batch)
+        return self._kernels[key]
+
+    def _compile(self, edges: DType, batch: int) -> Kernel:
+        if edges not in self._algorithms:
+            self._algorithms[edges] = translate(self._model, self._shapes, self._compute, edges, self._weights)
+        algorithm: Algorithm = self._algorithms[edges]
+        funcs: Outputs = algorithm.outputs if len(algorithm.outputs) > 1 else algorithm.outputs[0]
+        sizes = {BATCH: batch} if self._batched else None
+        return compile(funcs, self._schedule, device=self._device, arch=self._arch, sizes=sizes).bind(**self.weights)
