@@ -19,13 +19,13 @@ from ..checking import usual_inputs
 from ..conv_file import load
 from ..display import printable
 from ..errors import ArgumentError, ScheduleError, listing, optional
-from ..files import write_whole
 from ..kernel import DEVICES, Device, Kernel, compile
 from ..lower import PASSES
 from ..runtime.device import card_arch, why_no_gpu
 from ..schedule.schedule import Schedule
 from .inputs import Given, read_words
-from .outputs import as_text, check_picture, check_targets, encode, save_picture
+from .models import ModelOptions, is_model, model_options, run_model
+from .outputs import check_picture, check_targets, deliver, save_picture
 from .terminal import print_code, print_json, print_table, progress_bar, write
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
@@ -75,21 +75,31 @@ class _Job:
 @click.version_option(__version__)
 @click.pass_context
 def commands(context: click.Context) -> None:
-    """Reads, measures, tunes, runs and exports the kernels of a .conv file."""
+    """Reads, measures, tunes, runs and exports the kernels of a .conv file. Runs ONNX models too."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
+
+
+def _job(file: Path, arch: str | None, json: bool) -> _Job:
+    if is_model(file):
+        raise ArgumentError(f"{file} is an ONNX model, which only run takes; this command needs a .conv file")
+    if (loaded := load(file)).algorithm is None:
+        raise ArgumentError(f"{file} holds schedules, and no algorithm for them")
+    return _Job(file, loaded.algorithm, loaded.schedules, arch, json)
 
 
 def _command(function: Callable[..., int | None]) -> click.Command:
     @functools.wraps(function)
     def with_job(file: Path, arch: str | None, json: bool, **options: Any) -> int | None:
-        if (loaded := load(file)).algorithm is None:
-            raise ArgumentError(f"{file} holds schedules, and no algorithm for them")
         if arch is None and options.get("card"):
             arch = find_card(options["card"]).arch
-        return function(_Job(file, loaded.algorithm, loaded.schedules, arch, json), **options)
+        return function(_job(file, arch, json), **options)
 
-    made = commands.command()(with_job)
+    return _file_command(with_job)
+
+
+def _file_command(function: Callable[..., int | None]) -> click.Command:
+    made = commands.command()(function)
     made.params.insert(0, click.Argument(["file"], type=_FILE))
     made.params.append(click.Option(["--arch"], help="Such as sm_86. Default: the GPU's, or sm_90."))
     made.params.append(click.Option(["--json"], is_flag=True, help="Print the result, or the error, as JSON."))
@@ -135,21 +145,46 @@ def report(
     (print_json if job.json else print_table)(found)
 
 
-@_command
+@_file_command
 @_words
 @_schedule
 @click.option(
     "-o", "--output", "paths", type=_FILE, multiple=True, help="An image, .npy, .csv or .txt. Default: print."
 )
 @_device
+@model_options
 def run(
+    file: Path,
+    words: tuple[str, ...],
+    schedule: str | None,
+    paths: tuple[Path, ...],
+    device: Device | None,
+    arch: str | None,
+    json: bool,
+    **options: Any,
+) -> None:
+    """Runs a kernel, or an ONNX model.
+
+    \b
+      schedconv run blur.conv image=photo.jpg weights="1 2 1; 2 4 2; 1 2 1" -o blurred.png
+      schedconv run model.onnx photo.jpg
+
+    A kernel's value is an image, a .npy file, a text file of numbers, or the numbers themselves. An input of two axes
+    takes a colour image one colour at a time. A model takes photographs or .npy files, and prints the likeliest
+    classes if it is a classifier.
+    """
+    if not is_model(file):
+        ModelOptions(**options).refuse("an .onnx file")
+        _run_kernel(_job(file, arch, json), words, schedule, paths, device)
+    elif schedule is not None:
+        raise ArgumentError("--schedule is for a .conv file, and a model's is automatic; leave it out")
+    else:
+        run_model(file, words, paths, ModelOptions(**options), device, arch, json)
+
+
+def _run_kernel(
     job: _Job, words: tuple[str, ...], schedule: str | None, paths: tuple[Path, ...], device: Device | None
 ) -> None:
-    """Runs a kernel: image=photo.jpg weights="1 2 1; 2 4 2; 1 2 1".
-
-    A value is an image, a .npy file, a text file of numbers, or the numbers themselves. An input of two axes takes a
-    colour image one colour at a time.
-    """
     pipeline, given = pipeline_of(job.algorithm), job.read(words)
     check_targets(paths, pipeline.outputs, given.files)
     if given.photos and not paths and not job.json:
@@ -160,16 +195,7 @@ def run(
         result = kernel(**arrays, sizes=given.sizes)
         calls.append(result if pipeline.several else (result,))
     results = [np.stack(planes, axis=-1) if given.planes else planes[0] for planes in zip(*calls)]
-    write_whole(
-        {path: encode(array, output, path, given) for path, array, output in zip(paths, results, pipeline.outputs)}
-    )
-    described = {}
-    for n, (output, array) in enumerate(zip(pipeline.outputs, results)):
-        if job.json:
-            content = {"file": paths[n]} if paths else {"values": array.tolist()}
-            described[output.name] = {"shape": array.shape, "dtype": array.dtype.name, **content}
-        elif not paths:
-            write(f"# {output.name}\n" * pipeline.several + as_text(array))
+    described = deliver(results, pipeline.outputs, paths, given, job.json)
     if job.json:
         print_json({"device": kernel.device, "outputs": described})
 

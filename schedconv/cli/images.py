@@ -13,6 +13,7 @@ from ..errors import ArgumentError
 from .terminal import note
 
 _GREY = ("1", "L", "LA", "La")
+_LUMA = (0.299, 0.587, 0.114)
 _SAVING: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
 
 
@@ -53,6 +54,18 @@ def read_photo(path: Path) -> Photo:
     grey_palette = image.mode in ("P", "PA") and (cells[:, :, :3] == cells[:, :, :1]).all()
     colours = 1 if image.mode in _GREY or grey_palette else 3
     return Photo(cells[:, :, :colours], cells[:, :, 3] if image.has_transparency_data else None, profile)
+
+
+def fitted(photo: Photo, rows: int, columns: int, colours: int) -> NDArray[np.float32]:
+    """Scaled to cover this size and cropped at the centre, from 0 to 1. What is transparent lies on white."""
+    pixels = photo.pixels.astype(np.float32) / (photo.white or 1)
+    if photo.alpha is not None:
+        pixels = 1 + (pixels - 1) * (photo.alpha[:, :, None] / np.float32(255))
+    if pixels.shape[2] > colours:
+        pixels = pixels @ np.array(_LUMA, np.float32)[:, None]
+    planes = (Image.fromarray(plane) for plane in np.moveaxis(pixels, 2, 0))  # as floats, which keep 16 bits
+    small = [np.asarray(ImageOps.fit(plane, (columns, rows), Image.Resampling.BILINEAR)) for plane in planes]
+    return np.broadcast_to(np.dstack(small), (rows, columns, colours))
 
 
 def encode_photo(values: NDArray[Any], path: Path, like: Photo | None) -> bytes:

@@ -77,7 +77,7 @@ def _read(value: str, buffer: Buffer, given: Given) -> NDArray[Any]:
         return _typed(value, buffer, buffer.name)
     given.files.append(path)
     if path.suffix.lower() == ".npy":
-        return _converted(_read_npy(path), buffer, path)
+        return converted(read_npy(path), buffer, path)
     if format_of(path) is None:
         if len(text := read_text(path, _MOST_TYPED)) > _MOST_TYPED or "\0" in text:
             raise ArgumentError(f"{path} is not an image, a .npy file, or up to {_MOST_TYPED:,} characters of numbers")
@@ -88,7 +88,7 @@ def _read(value: str, buffer: Buffer, given: Given) -> NDArray[Any]:
         given.planes.add(buffer.name)
     if photo.white and buffer.dtype.kind not in "iu":
         pixels = pixels / photo.white
-    return _converted(pixels, buffer, path)
+    return converted(pixels, buffer, path)
 
 
 def _typed(text: str, buffer: Buffer, what: str) -> NDArray[Any]:
@@ -99,7 +99,7 @@ def _typed(text: str, buffer: Buffer, what: str) -> NDArray[Any]:
     return host_array(array.tolist(), buffer)
 
 
-def _read_npy(path: Path) -> NDArray[Any]:
+def read_npy(path: Path) -> NDArray[Any]:
     try:
         with open(path, "rb") as file:
             return np.lib.format.read_array(file, allow_pickle=False)
@@ -107,7 +107,7 @@ def _read_npy(path: Path) -> NDArray[Any]:
         raise ArgumentError(f"cannot read {path} as an array: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _converted(array: NDArray[Any], buffer: Buffer, path: Path) -> NDArray[Any]:
+def converted(array: NDArray[Any], buffer: Buffer, path: Path) -> NDArray[Any]:
     """Floats may round. Nothing else may change."""
     if buffer.dtype == BFLOAT16 and array.dtype == "V2":  # all that np.save records of that type
         return array.view(BFLOAT16)

@@ -18,6 +18,7 @@ from ..ir.ops import BFLOAT16, is_float
 from ..pictures.canvas import encoded
 from .images import encode_photo, format_of
 from .inputs import TEXT_SUFFIXES, Given, colour_axis
+from .terminal import write
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,6 +46,21 @@ def keep_inputs(paths: Iterable[Path], read: Iterable[Path]) -> None:
     for source in read:
         if any(os.path.exists(path) and os.path.samefile(path, source) for path in paths):
             raise ArgumentError(f"the result would overwrite {source}, which is read; choose another file")
+
+
+def deliver(
+    results: Sequence[NDArray[Any]], outputs: Sequence[Buffer], paths: Sequence[Path], given: Given, json: bool
+) -> dict[str, Any]:
+    """Writes the results to the files, or with none prints them. For JSON it prints nothing, and describes them."""
+    write_whole({path: encode(array, output, path, given) for path, array, output in zip(paths, results, outputs)})
+    described = {}
+    for n, (output, array) in enumerate(zip(outputs, results)):
+        if json:
+            content = {"file": paths[n]} if paths else {"values": array.tolist()}
+            described[output.name] = {"shape": array.shape, "dtype": array.dtype.name, **content}
+        elif not paths:
+            write(f"# {output.name}\n" * (len(outputs) > 1) + as_text(array))
+    return described
 
 
 def as_text(array: NDArray[Any], separator: str = " ") -> str:

@@ -1,0 +1,93 @@
+"""Turns the files of a command into a model's inputs: arrays as they are, and photographs fitted and normalised."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ArgumentError, listing
+from ..ir.expr import Buffer
+from ..ir.text import show_indices
+from .images import fitted, read_photo
+from .inputs import converted, read_npy
+from .typed import read_typed
+
+# By the number of colours: ImageNet's, and for grey none.
+_MEANS = {3: (0.485, 0.456, 0.406), 1: (0.0,)}
+_DEVIATIONS = {3: (0.229, 0.224, 0.225), 1: (1.0,)}
+
+
+def read_shapes(words: Sequence[str]) -> dict[str, tuple[int | None, ...]]:
+    shapes = {}
+    for word in words:
+        name, _, text = word.rpartition("=")
+        lengths = re.split(r"\s*[,x]\s*", text.strip("()[] "))
+        if not name or not all(re.fullmatch(r"[1-9][0-9]{0,8}|N", length) for length in lengths):
+            raise ArgumentError(f"--shape is as in image=N,3,224,224, with N for a batch of any size, not {word!r}")
+        shapes[name] = tuple(None if length == "N" else int(length) for length in lengths)
+    return shapes
+
+
+def files_of(words: Sequence[str], inputs: Sequence[Buffer]) -> dict[Buffer, list[Path]]:
+    """A word is NAME=FILE, or for a model of one input just the file. Only photographs may be several."""
+    files: dict[Buffer, list[Path]] = {buffer: [] for buffer in inputs}
+    named = {buffer.name: buffer for buffer in inputs}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not (equals and name in named):
+            if len(inputs) != 1 or (equals and not os.path.exists(os.path.expanduser(word))):
+                raise ArgumentError(f"expected NAME=FILE and found {word!r}; the model's inputs are {listing(named)}")
+            name, value = inputs[0].name, word
+        files[named[name]].append(Path(os.path.expanduser(value)))
+    for buffer, paths in files.items():
+        if not paths:
+            raise ArgumentError(f"give a photograph or a .npy file for the input {_declared(buffer)}")
+        if len(paths) > 1 and any(map(is_array, paths)):
+            raise ArgumentError(f"{buffer.name} takes photographs or one .npy file, not {listing(paths)}")
+    return files
+
+
+def is_array(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def read_array(path: Path, buffer: Buffer) -> NDArray[Any]:
+    """One example may lack the axis of the batch."""
+    array = converted(read_npy(path), buffer, path)
+    batch = array[None] if array.ndim == len(buffer.shape) - 1 else array
+    if batch.ndim != len(buffer.shape) or any(n.fixed and n.const != got for n, got in zip(buffer.shape, batch.shape)):
+        raise ArgumentError(f"{path} has shape {array.shape}, and the model's input is {_declared(buffer)}")
+    return batch
+
+
+def read_photos(paths: Sequence[Path], buffer: Buffer, mean: str | None, std: str | None) -> NDArray[Any]:
+    """As a batch, with the colours second if that axis has 1 or 3, or else last."""
+    lengths = [length.const for length in buffer.shape[1:]]
+    if len(lengths) != 3 or not {lengths[0], lengths[2]} & {1, 3}:
+        raise ArgumentError(
+            f"the model's input is {_declared(buffer)}, which is no batch of grey or colour images; give a .npy file"
+        )
+    axis = 0 if lengths[0] in (1, 3) else 2
+    colours = lengths.pop(axis)
+    shift = _MEANS[colours] if mean is None else _for_each_colour(mean, colours, "--mean")
+    scale = _DEVIATIONS[colours] if std is None else _for_each_colour(std, colours, "--std")
+    if min(scale) == 0:
+        raise ArgumentError("--std divides the pixels, so it cannot be 0")
+    photos = ((fitted(read_photo(path), lengths[0], lengths[1], colours) - shift) / scale for path in paths)
+    return np.stack([converted(np.moveaxis(pixels, 2, axis), buffer, path) for pixels, path in zip(photos, paths)])
+
+
+def _for_each_colour(text: str, colours: int, option: str) -> tuple[float, ...]:
+    alone = re.fullmatch(r"[^\s,;]+", text.strip())
+    values = tuple(map(float, read_typed(text, [1 if alone else colours], option)))
+    if not all(0 <= value <= 1 for value in values):
+        raise ArgumentError(f"{option} is for pixels from 0 to 1; for bytes, write 128/255 or [124 116 104] / 255")
+    return values
+
+
+def _declared(buffer: Buffer) -> str:
+    return f"{buffer.name} ({show_indices(buffer.shape)})"
