@@ -1,14 +1,19 @@
 """The lessons and the manual's samples run. Each checks its own results."""
 
+import itertools
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
+import onnxruntime
 import pytest
+from network_workloads import WORKLOADS
 from PIL import Image
+from safetensors.numpy import save_file
 from scipy import ndimage
 from skimage import data
 
@@ -28,9 +33,20 @@ def photos(monkeypatch):
     return __import__("photos")
 
 
+@pytest.fixture
+def resnet_model(monkeypatch, tmp_path):
+    """With the hub out of reach."""
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("resnet_model.hf_hub_download", Mock(side_effect=OSError("no route to the hub")))
+    return __import__("resnet_model")
+
+
 @pytest.mark.parametrize("lesson", OTHERS, ids=lambda path: path.stem)
 def test_a_lesson_runs(lesson, tmp_path):
     done = run(lesson, cwd=tmp_path)
+    if done.returncode and (unreachable := re.search("cannot download .*", done.stderr)):
+        pytest.skip(unreachable[0])
     assert done.returncode == 0 and done.stdout, done.stderr
     assert done.stderr.count("run on the simulator") <= 1
 
@@ -71,6 +87,34 @@ def test_a_file_that_is_no_photograph_gets_a_message(photos, tmp_path):
     for path in (cut, tmp_path / "missing.png", tmp_path, Path(__file__)):
         with pytest.raises(SystemExit, match="cannot read"):
             photos.load(path)
+
+
+def test_a_local_resnet_needs_no_network(resnet_model, capsys):
+    """The benchmark's ResNet-50, under timm's names."""
+    module, renamed = WORKLOADS["resnet50"].module(), {"0.0": "conv1", "0.1": "bn1", "21": "fc"}
+    blocks = [f"layer{stage}.{n}" for stage, count in enumerate((3, 4, 6, 3), 1) for n in range(count)]
+    for place, block in enumerate(blocks, 3):
+        for n, kind in itertools.product(range(3), range(2)):
+            renamed[f"{place}.branch.{2 * n}.{kind}"] = f"{block}.{('conv', 'bn')[kind]}{n + 1}"
+            renamed[f"{place}.shortcut.{kind}"] = f"{block}.downsample.{kind}"
+    parts = ((*key.rsplit(".", 1), array) for key, array in module.state_dict().items())
+    save_file({f"{renamed[layer]}.{name}": array.numpy() for layer, name, array in parts}, "own.safetensors")
+
+    path, images = resnet_model.write("own.safetensors", 224), WORKLOADS["resnet50"].images(1)
+    (got,) = onnxruntime.InferenceSession(path).run(None, {"image": images.numpy()})
+    np.testing.assert_allclose(got, module(images).softmax(1), rtol=1e-3, atol=1e-9)
+    assert "go by their numbers" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("resnet18", "cannot download"), ("resnet19", "cannot read"), (__file__, "cannot read"), ("other", "no ResNet")],
+    ids=["unreachable", "missing", "damaged", "another network"],
+)
+def test_weights_that_cannot_be_had_get_a_message(resnet_model, source, message):
+    save_file({"embedding": np.ones(3)}, "other")
+    with pytest.raises(SystemExit, match=message):
+        resnet_model.write(source, 224)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
