@@ -14,17 +14,20 @@ import resnet_model
 
 from schedconv import onnx as sconnx
 from schedconv.runtime.device import why_no_gpu
+from schedconv.simulator.host import find_compiler
 
 MEAN, DEVIATION = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]  # ImageNet's colours
 CATS = range(281, 286)  # its classes, from the tabby to the Egyptian
 
 
 def main() -> None:
-    on_gpu = why_no_gpu() is None
+    # With no GPU, a C++ compiler runs the CUDA text. The simulator, the last resort, gets a smaller picture.
+    device = "cuda" if why_no_gpu() is None else "host" if find_compiler() else "simulator"
+    side = 64 if device == "simulator" else 224
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photo", nargs="?", type=Path, help="an image file of your own")
     parser.add_argument("--model", default="resnet18", help="resnet18, resnet50, or a safetensors file of a ResNet")
-    parser.add_argument("--side", type=int, default=224 if on_gpu else 64, help="in pixels; default: %(default)s")
+    parser.add_argument("--side", type=int, default=side, help="in pixels; default: %(default)s")
     options = parser.parse_args()
     if options.side < 32:
         parser.error("a ResNet halves the image five times, so --side is at least 32")
@@ -32,7 +35,7 @@ def main() -> None:
     image = (photos.square(options.photo, options.side) - MEAN) / DEVIATION
     path = resnet_model.write(options.model, options.side)
 
-    net = sconnx.load(path, "float16" if on_gpu else "float32")  # tensor cores are slow to simulate
+    net = sconnx.load(path, "float16" if device == "cuda" else "float32", device=device)  # a CPU has no tensor cores
     (probabilities,) = net(image[None])
 
     labels = net.metadata.get("labels", "").splitlines()
@@ -41,7 +44,8 @@ def main() -> None:
         print(f"{probabilities[n]:8.1%}  {labels[n] if labels else n}")
     if options.photo is None and options.model in resnet_model.PRETRAINED:
         assert probabilities.argmax() in CATS, "Chelsea is a cat"
-    print(f"\n{net.profile(image[None])}\n\nThe command line does the same: schedconv run {path} PHOTO --profile")
+    print(f"\n{net.profile(image[None])}")
+    print(f"\nThe command line does the same: schedconv run {path} PHOTO --device {device} --profile")
 
 
 if __name__ == "__main__":
