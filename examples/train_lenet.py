@@ -15,7 +15,7 @@ try:
     import torch
     from mlxtend.data import mnist_data
 except ImportError as error:
-    sys.exit(f"LeNet's training needs {error.name}; add it with pip install torch mlxtend")
+    sys.exit(f'training needs {error.name}; add it with pip install "schedconv[networks]"')
 
 WEIGHTS = Path("output/lenet.npz")
 EPOCHS, BATCH = 5, 50
