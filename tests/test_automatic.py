@@ -94,6 +94,27 @@ def test_a_refused_design_gives_way_to_a_modest_one():
     assert np.array_equal(kernel(), np.add.outer(range(8), range(40)))
 
 
+def test_a_refused_kernel_gives_way_alone():
+    image = sc.Input("image", (8, 28, 28, 256), "float16")
+    weights = sc.Input("weights", (256, 3, 3, 256), "float16")
+    layer = library.conv_layer(image, weights, layout="NHWC", stride=2, padding=1)
+    pipeline, target = pipeline_of(layer), usual_target("sm_90")
+    assert not testing.strategies.accepted(pipeline, auto.design(pipeline, target).schedule, target.arch)
+    assert "tensorize" in directives(compiled(layer))
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_86"])
+@pytest.mark.parametrize(("channels", "window", "stride", "padding"), [(3, 2, 2, 0), (16, 3, 2, 1), (24, 3, 3, 0)])
+def test_a_layer_can_share_its_pools_kernel(device, arch, channels, window, stride, padding):
+    image = sc.Input("image", (2, 13, 19, channels), "float16")
+    layer = library.conv_layer(image, sc.Input("weights", (12, 3, 3, channels), "float16"), padding=1, layout="NHWC")
+    pool = library.max_pool(layer, window, stride, padding, layout="NHWC")
+    design = auto.design(pipeline_of(pool), usual_target(arch), {"conv.fused": True})
+    assert {"compute_at", "tensorize"} <= {directive.name for directive in design.schedule._directives}
+    assert ("compute_at" in directives(compiled(pool, arch))) == (window == stride)
+    check(pool, design.schedule, device, arch)
+
+
 @pytest.mark.parametrize("name", pipeline_workloads.WORKLOADS)
 def test_a_pipeline_is_one_kernel_that_stages_its_image(name):
     source = compiled(pipeline_workloads.WORKLOADS[name].func).source
@@ -152,8 +173,9 @@ def test_a_wide_halo_in_three_dimensions_is_not_fused_whole():
 
 
 def test_threads_share_a_long_reduction():
-    kernel = compiled(library.softmax(sc.Input("values", (6, 5000), "float32")))
-    assert directives(kernel).count("threads") == 2 and "__shfl" in kernel.source
+    kernel, many = (compiled(library.softmax(sc.Input("values", (n, 5000), "float32"))) for n in (6, 9000))
+    assert directives(many).count("threads") == 2 and "__shfl" in kernel.source
+    assert [each.source.count("__global__") for each in (kernel, many)] == [1, 3]
     values = np.random.default_rng(0).standard_normal((6, 5000), "float32")
     np.testing.assert_allclose(kernel(values=values).sum(axis=1), 1, rtol=1e-5)
 

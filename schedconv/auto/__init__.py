@@ -1,8 +1,9 @@
 """Automatic schedules: rules that turn an algorithm's structure and sizes into ordinary directives."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ..algorithm.pipeline import Pipeline
 from ..algorithm.shapes import by_name
@@ -24,6 +25,8 @@ from .reductions import is_long_reduction, reduction_schedule
 from .rows import rows_schedule, totals_of
 from .stencils import stencil_schedule
 from .tensor import suits_tensor_cores, tensor_schedule
+from .tensor.layer import Layer
+from .tensor.pooled import find_pooled, pooled_schedule
 from .transposes import is_transpose, transpose_schedule
 
 # The rules only estimate what lowering works out. Should it refuse their schedule, a more modest one is taken.
@@ -88,28 +91,42 @@ def design(
     plain = {member for member in members if ambition == "plain" or refused[member.func.name] >= _PLAIN_AFTER}
     kinds = {member: "plain" if member in plain else _kind(member, target) for member in members}
     willing = {member for member in members if ambition == "fused" and not refused[member.func.name]}
-    rows = _row_groups(pipeline, members, willing, target, choices)
-    kinds |= {member: "rows" for group in rows for member in group}
+    joint = _joint_kernels(pipeline, kinds, willing, target, choices)
+    kinds |= {member: "joint" for group in joint for member in group}
     groups = find_groups(pipeline, members, lambda m: m in willing and kinds[m] == "stencil", target, choices)
-    groups = sorted([g for g in groups if kinds[g[0]] != "rows"] + rows, key=lambda group: members.index(group[0]))
     placed = _small_weights(pipeline, [member for member in members if kinds[member] == "stencil"], members)
 
     pieces = [Schedule().place(tensor.name, "parameter") for tensor in placed]
-    for n, group in enumerate(sorted(reversed(groups), key=lambda group: group[0].func is not pipeline.output)):
-        root = group[0]
+    rules = {group[0]: rule for group, rule in joint.items()}
+    rules |= {g[0]: partial(_kernel, g, kinds[g[0]], placed, target) for g in groups if kinds[g[0]] != "joint"}
+    for n, root in enumerate(sorted(rules, key=lambda root: (root.func is not pipeline.output, -members.index(root)))):
         start = Schedule().on(root.func.name) if n else Schedule()
         inlined = root.func not in pipeline.outputs and not root.definition.reductions
         own = choices.within(root.func.name, modest=root.func.name in refused)
-        pieces += [start.compute_root() if inlined else start, _kernel(group, kinds[root], placed, target, own)]
+        pieces += [start.compute_root() if inlined else start, rules[root](own)]
     directives = (replace(directive, origin="the automatic schedule") for directive in joined(*pieces)._directives)
     return Design(Schedule(tuple(directives)), made)
 
 
-def _row_groups(
-    pipeline: Pipeline, members: Sequence[Member], willing: Set[Member], target: Target, choices: Choices
-) -> list[list[Member]]:
-    groups = ([root, *totals_of(root, members, pipeline, target)] for root in members if root in willing)
-    return [g for g in groups if len(g) > 1 and choices.pick(f"{g[0].func.name}.by rows", True, (False, True))]
+def _joint_kernels(
+    pipeline: Pipeline, kinds: Mapping[Member, str], willing: Set[Member], target: Target, choices: Choices
+) -> dict[tuple[Member, ...], Callable[[Choices], Schedule]]:
+    """The groups, other than of stencils, that share a kernel: consumers first, and each with its rule."""
+    members, found = list(kinds), dict[tuple[Member, ...], Callable[[Choices], Schedule]]()
+    for member in (member for member in members if member in willing):
+        name, group = member.func.name, (member, *totals_of(member, members, pipeline, target))
+        if len(group) > 1 and choices.pick(f"{name}.by rows", True, (False, True)):
+            found[group] = partial(rows_schedule, group, target)
+    for member in (member for member in members if kinds[member] == "tensor" and member.func not in pipeline.outputs):
+        readers, product = (
+            [reader for reader in members if reader.pattern_of(member.func)],
+            find_product(member.definition),
+        )
+        free = len(readers) == 1 and readers[0] in willing and not any(readers[0] in group for group in found)
+        pooled = find_pooled(readers[0], Layer(product, target)) if product and free else None
+        if pooled and choices.pick(f"{member.func.name}.fused", pooled.pays, (False, True)):
+            found[readers[0], member] = partial(pooled_schedule, pooled)
+    return found
 
 
 def _kind(member: Member, target: Target) -> str:
@@ -132,8 +149,6 @@ def _kernel(group: Sequence[Member], kind: str, placed: Sequence[Buffer], target
     root = group[0]
     if kind == "stencil":
         return stencil_schedule(group, placed, target, choices)
-    if kind == "rows":
-        return rows_schedule(group, target, choices)
     if kind == "transpose":
         return transpose_schedule(root, target, choices)
     if kind == "reduction":

@@ -107,6 +107,8 @@ def _needed(read: Access, role: Role | None, nest: Nest, outer: Collection[Var])
     still = {*outer, *(loops.tiles if outer else loops.tile_number.symbols)}  # none do for a whole tensor
     moving = [var for var in (*loops.counters, *(loops.form.own if loops.form else ())) if var not in still]
     needed = [var for var in moving if not atoms.isdisjoint(loops.tiles.get(var, index(var)).terms)]
+    if loops.form and not role:  # what is stored as vectors can be loaded so
+        needed.sort(key=lambda var: any(var is vector for vector, _, _ in nest.lanes))
     return [*needed, role.row, role.term] if role else needed or moving[-1:]
 
 

@@ -9,7 +9,7 @@ from ...ir.index import Var
 from ...ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, RUN_BYTES, SWIZZLES
 from ...lower.derive import overlaps
 from ...schedule.schedule import Schedule
-from ..choices import Target
+from ..choices import Choices, Target
 from ..fitting import ceil_div, even_part, last_where, tiled
 from ..patterns import live, patterns_of
 from ..products import Product
@@ -35,6 +35,9 @@ class Layer:
         self.plane = list(product.pixels)[-2:]  # the axes that a tile spans
         self.width = product.length(self.plane[-1], target)
         self.chunk = even_part(self.channels, SWIZZLES[-1] // self.size, self.depth)  # the most that a row holds
+        self._stored_with = [p for p in patterns_of(product.definition) if not p.in_terms and len(p.reads) == 1]
+        alike = (p for p in self._stored_with if p.loops >= {*live(product.definition.axes)} and p.dims)
+        self.residuals = [p for p in alike if self.stores_filters and p.dim_of(product.filters) is (p.dims or ())[-1]]
 
     @property
     def channel(self) -> Var:
@@ -124,7 +127,17 @@ class Layer:
 
     def with_biases(self, schedule: Schedule) -> Schedule:
         """What the store reads for each filter is fetched ahead of the arithmetic."""
-        for pattern in patterns_of(self.product.definition):
-            if not pattern.in_terms and pattern.loops == {self.product.filters} and len(pattern.reads) == 1:
+        for pattern in self._stored_with:
+            if pattern.loops == {self.product.filters} and pattern not in self.residuals:
                 schedule = schedule.stage(pattern.tensor.name, "registers")
         return schedule
+
+    def with_residuals(self, schedule: Schedule, choices: Choices) -> Schedule:
+        """So is what it reads for each output, in vectors. The store itself would wait for one cell after another."""
+        for pattern in self.residuals if self.residuals and choices.pick("residuals", True, (False, True)) else ():
+            schedule = schedule.stage(pattern.tensor.name, "registers")
+        return schedule
+
+    def residual_registers(self, totals: int) -> int:
+        """Of a thread with this many."""
+        return sum(totals * pattern.size // 4 for pattern in self.residuals)

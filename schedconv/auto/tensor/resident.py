@@ -26,7 +26,7 @@ def fetched_schedule(layer: Layer, choices: Choices) -> Schedule:
     early = choices.pick(
         "biases", bool(layer.taps) and (layer.target.arch.has_wgmma or layer.filters > 16), (False, True)
     )
-    return layer.with_biases(schedule) if early else schedule
+    return layer.with_residuals(layer.with_biases(schedule) if early else schedule, choices)
 
 
 def held_schedule(layer: Layer, choices: Choices) -> Schedule:
@@ -51,7 +51,8 @@ def held_schedule(layer: Layer, choices: Choices) -> Schedule:
     schedule = schedule.tensorize(layer.names(tile), filters, channel, columns=128 if halves else None)
     schedule = layer.channels_last(schedule.threads(f"{filters}_part") if halves else schedule)
     # The bulk engine takes a box a pixel at a time, which is too slow for small pixels at the speed of memory.
-    return held_stages(layer, schedule, at, depth, choices.engine("async" if light else "bulk"))
+    schedule = held_stages(layer, schedule, at, depth, choices.engine("async" if light else "bulk"))
+    return layer.with_residuals(schedule, choices)
 
 
 def held_stages(layer: Layer, schedule: Schedule, at: str, depth: int, copy: Engine) -> Schedule:
@@ -63,4 +64,5 @@ def _most_teams(layer: Layer, tile: Mapping[Var, int]) -> int:
     """That have the registers for their totals and biases, and for `mma.sync` their fragments."""
     totals = math.prod(tile.values()) * round_up(layer.filters, GROUP) // TEAM_THREADS
     needed = totals + layer.filters // 4 + WGMMA_SPARE_REGISTERS + (10 if layer.target.arch.has_wgmma else 50)
+    needed += layer.residual_registers(totals)
     return max((teams for teams in TEAMS if registers_for(TEAM_THREADS * teams) >= needed), default=1)

@@ -41,8 +41,11 @@ def streamed_schedule(layer: Layer, choices: Choices) -> Schedule:
         schedule = layer.packed(schedule)
     schedule = schedule.stage(layer.weights, "shared", at=at, per=None if stream.tapwise else per, copy="bulk")
     schedule = schedule.pipeline(at, depth)
-    early = bool(layer.taps) and (stream.across or bool(stream.pitch))  # patches need all their registers
-    return layer.with_biases(schedule) if choices.pick("biases", early, (False, True)) else schedule
+    early = bool(layer.taps or layer.residuals) and (
+        stream.across or bool(stream.pitch)
+    )  # patches need all their registers
+    schedule = layer.with_biases(schedule) if choices.pick("biases", early, (False, True)) else schedule
+    return layer.with_residuals(schedule, choices)
 
 
 def _instruction(schedule: Schedule, stream: Stream, layer: Layer, choices: Choices) -> tuple[Schedule, str | None]:
@@ -80,7 +83,7 @@ def _packs(layer: Layer, choices: Choices) -> bool:
     """Packing widens the stores, but a call that has not bound the weights pays for it each time."""
     product = layer.product
     last = product.weights.reads[0].indices[-1]
-    if last.terms.get(layer.channel) != 1 or layer.channels * layer.size % VECTOR_BYTES:
+    if last.terms.get(layer.channel) != 1 or layer.channels * layer.size % VECTOR_BYTES or layer.residuals:
         return True
     pixels = math.prod(map(layer.target.length, product.pixels))
     return choices.pick("packed", pixels >= _WORTH_PACKING * (1 if len(product.pixels) > 1 else 8), (False, True))

@@ -97,7 +97,8 @@ class Stream:
         pixels *= 3 if layer.channels * layer.size % SECTOR_BYTES else 1  # such pixels come a piece at a time
         busy = steps * _longer(self.multiply_cycles(layer), (self.filters + pixels) * DEPTH_BYTES / _L2_BYTES_A_CYCLE)
         scattered = not layer.stores_filters and not (self.across and self.columns >= min(layer.width, 32))
-        store = _STORE_CYCLES * self.teams * self.totals * (1 + 2 * scattered)
+        store: float = _STORE_CYCLES * self.teams * self.totals * (1 + 2 * scattered)
+        store *= 1 + len(layer.residuals) * (1 if self.across else 0.25)  # loads are as wide as the stores
         alone = _START_CYCLES + _longer(busy, ring_steps * _RING_CYCLES) + store
         each = (busy + 1.25 * store) * (1 if self.pitch else 0.97)
         if not layer.target.arch.has_wgmma:  # its warps copy too, and only another block covers their waits
@@ -145,12 +146,18 @@ def _filter_counts(layer: Layer, across: bool) -> list[int]:
     limits = (256, 192, 128, 64) + (32,) * (not (across or layer.target.arch.has_wgmma))
     if layer.product.group:
         return [max(n for n in range(1, most + 1) if layer.filters % n == 0) for most in limits]
-    return [min(even_part(layer.filters, most, TEAM if across else GROUP), layer.filters) for most in limits]
+    unit = TEAM if across else 4 * GROUP if layer.residuals else GROUP  # which lets a thread load 16 bytes at once
+    return [min(even_part(layer.filters, most, unit), layer.filters) for most in limits]
 
 
 def _registers(tile: Stream, layer: Layer) -> int:
     biases = 0 if tile.across else tile.filters // 4
-    return tile.totals // 2 + biases + (40 if layer.target.arch.has_wgmma else 80)
+    return (
+        tile.totals // 2
+        + biases
+        + layer.residual_registers(tile.totals // 2)
+        + (40 if layer.target.arch.has_wgmma else 80)
+    )
 
 
 def _fits(tile: Stream, layer: Layer) -> bool:
