@@ -158,6 +158,14 @@ def test_names(device, first):
     check(func, schedule, device=device)
 
 
+def test_long_names_that_differ_only_at_the_end(device):
+    first, second = (sc.Input("a" * 70 + end, (3,), "float32") for end in "12")
+    (i,), func = sc.axes(i=3), sc.Func("f")
+    func[i] = first[i] - second[i]
+    check(func, S, device=device)
+    assert "a" * 50 + "_2" in sc.compile(func, device=device).source
+
+
 def test_scalars(device):
     (i,) = sc.axes(i=2)
     func = sc.Func("f")

@@ -17,6 +17,7 @@ _BUILT_IN = """threadIdx blockIdx blockDim gridDim warpSize arena bulk_copy mma 
 memcpy assert offsetof errno linux unix NULL
 NAN INFINITY stdin stdout stderr BUFSIZ CSIGNAL MAXFLOAT NFDBITS NZERO math_errhandling sched_priority L_ctermid
 L_cuserid L_tmpnam P_tmpdir WCONTINUED WEOF WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED"""
+_LONGEST = 60
 _RESERVED = {*_KEYWORDS.split(), *_BUILT_IN.split(), *HELPERS}
 # Maths functions, vector types, type names, and the spellings that CUDA and the C library keep for macros.
 _RESERVED_FORMS = re.compile(
@@ -29,7 +30,7 @@ _RESERVED_FORMS = re.compile(
 def plain_word(name: str) -> str:
     """Letters, digits and single underscores, from a letter on."""
     letters = unicodedata.normalize("NFKD", name.replace("ß", "ss")).encode("ascii", "ignore").decode()
-    word = re.sub(r"[^A-Za-z0-9]+", "_", letters).strip("_")[:60].rstrip("_")
+    word = re.sub(r"[^A-Za-z0-9]+", "_", letters).strip("_")[:_LONGEST].rstrip("_")
     return word if word[:1].isalpha() else f"v{word}"
 
 
@@ -59,7 +60,7 @@ class Names:
         count = 1
         while name in self._taken:
             count += 1
-            name = identifier(f"{stem}_{count}")
+            name = identifier(f"{stem[: _LONGEST - 10]}_{count}")  # or the number would be cut off
         self._taken.add(name)
         self._given[thing] = name
         return name
