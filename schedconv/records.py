@@ -22,6 +22,7 @@ from .runtime.variants import Variants
 from .schedule.schedule import Schedule
 
 FORMAT = 1
+_FARTHEST = 256  # the product of the sizes' ratios, past which a record says less than the rules do
 _MOST_CHARACTERS = 1 << 22
 _FIELDS: dict[str, Any] = {
     "algorithm": str,
@@ -66,6 +67,8 @@ def _prefix(arch: Arch, card: Card) -> str:
 def tuned(pipeline: Pipeline, arch: Arch, card: Card, sizes: Mapping[Size, int]) -> Variants | None:
     """The algorithm, lowered by the schedule that is stored for it, if there is one."""
     for path, record in nearest(pipeline, arch, card, sizes):
+        if _distance(record, by_name(sizes))[1] > math.log(_FARTHEST):
+            continue
         try:
             return Variants(pipeline, record.schedule, arch)
         except Error as error:

@@ -43,6 +43,17 @@ def assert_picture(path, want):
     assert np.abs(np.asarray(Image.open(path)) - want).max() <= 0.51
 
 
+def test_auto_is_the_schedule_for_the_sizes_given(cli):
+    algorithm, words = sc.load(BLUR).algorithm, ("-s", "auto", "--arch", "sm_90", "--json")
+    small = sc.compile(algorithm, device="simulator", sizes={"H": 64, "W": 64})
+    assert (
+        cli("show", BLUR, *words)["schedule"]
+        == str(sc.compile(algorithm, device="simulator").schedule)
+        != str(small.schedule)
+    )
+    assert cli("report", BLUR, "H=64", "W=64", *words)["blocks"] == small.report(H=64, W=64).blocks
+
+
 def test_show(cli):
     file = sc.load(BLUR)
     tuned, basic = (sc.compile(file.algorithm, file.schedules[name], device="simulator") for name in ("tuned", "basic"))

@@ -46,6 +46,11 @@ def test_exact_sizes_then_the_nearest_and_with_none_the_largest():
     assert found(arch="sm_86") is found(correlation(3)) is None
 
 
+def test_a_record_for_very_different_sizes_is_passed_over():
+    store(1, 64, 64)
+    assert [found(sizes={"H": side, "W": side}) for side in (1000, 1100, 2)] == [1, None, None]
+
+
 def test_each_change_to_an_algorithm_changes_its_fingerprint_but_sharing_does_not():
     funcs = [correlation(), correlation(3), correlation(mode="wrap"), correlation(dtype="uint8"), correlation(value=1)]
     funcs += [correlation(shape=(9, 9)), separable(), separable(origin=1)]

@@ -30,7 +30,7 @@ from .terminal import print_code, print_json, print_table, progress_bar, write
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
 _LANGUAGES = {"cuda": "cuda", "loops": "python", "ir": "python", "sass": "nasm"}
-_schedule = click.option("-s", "--schedule", help="A schedule's name in FILE, or its text. Default: the last in FILE.")
+_schedule = click.option("-s", "--schedule", help="A schedule's name in FILE, its text, or auto. Default: FILE's last.")
 _words = click.argument("words", nargs=-1, metavar="[NAME=VALUE]...")
 _device = click.option("--device", type=click.Choice(DEVICES), help="Default: the GPU, or else the simulator.")
 _card = click.option("--card", help='Such as H100 or "RTX 4090". Default: the GPU, or one of the architecture.')
@@ -49,17 +49,20 @@ class _Job:
     def schedule(self, name: str | None) -> Schedule | None:
         if name is None or name in self.schedules:
             return self.schedules.get(name or next(reversed(self.schedules), ""))
+        if name == "auto":
+            return None
         if "(" not in name:
-            raise ArgumentError(f"unknown schedule {name!r}; those of {self.path} are {listing(self.schedules)}")
+            known = f"those of {self.path} are {listing(self.schedules)}"
+            raise ArgumentError(f"unknown schedule {name!r}; {known}, and auto is the tuned or automatic one")
         return Schedule.parse(name)
 
-    def kernel(self, schedule: str | None, device: Device | None = None) -> Kernel:
-        return compile(self.algorithm, self.schedule(schedule), device=device, arch=self.arch)
+    def kernel(self, schedule: str | None, device: Device | None = None, sizes: dict[str, int] | None = None) -> Kernel:
+        return compile(self.algorithm, self.schedule(schedule), device=device, arch=self.arch, sizes=sizes)
 
-    def unrun(self, schedule: str | None) -> Kernel:
+    def unrun(self, schedule: str | None, sizes: dict[str, int] | None = None) -> Kernel:
         """One that will not be called, and so needs no word on the simulator."""
         here = why_no_gpu() is None and self.arch in (None, card_arch())
-        return self.kernel(schedule, "cuda" if here else "simulator")
+        return self.kernel(schedule, "cuda" if here else "simulator", sizes)
 
     def sizes(self, given: Given) -> dict[str, int]:
         shapes = {name: array.shape[name in given.planes :] for name, array in given.arrays.items()}
@@ -136,9 +139,8 @@ def report(
     job: _Job, words: tuple[str, ...], schedule: str | None, card: str | None, picture: Path | None, block: int
 ) -> None:
     """Says what a kernel does at some sizes: H=8192 W=8192."""
-    kernel, given = job.unrun(schedule), job.read(words)
-    check_picture(picture, given.files)
-    sizes = job.sizes(given)
+    check_picture(picture, (given := job.read(words)).files)
+    kernel = job.unrun(schedule, sizes := job.sizes(given))
     found = kernel.report(card=card, sizes=sizes)
     if picture:
         save_picture(kernel.draw(block=block, sizes=sizes), picture)
@@ -189,7 +191,9 @@ def _run_kernel(
     check_targets(paths, pipeline.outputs, given.files)
     if given.photos and not paths and not job.json:
         raise ArgumentError("say where the result goes, as in --output result.png")
-    kernel, calls = job.kernel(schedule, device), []
+    # Where an input is missing, the call says so better than the sizes could.
+    complete = len(given.arrays) == len(pipeline.inputs)
+    kernel, calls = job.kernel(schedule, device, job.sizes(given) if complete else None), []
     for colour in range(3 if given.planes else 1):
         arrays = {name: array[colour] if name in given.planes else array for name, array in given.arrays.items()}
         result = kernel(**arrays, sizes=given.sizes)
@@ -255,9 +259,9 @@ def compare(job: _Job, words: tuple[str, ...], names: tuple[str, ...], roofline:
     """Checks schedules and, on a GPU, times them, at some sizes or those of some inputs."""
     given = job.read(words)
     check_picture(roofline, given.files)
-    schedules: dict[str, Any] = {name: job.schedule(name) for name in names or job.schedules}
-    schedules = schedules or {"default": job.unrun(None).schedule}
-    found = comparison.compare(job.algorithm, schedules, arch=job.arch, sizes=job.sizes(given), **options)
+    sizes, asked = job.sizes(given), {name: job.schedule(name) for name in names or job.schedules or ["auto"]}
+    schedules = {name: job.unrun(name, sizes).schedule if each is None else each for name, each in asked.items()}
+    found = comparison.compare(job.algorithm, schedules, arch=job.arch, sizes=sizes, **options)
     if roofline:
         save_picture(found.roofline(), roofline)
     (print_json if job.json else print_table)(found)
