@@ -4,6 +4,10 @@ The names here are public, and so are those of the modules `library`, `testing`,
 is the compiler's own.
 """
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from .algorithm.functions import (
     atan2,
     cast,
@@ -45,3 +49,11 @@ __all__ = [
     "compare", "compile", "cos", "exp", "floor", "load", "log", "max", "maximum", "min", "minimum", "reference",
     "round", "select", "sin", "sizes", "sqrt", "sum", "tanh", "tune",
 ]  # fmt: skip
+
+if not TYPE_CHECKING:  # which would then take any misspelled name for a module
+
+    def __getattr__(name: str) -> ModuleType:
+        """The other public modules are imported when they are first named."""
+        if name in ("library", "ndimage", "nn", "onnx", "signal", "testing"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 import numpy as np
 
 from .algorithm.arguments import check_names, refuse_positional
+from .algorithm.fingerprint import digest
 from .algorithm.pipeline import Outputs, pipeline_of
-from .algorithm.reference import tabulate
-from .algorithm.shapes import bound_sizes, check_reads, given_sizes, told_sizes
+from .algorithm.shapes import check_reads, given_sizes, told_sizes
 from .algorithm.tensors import Tensor
 from .analysis.model import make_report
 from .analysis.profile import Profile, make_profile
@@ -26,20 +26,19 @@ from .auto import automatic
 from .auto.choices import Target
 from .cards import Card, default_card, find_card
 from .chunks import call_lazily, is_lazy, refuse_lazy_out
-from .chunks.parcels import COMPILING, Recipe, digest
+from .chunks.parcels import COMPILING, Recipe
 from .errors import ArgumentError, ScheduleError, listing
 from .export import export
 from .files import as_path
 from .hardware import ARCHS, DEFAULT_ARCH, find_arch
 from .ir.expr import Buffer
 from .ir.index import Size
-from .ir.program import Repack
 from .ir.stmt import Body
 from .ir.text import show_body, show_program
 from .lower import PASSES, lower, usual_call
-from .lower.repack import only_repacked, pipeline_for
 from .pictures.tile import draw_tile
 from .records import tuned
+from .runtime.binding import Binder, make_runner
 from .runtime.cpu import CpuRunner
 from .runtime.device import card_arch, present_card, why_no_gpu
 from .runtime.nvrtc import disassemble
@@ -49,7 +48,6 @@ from .schedule.schedule import Schedule
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from .runtime.gpu import GpuRunner
 
 Device: TypeAlias = Literal["cuda", "simulator", "host"]
 DEVICES = ("cuda", "simulator", "host")
@@ -123,8 +121,8 @@ class Kernel:
         self._asked = None if isinstance(device, _Found) else device
         self._bound: dict[str, Any] = {}
         self._unbound = {buffer.name for buffer in variants.pipeline.inputs}
-        self._runner = _runner(variants, device)
-        self._packers: dict[str, CpuRunner | GpuRunner] = {}  # kept, since each unpickling binds again
+        self._runner = make_runner(variants, device)
+        self._binder = Binder(variants, self._runner, self._device)
 
     def __repr__(self) -> str:
         return f"<Kernel {self._variants.pipeline.name} for {self.arch} on {self.device}: {self.schedule}>"
@@ -272,33 +270,7 @@ class Kernel:
     def bind(self, /, *arrays: Any, **inputs: Any) -> Kernel:
         """A kernel that holds its own copy of these inputs, where it reads them, and takes only the others."""
         self._check(arrays, inputs, complete=False)
-        given, unread = (
-            (b for b in self._variants.pipeline.inputs if b.name in inputs),
-            only_repacked(self._variants.usual),
-        )
-        bound = self._holding(
-            self._bound | {b.name: self._runner.keep(inputs[b.name], b, b.name in unread) for b in given}
-        )
-        shapes = {name: array.shape for name, array in bound._bound.items()}
-        bound._repack(bound_sizes(self._variants.pipeline, shapes))
-        return bound
-
-    def _repack(self, known: Mapping[Size, int]) -> None:
-        """Runs each "global" stage of a bound input now, if all of its sizes are `known`."""
-        for repack in self._variants.usual.repacks:
-            source, pipeline = repack.source.name, pipeline_for(repack)
-            if source in self._bound and repack.buffer.name not in self._bound and known.keys() >= {*pipeline.sizes}:
-                self._bound[repack.buffer.name] = self._runner.keep(self._packed(repack, known), repack.buffer)
-
-    def _packed(self, repack: Repack, known: Mapping[Size, int]) -> Any:
-        """Where its source is: NumPy packs an array on the host sooner than a kernel could be compiled."""
-        source, pipeline = self._bound[repack.source.name], pipeline_for(repack)
-        if isinstance(source, np.ndarray):
-            return tabulate(repack.value, repack.axes, known, {repack.source: source})
-        if (runner := self._packers.get(repack.buffer.name)) is None:
-            variants = Variants(pipeline, Schedule(), self._variants.arch)
-            runner = self._packers[repack.buffer.name] = _runner(variants, self._device)
-        return runner({repack.source.name: source.array}, {}, None, None, {s.name: known[s] for s in pipeline.sizes})
+        return self._holding(self._binder.bind(self._bound, inputs))
 
     def simulate(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Simulation:
         """Runs on the simulator, whatever the kernel's device, and counts the memory traffic."""
@@ -316,14 +288,6 @@ class Kernel:
                 f"{listing(again)} is already bound; give new values to the kernel that bind was called on"
             )
         check_names(self._variants.pipeline, [*bound, *inputs], complete)
-
-
-def _runner(variants: Variants, device: Device) -> CpuRunner | GpuRunner:
-    if device != "cuda":
-        return CpuRunner(variants, build=device == "host")
-    from .runtime import gpu
-
-    return gpu.GpuRunner(variants)
 
 
 def _rebuild(recipe: Recipe, asked: Device | None, bound: dict[str, Any]) -> Kernel:

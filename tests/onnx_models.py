@@ -31,7 +31,7 @@ class Graph:
         return name
 
     def constant(self, cells):
-        self.constants.append(numpy_helper.from_array(np.asarray(cells), f"constant{len(self.constants)}"))
+        self.constants.append(numpy_helper.from_array(np.asarray(cells), f"cells{len(self.constants)}"))
         return self.constants[-1].name
 
     def __getattr__(self, operator):

@@ -301,7 +301,7 @@ def test_a_kernel_with_no_device_named_takes_the_device_and_the_card_that_it_fin
         monkeypatch.setattr("schedconv.kernel._unpickled", inspect.unwrap(sc.kernel._unpickled))  # with no cache
         return pickle.loads(pickle.dumps(kernel))
 
-    monkeypatch.setattr("schedconv.kernel._runner", runner)
+    monkeypatch.setattr("schedconv.kernel.make_runner", runner)
     monkeypatch.setattr("schedconv.kernel.present_card", lambda: find_card("A100"))
     monkeypatch.setattr("schedconv.kernel.why_no_gpu", lambda: "there is none")
     tiled, chosen = sc.compile(correlation(), S.tile(x=32)), sc.compile(correlation())

@@ -141,6 +141,7 @@ def test_a_reduction(data, dtype, opset, operator):
     draw, g = data.draw, Graph(opset)
     lengths = numbers(draw, draw(st.integers(1, 3)), 1, 6)
     x, rank = image(draw, g, draw(st.sampled_from([1, 4, 50])), lengths), len(lengths) + 2
+    x = x if operator == "Softmax" else g.Sigmoid(x)  # a mean that cancels has no relative error to speak of
     axis = st.integers(-rank if opset > 10 else 0, rank - 1)
     if operator == "ReduceMean":
         axes, options = draw(st.lists(axis, unique_by=lambda n: n % rank)), {"keepdims": draw(st.integers(0, 1))}

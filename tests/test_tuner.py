@@ -125,7 +125,7 @@ def gpu(monkeypatch, small_space):
     )
     monkeypatch.setattr(runtime, "timing", timing, raising=False)
     monkeypatch.setattr("schedconv.kernel.why_no_gpu", lambda: None)
-    monkeypatch.setattr("schedconv.kernel._runner", lambda variants, _: CpuRunner(variants, build=False))
+    monkeypatch.setattr("schedconv.kernel.make_runner", lambda variants, _: CpuRunner(variants, build=False))
     for module in ("kernel", "tuner"):
         monkeypatch.setattr(f"schedconv.{module}.card_arch", lambda: "sm_90")
         monkeypatch.setattr(f"schedconv.{module}.present_card", lambda: CARD)

@@ -1,8 +1,11 @@
-"""Names an algorithm by its structure, the same in every process."""
+"""Names an algorithm, or any of its parts, by its structure: the same in every process."""
 
+import dataclasses
 import hashlib
 import json
 from typing import Any
+
+import numpy as np
 
 from ..ir import expr as ir
 from ..ir.index import Index, operands
@@ -46,3 +49,25 @@ def _index(value: Index) -> list[Any]:
         for atom, factor in value.terms.items()
     ]
     return [sorted(terms), value.const]
+
+
+def digest(*values: object) -> str:
+    """The same in any process for values of the same structure, whichever of their parts are shared."""
+    known: dict[int, tuple[object, str]] = {}  # holds each value, so that its id is not used again
+
+    def visit(value: Any) -> str:
+        if id(value) not in known:
+            if isinstance(value, np.ndarray):
+                text = f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
+            elif dataclasses.is_dataclass(value):
+                text = " ".join(visit(getattr(value, f.name)) for f in dataclasses.fields(value) if f.compare)
+            elif isinstance(value, Index):
+                text = f"{visit(value.terms)} {value.const}"
+            elif isinstance(value, tuple | list | dict):
+                text = " ".join(map(visit, value.items() if isinstance(value, dict) else value))
+            else:
+                text = repr(value)
+            known[id(value)] = value, hashlib.sha256(f"{type(value).__name__} {text}".encode()).hexdigest()
+        return known[id(value)][1]
+
+    return visit(values)

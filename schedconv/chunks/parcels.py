@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import hashlib
 import importlib
 import pickle
 import threading
@@ -12,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ..algorithm.fingerprint import digest
 from ..algorithm.tensors import Defined
 from ..ir.expr import nodes
-from ..ir.index import Index
 from ..runtime.variants import Variants
 
 # The runtime lets two threads build the same variant at once, which is right but wasteful.
@@ -68,25 +66,3 @@ class Recipe:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Recipe) and self.digest == other.digest
-
-
-def digest(*values: object) -> str:
-    """The same in any process for values of the same structure, whichever of their parts are shared."""
-    known: dict[int, tuple[object, str]] = {}  # holds each value, so that its id is not used again
-
-    def visit(value: Any) -> str:
-        if id(value) not in known:
-            if isinstance(value, np.ndarray):
-                text = f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
-            elif dataclasses.is_dataclass(value):
-                text = " ".join(visit(getattr(value, f.name)) for f in dataclasses.fields(value) if f.compare)
-            elif isinstance(value, Index):
-                text = f"{visit(value.terms)} {value.const}"
-            elif isinstance(value, tuple | list | dict):
-                text = " ".join(map(visit, value.items() if isinstance(value, dict) else value))
-            else:
-                text = repr(value)
-            known[id(value)] = value, hashlib.sha256(f"{type(value).__name__} {text}".encode()).hexdigest()
-        return known[id(value)][1]
-
-    return visit(values)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-import threading
+import functools
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -15,11 +14,13 @@ from ..algorithm.pipeline import Outputs, tensors_behind
 from ..algorithm.tensors import Func, Input
 from ..algorithm.types import find_type
 from ..analysis.profile import Profile
+from ..chunks.parcels import COMPILING
 from ..errors import ArgumentError, Error, ScheduleError, listing, optional
 from ..hardware import find_arch
 from ..ir.expr import DType
 from ..kernel import Device, Kernel, compile, find_device
 from ..schedule.schedule import Schedule
+from .editing import with_own_directives
 from .folding import simplified
 from .model import Model
 from .translate import BATCH, OPERATORS, Algorithm, InputShape, input_shapes, translate
@@ -47,22 +48,30 @@ def load(
     from .reading import read_model
 
     compute = _compute_type(dtype)
-    if device is not None:
-        find_device(device)
     if arch is not None:
         find_arch(arch)
     model = simplified(read_model(model_or_path), OPERATORS)
-    return Network(model, input_shapes(model, shapes), compute, device, arch)
+    network = Network(model, input_shapes(model, shapes), compute, device, arch)
+    find_device(device)  # so that an error or a warning points at this call
+    return network
 
 
 def _compute_type(dtype: Any) -> DType:
     try:
-        found = _FLOAT32 if dtype is None else find_type(str(dtype)[6:] if str(dtype).startswith("torch.") else dtype)
+        found = (
+            _FLOAT32 if dtype is None else find_type(_type_name(dtype) if str(dtype).startswith("torch.") else dtype)
+        )
     except Error:
         found = None
     if found is None or found.name not in _TYPES:
         raise ArgumentError(f"dtype must be {listing(_TYPES)} or None, not {dtype!r}")
     return found
+
+
+@functools.cache
+def _type_name(dtype: object) -> str:
+    """Cached, since NumPy takes as long to spell a type as a kernel takes to launch."""
+    return str(dtype).removeprefix("torch.")
 
 
 class Network:
@@ -82,7 +91,19 @@ class Network:
         self._batch: int | None = None
         self._schedule: Schedule | None = None
         self._kernels: dict[tuple[DType, int], Kernel] = {}
-        self._lock = threading.Lock()
+        self._held: dict[str, Any] = {}  # the weights on the device, which all the kernels share
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process makes its own Funcs and kernels, for its own device."""
+        made_from = self._model, self._shapes, self._compute, self._device, self._arch
+        return Network, made_from, {"_batch": self._batch, "_schedule": self._schedule}
+
+    def _with(self, batch: int | None, schedule: Schedule | None) -> Network:
+        """It shares the weights, and the kernels too if both have automatic schedules."""
+        network = object.__new__(Network)
+        kernels = self._kernels if self._schedule is schedule is None else {}
+        vars(network).update(vars(self), _batch=batch, _schedule=schedule, _kernels=kernels)
+        return network
 
     def __repr__(self) -> str:
         inputs, outputs = (listing(f"{t.name} {t.shape}" for t in tensors) for tensors in (self.inputs, self.outputs))
@@ -123,35 +144,23 @@ class Network:
         """The network with one automatic schedule for all its calls, chosen for this batch."""
         if isinstance(batch, bool) or not isinstance(batch, int | np.integer) or batch < 1:
             raise ArgumentError(f"a batch is a whole number, 1 or more, not {batch!r}")
-        network = copy.copy(self)
-        network._batch, network._schedule = int(batch), None
-        return network
+        return self._with(int(batch), None)
 
     def with_schedule(self, schedule: Schedule | str, layer: Func | str | None = None) -> Network:
         """The network with this schedule, or text of one, for all its calls. With `layer`, only that Func's changes."""
         schedule = Schedule.parse(schedule) if isinstance(schedule, str) else schedule
         if not isinstance(schedule, Schedule):
             raise ScheduleError(f"expected an sc.Schedule, or the text of one, not {schedule!r}")
-        network = copy.copy(self)
-        network._schedule, network._kernels = schedule if layer is None else self._replaced(layer, schedule), {}
+        if layer is not None:
+            schedule = with_own_directives(self.schedule, self.outputs[0].name, self._func_name(layer), schedule)
+        network = self._with(self._batch, schedule)
         network._kernel(_FLOAT32, 1)  # so that a mistake shows here
         return network
 
-    def _replaced(self, layer: Func | str, schedule: Schedule) -> Schedule:
-        if (name := layer.name if isinstance(layer, Func) else layer) not in self.funcs:
+    def _func_name(self, layer: Func | str) -> str:
+        if (name := layer.name if isinstance(layer, Func) else layer) not in list(self.funcs):
             raise ScheduleError(f"unknown layer {name!r}; the Funcs are {listing(self.funcs)}")
-        first = aim = self.outputs[0].name
-        kept = []
-        for directive in self.schedule._directives:
-            if directive.name == "on":
-                aim = directive.arguments[0] if directive.arguments else first
-            if aim != name or directive.name == "place":
-                kept.append(directive)
-        # Loop directives alone must not turn a Func that had a kernel into one that is inlined.
-        own = schedule._directives[: next((n for n, d in enumerate(schedule._directives) if d.name == "on"), None)]
-        placed = any(directive.name in ("inline", "compute_at", "compute_root") for directive in own)
-        start = Schedule(tuple(kept)).on(name)
-        return Schedule((start if placed else start.compute_root())._directives + schedule._directives)
+        return name
 
     def __call__(self, *arrays: Any, out: Any = None, stream: Any = None) -> Any:
         """Returns an array of the inputs' kind, or `out`; a tuple for several outputs."""
@@ -169,10 +178,10 @@ class Network:
             wanted = listing(f"{tensor.name} {tensor.shape}" for tensor in inputs)
             raise ArgumentError(f"the network takes {wanted}, and was given {len(arrays)} arrays")
         edges, batch = _FLOAT32, self._batch or 1
-        if self._floats and getattr(getattr(arrays[self._floats[0]], "dtype", None), "itemsize", 4) == 2:
+        if self._floats and _type_name(getattr(arrays[self._floats[0]], "dtype", None)) == _type_name(self._compute):
             edges = self._compute
         if self._batched and not self._batch:
-            count = next(iter(np.shape(arrays[self._batched[0]])), 1)
+            count = next(iter(getattr(arrays[self._batched[0]], "shape", ())), 1)
             # Up to 4 rows of a dense layer each read the weights for themselves. Otherwise the nearest serves.
             batch = next((n for n in _BATCHES if count <= (n if n <= 4 else 2 * n)), _BATCHES[-1])
         return self._kernel(edges, batch), {t.name: array for t, array in zip(inputs, arrays) if t.name in self._read}
@@ -180,7 +189,7 @@ class Network:
     def _kernel(self, edges: DType, batch: int) -> Kernel:
         key = edges, 0 if self._schedule is not None or not self._batched else batch
         if key not in self._kernels:
-            with self._lock:
+            with COMPILING:
                 if key not in self._kernels:
                     self._kernels[key] = self._compile(edges, batch)
         return self._kernels[key]
@@ -191,4 +200,5 @@ class Network:
         algorithm: Algorithm = self._algorithms[edges]
         funcs: Outputs = algorithm.outputs if len(algorithm.outputs) > 1 else algorithm.outputs[0]
         sizes = {BATCH: batch} if self._batched else None
-        return compile(funcs, self._schedule, device=self._device, arch=self._arch, sizes=sizes).bind(**self.weights)
+        kernel = compile(funcs, self._schedule, device=self._device, arch=self._arch, sizes=sizes)
+        return kernel._holding(kernel._binder.bind({}, self.weights, self._held))

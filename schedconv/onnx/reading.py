@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..algorithm.types import find_type
 from ..errors import AlgorithmError, ArgumentError, Error, listing
-from ..files import as_path
+from ..files import as_path, read_text
 from ..ir.expr import DType
 from .model import Declared, Model, Node
 
@@ -50,6 +50,8 @@ def _parse(source: Any, path: Path | None) -> Any:
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror or error}") from None
     named = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) if path else None
+    if path and named not in (None, "protobuf"):
+        data = read_text(path, len(data)).encode()
     try:
         with warnings.catch_warnings(action="ignore"):  # that a text format is experimental
             return onnx.load_model_from_string(data, named or "protobuf")

@@ -18,6 +18,7 @@ from .directive import Directive
 from .spelling import check_spelling
 
 Loop: TypeAlias = Axis | str
+_MOST_FUNCS_IN_A_LINE = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +36,10 @@ class Schedule:
             raise ScheduleError("sc.Schedule() takes no arguments; pass the Func to sc.compile(func, schedule)")
 
     def __repr__(self) -> str:
-        return "sc.Schedule()" + "".join(f".{directive}" for directive in self._directives)
+        if sum(directive.name == "on" for directive in self._directives) <= _MOST_FUNCS_IN_A_LINE:
+            return "sc.Schedule()" + "".join(f".{directive}" for directive in self._directives)
+        calls = (("\n    ." if directive.name == "on" else ".") + str(directive) for directive in self._directives)
+        return f"(\n    sc.Schedule(){''.join(calls)}\n)"
 
     def __len__(self) -> int:
         return len(self._directives)

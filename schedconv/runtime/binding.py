@@ -1,0 +1,72 @@
+"""Keeps a kernel's bound inputs where its runner reads them, with the repacks that can be made ahead of the calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..algorithm.fingerprint import digest
+from ..algorithm.reference import tabulate
+from ..algorithm.shapes import bound_sizes
+from ..ir.index import Size
+from ..ir.program import Repack
+from ..lower.repack import only_repacked, pipeline_for
+from ..schedule.schedule import Schedule
+from .cpu import CpuRunner
+from .variants import Variants
+
+if TYPE_CHECKING:
+    from .gpu import GpuRunner
+
+
+def make_runner(variants: Variants, device: str) -> CpuRunner | GpuRunner:
+    if device != "cuda":
+        return CpuRunner(variants, build=device == "host")
+    from . import gpu
+
+    return gpu.GpuRunner(variants)
+
+
+class Binder:
+    def __init__(self, variants: Variants, runner: CpuRunner | GpuRunner, device: str) -> None:
+        self._variants, self._runner, self._device = variants, runner, device
+        self._packers: dict[str, CpuRunner | GpuRunner] = {}  # kept, since each unpickling binds again
+
+    def bind(
+        self, earlier: Mapping[str, Any], inputs: Mapping[str, Any], shared: dict[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Kernels that bind the same values under the same names may keep one copy of each array, in `shared`."""
+
+        def once(make: Callable[[], Any], *what: object) -> Any:
+            if shared is None:
+                return make()
+            return shared[key] if (key := digest(*what)) in shared else shared.setdefault(key, make())
+
+        program, bound = self._variants.usual, dict(earlier)
+        unread = only_repacked(program)
+        for buffer in (buffer for buffer in program.inputs if buffer.name in inputs):
+            make = partial(self._runner.keep, inputs[buffer.name], buffer, buffer.name in unread)
+            bound[buffer.name] = once(make, buffer, buffer.name in unread)
+        known = bound_sizes(self._variants.pipeline, {name: array.shape for name, array in bound.items()})
+        for repack in program.repacks:
+            source, name = repack.source.name, repack.buffer.name
+            if source in bound and name not in bound and known.keys() >= {*pipeline_for(repack).sizes}:
+                make = partial(self._packed, repack, bound[source], known)
+                bound[name] = once(make, repack.value, repack.axes)
+        return bound
+
+    def _packed(self, repack: Repack, source: Any, known: Mapping[Size, int]) -> Any:
+        """Made where its source is: NumPy packs an array on the host sooner than a kernel could be compiled."""
+        if isinstance(source, np.ndarray):
+            packed = tabulate(repack.value, repack.axes, known, {repack.source: source})
+        else:
+            pipeline = pipeline_for(repack)
+            if (runner := self._packers.get(repack.buffer.name)) is None:
+                variants = Variants(pipeline, Schedule(), self._variants.arch)
+                runner = self._packers[repack.buffer.name] = make_runner(variants, self._device)
+            sizes = {size.name: known[size] for size in pipeline.sizes}
+            packed = runner({repack.source.name: source.array}, {}, None, None, sizes)
+        return self._runner.keep(packed, repack.buffer)
