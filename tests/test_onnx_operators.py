@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -121,6 +122,15 @@ def test_gemm(data, dtype, opset):
     c = [draw(st.sampled_from([g.input, g.normal]))(*s) for s in [draw(st.sampled_from(shapes))] if s is not None]
     y = g.Gemm(a, b, *c, **turned, **{name: draw(st.sampled_from([1.0, 0.0, -0.5])) for name in ("alpha", "beta")})
     check(g, g.norm(y, f) if draw(st.booleans()) else y, dtype=dtype)
+
+
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="this onnx has no Gemm of any rank")
+def test_a_gemm_of_any_rank_is_normalised_along_its_second_axis():
+    g, gain = Graph(29), np.float32([1, 2, 3])
+    x, weights = g.input(2, 5, 3), g.normal(5, 3)
+    g.BatchNormalization(g.Gemm(x, weights, transA=1), gain, gain * 0, gain * 0, gain**0, epsilon=0.0)
+    want = g.arrays[0].transpose(0, 2, 1) @ weights * gain[:, None]
+    assert_close(schedconv.onnx.load(g.model(), device="simulator")(*g.arrays), [want])
 
 
 @pytest.mark.parametrize("dtype", [None, "float16"])

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import AlgorithmError, listing
-from .model import Model, Node
+from .model import GEMM_OF_ANY_RANK, Model, Node
 from .shapes import as_shape, fixed, flattened, integers, reshaped
 
 Array = NDArray[Any]
@@ -98,6 +98,8 @@ def _fold_norms(model: Model) -> Model:
         if source not in places or uses[source] > 1:
             continue
         layer = nodes[places[source]]
+        if layer.operator == "Gemm" and model.opset >= GEMM_OF_ANY_RANK:  # its outputs may not be the channels
+            continue
         names = [name for name in (*statistics, *layer.inputs[1:]) if name]
         if not all(name in constants for name in names) or len({constants[name].shape for name in statistics}) > 1:
             continue

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..errors import AlgorithmError, Error
 from ..ir.expr import DType
 
+GEMM_OF_ANY_RANK = 29  # the opset from which its first factor need not be a matrix
 Dimension = int | str | None  # a length, the name of an open one, or nothing known
 
 

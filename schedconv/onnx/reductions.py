@@ -13,7 +13,7 @@ from ..algorithm.types import widened
 from ..algorithm.values import Expr, axes, wrap_extent
 from ..errors import AlgorithmError
 from ..ir.index import product
-from .model import Node
+from .model import GEMM_OF_ANY_RANK, Node
 from .pointwise import combine, common_type
 from .shapes import axis_of, broadcast, fixed, integers, planar, shown
 from .values import Builder, Open, Reshaped, Stored, Value, axes_for, shape_of, stretched
@@ -26,7 +26,7 @@ def matmul(build: Builder, node: Node, left: Value, right: Value) -> Value:
 
 
 def gemm(build: Builder, node: Node, left: Value, right: Value, bias: Value | None = None) -> Value:
-    if len(left.shape) != 2 or len(right.shape) != 2:
+    if (len(left.shape) != 2 and build.opset < GEMM_OF_ANY_RANK) or len(right.shape) != 2:
         raise AlgorithmError(f"it multiplies matrices, not {shown(shape_of(left))} and {shown(shape_of(right))}")
     total = _product(build, node, left, right, bool(node.get("transA")), bool(node.get("transB")))
     alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)

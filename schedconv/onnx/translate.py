@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..algorithm.tensors import Func, Input
 from ..algorithm.values import Expr, sizes
-from ..errors import AlgorithmError, ArgumentError, listing
+from ..errors import ArgumentError, listing
 from ..ir.expr import DType
 from . import pointwise, reductions, windows
 from .model import Declared, Model
@@ -113,6 +113,4 @@ def translate(
                     values[name] = value
     # What no node made, or is listed a second time, is copied.
     funcs = [(outputs.pop(name, None) or output(values[name], name)).tensor for name in model.outputs]
-    if not inputs:
-        raise AlgorithmError("the model has no inputs")
     return Algorithm(tuple(inputs), tuple(func for func in funcs if isinstance(func, Func)), build.funcs)
