@@ -1,7 +1,7 @@
 """A Halide-style scheduling language for convolutions that emits CUDA.
 
-The names here are public, and so are those of the modules `library`, `testing`, `ndimage`, `signal` and `nn`. The rest
-is the compiler's own.
+The names here are public, and so are those of the modules `library`, `testing`, `ndimage`, `signal`, `nn` and `onnx`.
+The rest is the compiler's own.
 """
 
 import importlib
