@@ -11,9 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
-import numpy as np
-
-from .algorithm.arguments import check_names, refuse_positional
+from .algorithm.arguments import check_names, host_array, refuse_positional
 from .algorithm.fingerprint import digest
 from .algorithm.pipeline import Outputs, pipeline_of
 from .algorithm.shapes import check_reads, given_sizes, told_sizes
@@ -211,9 +209,11 @@ class Kernel:
         """Each CUDA kernel of a call with these inputs: its floor and, on a GPU, its time."""
         self._check(arrays, inputs, complete=True)
         variants, runner = self._variants, self._runner
-        found = variants.sizes(
-            {name: tuple(np.shape(value)) for name, value in (self._bound_arrays() | inputs).items()}, sizes
-        )
+        values, shapes = self._bound_arrays() | inputs, {}
+        for buffer in variants.pipeline.inputs:
+            value = values[buffer.name]
+            shapes[buffer.name] = tuple((value if hasattr(value, "shape") else host_array(value, buffer)).shape)
+        found = variants.sizes(shapes, sizes)
         times = {} if isinstance(runner, CpuRunner) else runner.time_launches(inputs, self._bound, sizes)
         card = (self.device == "cuda" and present_card()) or default_card(variants.arch)
         return make_profile(variants, found, self._bound, card, times)

@@ -94,6 +94,16 @@ def test_a_refused_design_gives_way_to_a_modest_one():
     assert np.array_equal(kernel(), np.add.outer(range(8), range(40)))
 
 
+def test_a_few_rows_share_weights_that_no_cache_holds():
+    def on_tensor_cores(rows, length):
+        values, weights = (
+            sc.Input(name, (n, length), "float16") for name, n in (("values", rows), ("weights", length))
+        )
+        return "tensorize" in directives(compiled(library.fully_connected(values, weights)))
+
+    assert [on_tensor_cores(*shape) for shape in ((1, 4096), (2, 4096), (4, 1024), (5, 1024))] == [0, 1, 0, 1]
+
+
 def test_a_refused_kernel_gives_way_alone():
     image = sc.Input("image", (8, 28, 28, 256), "float16")
     weights = sc.Input("weights", (256, 3, 3, 256), "float16")

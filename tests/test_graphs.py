@@ -16,7 +16,7 @@ from filters import whole
 
 import schedconv as sc
 from schedconv import library
-from schedconv.runtime import cache, graph, variants
+from schedconv.runtime import cache, graph, nvrtc, variants
 from schedconv.runtime.arena import plan_arena
 
 S = sc.Schedule()
@@ -95,6 +95,34 @@ def test_another_algorithm_schedule_or_architecture_is_lowered_anew(own_cache):
     sc.compile(CHAIN, TILED, device="simulator", arch="sm_86")
     sc.compile(chain(13)[0], TILED, device="simulator")
     assert len(own_cache) == 4
+
+
+def test_algorithms_that_differ_only_in_a_shared_reduction_are_kept_apart(own_cache):
+    def algorithm(shared):
+        values, (x, i, j) = sc.Input("values", (5, 4), "int32"), sc.axes(x=5, i=4, j=3)
+        func, top = sc.Func("f"), sc.max(values[x, j], j)
+        func[x] = sc.sum(values[x, i], i) * top + (top if shared else sc.max(values[x, j], j))
+        for n in range(12):
+            func, last = sc.Func(f"g{n}"), func
+            func[x] = last[x] + n
+        return func
+
+    cells = whole((5, 4), "int32")
+    for func in map(algorithm, (True, False, True)):
+        np.testing.assert_array_equal(
+            sc.compile(func, S, device="simulator")(values=cells), sc.reference(func, values=cells)
+        )
+    assert len(own_cache) == 2
+
+
+def test_asking_for_registers_leaves_the_code_of_many_kernels_in_the_cache():
+    if reason := nvrtc.why_no_compiler("sm_90"):
+        pytest.skip(reason)
+    kept = sc.compile(CHAIN, TILED, device="simulator")._variants
+    with cache.in_hand(codes := {}):
+        assert len(nvrtc.usage_of_kernels(source := kept.source(kept.usual), "sm_90")) == 12
+        count = len(codes)
+        assert len(nvrtc.compile_kernels(source, "sm_90", range(12))) == 12 and len(codes) == count
 
 
 class Touch:

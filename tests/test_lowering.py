@@ -1,6 +1,5 @@
 """What lowering derives: footprints, barriers, guards, engines, and source that stays short."""
 
-import numpy as np
 import pytest
 from filters import (
     FUSED,

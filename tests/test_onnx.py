@@ -13,7 +13,7 @@ from onnx_models import Graph, alexnet_in_small, assert_close, check, expected, 
 
 import schedconv as sc
 from schedconv.onnx import load
-from schedconv.runtime import nvrtc
+from schedconv.runtime import graph, nvrtc
 
 S = sc.Schedule()
 
@@ -143,6 +143,22 @@ def test_a_schedule_can_be_edited_whole_or_by_the_layer():
         net.with_schedule(S.tile(w=3), layer="first")
 
 
+def test_an_edit_that_upsets_a_reader_says_how_to_edit_that_too():
+    g = lenet_in_small()
+    net = load(g.model(), device="simulator")
+    with pytest.raises(sc.ScheduleError, match=r'replace them too, by going on with .on\("conv0"\)'):
+        net.with_schedule(S, layer="input0_arranged")
+    edited = net.with_schedule(S.on("conv0").tile(x=8), layer="input0_arranged")
+    assert_close(edited(*g.arrays), expected(g.model(), *g.arrays))
+    assert "input0_arranged" in kernels(edited, *g.arrays)
+
+
+def test_a_softmax_over_channels_repacks_nothing():
+    g = Graph()
+    g.Softmax(g.Conv(g.input(1, 8, 40, 40), g.filters(21, 8, 1, 1), name="scores"), axis=1, name="shares")
+    assert kernels(check(g), *g.arrays) == ["scores", "shares_top", "shares_total", "shares"]
+
+
 def test_a_fused_pair_can_be_taken_apart_at_either_end():
     g = lenet_in_small()
     net, want = load(g.model(), "float16", device="simulator"), expected(g.model(), *g.arrays)
@@ -154,6 +170,20 @@ def test_the_kernels_for_all_batches_hold_one_copy_of_the_weights(device):
     net = load(alexnet_in_small().model(), "float16", device=device)
     one, many = (net.for_batch(batch).kernel._bound for batch in (1, 4))
     assert one is not many and "first_weights_packed" in one and all(one[name] is many[name] for name in one)
+
+
+@pytest.mark.gpu
+def test_a_call_of_even_a_short_network_is_one_graph_launch(monkeypatch):
+    import cupy as cp
+
+    g, calls, call = Graph(), [], graph._call
+    g.GlobalAveragePool(g.Conv(g.input(2, 16, 6, 6, dtype="float16"), g.filters(16, 16, 3, 3).astype("float16")))
+    net, images = load(g.model()), cp.asarray(g.arrays[0])
+    net(images)
+    monkeypatch.setattr(graph, "_call", lambda name, *given: calls.append(name) or call(name, *given))
+    out = net(images)
+    assert calls.count("cuGraphLaunch") == 1 and "cuGraphCreate" not in calls
+    assert_close(out.get(), expected(g.model(), *g.arrays), 1e-2)
 
 
 def test_the_profile_counts_each_layers_work(device):
@@ -193,6 +223,7 @@ def test_names_stay_text(device):
         (lambda net, x: net(x.astype("int16")), "input0 is int16, but input0 is declared float32"),
         (lambda net, x: net("digit.png"), "input0 is a str"),
         (lambda net, x: net([[1], [1, 2]]), "input0"),
+        (lambda net, x: net.profile([[1], [1, 2]]), "input0"),
         (lambda net, x: net.for_batch(0), "a batch is a whole number"),
         (lambda net, x: net.with_schedule(3), "expected an sc.Schedule"),
     ],

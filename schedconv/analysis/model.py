@@ -33,7 +33,7 @@ def make_report(variants: Variants, sizes: Mapping[Size, int], ready: Collection
     program, pipeline = variants.program(variants.plain_call(sizes)), variants.pipeline
     arch = _arch_on(card, variants.arch, program)
     source, target = print_cuda(program), program.target(arch)
-    usage = {} if nvrtc.why_no_compiler(target) else nvrtc.usage(source.text, target)
+    usage = {} if nvrtc.why_no_compiler(target) else nvrtc.usage_of_kernels(source, target)
     studies = [
         _Study(launch, sizes, arch, card, usage.get(name))
         for launch, name in zip(program.launches, source.kernels)

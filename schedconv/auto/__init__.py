@@ -1,5 +1,6 @@
 """Automatic schedules: rules that turn an algorithm's structure and sizes into ordinary directives."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from .choices import Choice, Choices, Target
 from .fitting import joined
 from .groups import Member, find_groups, members_of
 from .plain import plain_schedule
-from .products import find_product
+from .products import Product, find_product
 from .reductions import is_long_reduction, reduction_schedule
 from .rows import rows_schedule, totals_of
 from .stencils import stencil_schedule
@@ -34,6 +35,7 @@ _AMBITIONS = ("fused", "apart", "plain")
 _PLAIN_AFTER = 2  # refusals of one kernel
 _PLACED_BYTES = 24 * KB
 _FEW_PIXELS = 4
+_CACHED_BYTES = 16 * KB * KB
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,7 @@ def _kind(member: Member, target: Target) -> str:
     if any(loop.extent == 0 for loop in definition.axes + definition.reduced):
         return "plain"
     if product := find_product(definition):
-        few = len(product.pixels) == 1 and target.length(*product.pixels) <= _FEW_PIXELS
+        few = len(product.pixels) == 1 and target.length(*product.pixels) <= _few_rows(product, target)
         slim = product.channels_last and (product.group or GROUP) < GROUP  # little more than a depthwise layer
         if not (slim or (few and is_long_reduction(member, target))):
             return "tensor" if suits_tensor_cores(product, target) else "blocked"
@@ -143,6 +145,12 @@ def _kind(member: Member, target: Target) -> str:
     if is_transpose(member):
         return "transpose"
     return "stencil" if definition.axes else "plain"
+
+
+def _few_rows(product: Product, target: Target) -> int:
+    """As reductions, rows each read all the weights, which is cheap only while those stay in the cache."""
+    cells = math.prod(map(target.length, product.weights.loops))
+    return 1 if cells * product.weights.size > _CACHED_BYTES and suits_tensor_cores(product, target) else _FEW_PIXELS
 
 
 def _kernel(group: Sequence[Member], kind: str, placed: Sequence[Buffer], target: Target, choices: Choices) -> Schedule:

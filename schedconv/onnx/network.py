@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -19,15 +20,17 @@ from ..errors import ArgumentError, Error, ScheduleError, listing, optional
 from ..hardware import find_arch
 from ..ir.expr import DType
 from ..kernel import Device, Kernel, compile, find_device
+from ..runtime.cpu import CpuRunner
+from ..runtime.device import gpu_of, on_gpu, why_no_gpu
 from ..schedule.schedule import Schedule
-from .editing import with_own_directives
+from .editing import aimed_at, with_own_directives
 from .folding import simplified
 from .model import Model
 from .translate import BATCH, OPERATORS, Algorithm, InputShape, input_shapes, translate
 
 _TYPES = ("float32", "float16", "bfloat16")
 _FLOAT32 = np.dtype("float32")
-_BATCHES = (1, 4, 16, 64, 256)  # that schedules are chosen for
+_BATCHES = {1: 1, 4: 4, 16: 32, 64: 128, 256: math.inf}  # that schedules are chosen for, and the most that each serves
 
 
 def load(
@@ -90,8 +93,9 @@ class Network:
         self._floats = [n for n, declared in enumerate(model.inputs) if declared.dtype == _FLOAT32]
         self._batch: int | None = None
         self._schedule: Schedule | None = None
-        self._kernels: dict[tuple[DType, int], Kernel] = {}
-        self._held: dict[str, Any] = {}  # the weights on the device, which all the kernels share
+        self._kernels: dict[tuple[DType, int, int | None], Kernel] = {}
+        self._held: dict[int | None, dict[str, Any]] = {}  # the weights on each GPU, which its kernels share
+        self._uses_gpu = device == "cuda" or (device is None and why_no_gpu() is None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process makes its own Funcs and kernels, for its own device."""
@@ -107,7 +111,7 @@ class Network:
 
     def __repr__(self) -> str:
         inputs, outputs = (listing(f"{t.name} {t.shape}" for t in tensors) for tensors in (self.inputs, self.outputs))
-        return f"<Network from {inputs} to {outputs}, of {len(self.funcs)} Funcs in {self._compute}>"
+        return f"<Network from {inputs} to {outputs}, of {len(self.funcs)} Funcs>"
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -147,14 +151,24 @@ class Network:
         return self._with(int(batch), None)
 
     def with_schedule(self, schedule: Schedule | str, layer: Func | str | None = None) -> Network:
-        """The network with this schedule, or text of one, for all its calls. With `layer`, only that Func's changes."""
+        """The network with this schedule, or text of one, for all its calls. With `layer`, it aims there first."""
         schedule = Schedule.parse(schedule) if isinstance(schedule, str) else schedule
         if not isinstance(schedule, Schedule):
             raise ScheduleError(f"expected an sc.Schedule, or the text of one, not {schedule!r}")
+        first, edited = self.outputs[0].name, None
         if layer is not None:
-            schedule = with_own_directives(self.schedule, self.outputs[0].name, self._func_name(layer), schedule)
+            edited = aimed_at(schedule, first, name := self._func_name(layer))
+            schedule = with_own_directives(self.schedule, first, name, schedule)
         network = self._with(self._batch, schedule)
-        network._kernel(_FLOAT32, 1)  # so that a mistake shows here
+        try:
+            network._kernel(_FLOAT32, 1)  # so that a mistake shows here
+        except ScheduleError as error:
+            if edited is None or error._kernel is None or error._kernel in edited:
+                raise
+            raise ScheduleError(
+                f"{error}. The directives of {error._kernel} were made for the old schedule of {name}; "
+                f'replace them too, by going on with .on("{error._kernel}")'
+            ) from None
         return network
 
     def _func_name(self, layer: Func | str) -> str:
@@ -182,23 +196,26 @@ class Network:
             edges = self._compute
         if self._batched and not self._batch:
             count = next(iter(getattr(arrays[self._batched[0]], "shape", ())), 1)
-            # Up to 4 rows of a dense layer each read the weights for themselves. Otherwise the nearest serves.
-            batch = next((n for n in _BATCHES if count <= (n if n <= 4 else 2 * n)), _BATCHES[-1])
-        return self._kernel(edges, batch), {t.name: array for t, array in zip(inputs, arrays) if t.name in self._read}
+            batch = next(n for n, most in _BATCHES.items() if count <= most)
+        named = {tensor.name: array for tensor, array in zip(inputs, arrays) if tensor.name in self._read}
+        return self._kernel(edges, batch, named.values()), named
 
-    def _kernel(self, edges: DType, batch: int) -> Kernel:
-        key = edges, 0 if self._schedule is not None or not self._batched else batch
+    def _kernel(self, edges: DType, batch: int, arrays: Iterable[Any] = ()) -> Kernel:
+        gpu = gpu_of(arrays) if self._uses_gpu else None
+        key = edges, 0 if self._schedule is not None or not self._batched else batch, gpu
         if key not in self._kernels:
-            with COMPILING:
+            with COMPILING, on_gpu(gpu):
                 if key not in self._kernels:
-                    self._kernels[key] = self._compile(edges, batch)
+                    self._kernels[key] = self._compile(edges, batch, self._held.setdefault(gpu, {}))
         return self._kernels[key]
 
-    def _compile(self, edges: DType, batch: int) -> Kernel:
+    def _compile(self, edges: DType, batch: int, held: dict[str, Any]) -> Kernel:
         if edges not in self._algorithms:
             self._algorithms[edges] = translate(self._model, self._shapes, self._compute, edges, self._weights)
         algorithm: Algorithm = self._algorithms[edges]
         funcs: Outputs = algorithm.outputs if len(algorithm.outputs) > 1 else algorithm.outputs[0]
         sizes = {BATCH: batch} if self._batched else None
         kernel = compile(funcs, self._schedule, device=self._device, arch=self._arch, sizes=sizes)
-        return kernel._holding(kernel._binder.bind({}, self.weights, self._held))
+        if not isinstance(kernel._runner, CpuRunner):
+            kernel._runner.fewest_in_a_graph = 2  # a network's calls repeat, mostly with the same addresses
+        return kernel._holding(kernel._binder.bind({}, self.weights, held))

@@ -1,7 +1,11 @@
 """Finds the GPU."""
 
 import functools
+import importlib
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 from ..cards import Card, tensor_peak
 from ..hardware import ARCHS
@@ -18,6 +22,23 @@ def why_no_gpu() -> str | None:
         return None if cupy.cuda.runtime.getDeviceCount() else "CUDA finds no GPU"
     except RuntimeError as error:
         return f"CUDA finds no usable GPU ({error})"
+
+
+def gpu_of(arrays: Iterable[Any]) -> int:
+    """That of the first array that is on one, or else the current one."""
+    import cupy
+
+    for array in arrays:
+        if isinstance(array, cupy.ndarray):
+            return int(array.data.device_id)
+        if getattr(array, "is_cuda", False):
+            return int(array.get_device())
+    return int(cupy.cuda.runtime.getDevice())
+
+
+def on_gpu(number: int | None) -> AbstractContextManager[Any]:
+    """Makes it the current one meanwhile, if there is one."""
+    return nullcontext() if number is None else importlib.import_module("cupy").cuda.Device(number)
 
 
 def card_arch() -> str:

@@ -45,6 +45,8 @@ class _Plan:
 
 
 class GpuRunner:
+    fewest_in_a_graph = 5  # kernels; of fewer, a call with new arrays would rewrite most
+
     def __init__(self, variants: Variants) -> None:
         _check_card(variants)
         self._variants, self._pipeline = variants, variants.pipeline
@@ -144,7 +146,8 @@ class GpuRunner:
         shapes = [shape_of(output, sizes) for output in program.outputs]
         live = program.live(sizes, kept)
         module = self._module(program, live, call.device) if any(map(all, shapes)) else None
-        steps = Steps([Step(program, number, sizes, module.resident[number]) for number in live] if module else [])
+        each = [Step(program, number, sizes, module.resident[number]) for number in live] if module else []
+        steps = Steps(each, as_graph=len(each) >= self.fewest_in_a_graph)
         read = {name for step in steps.each for name in step.names}
         sent = [
             b

@@ -28,7 +28,6 @@ from .nvrtc import compile_kernels
 _MAX_DYNAMIC_SHARED = 8  # in CUfunction_attribute
 _PER_THREAD_STREAM = 2  # one handle, and another stream in each thread
 Values = Mapping[str, Any]  # each buffer's DeviceArray, or its NumPy array where the host holds it
-_FEWEST_IN_A_GRAPH = 5  # kernels; with fewer, the nodes that a call must rewrite are most of them
 _BYTE = np.dtype("uint8")
 
 
@@ -168,13 +167,13 @@ class Step:
 class Steps:
     """The launches of a call."""
 
-    def __init__(self, each: Sequence[Step]) -> None:
-        self.each = each
+    def __init__(self, each: Sequence[Step], as_graph: bool) -> None:
+        self.each, self._as_graph = each, as_graph
         self._graph: Graph | None = None
 
     def launch(self, functions: Mapping[int, Any], values: Values, stream: int, captured: bool) -> None:
         """Kernels that are `captured` become nodes of the caller's own graph."""
-        if captured or len(self.each) < _FEWEST_IN_A_GRAPH:
+        if captured or not self._as_graph:
             for step in self.each:
                 step.launch(functions[step.number].ptr, values, stream)
             return

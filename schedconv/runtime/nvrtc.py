@@ -59,6 +59,12 @@ def builds_apart(source: Source) -> bool:
     return len(source.kernels) > _MOST_IN_ONE_FILE and not source.symbols
 
 
+def usage_of_kernels(source: Source, arch: str) -> dict[str, Usage]:
+    """Built as `compile_kernels` would, which then finds them in the cache."""
+    texts = map(source.alone, range(len(source.kernels))) if builds_apart(source) else [source.text]
+    return {name: each for text in texts for name, each in usage(text, arch).items()}
+
+
 def usage(source: str, arch: str) -> dict[str, Usage]:
     """Of each kernel, as ptxas counts it. The code is left in the cache."""
     log = _compile(source, arch, log=True).decode()

@@ -28,6 +28,11 @@ def is_large(pipeline: Pipeline) -> bool:
 
 def remembered(pipeline: Pipeline, question: object, build: Callable[[], T]) -> T:
     """What `build` gives for this algorithm and `question`, here or in an earlier process."""
+    # The fingerprint does not say which reductions the user's Python shared, and those decide what is lifted.
+    lifted = [
+        (func.name, len(each.reductions), [r.buffer.name for r in each.reads()])
+        for func, each in pipeline.definitions.items()
+    ]
     # These are known by their identity, so a file holds only their numbers.
     shared = [THREAD_INDEX, *BLOCK_INDEX, GRID_SIZE, *pipeline.inputs, *pipeline.definitions]
     numbers = {id(each): n for n, each in enumerate(shared)}
@@ -53,7 +58,7 @@ def remembered(pipeline: Pipeline, question: object, build: Callable[[], T]) -> 
         return zlib.compress(file.getvalue(), 1)
 
     try:
-        stored = cached(repr((_compiler(), fingerprint(pipeline), question)), write)
+        stored = cached(repr((_compiler(), fingerprint(pipeline), lifted, question)), write)
         return fresh[0] if fresh else Reader(io.BytesIO(zlib.decompress(stored))).load()
     except (pickle.PickleError, zlib.error, RecursionError):  # an expression may be too deep to pickle
         return fresh[0] if fresh else build()

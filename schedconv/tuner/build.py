@@ -119,7 +119,7 @@ class Job:
         if nvrtc.why_no_compiler(target := program.target(self.machine)):
             return []
         source = print_cuda(program)
-        usage = nvrtc.usage(source.text, target)
+        usage = nvrtc.usage_of_kernels(source, target)
         return [usage[name] for name in source.kernels]
 
     def _fault(self, kernel: Kernel) -> str | None:

@@ -10,7 +10,7 @@ from ...schedule.schedule import Schedule
 from ..choices import Choices, Engine, Target
 from ..fitting import by_name, can_vectorize, ceil_div, fresh, joined, last_where, tiled
 from ..groups import Member, boxes_of, has_edge_cells
-from ..patterns import Pattern
+from ..patterns import Pattern, live
 from .form import MOST_TERMS, Form
 from .tiles import choose_tiling
 from .walks import Walk, steps_to_unroll, walk
@@ -158,7 +158,9 @@ class _Kernel:
                 continue
             if _is_weights(pattern, member) and self._holds(pattern, member):
                 # Neighbouring threads should load neighbours.
-                order = last_where([dim.axis is member.definition.axes[-1] for dim in dims])
+                # That is worth a repack only of cells that are read many times.
+                reused = not pattern.loops.issuperset(live(member.definition.axes))
+                order = last_where([dim.axis is member.definition.axes[-1] for dim in dims]) if reused else None
                 schedule = (schedule.stage(name, "global", order=order) if order else schedule).stage(name, "registers")
             elif self._worth_a_window(pattern, member, walked.row if pattern.in_terms else self.parts[member]):
                 schedule = schedule.stage(name, "registers", at=walked.site if pattern.in_terms else None)
