@@ -22,11 +22,12 @@ TYPES = (
 
 
 class Builder:
-    def __init__(self, draw):
-        self.draw, self.count = draw, 0
+    def __init__(self, below):
+        """`below(n)` draws one of 0 to n - 1."""
+        self.below, self.count = below, 0
 
     def pick(self, *choices):
-        return choices[self.draw(st.integers(0, len(choices) - 1))]
+        return choices[self.below(len(choices))]
 
     def name(self, stem):
         self.count += 1
@@ -121,19 +122,26 @@ class Builder:
         along = [padded[(*axes[:-1], axes[-1] + step)] for step in (j - 1, -k)]
         return self.define(axes, sc.sum(along[0], j) - sc.max(along[1], k))
 
+    def algorithm(self):
+        rank = self.pick(2, 1, 2, 3, 2)
+        shape = [self.pick(size, size, size, self.pick(16, 7, 3, 24)) for size in sc.sizes("D H W")[-rank:]]
+        tensor = first = sc.Input("image", shape, self.pick(*TYPES))
+        funcs = []
+        for _ in range(self.pick(1, 2, 1, 3, 2)):
+            kind = self.pick("stencil", "pointwise", "stencil", "channels", "stencil", "resample", "normalise")
+            tensor = self.pointwise(tensor, first) if kind == "pointwise" else getattr(self, kind)(tensor)
+            funcs.append(tensor)
+        if self.pick(False, False, False, True):
+            funcs.append(self.sibling(tensor, funcs[-2] if len(funcs) > 1 else first))
+            pair = tensor, self.pick(*(func for func in funcs if func is not tensor))
+            return self.pick(pair, pair[::-1])
+        return tensor
+
+
+def drawing(draw):
+    return lambda count: draw(st.integers(0, count - 1))
+
 
 @st.composite
 def algorithms(draw):
-    build = Builder(draw)
-    rank = build.pick(2, 1, 2, 3, 2)
-    shape = [build.pick(size, size, size, build.pick(16, 7, 3, 24)) for size in sc.sizes("D H W")[-rank:]]
-    tensor = first = sc.Input("image", shape, build.pick(*TYPES))
-    funcs = []
-    for _ in range(build.pick(1, 2, 1, 3, 2)):
-        kind = build.pick("stencil", "pointwise", "stencil", "channels", "stencil", "resample", "normalise")
-        tensor = build.pointwise(tensor, first) if kind == "pointwise" else getattr(build, kind)(tensor)
-        funcs.append(tensor)
-    if build.pick(False, False, False, True):
-        funcs.append(build.sibling(tensor, funcs[-2] if len(funcs) > 1 else first))
-        return tuple(draw(st.permutations([tensor, build.pick(*(func for func in funcs if func is not tensor))])))
-    return tensor
+    return Builder(drawing(draw)).algorithm()

@@ -1,7 +1,7 @@
 """Draws sums of products that tensor cores can make: matrix products and layers, alone or beside other Funcs."""
 
 from hypothesis import strategies as st
-from random_algorithms import Builder
+from random_algorithms import Builder, drawing
 
 import schedconv as sc
 
@@ -63,4 +63,4 @@ class ProductBuilder(Builder):
 
 @st.composite
 def products(draw):
-    return ProductBuilder(draw).product()
+    return ProductBuilder(drawing(draw)).product()

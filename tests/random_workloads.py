@@ -1,7 +1,7 @@
 """Draws the work that automatic schedules have rules for: filters, layers, pools and reductions of usual sizes."""
 
 from hypothesis import strategies as st
-from random_algorithms import MODES, Builder
+from random_algorithms import MODES, Builder, drawing
 
 import schedconv as sc
 from schedconv import library
@@ -69,4 +69,4 @@ class WorkloadBuilder(Builder):
 
 @st.composite
 def workloads(draw):
-    return WorkloadBuilder(draw).workload()
+    return WorkloadBuilder(drawing(draw)).workload()

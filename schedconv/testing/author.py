@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
-
-from hypothesis import strategies as st
 
 from ..algorithm.pipeline import Definition, Pipeline, reads
 from ..errors import ScheduleError
@@ -24,8 +22,9 @@ _TYPICAL_BOX = 6  # stands for a fused Func's extents, which only lowering knows
 
 
 class Author:
-    def __init__(self, draw: st.DrawFn, pipeline: Pipeline, arch: Arch) -> None:
-        self.draw, self.pipeline, self.arch = draw, pipeline, arch
+    def __init__(self, below: Callable[[int], int], pipeline: Pipeline, arch: Arch) -> None:
+        """`below(n)` draws one of 0 to n - 1."""
+        self.below, self.pipeline, self.arch = below, pipeline, arch
         self.schedule = Schedule()
         self.nests: dict[Buffer, Loops] = {}
         self.aim: Buffer = pipeline.output
@@ -33,7 +32,11 @@ class Author:
         self.count = 0
 
     def pick(self, choices: Sequence[T]) -> T:
-        return choices[self.draw(st.integers(0, len(choices) - 1))]
+        return choices[self.below(len(choices))]
+
+    def shuffled(self, items: Iterable[T]) -> list[T]:
+        left = list(items)
+        return [left.pop(self.below(count)) for count in range(len(left), 0, -1)]
 
     def maybe(self, fifths: int) -> bool:
         return self.pick(range(5)) >= 5 - fifths
@@ -178,7 +181,7 @@ class Author:
             for name, count in counts.items():
                 self.apply(loops, "split", name, count, outer=outer[name])
             blocks = [outer.get(name, name) for name in names if self.maybe(4)]
-            threads = [name for name in self.draw(st.permutations(list(counts))) if self.maybe(4)]
+            threads = [name for name in self.shuffled(counts) if self.maybe(4)]
             if style == "fused" and len(threads) > 1:
                 pitch = counts[threads[1]] + 1 if self.maybe(2) else None
                 self.apply(loops, "fuse", *threads[:2], into=(fused := self.fresh("point")), pitch=pitch)
@@ -214,7 +217,7 @@ class Author:
     def reorder(self, loops: Loops, loop: Loop) -> None:
         start = max((n + 1 for n, loop in enumerate(loops.serial) if not (loop.reduces or _short(loop))), default=0)
         if len(names := [loop.name for loop in loops.serial[start:]]) > 1:
-            self.apply(loops, "reorder", *self.draw(st.permutations(names)))
+            self.apply(loops, "reorder", *self.shuffled(names))
 
     def unroll(self, loops: Loops, loop: Loop) -> None:
         self.apply(loops, "unroll", loop.name, by=self.pick((None, 1, 2) if _short(loop) else (1, 2)))
@@ -270,7 +273,7 @@ class Author:
     def layout(self, loops: Loops, tensor: Buffer, at: str | None, space: Space, rank: int) -> dict[str, Any]:
         if self.maybe(2) and (gather := self.gathered(loops, tensor, at, space)):
             return {"gather": gather, "pad": self.pick((None, 1, 4))}
-        order = self.draw(st.permutations(range(rank))) if rank > 1 and self.maybe(3) else None
+        order = self.shuffled(range(rank)) if rank > 1 and self.maybe(3) else None
         return {"order": order, "pad": self.pick((None, 1, 4)) if rank else None}
 
     def moving(self, loops: Loops, tensor: Buffer) -> list[Loop]:
@@ -294,7 +297,7 @@ class Author:
             moving = [loop for loop in moving if loop in inside or (loops.form and loop.var in loops.form.own)]
         cells = math.prod(loop.extent.range[1] for loop in moving)
         small = cells <= (_MOST_CELLS if space == "registers" else _SMALL_BYTES)
-        return self.draw(st.permutations([loop.name for loop in moving])) if small else []
+        return self.shuffled(loop.name for loop in moving) if small else []
 
 
 def _short(loop: Loop) -> bool:

@@ -31,4 +31,4 @@ def accepted(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> bool:
 @st.composite
 def proposals(draw: st.DrawFn, pipeline: Pipeline, arch: Arch) -> Schedule:
     """Schedules that are mostly legal: the loops are tracked here, but only lowering knows the footprints."""
-    return MatrixAuthor(draw, pipeline, arch).write()
+    return MatrixAuthor(lambda count: draw(st.integers(0, count - 1)), pipeline, arch).write()
