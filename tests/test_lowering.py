@@ -176,3 +176,12 @@ def test_slide_looks_through_an_inlined_border(device):
     schedule = S.tile(i=32).per_thread(i=4).slide(i, k, into="at").stage("a", "registers", at="at")
     assert "a_window[1]" in source(energy, schedule)
     check(energy, schedule, device=device, tolerance=0)
+
+
+@pytest.mark.parametrize("length", [3, 40])
+def test_stages_inside_a_dilated_slide_stay_in_bounds_in_its_dead_steps(device, length):
+    x, k = sc.axes(x=(length + 1) // 2, k=3)
+    line, weights, strided = sc.Input("a", (length,), "float32"), sc.Input("w", (3,), "float32"), sc.Func("strided")
+    strided[x] = sc.sum(sc.border(line, "constant")[2 * x + 3 * k - 3] * weights[k], k)
+    schedule = S.tile(x=32).per_thread(x=3).slide(x, k, into="row").stage(weights, "shared", at="row")
+    check(strided, schedule.stage(weights, "registers", at="x"), device=device, tolerance=0)

@@ -17,6 +17,7 @@ from .types import Number, Operand
 
 _LARGEST_PRODUCT_POWER = 64
 _LARGEST_IN_INDEX = 2**48
+_LONGEST_INDEX = 100
 
 
 def _operator(rule: Callable[..., ir.Expr], name: str, swap: bool = False) -> Callable[[Expr, ExprLike], Expr]:
@@ -179,6 +180,8 @@ def as_index(value: Operand) -> Index | None:
 def _modest(position: Index) -> Index:
     if (largest := max(map(abs, (position.const, *position.terms.values())))) > _LARGEST_IN_INDEX:
         raise AlgorithmError(f'{largest} is too large for an index; to compute with it, sc.cast the axis to "int64"')
+    if position.length > _LONGEST_INDEX:
+        raise AlgorithmError(f"an index may have {_LONGEST_INDEX} terms at most, nested ones too")
     return position
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -11,6 +11,7 @@ from .index import Atom, Div, Fold, Index, IndexLike, Mod, Symbol, Var, floor_di
 
 # Each fact can double the search, and more than this many are never needed together.
 _DEPTH = 4
+_STEPS = 2048  # of one search. Giving up leaves a looser bound, which is still true.
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,13 @@ def lowest(value: Index, facts: Sequence[Test] = ()) -> float:
 
 def highest(value: Index, facts: Sequence[Test] = (), enough: float = -math.inf) -> float:
     """An upper bound of `value` where the facts hold. The search stops at one as low as `enough`."""
-    return _search(value, [gap for fact in facts for gap in fact.gaps], frozenset(), enough, _DEPTH)
+    gaps = [gap for fact in facts for gap in fact.gaps]
+    return _search(value, gaps, frozenset(), enough, _DEPTH, iter(range(_STEPS, 0, -1)))
 
 
-def _search(value: Index, gaps: list[Index], seen: frozenset[Atom], enough: float, depth: int) -> float:
+def _search(
+    value: Index, gaps: list[Index], seen: frozenset[Atom], enough: float, depth: int, steps: Iterator[int]
+) -> float:
     """Cancels one atom at a time against a gap, as in Fourier-Motzkin elimination."""
     best = value.range[1]
     if best <= enough or not depth:
@@ -86,10 +90,10 @@ def _search(value: Index, gaps: list[Index], seen: frozenset[Atom], enough: floa
     seen = seen.union(value.terms)
     for position, gap in enumerate(gaps):
         shared = next((atom for atom, factor in gap.terms.items() if factor * value.terms.get(atom, 0) > 0), None)
-        if shared is not None:
+        if shared is not None and next(steps, 0):
             scale = abs(gap.terms[shared])
             rest = value * scale - gap * abs(value.terms[shared])
-            bound = _search(rest, gaps[position + 1 :], seen, enough * scale, depth - 1)
+            bound = _search(rest, gaps[position + 1 :], seen, enough * scale, depth - 1, steps)
             best = min(best, floor_div(bound, scale))
             if best <= enough:
                 break

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -160,7 +160,13 @@ class Index:
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
-        return frozenset(atom for atom in self.atoms() if isinstance(atom, Size | Var | Name))
+        own = frozenset(atom for atom in self.terms if isinstance(atom, Symbol))
+        return own.union(*(operand.symbols for atom in self.terms for operand in operands(atom)))
+
+    @cached_property
+    def length(self) -> int:
+        """How many atoms it takes to write, nested ones too."""
+        return len(self.terms) + sum(operand.length for atom in self.terms for operand in operands(atom))
 
     def atoms(self) -> Iterator[Atom]:
         """Every atom, nested ones too."""
@@ -237,6 +243,15 @@ def unflatten(address: Index, shape: Sequence[IndexLike]) -> list[Index]:
 
 def exact_div(value: Index, divisor: int) -> Index:
     return value if divisor == 1 else index(Div(value, index(divisor), exact=True))
+
+
+def inexact(value: Index) -> Index:
+    """Without the promise that its divisions are exact, for use outside the test that keeps it."""
+    if not any(isinstance(atom, Div) and atom.exact for atom in value.atoms()):
+        return value
+    return value.rebuild(
+        lambda atom: map_operands(replace(atom, exact=False) if isinstance(atom, Div) else atom, inexact)
+    )
 
 
 def fold(mode: str, position: Index, extent: Index) -> Index:

@@ -129,7 +129,7 @@ def _lower_kernel(func: Buffer, maker: Maker, watch: Watcher | None) -> _Lowered
     body = after("values", spell_values(body))
     body = after("simplify", simplify(body))
     body = after("unroll", unroll_register_loops(body, plan))
-    wide = not fits_32_bits(body, grid, variant)
+    wide = not fits_32_bits(body, grid, variant, plan)
     body = after("names", name_indices(body))
 
     arrays = [*maker.inputs.values(), *(repack.buffer for repack in maker.repacks), *plan.pipeline.definitions]

@@ -63,10 +63,10 @@ def _share(counts: Sequence[int], threads: int) -> tuple[int, list[int]]:
     if len(counts) == 1:
         return -(-counts[0] // threads), [min(counts[0], threads)]
     choices = []
-    for first in sorted({-(-counts[0] // trips) for trips in range(1, counts[0] + 1)}):
-        if first <= threads:
-            rounds, rest = _share(counts[1:], threads // first)
-            choices.append((rounds * -(-counts[0] // first), [first, *rest]))
+    for trips in {-(-counts[0] // first) for first in range(1, min(counts[0], threads) + 1)}:
+        first = -(-counts[0] // trips)
+        rounds, rest = _share(counts[1:], threads // first)
+        choices.append((rounds * trips, [first, *rest]))
     return min(choices)
 
 

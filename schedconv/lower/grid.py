@@ -8,9 +8,11 @@ from ..ir.bounds import at_most, less
 from ..ir.index import Atom, Div, Fold, Index, Mod, Name, Product, Size, Var, index, operands, product, unflatten
 from ..ir.program import BLOCK_INDEX, GRID_SIZE, MOST_PERSISTENT_BLOCKS
 from ..ir.stmt import Body, Let, all_accesses, own_indices, walk
+from .plan import Plan
 from .variant import Variant
 
 _NARROW_LIMIT = 2**31 - 2**20  # leaves room for a loop's last step
+_WIDE_LIMIT = 2**62
 BLOCKS = Name("blocks", GRID_SIZE.range)  # of a persistent kernel
 TURNS = Name("turns", (1, math.inf))  # the tiles that one of them takes
 
@@ -37,7 +39,7 @@ def map_persistent(body: Body, block: Var, tile_loops: Iterable[Var]) -> tuple[B
     return (*lets, Let(TURNS, (tiles - 1 - block) // BLOCKS + 1), *body), (tiles, index(1), index(1))
 
 
-def fits_32_bits(body: Body, grid: Sequence[Index], variant: Variant) -> bool:
+def fits_32_bits(body: Body, grid: Sequence[Index], variant: Variant, plan: Plan) -> bool:
     """Bounds every index, every step on the way to one, and every array by one polynomial in the sizes."""
     values = {value: None for stmt in walk(body) for value in own_indices(stmt)}
     values |= {product(cell.buffer.shape): None for cell in all_accesses(body)}
@@ -46,6 +48,9 @@ def fits_32_bits(body: Body, grid: Sequence[Index], variant: Variant) -> bool:
     for bound in (_magnitude(part) for value in (*values, product(grid)) for part in _parts(value)):
         terms |= {atom: max(factor, terms.get(atom, 0)) for atom, factor in bound.terms.items()}
         const = max(const, bound.const)
+    if (largest := max([const, *terms.values()])) >= _WIDE_LIMIT:
+        message = f"an index would reach {largest:.3g}, which 64 bits do not hold; use smaller tiles, splits or shapes"
+        raise plan.blame(("split", "tile", "slice", "fuse", "stage"), message)
     return variant.ask([less(Index(terms, const), _NARROW_LIMIT)])
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from ..algorithm.pipeline import Definition, reads
 from ..errors import ScheduleError
 from ..ir import expr as ir
+from ..ir.bounds import Tests
 from ..ir.expr import Access, Buffer, Expr, Named, Reduce
 from .borders import or_fill, unborder
 from .plan import Plan
@@ -75,23 +76,28 @@ def _key(read: Access) -> Hashable:
 def substitute_funcs(plan: Plan, root: Expr, lookup: Callable[[Buffer], Definition | None]) -> Expr:
     """Replaces each read of a Func that `lookup` defines, and so on behind it. Equal reads share one copy."""
     bodies: dict[Hashable, Expr] = {}
+    tests: dict[Hashable, Tests] = {}
     chain: dict[Buffer, None] = {}
+    terms = 0  # indices grow along a chain, so their terms count too
 
     def below(node: Expr) -> Sequence[Expr]:
+        nonlocal terms
         if not isinstance(node, Access) or (definition := lookup(node.buffer)) is None:
             return ir.children(node)
-        if _key(node) not in bodies:
+        if (key := _key(node)) not in bodies:
             chain[node.buffer] = None
-            at = dict(zip(definition.axes, unborder(node)[0].indices))
-            bodies[_key(node)] = ir.substitute(ir.fresh_reductions(definition.body), at)
-        return (bodies[_key(node)],)
+            plain, tests[key] = unborder(node)
+            if (terms := terms + sum(position.length for position in plain.indices)) > _HARD_LIMIT:
+                raise _too_large(plan, list(chain), in_text=True)
+            bodies[key] = ir.substitute(ir.fresh_reductions(definition.body), dict(zip(definition.axes, plain.indices)))
+        return (bodies[key],)
 
     done: dict[Expr, Expr] = {}
     copies: dict[Hashable, Expr] = {}
     for node in ir.nodes(root, below):
         new = [done[child] for child in below(node)]
         if isinstance(node, Access) and new:
-            value = or_fill(node, unborder(node)[1], Named(node.buffer.name, new[0], node.dtype))
+            value = or_fill(node, tests[_key(node)], Named(node.buffer.name, new[0], node.dtype))
             done[node] = copies.setdefault(_key(node), value)
         else:
             done[node] = ir.with_children(node, new) if new else node

@@ -12,7 +12,7 @@ from ..errors import listing
 from ..hardware import MAX_THREADS, Arch
 from ..ir.bounds import Test, equal, inside, less
 from ..ir.expr import Space
-from ..ir.index import Index, Var, exact_div, index, operands, product, unflatten
+from ..ir.index import Index, Var, exact_div, index, inexact, operands, product, unflatten
 from ..ir.stmt import FULLY
 from ..ir.text import show_index, show_shape
 from ..schedule.directive import Directive
@@ -20,6 +20,8 @@ from .grid import BLOCKS, TURNS
 from .mma import Form
 
 _DEFAULT_THREADS = 256
+_MOST_LOOPS = 40
+_LONGEST_INDEX = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,8 @@ class Loops:
     def apply(self, directive: Directive) -> None:
         self._applied.append(directive)
         getattr(self, f"_do_{directive.name}")(*directive.arguments, **dict(directive.options))
+        if len(self.counters) > _MOST_LOOPS:
+            raise directive.error(f"{self.func} would have more than {_MOST_LOOPS} loops; split fewer times")
 
     def finish(self, named_places: Collection[str]) -> None:
         """`named_places` are the loops that some `at=` names."""
@@ -265,7 +269,7 @@ class Loops:
         between = [loop for loop in self.serial[self.serial.index(tap) + 1 : self.serial.index(output)] if loop.reduces]
         self.serial = [loop for loop in self.serial if loop not in between]
         self._replace({tap: value}, output, [row, output, *between])
-        self.tests[True] += [equal(distance % abs(dilation), 0), *inside(value, tap.extent)]
+        self.tests[True] += [equal(distance % abs(dilation), 0), *inside(inexact(value), tap.extent)]
 
     def _spacing(self, output: Var, tap: Var) -> tuple[int, int]:
         """How far a read moves for one step of each loop, in lowest terms."""
@@ -350,6 +354,11 @@ class Loops:
         self.tests = {kind: [test.substitute(values) for test in tests] for kind, tests in self.tests.items()}
         self.tiles = {var: value.substitute(values) for var, value in self.tiles.items()}
         self.tile_number = self.tile_number.substitute(values)
+        if self._applied and any(value.length > _LONGEST_INDEX for value in self.values.values()):
+            raise self._now.error(
+                f"an index of {self.func} would have more than {_LONGEST_INDEX} terms; each fuse of split loops "
+                "doubles it, so fuse first and split afterwards"
+            )
 
 
 def is_slice(name: str) -> bool:

@@ -304,6 +304,7 @@ def _too_many_cells(box: Box, loops: Loops, plan: Plan) -> str:
     way_out = 'use a smaller tile, or leave out block="input"'
     if len(cells) == len(tile):
         halos = {name: extent - size for (name, size), extent in zip(tile.items(), cells)}
+        tile = {name: min(size, MAX_THREADS) for name, size in tile.items()}
         while math.prod(tile[name] + halos[name] for name in tile) > MAX_THREADS and max(tile.values()) > 0:
             tile[max(tile, key=tile.__getitem__)] -= 1
         if min(tile.values()) > 0:

@@ -13,11 +13,16 @@ from ..ir import expr as ir
 from ..ir import ops
 from ..ir.bounds import Test, Tests, inside, less
 from ..ir.expr import Access, Border, Branch, Const, Expr, Named, Op
-from ..ir.index import Index, Var, index
+from ..ir.index import Index, Var, index, inexact
 from ..ir.stmt import MatrixProduct, Operand
 from ..ir.tensor_cores import ELEMENTS, MOST_COLUMNS, ROWS, Instruction, column_of, columns_for, depth_of, row_of
 from ..ir.text import show_expr, show_index
 from ..schedule.directive import Directive
+
+
+def term_at(term: Expr, values: Mapping[Var, Index]) -> Expr:
+    """A slide's division is exact only in live steps, and a stage may copy in dead ones."""
+    return ir.map_indices(ir.fresh_reductions(term), lambda position: inexact(position.substitute(values)))
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Factor:
     type: str
 
     def at(self, values: Mapping[Var, Index]) -> Expr:
-        return ir.substitute(ir.fresh_reductions(self.value), values)
+        return term_at(self.value, values)
 
 
 Factors: TypeAlias = tuple[Factor, Factor]

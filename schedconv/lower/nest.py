@@ -16,7 +16,7 @@ from ..ir.stmt import loops as plain_loops
 from ..ir.text import show_shape
 from .combine import combine
 from .loops import Loop, Loops
-from .mma import Form, product_of
+from .mma import Form, product_of, term_at
 from .variant import Variant
 from .vectorize import vector_lanes, vector_store
 
@@ -69,7 +69,7 @@ def build_nest(loops: Loops, target: Buffer, points: Points, team: Team | None, 
     updates: Body = ()
     for reduction, cell in zip(definition.reductions, cells.values()):
         body += _set_up(cell, ops.identity(reduction.op, reduction.dtype), tile)
-        term = ir.substitute(ir.fresh_reductions(reduction.term), values)
+        term = term_at(reduction.term, values)
         updates += (Store(cell, _updated(cell, reduction.op, term)),)
     if form:
         body += _multiply(

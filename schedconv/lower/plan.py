@@ -1,7 +1,7 @@
 """Sorts a schedule's directives by the Func they are aimed at, and resolves the tensors they name."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ..algorithm.pipeline import Pipeline
@@ -50,13 +50,14 @@ class Plan:
 
 def make_plan(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Plan:
     plan = Plan(pipeline, arch, schedule, defaultdict(list), [], {}, {}, defaultdict(list))
-    tensors = (*pipeline.inputs, *pipeline.definitions)
+    inputs, funcs = ({buffer.name: buffer for buffer in kind} for kind in (pipeline.inputs, pipeline.definitions))
+    tensors = inputs | funcs
     func: Buffer = pipeline.output
     for directive in schedule._directives:
         if directive.name == "on":
-            func = _find(directive, pipeline.definitions, "Func") if directive.arguments else pipeline.output
+            func = _find(directive, funcs, "Func") if directive.arguments else pipeline.output
         elif directive.name == "place":
-            _set_once(plan.places, _find(directive, pipeline.inputs, "input"), directive)
+            _set_once(plan.places, _find(directive, inputs, "input"), directive)
         elif directive.name == "stage":
             plan.stagings.append(Staging(func, _find(directive, tensors, "tensor"), directive))
         elif directive.name == "cache_halo":
@@ -72,8 +73,7 @@ def make_plan(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Plan:
     return plan
 
 
-def _find(directive: Directive, buffers: Iterable[Buffer], kind: str) -> Buffer:
-    known = {buffer.name: buffer for buffer in buffers}
+def _find(directive: Directive, known: Mapping[str, Buffer], kind: str) -> Buffer:
     if (name := directive.arguments[0]) not in known:
         raise directive.error(f"unknown {kind} {name!r}; the {kind}s are {listing(known)}")
     return known[name]

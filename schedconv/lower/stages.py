@@ -24,6 +24,8 @@ from .operands import roles_in
 from .plan import Staging
 from .sites import Context, Scope, Site, edit_site, find_sites, reads_in, redirect
 
+_MOST_STAGES = 100  # in one kernel, of each kind
+
 
 @dataclass(frozen=True)
 class _Candidate:
@@ -49,12 +51,29 @@ class Assembly:
         points = Points(tuple(self.loops.values[axis] for axis in self.loops.definition.axes))
         names = listing(buffer.name for buffer in self.loops.definition.outputs)
         self.body: Body = (maker.nest(self.loops, func, points, None, f"Compute {names}."),)
-        for tensor in (*reversed(self.plan.pipeline.definitions), *maker.inputs):
+        for tensor in self._tensors(func):
             if self.plan.placement(tensor) == "compute_at":
                 self._fuse(tensor, self.plan.placements[tensor])
             self._stage_all(tensor)
         maker.check_rings()
         self.body = transform(self.body, lambda stmt: (thread_each_if_needed(stmt, maker.causes, self.plan),))
+
+    def _tensors(self, func: Buffer) -> list[Buffer]:
+        """Those that the kernel fuses or stages, consumers first."""
+        plan, nests = self.plan, [func]
+        for nest in nests:
+            read = dict.fromkeys(read.buffer for read in self.maker.funcs[nest].reads())
+            nests += [tensor for tensor in read if plan.placement(tensor) == "compute_at" and tensor not in nests]
+            if len(nests) - 1 > _MOST_STAGES:
+                raise plan.placements[nests[1]].error(
+                    f"more than {_MOST_STAGES} Funcs are fused into {func.name}; "
+                    f"break the chain with on({nests[_MOST_STAGES // 2].name!r}).compute_root()"
+                )
+        stagings = [staging for staging in plan.stagings if staging.reader in nests]
+        if len(stagings) > _MOST_STAGES:
+            raise stagings[_MOST_STAGES].directive.error(f"the kernel of {func.name} may have {_MOST_STAGES} stages")
+        wanted = {*nests[1:], *(staging.tensor for staging in stagings)}
+        return [tensor for tensor in (*reversed(plan.pipeline.definitions), *self.maker.inputs) if tensor in wanted]
 
     def _reads(self, body: Body, context: Context, scope: Scope, tensor: Buffer) -> list[tuple[Access, Tests]]:
         return reads_in(body, context.facts, scope.space, context.team_for(scope), self.maker.holders(tensor))

@@ -33,7 +33,7 @@ def unroll_register_loops(body: Body, plan: Plan) -> Body:
     if (count := count_statements(body)) > MOST_STATEMENTS:
         raise plan.blame(
             _CAUSES,
-            f"the loops unroll to {count} statements, and at most {MOST_STATEMENTS} are compiled; "
+            f"the loops unroll to {count:,} statements, and at most {MOST_STATEMENTS:,} are compiled; "
             "keep an outer one rolled with unroll(loop, by=1), or give a thread fewer outputs",
         )
     return body

@@ -11,6 +11,7 @@ _SPACES = {
     "place": ("constant", "parameter"),
 }
 _COUNTS = ("pitch", "by", "vector", "teams", "rows", "columns")
+_LARGEST = 2**31 - 1
 _LAYOUT = ("gather", "pad", "order")
 _STAGE_OPTIONS = {
     "registers": ("at", "gather", "vector"),
@@ -32,6 +33,8 @@ def check_spelling(directive: Directive, named: int, all_counts: bool) -> None:
     for value, is_count in values:
         if is_count and (type(value) is not int or value < 1):
             raise directive.error(f"expected a whole number, 1 or more, not {value!r}")
+        if is_count and value > _LARGEST:
+            raise directive.error(f"a number in a schedule may be {_LARGEST:,} at most")
         if not is_count and not (isinstance(value, str) and value):
             raise directive.error(f"expected an axis, a tensor or a name, not {value!r}")
     if all_counts:
@@ -57,8 +60,8 @@ def _check_layout(directive: Directive) -> None:
     gather, pad, order = map(directive.option, _LAYOUT)
     if gather is not None and not (isinstance(gather, tuple) and gather):
         raise directive.error('gather= takes a tuple of loops, such as ("ky", "kx")')
-    if pad is not None and (type(pad) is not int or pad < 0):
-        raise directive.error(f"pad= takes a whole number of cells, 0 or more, not {pad!r}")
+    if pad is not None and (type(pad) is not int or not 0 <= pad <= _LARGEST):
+        raise directive.error(f"pad= takes a whole number of cells, 0 or more and {_LARGEST:,} at most, not {pad!r}")
     whole = isinstance(order, tuple) and all(type(axis) is int for axis in order)
     if order is not None and not (whole and sorted(order) == list(range(len(order)))):
         raise directive.error("order= lists the number of each axis once, outermost first, as in (1, 2, 0)")

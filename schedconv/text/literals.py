@@ -4,15 +4,13 @@ import operator
 import re
 import sys
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 from ..algorithm.tensors import Tensor
-from ..algorithm.values import Expr, as_index
+from ..algorithm.values import Expr
 from ..errors import Error
 
 MOST_BITS = 256
-MOST_ATOMS = 100  # of one index
 _LONGEST_NUMBER = 100
 _ESCAPES = {"\\": "\\", '"': '"', "'": "'", "n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "\n": ""}
 _SIGNS = "+ - * / // % ** & | ^ << >> < <= > >= == !="
@@ -61,9 +59,6 @@ def calculate(sign: str, *operands: Any) -> Any:
         raise Error("the result is complex, and no type holds that")
     if isinstance(result, int) and result.bit_length() > MOST_BITS:
         raise Error(f"a whole number may have {MOST_BITS} bits at most")
-    position = as_index(result._node) if isinstance(result, Expr) and not isinstance(result, Tensor) else None
-    if position and next(islice(position.atoms(), MOST_ATOMS, None), None):
-        raise Error(f"an index may have {MOST_ATOMS} terms at most, nested ones too")
     return result
 
 
