@@ -102,7 +102,7 @@ EIGHT = S.tile(y=8, x=8)
         (correlation(shape=(9, 5)), EIGHT.per_thread(x=4).vectorize("x"), "of 9x5 cells"),
         (BLUR, EIGHT.per_thread(y=2).slide("y", "kx", into="row"), "no read of blur has an index that adds y and kx"),
         (BLUR, S.tile(y=512, x=512).per_thread(y=64, x=64), "64x64 = 4096 registers"),
-        (BLUR, BASIC.split("kx", 10**9, outer="o").unroll("kx"), r"unroll to \d{10} statements"),
+        (BLUR, BASIC.split("kx", 10**9, outer="o").unroll("kx"), r"unroll to [\d,]{13} statements"),
         (
             BLUR,
             S.tile(y=256, x=256).per_thread(y=8, x=8).stage("image", "shared"),
