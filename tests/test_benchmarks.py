@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import chart
 import pytest
 from filters import whole
 from layer_schedules import COLUMNS
@@ -46,3 +47,12 @@ def test_a_layer_of_each_kind(device, column, name):
     shape = replace(shape, filters=64, columns=9) if name == "res_3x3_14" else shape
     shape = replace(shape, channels=8) if column == "float32" else shape
     check(shape.func(kind), schedules[name], device, arch)
+
+
+def test_the_chart_has_a_bar_for_each_recorded_workload():
+    filters, layers = chart.chart((chart.DOCS / "performance.md").read_text()).axes
+    assert len(filters.patches) == 6 + len(WORKLOADS) and len(layers.patches) == len(LAYERS)
+    rows = chart.table(
+        "## A\n\ntext\n\n| x | a | b |\n|---|---|---|\n| one | 1,000 | 250 (4.0) |\n| mean | | (4) |", "A"
+    )
+    assert chart.ratios(rows, "a", "b") == {"one": 4}

@@ -11,6 +11,7 @@ from unittest.mock import Mock
 import numpy as np
 import onnxruntime
 import pytest
+from campaign import DIRECTIVES
 from network_workloads import WORKLOADS
 from PIL import Image
 from safetensors.numpy import save_file
@@ -119,5 +120,28 @@ def test_weights_that_cannot_be_had_get_a_message(resnet_model, source, message)
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_the_samples_of_a_page_run(page, tmp_path):
-    done = run("-c", "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), cwd=tmp_path)
+    """A block right under a sample is what that prints, with `// ...` for lines left out."""
+    samples = re.findall(r"```python\n(.*?)```\n(?:```\w+\n(.*?)```)?", page.read_text(), re.DOTALL)
+    done = run("-c", "\nprint(end='\\f')\n".join(code for code, _ in samples), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+    for (_, shown), printed in zip(samples, done.stdout.split("\f"), strict=True):
+        if len(parts := shown.split("  // ...\n")) > 1:
+            assert re.search(".*".join(map(re.escape, parts)), printed, re.DOTALL), printed
+        elif shown:
+            assert printed.rstrip() == shown.rstrip()
+
+
+def test_every_directive_is_shown_before_and_after():
+    page = (ROOT / "docs/directives.md").read_text()
+    assert [name for name in DIRECTIVES if f".{name}(" not in page] == []
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+        for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], page.name
