@@ -113,6 +113,39 @@ def test_a_refused_kernel_gives_way_alone():
     assert "tensorize" in directives(compiled(layer))
 
 
+def test_many_refused_kernels_give_way_together(monkeypatch):
+    designs, design = [], auto.design
+    monkeypatch.setattr(auto, "design", lambda *given: designs.append(design(*given)) or designs[-1])
+    image = sc.Input("image", (8, 28, 28, 256), "float16")
+    weights = sc.Input("weights", (256, 3, 3, 256), "float16")
+    layers = [library.conv_layer(image, weights, layout="NHWC", stride=2, padding=1, name=name) for name in "abcd"]
+    assert directives(compiled(layers)).count("tensorize") == 4
+    assert len(designs) == 2
+
+
+def test_two_heads_of_one_shape_both_take_tensor_cores():
+    image = sc.Input("image", (1, 9, 10, 16), "float16")
+    banks = [sc.Input(name, (16, 3, 3, 16), "float16") for name in ("first", "second")]
+    heads = [library.conv_layer(image, bank, layout="NHWC", padding=1, name=f"by_{bank.name}") for bank in banks]
+    kernel = compiled(heads)
+    assert directives(kernel).count("tensorize") == 2
+    testing.check(heads, kernel.schedule, device="simulator", arch="sm_90")
+
+
+def test_a_long_chain_of_filters_is_fused_into_short_kernels(device):
+    """A fold reaches the window of a Func two stages back, and its edge cells must not unroll in registers."""
+    func = sc.Input("image", sc.sizes("H W"), "int32")
+    y, x, k = sc.axes(y=func.shape[0], x=func.shape[1], k=3)
+    for n in range(6):
+        behind, func = sc.border(func, "nearest"), sc.Func(f"f{n}")
+        func[y, x] = sc.sum(behind[y + k - 1, x] if n % 2 else behind[y, x + k - 1], k)
+    pipeline, target = pipeline_of(func), usual_target("sm_90")
+    assert compiled(func).schedule == auto.design(pipeline, target).schedule
+    assert "compute_at" in directives(compiled(func))
+    inputs = {"image": np.arange(40 * 150, dtype="int32").reshape(40, 150) % 23}
+    np.testing.assert_array_equal(sc.compile(func, device=device)(**inputs), sc.reference(func, **inputs))
+
+
 @pytest.mark.parametrize("arch", ["sm_90", "sm_86"])
 @pytest.mark.parametrize(("channels", "window", "stride", "padding"), [(3, 2, 2, 0), (16, 3, 2, 1), (24, 3, 3, 0)])
 def test_a_layer_can_share_its_pools_kernel(device, arch, channels, window, stride, padding):

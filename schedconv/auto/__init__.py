@@ -12,6 +12,7 @@ from ..errors import ScheduleError
 from ..hardware import KB
 from ..ir.expr import Buffer
 from ..ir.tensor_cores import GROUP
+from ..lower import refused_after
 from ..lower.unroll import MOST_STATEMENTS, count_statements
 from ..runtime.remembered import is_large, remembered
 from ..runtime.variants import Variants
@@ -56,7 +57,7 @@ def automatic(pipeline: Pipeline, target: Target) -> Variants:
 
 
 def _first_accepted(pipeline: Pipeline, target: Target) -> Variants:
-    """A kernel that is refused gives way alone, if it is known which."""
+    """Only the refused kernels give way, if it is known which; and all at once, or the work would be quadratic."""
     for ambition in _AMBITIONS:
         refusals: Counter[str] = Counter()
         while max(refusals.values(), default=0) <= _PLAIN_AFTER:
@@ -66,7 +67,7 @@ def _first_accepted(pipeline: Pipeline, target: Target) -> Variants:
             except ScheduleError as error:
                 if error._kernel is None:
                     break
-                refusals[error._kernel] += 1
+                refusals.update([error._kernel, *refused_after(error._kernel, pipeline, schedule, target.arch)])
                 continue
             # The variant for an unaligned call is longer, and must be within the limit too.
             long = [each for each in variants.usual.launches if count_statements(each.body) > MOST_STATEMENTS // 3]

@@ -43,10 +43,17 @@ class Member:
 def members_of(pipeline: Pipeline, target: Target, share: bool) -> list[Member]:
     """Producers first. With `share`, a Func whose values neighbouring outputs have in common is not inlined."""
     schedule = Schedule()
-    for func in dict.fromkeys((*_worth_sharing(pipeline), *_factors(pipeline, target))) if share else ():
+    shared = (*_worth_sharing(pipeline), *_factors(pipeline, target)) if share else ()
+    for func in dict.fromkeys((*shared, *_layers_among_outputs(pipeline, target)[1:])):
         schedule = schedule.on(func.name).compute_root()
     plan = make_plan(pipeline, schedule, target.arch)
     return [Member(d, patterns_of(d)) for d in join_outputs(plan, inline_funcs(plan, {})).values()]
+
+
+def _layers_among_outputs(pipeline: Pipeline, target: Target) -> list[Buffer]:
+    """Two of these in one nest would be no product, and lose its tiling and its tensor cores."""
+    products = {output: find_product(pipeline.definitions[output]) for output in pipeline.outputs}
+    return [output for output, p in products.items() if p and p.length(p.filters, target) >= _MANY_FILTERS]
 
 
 def _worth_sharing(pipeline: Pipeline) -> list[Buffer]:
@@ -142,14 +149,20 @@ def _reads_behind(member: Member, group: Sequence[Member], target: Target) -> in
 
 
 def has_edge_cells(member: Member, group: Sequence[Member]) -> bool:
-    """Whether a reader's border folds an axis along which the Func has a window of its own."""
-    own = {dim.axis for pattern in member.patterns for dim in pattern.windows}
+    """Whether a reader's border folds an axis along which the Func, or one fused behind it, has a window."""
+    own = _windowed_dims(member, group)
     for pattern in filter(None, (reader.pattern_of(member.func) for reader in group)):
         for d, dim in enumerate(pattern.dims or ()):
             folds = any(read.modes[d] not in (None, "constant") for read in pattern.reads)
-            if folds and dim.is_window and member.definition.axes[d] in own:
+            if folds and dim.is_window and d in own:
                 return True
     return False
+
+
+def _windowed_dims(member: Member, group: Sequence[Member]) -> set[int]:
+    windowed = {dim.axis for pattern in member.patterns for dim in pattern.windows}
+    behind = (_windowed_dims(other, group) for other in group if member.pattern_of(other.func))
+    return {d for d, axis in enumerate(member.definition.axes) if axis in windowed}.union(*behind)
 
 
 def boxes_of(group: Sequence[Member], tile: Mapping[Var, int], target: Target) -> dict[Member, dict[Var, int]]:

@@ -1,6 +1,6 @@
 """Lowers an algorithm and a schedule to a `Program`. The passes stand here in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -70,6 +70,19 @@ def lower(pipeline: Pipeline, schedule: Schedule, arch: Arch, call: Facts, watch
     except RecursionError:
         message = "too many Funcs lie one behind another in one kernel; break the chain with on(func).compute_root()"
         raise plan.blame(("compute_at", "inline"), message) from None
+
+
+def refused_after(kernel: str, pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Iterator[str]:
+    """`lower` stops at the first kernel that it refuses. These are the later ones that it would refuse too."""
+    plan, variant = make_plan(pipeline, schedule, arch), Variant(usual_call(pipeline))
+    inputs = place_inputs(plan, variant)
+    funcs = join_outputs(plan, inline_funcs(plan, inputs))
+    roots = [func for func in funcs if plan.placement(func) != "compute_at"]
+    for func in roots[[root.name for root in roots].index(kernel) + 1 :]:
+        try:
+            _lower_kernel(func, Maker(plan, funcs, inputs, [], variant), None)
+        except (ScheduleError, RecursionError):
+            yield func.name
 
 
 def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
