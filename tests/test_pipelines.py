@@ -156,3 +156,18 @@ def test_a_fused_chain_allocates_nothing_between_its_stages():
 def test_a_chain_too_long_for_one_kernel_is_refused(stages, mode, how):
     with pytest.raises(sc.ScheduleError, match=r"break the chain with on\(.*\).compute_root"):
         sc.compile(chain(stages, mode), chain_schedule(stages, how), device="simulator")
+
+
+@pytest.mark.parametrize("space", ["registers", "shared"])
+@pytest.mark.parametrize("mode", ["nearest", "wrap", "reflect", "mirror"])
+@pytest.mark.parametrize(("rows", "shift"), [(1, -3), (1, -1), (1, 2), (2, -5), (2, 4)])
+def test_a_fused_func_of_few_rows_is_folded(device, space, mode, rows, shift):
+    """A fold into one row simplifies to 0, and must still count as an edge."""
+    image = sc.Input("image", (6, 20), "int32")
+    y, x, k = sc.axes(y=rows, x=20, k=3)
+    inner, outer = sc.Func("inner"), sc.Func("outer")
+    inner[y, x] = sc.sum(sc.border(image, "wrap")[2 * y + k, x], k)
+    outer[y, x] = sc.sum(sc.border(inner, mode)[y + k + shift, x], k)
+    cells = np.arange(120, dtype="int32").reshape(6, 20) ** 2
+    kernel = sc.compile(outer, S.tile(x=8).on(inner).compute_at(space), device=device)
+    np.testing.assert_array_equal(kernel(image=cells), sc.reference(outer, image=cells))

@@ -12,7 +12,7 @@ from ..algorithm.pipeline import Definition
 from ..ir import expr as ir
 from ..ir.bounds import Tests, inside, unproven
 from ..ir.expr import Access, Buffer, Expr
-from ..ir.index import Fold, Index, Var, index
+from ..ir.index import Index, Var, index
 from ..ir.stmt import FULLY, Body, Deal, If, Section, Store, Team, loops
 from .borders import unborder
 from .copies import axis_names
@@ -30,10 +30,11 @@ def fused_points(definition: Definition, view: View, box: Box, cell: Sequence[In
     unfolded: Tests = ()
     for d, axis in enumerate(definition.axes):
         if coordinates[d] != straight[d] and not _passes_through(definition, axis):
-            # Inside every extent of the chain, no fold moves the coordinate.
-            while isinstance(fold := coordinates[d].atom, Fold) and coordinates[d] != straight[d]:
-                unfolded += inside(straight[d], fold.extent)
-                coordinates[d] = fold.index
+            # Inside every extent of the chain, no fold moves the coordinate. The view lists them, as the index
+            # may not: a fold into one cell is just 0.
+            extents = [view.buffer.shape[d]] * (read.modes[d] not in (None, "constant"))
+            extents += [extent for _, extent in view.folds[d]]
+            unfolded += tuple(test for extent in extents for test in inside(straight[d], extent))
             coordinates[d] = straight[d]
     fill = read.border.fill if read.border else None
     return Points(tuple(coordinates), unproven(read.bounds), within, fill, unproven(unfolded))
