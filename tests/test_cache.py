@@ -1,6 +1,9 @@
 """The disk cache gives what no cache would."""
 
 import os
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -45,6 +48,24 @@ def test_many_writers_leave_one_whole_file(folder):
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(lambda _: cache.cached("key", lambda: code), range(32))) == {code}
     assert len(list(folder.iterdir())) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on a file's size")
+def test_a_process_killed_while_it_writes_costs_only_its_own_entry(folder):
+    cache.cached("old", lambda: b"kept")
+    dying = """
+import resource, signal
+from schedconv.runtime import cache
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+cache.cached("new", lambda: bytes(5000))
+"""
+    assert subprocess.run([sys.executable, "-c", dying]).returncode == -signal.SIGXFSZ
+    assert 1000 in [path.stat().st_size for path in folder.iterdir()]  # it died in mid-write
+    assert cache.cached("old", lambda: pytest.fail("lost")) == b"kept"
+    assert cache.cached("new", lambda: bytes(5000)) == bytes(5000)
+    assert cache.cached("new", lambda: pytest.fail("not stored")) == bytes(5000)
 
 
 def test_a_folder_that_cannot_be_made_or_written_costs_only_time(folder, monkeypatch):

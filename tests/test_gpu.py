@@ -228,8 +228,8 @@ def test_threads_and_streams_that_share_a_kernel_see_their_own_weights(cp, bound
             return all(bool((result == want * scale).all()) for result in results)
 
     cp.cuda.Device().synchronize()
-    with ThreadPoolExecutor(6) as pool:
-        assert all(pool.map(work, range(1, 7)))
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(work, range(1, 9)))
 
 
 @pytest.mark.parametrize("schedule", [S, TILED, rolled()], ids=["global", "constant", "parameter"])
@@ -272,6 +272,18 @@ def test_more_than_two_billion_cells(cp):
     result = sc.compile(blur, S.tile(y=8, x=64).stage("image", "shared", copy="bulk"))(image=image, weights=weights)
     for rows in ([39999, 0, 1], [39998, 39999, 0], [39800, 39801, 39802]):
         np.testing.assert_array_equal(result[rows[1]].get(), sc.reference(blur, image=image[rows], weights=weights)[1])
+
+
+def test_calls_go_on_after_device_memory_ran_out(cp):
+    kernel, image = sc.compile(BLUR, CONSTANT), cp.asarray(DATA["image"])
+    pool, held = cp.cuda.MemoryPool(), []
+    pool.set_limit(size=4 * WANT.nbytes)
+    with cp.cuda.using_allocator(pool.malloc):
+        with pytest.raises(MemoryError):
+            for _ in range(5):
+                held.append(kernel(image=image, weights=DATA["weights"]))
+        held.clear()
+        np.testing.assert_array_equal(kernel(image=image, weights=DATA["weights"]).get(), WANT)
 
 
 def test_a_result_repeats_exactly(cp):
