@@ -99,11 +99,15 @@ def find_groups(
 ) -> list[list[Member]]:
     """Producers first, and within a group consumers first. Each Func takes in the groups behind it that it can."""
     groups: dict[Member, list[Member]] = {}
+    read_by: dict[Buffer, set[Member]] = {}
+    for member in members:
+        for pattern in member.patterns:
+            read_by.setdefault(pattern.tensor, set()).add(member)
     for member in members:
         group = [member]
         for behind in reversed(list(groups)) if may_fuse(member) else ():
-            readers = [reader for reader in members if reader.pattern_of(behind.func)]
-            if not readers or not set(readers) <= set(group) or behind.func in pipeline.outputs or not may_fuse(behind):
+            readers = read_by.get(behind.func)
+            if not readers or not readers <= set(group) or behind.func in pipeline.outputs or not may_fuse(behind):
                 continue
             larger = sorted(group + groups[behind], key=members.index, reverse=True)
             if _can_share(larger) and choices.pick(f"{behind.func.name}.fused", _pays(larger, target), (False, True)):
