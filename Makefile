@@ -5,7 +5,7 @@ CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA[A-Za-z ]*Version: *12
 BIN := $(VENV)/bin
 comma := ,
 
-.PHONY: demo test
+.PHONY: demo test campaign
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-examples$(CUDA:%=+%)
@@ -16,6 +16,11 @@ test: $(VENV)/installed-test$(CUDA:%=+%)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+campaign: $(VENV)/installed-test$(CUDA:%=+%)
+	$(BIN)/python tests/campaign.py
+	$(BIN)/python tests/fuzz_text.py
+	$(if $(CUDA),compute-sanitizer --error-exitcode 1 $(BIN)/python tests/campaign.py --device cuda --cases 200)
 
 $(VENV)/installed-%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

@@ -1,0 +1,45 @@
+"""A few cases of the long campaign and of the fuzzer, and proof that each notices a fault."""
+
+import subprocess
+import sys
+
+import campaign
+import fuzz_text
+import pytest
+
+import schedconv as sc
+
+
+def test_the_campaigns_first_cases_are_right():
+    counts, faults = campaign.judge_all("simulator", range(50))
+    assert not faults
+    assert counts["right"] >= 15 and counts["ragged"] >= 5
+
+
+def test_the_campaign_notices_a_wrong_value(monkeypatch):
+    reference = sc.reference
+
+    def off(func, **inputs):
+        right = reference(func, **inputs)
+        return tuple(each == 0 for each in right) if isinstance(right, tuple) else right == 0
+
+    monkeypatch.setattr(sc, "reference", off)
+    counts, faults = campaign.judge_all("simulator", range(5))
+    assert faults and not counts["right"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory reads /proc")
+def test_the_fuzzers_first_texts_are_read_or_refused():
+    run = subprocess.run([sys.executable, fuzz_text.__file__, "--cases", "300"], capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    read, refused = (int(part.split()[0]) for part in run.stdout.split(";")[:2])
+    assert read > 30 and read + refused == 300
+
+
+def test_the_fuzzer_notices_an_error_with_no_place(monkeypatch, tmp_path):
+    def load(path):
+        raise sc.AlgorithmError("somewhere")
+
+    monkeypatch.setattr(sc, "load", load)
+    with pytest.raises(AssertionError, match="no place"):
+        fuzz_text.judge(tmp_path / "case.conv")
