@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from schedconv.runtime.device import why_no_gpu
 from schedconv.simulator.host import find_compiler
@@ -10,6 +11,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of the modules imported so far, and no setting turns that off. Left on, a seed's
+# examples change with unrelated edits and with the tests that a worker happened to run before.
+providers._get_local_constants = lambda: providers._local_constants
 # No test sees the user's tuned schedules, even on import. One that stores some takes the `records` fixture.
 os.environ["SCHEDCONV_RECORDS"] = os.path.join(os.devnull, "records")
 

@@ -90,7 +90,7 @@ def multiplies(schedule):
 def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():
     verdicts, seen = Counter(), Counter()
 
-    @settings(max_examples=300)
+    @settings(max_examples=900)  # the rarest forms come in about one schedule of a hundred
     @given(st.data())
     def draw(data):
         pipeline = pipeline_of(data.draw(st.one_of(algorithms(), products(), algorithms())))
