@@ -1,6 +1,7 @@
 """The runtime on a GPU: kinds of array, streams, graphs, constant memory and huge arrays."""
 
 import gc
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -284,6 +285,23 @@ def test_calls_go_on_after_device_memory_ran_out(cp):
                 held.append(kernel(image=image, weights=DATA["weights"]))
         held.clear()
         np.testing.assert_array_equal(kernel(image=image, weights=DATA["weights"]).get(), WANT)
+
+
+def test_a_hundred_thousand_calls_leave_no_memory_behind(cp):
+    kernel, image, stream = sc.compile(BLUR, CONSTANT), cp.asarray(DATA["image"]), cp.cuda.Stream(non_blocking=True)
+    pool = cp.cuda.MemoryPool()
+
+    def held_after(calls):
+        with cp.cuda.using_allocator(pool.malloc):
+            for n in range(calls):
+                result = kernel(image=image, weights=DATA["weights"] * (n % 4), stream=stream if n % 8 == 7 else None)
+        stream.synchronize()
+        np.testing.assert_array_equal(result.get(), 3 * WANT)
+        gc.collect()
+        return pool.total_bytes(), sys.getallocatedblocks()
+
+    (device_bytes, objects), (later_bytes, later_objects) = held_after(4_000), held_after(100_000)
+    assert later_bytes <= device_bytes + 4 * WANT.nbytes and later_objects < objects + 1_000
 
 
 def test_a_result_repeats_exactly(cp):
