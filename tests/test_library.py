@@ -177,16 +177,14 @@ def test_a_layer_of_any_rank_layouts_and_uneven_padding(layout, weights_layout, 
 
 
 @pytest.mark.parametrize(("stride", "dilation"), list(itertools.product([1, 2, 3, 4], [1, 2, 3, 6])))
-def test_the_phases_of_a_transposed_layer_interleave(stride, dilation):
+def test_a_transposed_layer_meets_every_tap_once(stride, dilation):
     row, weights = whole((2, 7)), whole((2, 3, 3), seed=1)
     want = np.zeros((3, 6 * stride + 2 * dilation + 1))
     for k in range(3):
         want[:, k * dilation :: stride][:, :7] += weights[:, :, k].T @ row
     options = {"stride": stride, "dilation": dilation, "padding": [(1, 2)], "layout": "CW"}
-    for form in ({}, {"phases": True}, {"phases": True, "plain": True}):
-        got = run(library.conv_transpose, row, weights, **options, **form).reshape(3, -1)
-        assert got.shape[1] - (want.shape[1] - 3) in range(stride if form else 1)
-        np.testing.assert_array_equal(got[:, : want.shape[1] - 3], want[:, 1:-2])
+    for plain in (False, True):
+        np.testing.assert_array_equal(run(library.conv_transpose, row, weights, **options, plain=plain), want[:, 1:-2])
 
 
 def test_pools_take_dilation_uneven_padding_and_a_divisor():
@@ -257,7 +255,6 @@ IMAGE, FILTERS = sc.Input("image", (1, 6, 8, 8), "float32"), weights_for("w", 4,
         (lambda: library.conv_layer(IMAGE, FILTERS, padding=[(1, 2, 3), 0]), "two for before and after"),
         (lambda: library.conv_layer(IMAGE, FILTERS, weights_layout="NCHW"), "the letters OIHW"),
         (lambda: library.conv_layer(IMAGE, FILTERS, groups=2, output_layout="HWC"), "the axes of the image"),
-        (lambda: library.conv_transpose(IMAGE, FILTERS, plain=True), "needs phases"),
         (lambda: library.conv_layer(np.zeros((1, 6, 8, 8)), FILTERS), "sc.Input or an sc.Func, not ndarray"),
         (lambda: library.correlate(IMAGE, FILTERS), "4 distinct letters"),
         (lambda: library.correlate(IMAGE, FILTERS, layout="ncyx"), "must have 2 axes"),

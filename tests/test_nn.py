@@ -245,6 +245,16 @@ def test_a_nan_in_a_transposed_layer_goes_no_further_than_documented():
     assert spoiled[2:6, 2:6].all() and spoiled.sum() == 16
 
 
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize(("taps", "dilation"), [(2, 1), (3, 1), (4, 1), (3, 2)])
+def test_a_strided_transposed_layer_is_a_product_on_tensor_cores(device, taps, dilation, last):
+    values, weight = tensor(2, 32, 9, 11, dtype="float16", last=last), tensor(32, 24, taps, taps, dtype="float16")
+    with nn.watch(device=device) as kernels:
+        got = nn.conv_transpose2d(on(device, values), on(device, weight), stride=2, padding=1, dilation=dilation)
+    assert torch.equal(got.cpu(), F.conv_transpose2d(values.float(), weight.float(), None, 2, 1, 0, 1, dilation).half())
+    assert "tensorize" in str(kernels[0].schedule)
+
+
 def test_float32_is_strict_unless_tf32_is_asked_for(device):
     values, weight = on(device, torch.full((1, 16, 8, 8), 1 + 2.0**-12)), on(device, torch.ones(16, 16, 1, 1))
     with nn.watch(device=device):

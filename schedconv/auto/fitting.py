@@ -36,10 +36,10 @@ def can_vectorize(*axes: Var) -> bool:
     return product(axis.extent for axis in axes) % 2 != 1
 
 
-def last_where(moved: Sequence[bool]) -> tuple[int, ...] | None:
-    """The `order=` that puts these dimensions last, if they are not."""
-    order = tuple(sorted(range(len(moved)), key=moved.__getitem__))
-    return None if list(moved) == sorted(moved) else order
+def last_where(moved: Sequence[bool] | Sequence[tuple[bool, ...]]) -> tuple[int, ...] | None:
+    """The `order=` that puts these dimensions last, if they are not. Of several marks, the first counts most."""
+    order = sorted(range(len(moved)), key=moved.__getitem__)
+    return None if order == sorted(order) else tuple(order)
 
 
 def fresh(name: str, definition: Definition) -> str:

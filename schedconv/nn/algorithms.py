@@ -47,7 +47,7 @@ def convolution(**arguments: Any) -> Func:
 
 
 def transposed(**arguments: Any) -> Func:
-    return _weighted(library.conv_transpose, phases=True, **arguments)
+    return _weighted(library.conv_transpose, **arguments)
 
 
 def dense(**arguments: Any) -> Func:

@@ -71,10 +71,8 @@ class Layer:
             raise RuntimeError(f"only the batch axis of input may be empty; it has shape {image.shape}")
         return lengths
 
-    def recipe(
-        self, algorithm: Any, image: Tensor, lengths: Sequence[int], steps: Sequence[int], **options: Any
-    ) -> Recipe:
-        """The result has these spatial `lengths`, which the kernel rounds up to `steps`."""
+    def recipe(self, algorithm: Any, image: Tensor, lengths: Sequence[int], **options: Any) -> Recipe:
+        """The result has these spatial `lengths`."""
         if min(lengths) < 1:
             raise RuntimeError(
                 f"the result would have the size {tuple(lengths)}, from input of shape {image.shape} and filters "
@@ -92,7 +90,7 @@ class Layer:
         def shape(spatial: Sequence[int], channels: int = self.filters, letters: str = output) -> tuple[int, ...]:
             return tuple(dict(zip(f"NC{space}", (batch.shape[0], channels, *spatial)))[axis] for axis in letters)
 
-        result = View(() if max(steps) > 1 else shape(lengths))  # with steps, the kernel's has more axes
+        result = View(shape(lengths))
         if (
             max(*self.spans, *self.strides) == 1
             and tuple(lengths) == batch.shape[2:]
@@ -101,14 +99,13 @@ class Layer:
             # No pixel needs its neighbours, so all are one long row, which tiles and stores better than short ones.
             row = *[1] * (self.rank - 1), math.prod(lengths)
             arrays[image], result = arrays[image].reshaped(shape(row, self.channels, layout)), View(shape(row))
-        result = result.reshaped(shape([-(-n // step) * step for n, step in zip(lengths, steps)]))
         options |= {"stride": self.strides, "dilation": self.gaps, "groups": self.groups, "tf32": self.tf32}
         options |= {"layout": layout, "weights_layout": order, "output_layout": output}
         # Tensor cores store a planar result in small pieces, which costs more than a transpose behind them.
         on_cores = self.tf32 or image.dtype in ("float16", "bfloat16")
-        if on_cores and output == usual and max(self.spans) > 1 == max(steps) and self.filters // self.groups >= 16:
+        if on_cores and output == usual and max(self.spans) > 1 and self.filters // self.groups >= 16:
             options |= {"turned": True, "output_layout": image_layout(image, self.rank, True)}
-        return Recipe(algorithm, options, arrays, layout, result.cropped(shape(lengths)).moved(output, usual))
+        return Recipe(algorithm, options, arrays, layout, result.reshaped(shape(lengths)).moved(output, usual))
 
 
 def convolution(
@@ -127,7 +124,7 @@ def convolution(
     margins = layer.margins(padding)
     axes = zip(layer.lengths(image), margins, layer.spans, layer.strides)
     lengths = [(length + sum(pads) - span) // step + 1 for length, pads, span, step in axes]
-    return layer.recipe(algorithms.convolution, image, lengths, [1] * rank, padding=margins, relu=relu)
+    return layer.recipe(algorithms.convolution, image, lengths, padding=margins, relu=relu)
 
 
 def transposed(
@@ -152,4 +149,4 @@ def transposed(
     lengths = [(length - 1) * step - 2 * pad + span + extra for length, step, pad, span, extra in axes]
     plain = layer.tf32 or image.dtype in ("float16", "bfloat16")  # for tensor cores
     options = {"padding": pads, "output_padding": extras, "plain": plain}
-    return layer.recipe(algorithms.transposed, image, lengths, layer.strides, **options)
+    return layer.recipe(algorithms.transposed, image, lengths, **options)

@@ -57,15 +57,6 @@ class View:
             return self
         return View(shape, (*self.steps, lambda array: array.reshape(shape)))
 
-    def cropped(self, shape: Sequence[int]) -> View:
-        """To a dense copy."""
-        if (shape := tuple(shape)) == self.shape:
-            return self
-        part = tuple(map(slice, shape))
-        return View(
-            shape, (*self.steps, lambda array: array[part].contiguous() if is_torch(array) else array[part].copy())
-        )
-
     def of(self, array: Array) -> Array:
         for step in self.steps:
             array = step(array)

@@ -95,9 +95,9 @@ def conv_transpose(build: Builder, node: Node, image: Value, weights: Value, bia
     if any(n + extra <= sum(pad) for n, extra, pad in zip(whole, extras, pads)):
         raise AlgorithmError(f"the padding {pads} leaves nothing of its result")
     operands = _operands(build, node, image, weights, bias)
-    return _opened(
-        node, image, library.conv_transpose(*operands, padding=pads, output_padding=extras, **_options(geometry))
-    )
+    plain = operands[0].dtype.itemsize == 2  # for tensor cores
+    layer = library.conv_transpose(*operands, padding=pads, output_padding=extras, plain=plain, **_options(geometry))
+    return _opened(node, image, layer)
 
 
 def _operands(

@@ -119,10 +119,10 @@ class Layer:
         return schedule.stage(self.image, "global", order=order)
 
     def packed(self, schedule: Schedule) -> Schedule:
-        """The weights as the instruction's matrices, or where that would repeat them, with their channels last."""
+        """The weights as the instruction's matrices, or if that would repeat them, with filters and channels last."""
         if not (overlaps(read := self.product.weights.reads[0]) and self.product.channels):
             return schedule.stage(self.weights, "global")
-        order = last_where([self.channel in position.symbols for position in read.indices])
+        order = last_where([(self.channel in at.symbols, self.product.filters in at.symbols) for at in read.indices])
         return schedule.stage(self.weights, "global", order=order) if order else schedule
 
     def with_biases(self, schedule: Schedule) -> Schedule:
