@@ -4,13 +4,14 @@ import pytest
 from filters import FUSED, S, correlation, pointwise, rolled, separable, source
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from machine_code import early_uses
 from products import FEW_CHANNELS, GATHERED, MANY_CHANNELS, layer, patches
 from random_algorithms import algorithms
 
 import schedconv as sc
-from schedconv import testing
+from schedconv import library, testing
 from schedconv.hardware import ARCHS
-from schedconv.runtime.nvrtc import _compile, compile_cubin
+from schedconv.runtime.nvrtc import _compile, compile_cubin, disassemble, find_tool
 
 nvrtc = pytest.importorskip("cupy", reason="CuPy is not installed").cuda.nvrtc
 
@@ -35,6 +36,21 @@ def test_every_architecture(arch):
 def test_ptxas_adds_no_fence_or_wait_of_its_own_to_a_wgmma(channels, schedule):
     log = _compile(source(layer(channels, 64), schedule), "sm_90a", log=True).decode()
     assert "registers" in log and "(C75" not in log, log
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("rows", [14, 28])
+def test_ptxas_leaves_the_totals_alone_until_their_wait(dtype, rows):
+    """With no bias, and stores of single cells, only a conversion stands between the totals and memory."""
+    if not find_tool("nvdisasm"):
+        pytest.skip("nvdisasm is not installed")
+    image, weights = sc.Input("image", (32, rows, rows, 128), dtype), sc.Input("weights", (128, 3, 3, 128), dtype)
+    options = {"padding": 1, "layout": "NHWC", "output_layout": "NCHW", "then": lambda total: sc.cast(total, dtype)}
+    schedule = S.tile(y=7, x=rows, f=64).slice(c=64).tensorize("f", ("y", "x"), "c", pitch=rows + 2).threads("f_part")
+    schedule = schedule.stage(image, "shared", copy="bulk").pipeline("c_slice", 2).stage(weights, "global")
+    schedule = schedule.stage(weights, "shared", at="kx", copy="bulk").pipeline("kx", 4)
+    sass = disassemble(source(library.conv_layer(image, weights, **options), schedule), "sm_90a")
+    assert early_uses(sass) == [] != early_uses(sass.replace("gsb0, 0x0", "gsb0, 0x1"))
 
 
 @settings(max_examples=50)

@@ -83,6 +83,8 @@ HELPERS = {
         template <int LATEST, class... T>  // for all the committed groups of wgmma but the latest few
         __device__ inline void wgmma_wait(T&... totals) {
           asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LATEST) : "memory");
+          // ptxas 13.0 may read the totals ahead of that wait, but moves nothing across a profiler's event.
+          if (sizeof...(totals)) asm volatile("pmevent 0;" ::: "memory");
           (pin(totals), ...);
         }""",
         "pin",
