@@ -20,8 +20,10 @@ from schedconv import checking, testing
 from schedconv.algorithm.pipeline import pipeline_of
 from schedconv.algorithm.shapes import given_sizes
 from schedconv.hardware import ARCHS
+from schedconv.lower.inline import inline_funcs
 from schedconv.lower.loops import Loops
 from schedconv.lower.plan import make_plan
+from schedconv.lower.siblings import join_outputs
 from schedconv.runtime.device import card_arch, why_no_gpu
 from schedconv.simulator import machine
 
@@ -67,8 +69,9 @@ def judge(device, number):
 def is_ragged(case):
     """Whether the output takes several tiles, and the last one has points past the edge."""
     pipeline, arch = pipeline_of(case.func), ARCHS[case.arch]
-    loops = Loops(pipeline.definitions[pipeline.output], pipeline.output.shape, "global", arch)
-    directives = make_plan(pipeline, case.schedule, arch).loops[pipeline.output]
+    plan = make_plan(pipeline, case.schedule, arch)
+    definition, directives = join_outputs(plan, inline_funcs(plan, {}))[pipeline.output], plan.loops[pipeline.output]
+    loops = Loops(definition, pipeline.output.shape, "global", arch)
     for directive in itertools.takewhile(lambda d: d.name not in ("persist", "mma", "tensorize", "slide"), directives):
         loops.apply(directive)
     if not loops.block_loops:
