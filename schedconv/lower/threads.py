@@ -4,12 +4,14 @@ import math
 from dataclasses import replace
 
 from ..hardware import NUMBERED_BARRIERS, WARP
-from ..ir.bounds import Test
+from ..ir.bounds import Test, equal, unproven
+from ..ir.expr import Buffer
 from ..ir.index import Var, index
 from ..ir.program import THREAD_INDEX
 from ..ir.stmt import (
     Barrier,
     Body,
+    BulkCopy,
     Commit,
     Deal,
     If,
@@ -19,6 +21,7 @@ from ..ir.stmt import (
     Shuffle,
     Stmt,
     Wait,
+    guarded,
     map_bodies,
     transform,
     walk,
@@ -38,6 +41,8 @@ def count_threads(body: Body) -> int:
 def map_threads(body: Body, threads: int) -> Body:
     thread = Var("thread", index(threads))
     divergent = {thread, *(var for stmt in walk(body) if isinstance(stmt, Deal) for var in stmt.vars)}
+    # Asking for a bulk copy and waiting for it take a warp hundreds of cycles, so each stage's fall to another warp.
+    signals = list({stmt.signal: None for stmt in walk(body) if isinstance(stmt, BulkCopy)})
 
     def may_enclose(test: Test, stmt: Stmt) -> bool:
         """Whether the threads that must get to the statement together agree on the test."""
@@ -55,7 +60,11 @@ def map_threads(body: Body, threads: int) -> Body:
         for stmt in body:
             if isinstance(stmt, Deal):
                 size = stmt.team.size if stmt.team else threads
-                done += expand(deal_out(stmt, index(thread) % size, size))
+                if signal := _signal_of(stmt):
+                    leader = signals.index(signal) * WARP % size if size % WARP == 0 else 0
+                    done += guarded(unproven([equal(index(thread) % size, leader)]), stmt.body)
+                else:
+                    done += expand(deal_out(stmt, index(thread) % size, size))
             elif isinstance(stmt, If) and not all(may_enclose(t, s) for t in stmt.tests for s in walk(stmt.body)):
                 done += expand(sink(stmt, may_enclose))
             else:
@@ -64,6 +73,12 @@ def map_threads(body: Body, threads: int) -> Body:
 
     mapped = expand(_number_barriers(body, threads))
     return Let(thread, index(THREAD_INDEX)), *_mark_uniform(mapped, body, thread)
+
+
+def _signal_of(deal: Deal) -> Buffer | None:
+    """If its one point asks for a bulk copy, or waits for one."""
+    steps = () if deal.vars else deal.body
+    return next((stmt.signal for stmt in steps if isinstance(stmt, BulkCopy | Wait)), None)
 
 
 def _mark_uniform(mapped: Body, body: Body, thread: Var) -> Body:
