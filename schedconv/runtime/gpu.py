@@ -131,7 +131,8 @@ class GpuRunner:
                     partial(s.launch, module.functions[s.number].ptr, call.values, stream.ptr) for s in plan.steps.each
                 ]
                 names = (plan.program.launches[step.number].output.name for step in plan.steps.each)
-                return dict(zip(names, each_microseconds(launches)))
+                whole = partial(module.run, plan.steps, call.values, kept, stream, False)
+                return dict(zip(names, each_microseconds(launches, whole)))
 
     def _plan(self, call: Arguments, kept: Mapping[str, Any], given: Any) -> _Plan:
         known = () if given is None else given_sizes(self._pipeline, given).items()

@@ -67,8 +67,10 @@ def queued_microseconds(calls: Sequence[Callable[[], object]], samples: int = 9)
     return gpu_microseconds(batch, samples, calls=1, lead=_stall_for(batch)) / len(calls)
 
 
-def each_microseconds(calls: Sequence[Callable[[], object]], samples: int = 9) -> list[float]:
-    """Of calls that are queued one behind another, with an event between each two."""
+def each_microseconds(
+    calls: Sequence[Callable[[], object]], whole: Callable[[], object], samples: int = 9
+) -> list[float]:
+    """Of calls with an event between each two, less an even share of what that adds to making them as a `whole`."""
     events = [cupy.cuda.Event() for _ in range(len(calls) + 1)]
 
     def batch() -> None:
@@ -83,7 +85,9 @@ def each_microseconds(calls: Sequence[Callable[[], object]], samples: int = 9) -
         batch()
         events[-1].synchronize()
         rounds.append([cupy.cuda.get_elapsed_time(*ends) * 1e3 for ends in pairwise(events)])
-    return [statistics.median(times) for times in zip(*rounds)]
+    times = [statistics.median(times) for times in zip(*rounds)]
+    added = (sum(times) - queued_microseconds([whole], samples)) / len(times)
+    return [taken - min(max(added, 0), 0.9 * min(times)) for taken in times]
 
 
 def _stall_for(batch: Callable[[], object]) -> Callable[[], object]:
