@@ -57,6 +57,8 @@ class Repeats:
         stream = repeat.library.current_stream(repeat.device)
         if stream.ptr and stream.is_capturing():
             return None
+        # Taken before the result, the temporaries get the last call's memory again, so a graph's nodes can stay.
+        scratch = allocate(repeat.room, values, repeat.library, repeat.device, stream)
         if out is None:
             result = values[self._output.name] = repeat.library.empty(repeat.shape, self._output.dtype, repeat.device)
         else:
@@ -64,7 +66,6 @@ class Repeats:
             for array in given[:-1]:
                 if result.overlaps(array):
                     return None
-        scratch = allocate(repeat.room, values, repeat.library, repeat.device, stream)
         repeat.module.run(repeat.steps, values, kept, stream, False)
         del scratch
         if own_stream or IN_USE.held:
