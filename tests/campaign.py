@@ -29,7 +29,7 @@ from schedconv.simulator import machine
 
 CASES = {"simulator": 50_000, "host": 5_000, "cuda": 2_000}
 DIRECTIVES = [name for name in vars(sc.Schedule) if not name.startswith("_") and name != "parse"]
-BATCH = 200
+BATCHES = 25, 200  # the least and the most cases for one process
 MOST_STATEMENTS = 4_000
 MOST_SECONDS = 120  # for one case; then it counts as a hang
 
@@ -116,10 +116,12 @@ def judge_apart(device, numbers):
 def campaign(device, cases, first, jobs):
     """Goes on until that many were accepted. Returns whether none had a fault."""
     counts, faults, running, began = Counter(), {}, set(), time.monotonic()
-    batches = (range(start, start + BATCH) for start in itertools.count(first, BATCH))
+    batch = sorted((*BATCHES, cases // (2 * jobs)))[1]
+    batches = (range(start, start + batch) for start in itertools.count(first, batch))
     with ThreadPoolExecutor(jobs) as pool:
         while True:
-            while len(running) < jobs and counts["right"] + len(faults) + len(running) * BATCH < cases:
+            # Fewer than half of the cases are accepted.
+            while len(running) < jobs and counts["right"] + len(faults) + len(running) * batch // 3 < cases:
                 running.add(pool.submit(judge_apart, device, next(batches)))
             if not running:
                 break
