@@ -101,7 +101,7 @@ def test_a_few_rows_share_weights_that_no_cache_holds():
         )
         return "tensorize" in directives(compiled(library.fully_connected(values, weights)))
 
-    assert [on_tensor_cores(*shape) for shape in ((1, 4096), (2, 4096), (4, 1024), (5, 1024))] == [0, 1, 0, 1]
+    assert [on_tensor_cores(*shape) for shape in ((1, 4096), (2, 4096), (16, 1024), (17, 1024))] == [0, 1, 0, 1]
 
 
 def test_a_refused_kernel_gives_way_alone():
@@ -209,6 +209,15 @@ def test_a_filter_too_large_for_shared_or_constant_memory_is_sliced(taps):
     assert "slice" in directives(kernel) and "image_tile" in kernel.source
 
 
+@pytest.mark.parametrize(("channels", "filters", "wide"), [(24, 264, True), (136, 376, True), (200, 400, False)])
+def test_blocks_persist_through_the_many_tiles_of_a_layer_with_no_taps(device, channels, filters, wide):
+    func = Shape(4, channels, 21, 13, filters, 1, padding=0).func("float16")
+    target = Target(ARCHS["sm_90"], sc.Card("small", "sm_90", 2, 100, 1))
+    design = auto.design(pipeline_of(func), target)
+    assert design.choices["conv.wide" if wide else "conv.persist"].value
+    check(func, design.schedule, device, "sm_90")
+
+
 def test_a_wide_halo_in_three_dimensions_is_not_fused_whole():
     volume = sc.Input("image", sc.sizes("D H W"), "float32")
     short, long = (library.separable(volume, sc.Input("weights", (taps,), "float32")) for taps in (3, 17))
@@ -216,9 +225,10 @@ def test_a_wide_halo_in_three_dimensions_is_not_fused_whole():
 
 
 def test_threads_share_a_long_reduction():
-    kernel, many = (compiled(library.softmax(sc.Input("values", (n, 5000), "float32"))) for n in (6, 9000))
+    shapes = (6, 5000), (9000, 5000), (9000, 500)
+    kernel, long, many = (compiled(library.softmax(sc.Input("values", shape, "float32"))) for shape in shapes)
     assert directives(many).count("threads") == 2 and "__shfl" in kernel.source
-    assert [each.source.count("__global__") for each in (kernel, many)] == [1, 3]
+    assert [each.source.count("__global__") for each in (kernel, long, many)] == [1, 1, 3]
     values = np.random.default_rng(0).standard_normal((6, 5000), "float32")
     np.testing.assert_allclose(kernel(values=values).sum(axis=1), 1, rtol=1e-5)
 

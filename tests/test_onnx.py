@@ -85,7 +85,7 @@ def test_an_open_batch_takes_any_length_with_a_schedule_for_its_class(device):
     (want,) = expected(g.model(), images)
     for count in (7, 1, 0, 6):
         assert_close(net(images[:count]), [want[:count]], 1e-2)
-    assert len(net._kernels) == 2 and net.for_batch(16).schedule != net.schedule
+    assert len(net._kernels) == 2 and net.for_batch(4096).schedule != net.schedule
     assert_close(net.for_batch(1)(images), [want], 1e-2)
 
 

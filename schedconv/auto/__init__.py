@@ -36,6 +36,7 @@ _AMBITIONS = ("fused", "apart", "plain")
 _PLAIN_AFTER = 2  # refusals of one kernel
 _PLACED_BYTES = 24 * KB
 _FEW_PIXELS = 4
+_FEW_OUTPUTS = 128  # of a multiprocessor, which are summed sooner than a ring could take its steps
 _CACHED_BYTES = 16 * KB * KB
 
 
@@ -151,7 +152,9 @@ def _kind(member: Member, target: Target) -> str:
 def _few_rows(product: Product, target: Target) -> int:
     """As reductions, rows each read all the weights, which is cheap only while those stay in the cache."""
     cells = math.prod(map(target.length, product.weights.loops))
-    return 1 if cells * product.weights.size > _CACHED_BYTES and suits_tensor_cores(product, target) else _FEW_PIXELS
+    if cells * product.weights.size > _CACHED_BYTES:
+        return 1 if suits_tensor_cores(product, target) else _FEW_PIXELS
+    return max(_FEW_PIXELS, _FEW_OUTPUTS * target.multiprocessors // target.length(product.filters))
 
 
 def _kernel(group: Sequence[Member], kind: str, placed: Sequence[Buffer], target: Target, choices: Choices) -> Schedule:

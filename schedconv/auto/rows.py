@@ -1,4 +1,4 @@
-"""A Func that reads totals of its own rows, as softmax does. With few rows, a block takes each, to spare launches."""
+"""A Func that reads totals of its own rows, as softmax does. A block takes each row, if they are few or long."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ..algorithm.pipeline import Pipeline
 from ..hardware import WARP, round_up
 from ..ir.expr import Access
-from ..ir.index import index
+from ..ir.index import Var, index
 from ..schedule.schedule import Schedule
 from .choices import Choices, Target
 from .fitting import fresh
@@ -14,7 +14,7 @@ from .groups import Member
 from .patterns import live
 
 _MOST_ROWS = 8  # for a multiprocessor
-_LONGEST_ROW = 16384
+_LONG_ROW, _LONGEST_ROW = 1024, 16384
 
 
 def totals_of(root: Member, members: Sequence[Member], pipeline: Pipeline, target: Target) -> list[Member]:
@@ -22,8 +22,9 @@ def totals_of(root: Member, members: Sequence[Member], pipeline: Pipeline, targe
     axes = live(root.definition.axes)
     if root.definition.reductions or root.definition.siblings or not axes:
         return []
-    rows, group = math.prod(map(target.length, axes[:-1])), [root]
-    if rows > _MOST_ROWS * target.multiprocessors or target.length(axes[-1]) > _LONGEST_ROW:
+    length, group = target.length(axes[-1]), [root]
+    long = length >= _LONG_ROW and target.knows(axes[-1])
+    if length > _LONGEST_ROW or not (long or _few(axes[:-1], target)):
         return []
     for member in reversed(members[: members.index(root)]):
         readers = [(reader, pattern) for reader in members if (pattern := reader.pattern_of(member.func))]
@@ -35,6 +36,10 @@ def totals_of(root: Member, members: Sequence[Member], pipeline: Pipeline, targe
     return group[1:]
 
 
+def _few(axes: Sequence[Var], target: Target) -> bool:
+    return math.prod(map(target.length, axes)) <= _MOST_ROWS * target.multiprocessors
+
+
 def _by_row(reader: Member, reads: Sequence[Access], is_root: bool) -> bool:
     own = [index(axis) for axis in live(reader.definition.axes)]
     row = own[:-1] if is_root else own
@@ -44,7 +49,9 @@ def _by_row(reader: Member, reads: Sequence[Access], is_root: bool) -> bool:
 def rows_schedule(group: Sequence[Member], target: Target, choices: Choices) -> Schedule:
     root, *totals = group
     *others, last = live(root.definition.axes)
-    threads = choices.pick("threads", min(round_up(target.length(last), WARP), 256), (32, 64, 128, 256, 512, 1024))
+    cells = 1 if _few(others, target) else 16  # of a thread
+    threads = min(round_up(target.length(last) // cells, WARP), 256)
+    threads = choices.pick("threads", threads, (32, 64, 128, 256, 512, 1024))
     schedule = (
         Schedule().split(last.name, threads, outer=fresh(f"{last.name}_step", root.definition)).threads(last.name)
     )

@@ -89,6 +89,7 @@ def _deep_part(form: Form) -> dict[Var, int]:
     """A thread that holds its channels' own weights takes few channels and many pixels."""
     x, channels = form.lanes
     if not form.own_weights:
-        return {form.rows[-1]: 2, x: 2, channels: min(VECTOR_BYTES // form.size, 8)}
+        staged = form.halos[x] >= form.stride and form.size == 2  # then more threads gain more than wider loads
+        return {form.rows[-1]: 2, x: 2, channels: 2 if staged else min(VECTOR_BYTES // form.size, 8)}
     rows, columns = (7, 2) if form.halos[x] <= 2 else (4, 4)
     return {form.rows[-1]: rows, x: columns, channels: 2}

@@ -5,7 +5,7 @@ import math
 from ...errors import ScheduleError
 from ...hardware import KB
 from ...ir.expr import Access
-from ...ir.tensor_cores import GROUP
+from ...ir.tensor_cores import GROUP, MOST_COLUMNS
 from ...lower.mma import factors_of
 from ...schedule.directive import Directive
 from ...schedule.schedule import Schedule
@@ -13,7 +13,7 @@ from ..choices import Choices, Target
 from ..products import Product
 from .layer import MANY_TURNS, TEAM, Layer
 from .planar import is_planar, planar_schedule
-from .resident import fetched_schedule, held_schedule
+from .resident import can_widen, fetched_schedule, held_schedule, wide_schedule
 from .runs import runs_schedule
 from .streamed import streamed_schedule
 
@@ -37,7 +37,9 @@ def tensor_schedule(product: Product, target: Target, choices: Choices) -> Sched
     work = 0 if target.arch.has_wgmma else layer.channels * layer.filters / (layer.channels + layer.filters)
     if is_planar(layer) and choices.pick("planar", work <= _MOST_PLANAR_WORK, (False, True)):
         return planar_schedule(layer, choices.within("planar"))
-    if not layer.one_set_of_filters or layer.buffers(layer.patch(TEAM)) < 2:
+    if can_widen(layer) and choices.pick("wide", layer.turns > 2, (False, True)):
+        return wide_schedule(layer, choices.within("wide"))
+    if layer.filters > MOST_COLUMNS or not layer.one_set_of_filters or layer.buffers(layer.patch(TEAM)) < 2:
         return streamed_schedule(layer, choices)
     ways = {"fetched": fetched_schedule, "held": held_schedule, "streamed": streamed_schedule}
     way = choices.pick("filters", _way(layer), ways)
@@ -49,8 +51,11 @@ def _way(layer: Layer) -> str:
     brief = layer.turns < MANY_TURNS
     if not (layer.stores_filters or brief) and layer.filters > 2 * GROUP:
         return "streamed"  # its tiles can be long rows, which an output too large for the caches needs
+    if brief and not layer.taps and layer.channels > 2 * layer.chunk:
+        return "streamed"  # few tiles cannot pay for the wait for all the filters
     # Each small block may fetch few filters for itself. More are worth it where holding them would gain little.
     few = 25 * KB if brief or not layer.target.arch.has_bulk_copy else 10 * KB
-    if layer.filter_bytes <= few and layer.chunk >= layer.channels and (brief or layer.size > 1):
+    pays = brief or layer.size == 2 or (layer.size > 2 and not layer.taps)
+    if layer.filter_bytes <= few and layer.chunk >= layer.channels and pays:
         return "fetched"
     return "held" if layer.buffers(layer.patch(TEAM)) >= 3 else "streamed"

@@ -17,6 +17,7 @@ from ..products import Product
 WARP_ROWS: Final = 16
 TEAM, TEAM_THREADS = 64, 128  # the rows of an instruction of four warps, and their threads
 MANY_TURNS = 16
+WIDE_STORE = 4 * GROUP  # columns of an instruction, which let a thread store 16 bytes at once
 SPARE_BYTES = 3 * KB  # of shared memory, for signals and alignment
 
 
@@ -58,12 +59,12 @@ class Layer:
 
     @property
     def one_set_of_filters(self) -> bool:
-        """Whether one tile can take all the weights, and they are the same for every tile."""
+        """Whether the weights have a fixed size, and are the same for every tile of pixels."""
         product = self.product
         loops = product.weights.loops - {product.filters}
         fixed = all(loop.extent.fixed for loop in (product.filters, *product.channels)) and len(product.channels) < 2
         alone = loops.isdisjoint(live(product.definition.axes)) and not product.group
-        return fixed and alone and self.filters <= MOST_COLUMNS
+        return fixed and alone
 
     @property
     def filter_bytes(self) -> int:

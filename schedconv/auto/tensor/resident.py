@@ -5,13 +5,14 @@ from collections.abc import Mapping
 
 from ...hardware import KB, WGMMA_SPARE_REGISTERS, registers_for, round_up
 from ...ir.index import Var
-from ...ir.tensor_cores import DEPTH_BYTES, GROUP
+from ...ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS
 from ...schedule.schedule import Schedule
 from ..choices import Choices, Engine
-from ..fitting import fresh
-from .layer import MANY_TURNS, TEAM, TEAM_THREADS, Layer
+from ..fitting import ceil_div, even_part, fresh
+from .layer import MANY_TURNS, SPARE_BYTES, TEAM, TEAM_THREADS, WIDE_STORE, Layer
 
 TEAMS = range(1, 7)
+_WIDE_TEAMS = 3  # of up to 128 filters each; a fourth leaves too few registers
 _LIGHT_FILTERS = 40 * KB  # up to which memory is the bound
 
 
@@ -33,13 +34,14 @@ def held_schedule(layer: Layer, choices: Choices) -> Schedule:
     """Blocks persist, and each team takes tiles of the image through a ring of its own."""
     product, channel, filters = layer.product, layer.channel.name, layer.product.filters.name
     thin = layer.row_bytes(layer.chunk) <= DEPTH_BYTES and layer.filters <= 64 and layer.turns >= MANY_TURNS
-    tile = layer.patch(TEAM * choices.pick("patches", 2 if thin and layer.size > 1 else 1, (1, 2, 4)))
-    buffers, light = layer.buffers(tile), layer.filter_bytes <= _LIGHT_FILTERS and bool(layer.taps) and layer.size > 1
+    tile = layer.patch(TEAM * choices.pick("patches", 2 if thin else 1, (1, 2, 4)))
+    buffers, light = layer.buffers(tile), layer.filter_bytes <= _LIGHT_FILTERS and bool(layer.taps) and layer.size == 2
     halves = layer.filters > 128  # each has a team's threads, and they share a tile
-    most = 1 if halves else 4 if layer.turns >= MANY_TURNS else min(layer.turns, 3)
+    busy = 6 if layer.size == 1 else 4  # teams; with bytes, more of a tile's time is its store
+    most = 1 if halves else busy if layer.turns >= MANY_TURNS else min(layer.turns, 3)
     teams = min(_most_teams(layer, tile), max(buffers // 2, min(buffers, 2)), most)
     teams = choices.pick("teams", teams, TEAMS)
-    deepest = 6 if halves else 2 if light or thin or layer.turns < MANY_TURNS else 4
+    deepest = 6 if halves else 2 if light or (thin and layer.size > 1) or layer.turns < MANY_TURNS else 4
     depth = choices.pick("depth", max(min(buffers // teams, deepest), 1), (1, 2, 3, 4, 6))
 
     schedule, at = layer.tiled(tile).persist(teams=teams), "turn"
@@ -53,6 +55,33 @@ def held_schedule(layer: Layer, choices: Choices) -> Schedule:
     # The bulk engine takes a box a pixel at a time, which is too slow for small pixels at the speed of memory.
     schedule = held_stages(layer, schedule, at, depth, choices.engine("async" if light else "bulk"))
     return layer.with_residuals(schedule, choices)
+
+
+def can_widen(layer: Layer) -> bool:
+    """Whether it has no taps, and more filters than an instruction takes, and yet they all fit."""
+    plain = layer.stores_filters and layer.product.channels_last and not (layer.taps or layer.residuals)
+    many = layer.one_set_of_filters and MOST_COLUMNS < layer.filters <= _WIDE_TEAMS * 128
+    return layer.target.arch.has_wgmma and plain and many and _wide_buffers(layer) >= 4
+
+
+def _wide_buffers(layer: Layer) -> int:
+    row = layer.row_bytes(layer.chunk)
+    filter_bytes = _WIDE_TEAMS * 128 * ceil_div(layer.channels, layer.chunk) * row
+    return (layer.target.arch.shared_bytes - SPARE_BYTES - filter_bytes) // (TEAM * row)
+
+
+def wide_schedule(layer: Layer, choices: Choices) -> Schedule:
+    """Blocks persist, and their teams share each tile of the image. Stores are the bound, so each is a whole vector."""
+    product, channel, filters = layer.product, layer.channel.name, layer.product.filters.name
+    widths = (even_part(layer.width, TEAM // rows) for rows in range(1, GROUP + 1))
+    tiles = (dict(zip(reversed(layer.plane), (width, TEAM // width))) for width in widths)
+    tile = min(tiles, key=lambda tile: product.blocks(tile, layer.target))
+    each, pixels = even_part(layer.filters, 128, WIDE_STORE), layer.names(tile)
+    chunk, pitch = fresh("chunk", product.definition), None if isinstance(pixels, str) else tile[layer.plane[-1]]
+
+    schedule = layer.tiled(tile, _WIDE_TEAMS * each).persist(teams=1).split(channel, layer.chunk, outer=chunk)
+    schedule = schedule.tensorize(pixels, filters, channel, pitch=pitch, columns=each).threads(f"{filters}_part")
+    return held_stages(layer, schedule, chunk, choices.pick("depth", min(_wide_buffers(layer), 6), (3, 4, 8)), "bulk")
 
 
 def held_stages(layer: Layer, schedule: Schedule, at: str, depth: int, copy: Engine) -> Schedule:

@@ -1,6 +1,6 @@
 """The ways to cut a product whose filters stream through shared memory, and a rough time for each.
 
-The constants were fitted on an H100. They only rank tiles, mostly by how evenly those fill the chip.
+The constants were fitted on an H100 and an H200. They only rank tiles, mostly by how evenly those fill the chip.
 """
 
 import itertools
@@ -12,7 +12,7 @@ from ...hardware import BULK_EXTENT, KB, SECTOR_BYTES, registers_for, round_up
 from ...ir.index import Var
 from ...ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS
 from ..fitting import ceil_div, even_part
-from .layer import TEAM, TEAM_THREADS, Layer
+from .layer import TEAM, TEAM_THREADS, WIDE_STORE, Layer
 
 _SPARE_BYTES = 2 * KB
 _L2_BYTES_A_CYCLE = 43  # that a multiprocessor gets while all are asking
@@ -87,8 +87,9 @@ class Stream:
             # A warp loads a fragment for each row and each column of its own part.
             lone = self.pitch and not self.across
             return self.teams * (self.totals + (0.8 * self.width if lone else _FRAGMENT_CYCLES))
-        first = _OPERAND_CYCLES * (2 if layer.strided and not self.tapwise else 1)
-        return self.teams * self.totals / self.width * max(self.width / 2, first + self.width / 4)
+        each = max(self.width / 2, _OPERAND_CYCLES + self.width / 4)
+        waits = 2.5 if layer.strided and not self.tapwise else 1  # for `ldmatrix`, which nothing then overlaps
+        return self.teams * self.totals / self.width * each * waits
 
     def cycles(self, layer: Layer) -> float:
         ring_steps = self.slices(layer) * layer.tap_count / self.taps
@@ -98,7 +99,9 @@ class Stream:
         busy = steps * _longer(self.multiply_cycles(layer), (self.filters + pixels) * DEPTH_BYTES / _L2_BYTES_A_CYCLE)
         scattered = not layer.stores_filters and not (self.across and self.columns >= min(layer.width, 32))
         store: float = _STORE_CYCLES * self.teams * self.totals * (1 + 2 * scattered)
-        store *= 1 + len(layer.residuals) * (1 if self.across else 0.25)  # loads are as wide as the stores
+        store *= 1 + len(layer.residuals) * (0.75 if self.across else 0.25)  # loads are as wide as the stores
+        if layer.target.arch.has_wgmma and not self.across:  # more stores, each narrower
+            store *= (1 + WIDE_STORE / math.gcd(self.width, WIDE_STORE)) / 2
         alone = _START_CYCLES + _longer(busy, ring_steps * _RING_CYCLES) + store
         each = (busy + 1.25 * store) * (1 if self.pitch else 0.97)
         if not layer.target.arch.has_wgmma:  # its warps copy too, and only another block covers their waits
@@ -146,8 +149,8 @@ def _filter_counts(layer: Layer, across: bool) -> list[int]:
     limits = (256, 192, 128, 64) + (32,) * (not (across or layer.target.arch.has_wgmma))
     if layer.product.group:
         return [max(n for n in range(1, most + 1) if layer.filters % n == 0) for most in limits]
-    unit = TEAM if across else 4 * GROUP if layer.residuals else GROUP  # which lets a thread load 16 bytes at once
-    return [min(even_part(layer.filters, most, unit), layer.filters) for most in limits]
+    units = (TEAM,) if across else (WIDE_STORE,) if layer.residuals else (GROUP, WIDE_STORE)
+    return [min(even_part(layer.filters, most, unit), layer.filters) for unit in units for most in limits]
 
 
 def _registers(tile: Stream, layer: Layer) -> int:
