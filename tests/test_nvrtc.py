@@ -1,5 +1,7 @@
 """The emitted text builds for real GPUs, which needs the CUDA extra but no GPU."""
 
+import re
+
 import pytest
 from filters import FUSED, S, correlation, pointwise, rolled, separable, source
 from hypothesis import given, settings
@@ -51,6 +53,17 @@ def test_ptxas_leaves_the_totals_alone_until_their_wait(dtype, rows):
     schedule = schedule.stage(weights, "shared", at="kx", copy="bulk").pipeline("kx", 4)
     sass = disassemble(source(library.conv_layer(image, weights, **options), schedule), "sm_90a")
     assert early_uses(sass) == [] != early_uses(sass.replace("gsb0, 0x0", "gsb0, 0x1"))
+
+
+def test_a_threads_array_is_filled_before_a_falling_index_reads_it():
+    if not find_tool("nvdisasm"):
+        pytest.skip("nvdisasm is not installed")
+    (y, x), flipped = sc.axes(y=7, x=48), sc.Func("flipped")
+    flipped[y, x] = sc.Input("a", (7, 24), "uint32")[y, 23 - x // 2]
+    schedule = S.tile(y=8, x=12).persist(teams=2).split("turn", 5, outer="round")
+    schedule = schedule.stage("a", "shared", at="round", per="team").stage("a", "registers", at="round")
+    before, load, _ = disassemble(source(flipped, schedule.pipeline("round", 2)), "sm_90").partition("LDL")
+    assert load and re.search(r"STL\S* \[R1\]", before), "the first cell is stored too late"
 
 
 @settings(max_examples=50)

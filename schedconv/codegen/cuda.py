@@ -9,7 +9,7 @@ import numpy as np
 from ..hardware import BULK_ALIGNMENT
 from ..ir import stmt as ir
 from ..ir.expr import Access, Buffer, Const, Op
-from ..ir.index import Index, Size, index
+from ..ir.index import Index, Size, Symbol, index
 from ..ir.program import THREAD_INDEX, Launch, Program
 from ..ir.stmt import Body, Stmt, TensorMap
 from ..ir.text import show_indices
@@ -154,11 +154,15 @@ class _Printer(ExprPrinter):
     def _loop(self, loop: ir.For, indent: str) -> Iterator[str]:
         if loop.unroll is not None:
             yield f"{indent}#pragma unroll" + f" {loop.unroll}" * (loop.unroll != ir.FULLY)
+        self._note(loop.var, loop.unroll == ir.FULLY and loop.start.symbols <= self.unrolled)
         with self.names.scope():
             name = self.names.declare(loop.var, loop.var.name)
             step = f"++{name}" if loop.stride == 1 else f"{name} += {loop.stride}"
             start = f"{self.index_type} {name} = {self.index(loop.start)}"
             yield from self._block(f"for ({start}; {name} < {self.index(loop.var.extent)}; {step})", loop.body, indent)
+
+    def _note(self, symbol: Symbol, unrolled: bool) -> None:
+        (self.unrolled.add if unrolled else self.unrolled.discard)(symbol)
 
     def _block(self, head: str, body: Body, indent: str, otherwise: Body = ()) -> Iterator[str]:
         """Braces go round more than one statement, and wherever an `else` could be misread."""
@@ -180,6 +184,7 @@ class _Printer(ExprPrinter):
             case ir.Let(symbol, value) if value.atom is THREAD_INDEX and self.multiplies:
                 return f"const int {self.names.declare(symbol, symbol.name)} = {self.use('thread_index')}()"
             case ir.Let(symbol, value, uniform):
+                self._note(symbol, value.symbols <= self.unrolled)
                 text = f"{self.use('same_in_warp')}({self.index(value)})" if uniform else self.index(value)
                 return f"const {self.index_type} {self.names.declare(symbol, symbol.name)} = {text}"
             case ir.Declare(buffer, value):

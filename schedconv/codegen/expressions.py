@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.bounds import Tests
-from ..ir.expr import Access, Branch, Const, DType, Expr, IndexValue, Op
+from ..ir.expr import Access, Branch, Buffer, Const, DType, Expr, IndexValue, Op
 from ..ir.index import Div, Fold, Index, Mod, Symbol
 from ..ir.ops import BFLOAT16, is_float
 from ..ir.program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
@@ -52,6 +52,7 @@ class ExprPrinter(IndexPrinter):
         self.index_type = "long long" if wide else "int"
         self.names = Names()
         self.helpers: set[str] = set()
+        self.unrolled: set[Symbol] = set()  # those that CUDA's compiler will know as constants
 
     def use(self, helper: str) -> str:
         self.helpers.add(helper)
@@ -94,7 +95,12 @@ class ExprPrinter(IndexPrinter):
         if buffer.space == "shared" and _divisions(access.address) < _divisions(*access.indices):
             return f"(({self.ctype(buffer.dtype)}*){name})[{self.index(access.address)}]"
         member = ".at" if buffer.space == "parameter" and buffer.shape else ""
-        return name + member + "".join(f"[{self.index(position)}]" for position in access.indices)
+        return name + member + "".join(f"[{self._subscript(position, buffer)}]" for position in access.indices)
+
+    def _subscript(self, position: Index, buffer: Buffer) -> str:
+        """NVRTC 13.0 takes a signed `a[18 - 6 * i]` to lie at 18 or above, and moves the stores below that past it."""
+        moves = buffer.space == "registers" and not position.symbols <= self.unrolled
+        return f"unsigned({self.index(position)})" if moves else self.index(position)
 
     def _address(self, access: Access) -> str:
         """Nested, as `(z * H + y) * W + x`, unless multiplying out is simpler."""
