@@ -65,11 +65,13 @@ def layer(name: str, layout: str) -> Case:
 
 LAST, POOL = LAYOUTS[1], {"kernel_size": 3, "stride": 2, "padding": 1}
 UP = ((16, 128, 64, 64), (128, 64, 4, 4), (64,)), {"stride": 2, "padding": 1}
+UP_BY_THREE = ((16, 128, 64, 64), (128, 64, 3, 3), (64,)), {"stride": 2, "padding": 1, "output_padding": 1}
 OTHERS = [
     Case("conv1d, 256 to 256, 5 taps", "conv1d", ((16, 256, 2048), (256, 256, 5), (256,)), {"padding": 2}),
     Case("conv2d, 64 to 64, 3x3", "conv2d", ((32, 64, 56, 56), (64, 64, 3, 3), (64,)), {"padding": 1}, dtype="float32"),
     Case("conv3d, 32 to 32, 3x3x3", "conv3d", ((2, 32, 32, 64, 64), (32, 32, 3, 3, 3), (32,)), {"padding": 1}, LAST),
     *(Case("conv_transpose2d, 128 to 64, 4x4 by 2", "conv_transpose2d", *UP, layout) for layout in LAYOUTS),
+    Case("conv_transpose2d, 128 to 64, 3x3 by 2", "conv_transpose2d", *UP_BY_THREE, LAST),
     Case("max_pool1d, 3 by 2", "max_pool1d", ((32, 256, 4096),), POOL),
     *(Case("max_pool2d, 3x3 by 2", "max_pool2d", ((32, 64, 112, 112),), POOL, layout) for layout in LAYOUTS),
     Case("max_pool3d, 2x2x2", "max_pool3d", ((4, 64, 16, 56, 56),), {"kernel_size": 2}),
