@@ -20,7 +20,7 @@ test: $(VENV)/installed-test$(CUDA:%=+%)
 campaign: $(VENV)/installed-test$(CUDA:%=+%)
 	$(BIN)/python tests/campaign.py
 	$(BIN)/python tests/fuzz_text.py
-	$(if $(CUDA),compute-sanitizer --error-exitcode 1 $(BIN)/python tests/campaign.py --device cuda --cases 200)
+	$(if $(CUDA),compute-sanitizer --error-exitcode 1 $(BIN)/python tests/campaign.py --device cuda --cases 200 --sanitized)
 
 $(VENV)/installed-%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

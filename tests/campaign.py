@@ -51,11 +51,13 @@ def case_of(device, number):
     return make_case(f"{device} {number}", (newest, newest, newest, *older))
 
 
-def judge(device, number):
+def judge(device, number, sanitized=False):
     """What to count for the case. A fault raises."""
     case = case_of(device, number)
     try:
         kernel = sc.compile(case.func, case.schedule, device=device, arch=case.arch)
+        if sanitized and "wgmma" in kernel.source and "gdesc[URZ]" in kernel.sass:
+            return ["left out"]  # ptxas's stand-in for a product whose totals are all dead reads address 0
         fault = checking.fault(kernel, case.inputs, sc.reference(case.func, **case.inputs), 0)
     except sc.ScheduleError:
         return ["refused"]
@@ -83,7 +85,7 @@ def is_ragged(case):
     return any(last[var] for var in blocks) and not all(test.evaluate(last) for test in edges)
 
 
-def judge_all(device, numbers):
+def judge_all(device, numbers, sanitized=False):
     counts, faults = Counter(), {}
     with (
         mock.patch.object(machine._Blocks, "run", counted),
@@ -92,7 +94,7 @@ def judge_all(device, numbers):
         for number in numbers:
             faulthandler.dump_traceback_later(MOST_SECONDS, exit=True, file=sys.__stderr__)
             try:
-                counts.update(judge(device, number))
+                counts.update(judge(device, number, sanitized))
             except Exception as error:
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 faults[number] = f"{type(error).__name__} in {place.name}: {str(error)[:200]}"
@@ -101,19 +103,19 @@ def judge_all(device, numbers):
     return counts, faults
 
 
-def judge_apart(device, numbers):
+def judge_apart(device, numbers, sanitized):
     """In a process of their own, so that a crash or a hang is laid to its case."""
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-            return pool.submit(judge_all, device, numbers).result()
+            return pool.submit(judge_all, device, numbers, sanitized).result()
     except BrokenProcessPool:
         if len(numbers) == 1:
             return Counter(), {numbers[0]: "it crashed or hung"}
-    counts, faults = zip(*(judge_apart(device, [number]) for number in numbers))
+    counts, faults = zip(*(judge_apart(device, [number], sanitized) for number in numbers))
     return sum(counts, Counter()), {number: fault for each in faults for number, fault in each.items()}
 
 
-def campaign(device, cases, first, jobs):
+def campaign(device, cases, first, jobs, sanitized):
     """Goes on until that many were accepted. Returns whether none had a fault."""
     counts, faults, running, began = Counter(), {}, set(), time.monotonic()
     batch = sorted((*BATCHES, cases // (2 * jobs)))[1]
@@ -122,7 +124,7 @@ def campaign(device, cases, first, jobs):
         while True:
             # Fewer than half of the cases are accepted.
             while len(running) < jobs and counts["right"] + len(faults) + len(running) * batch // 3 < cases:
-                running.add(pool.submit(judge_apart, device, next(batches)))
+                running.add(pool.submit(judge_apart, device, next(batches), sanitized))
             if not running:
                 break
             done, running = wait(running, return_when=FIRST_COMPLETED)
@@ -134,7 +136,8 @@ def campaign(device, cases, first, jobs):
     print(
         f"\r{device}: {counts['right']:,} right, {counts['ragged']:,} of them on several tiles with a ragged edge; "
         f"{len(faults)} faults; {counts['refused']:,} refused; {counts['too slow']:,} too slow to simulate; "
-        f"{time.monotonic() - began:.0f} s\n  " + ", ".join(f"{name} {counts[name]:,}" for name in DIRECTIVES)
+        f"{counts['left out']:,} left out; {time.monotonic() - began:.0f} s\n  "
+        + ", ".join(f"{name} {counts[name]:,}" for name in DIRECTIVES)
     )
     return not faults
 
@@ -153,13 +156,15 @@ def main(arguments=None):
     parser.add_argument("--cases", type=int, help=f"accepted ones on each device; by default {CASES}")
     parser.add_argument("--first", type=int, default=0, help="the first case's number")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--sanitized", action="store_true", help="leave out what compute-sanitizer blames on ptxas")
     parser.add_argument("--show", type=int, metavar="NUMBER", help="run that one case, and cut its schedule down")
     options = parser.parse_args(arguments)
     devices = options.device or [device for device in CASES if device != "cuda" or not why_no_gpu()]
     if options.show is not None:
         return show(devices[0], options.show)
     multiprocessing.set_forkserver_preload(["campaign"])
-    sound = [campaign(device, options.cases or CASES[device], options.first, options.jobs) for device in devices]
+    rest = options.first, options.jobs, options.sanitized
+    sound = [campaign(device, options.cases or CASES[device], *rest) for device in devices]
     return int(not all(sound))
 
 
