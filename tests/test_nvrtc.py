@@ -1,6 +1,10 @@
 """The emitted text builds for real GPUs, which needs the CUDA extra but no GPU."""
 
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from filters import FUSED, S, correlation, pointwise, rolled, separable, source
@@ -15,6 +19,7 @@ from schedconv import library, testing
 from schedconv.hardware import ARCHS
 from schedconv.runtime.nvrtc import _compile, compile_cubin, disassemble, find_tool
 
+ROOT = Path(__file__).parent.parent
 nvrtc = pytest.importorskip("cupy", reason="CuPy is not installed").cuda.nvrtc
 
 
@@ -71,3 +76,15 @@ def test_a_threads_array_is_filled_before_a_falling_index_reads_it():
 def test_random_programs(data):
     func = data.draw(algorithms())
     build(func, data.draw(testing.schedules(func)), "sm_90")
+
+
+def test_threads_may_be_the_first_to_compile(tmp_path):
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+from schedconv.runtime.nvrtc import compile_cubin
+codes = ThreadPoolExecutor(8).map(lambda n: compile_cubin(f"__global__ void f{n}() {{}}", "sm_90"), range(8))
+assert len(set(codes)) == 8
+"""
+    for attempt in range(3):  # a race
+        own = {"SCHEDCONV_CACHE": str(tmp_path / str(attempt)), "CUDA_CACHE_DISABLE": "1"}
+        subprocess.run([sys.executable, "-c", script], env=os.environ | own, cwd=ROOT, check=True)

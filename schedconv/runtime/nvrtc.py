@@ -6,17 +6,20 @@ import re
 import shutil
 import subprocess
 import tempfile
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..codegen.cuda import Source
 from ..errors import Error
 from .cache import cached
 
 _MOST_IN_ONE_FILE, _MOST_THREADS = 8, 16
+_LOADING = threading.Lock()
 _USAGE = re.compile(r"Function properties for (\w+)\s.*?(\d+) bytes spill stores.*\s.*Used (\d+) registers")
 
 
@@ -28,10 +31,18 @@ class Usage:
     spilled_bytes: int
 
 
+def _load() -> Any:
+    """The first call loads NVRTC and then its builtins. A thread that came between the two could not compile."""
+    from cupy.cuda import nvrtc
+
+    with _LOADING:
+        nvrtc.getVersion()
+    return nvrtc
+
+
 def why_no_compiler(arch: str) -> str | None:
     try:
-        from cupy.cuda import nvrtc
-
+        nvrtc = _load()
         known = nvrtc.getSupportedArchs()
     except (ImportError, RuntimeError, OSError):
         return "NVRTC is not installed; schedconv's extra [cuda13] or [cuda12] adds it"
@@ -73,9 +84,7 @@ def usage(source: str, arch: str) -> dict[str, Usage]:
 
 def _compile(source: str, arch: str, log: bool) -> bytes:
     """Goes to NVRTC directly: `cupy.RawModule` picks the architecture itself, and flushes subnormals to zero."""
-    from cupy.cuda import nvrtc
-
-    plain = [f"-arch={arch}", "-std=c++17"]
+    nvrtc, plain = _load(), [f"-arch={arch}", "-std=c++17"]
     # NVRTC's own cache, where it has one, would skip ptxas.
     options = [*plain, "--ptxas-options=-v", *["--no-cache"] * (nvrtc.getVersion() >= (12, 9))] if log else plain
 
