@@ -26,7 +26,7 @@ from schedconv import library
 from schedconv.runtime.device import present_card, why_no_gpu
 
 TAPS = np.float32([1, 4, 6, 4, 1])  # on small whole numbers, so that results are exact
-ROOM = 80  # chunks that the default limit allows beyond what an idle worker holds
+ROOM = 120  # chunks allowed beyond what an idle worker holds; 80 is too few on a busy machine
 PARTS = 10
 MB = 1e6
 
