@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from .index import Atom, Div, Fold, Index, IndexLike, Mod, Symbol, Var, floor_div, index
@@ -20,11 +21,11 @@ class Test:
     relation: Literal["<", "<=", "=="]
     right: Index
 
-    @property
+    @cached_property
     def gaps(self) -> tuple[Index, ...]:
         """Indices that are all at most zero exactly when the test holds."""
         gap = self.left - self.right
-        return {"<": (gap + 1,), "<=": (gap,), "==": (gap, -gap)}[self.relation]
+        return (gap + 1,) if self.relation == "<" else (gap,) if self.relation == "<=" else (gap, -gap)
 
     @property
     def symbols(self) -> frozenset[Symbol]:

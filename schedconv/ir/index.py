@@ -87,7 +87,8 @@ class Index:
     """`sum(coefficient * atom) + const`, kept in a normal form so that equal values mostly compare equal."""
 
     def __init__(self, terms: Mapping[Atom, int], const: int = 0) -> None:
-        self.terms = {atom: factor for atom, factor in terms.items() if factor}
+        # A plain copy spares hashing the atoms again.
+        self.terms = dict(terms) if all(terms.values()) else {atom: n for atom, n in terms.items() if n}
         self.const = const
 
     def __eq__(self, other: object) -> bool:
@@ -385,12 +386,12 @@ def floor_div(value: float, divisor: float) -> float:
 
 def _range(atom: Atom) -> Range:
     match atom:
+        case Var(_, extent, stride):
+            return 0, max(floor_div(extent.range[1] - 1, stride) * stride, 0)
         case Size():
             return 0, math.inf
         case Name():
             return atom.range
-        case Var(_, extent, stride):
-            return 0, max(floor_div(extent.range[1] - 1, stride) * stride, 0)
         case Div(value, divisor):
             low, high = value.range
             if divisor.fixed:
@@ -407,6 +408,8 @@ def _range(atom: Atom) -> Range:
 
 def _evaluate(atom: Atom, values: Mapping[Any, Any]) -> Any:
     match atom:
+        case Var() | Name() | Size():
+            return values[atom]
         case Div(left, right):
             return left.evaluate(values) // right.evaluate(values)
         case Mod(left, right):
@@ -415,4 +418,3 @@ def _evaluate(atom: Atom, values: Mapping[Any, Any]) -> Any:
             return fold_values(mode, left.evaluate(values), right.evaluate(values))
         case Product(parts):
             return math.prod(_evaluate(part, values) for part in parts)
-    return values[atom]

@@ -45,7 +45,8 @@ def fits_32_bits(body: Body, grid: Sequence[Index], variant: Variant, plan: Plan
     values |= {product(cell.buffer.shape): None for cell in all_accesses(body)}
     terms: dict[Atom, int] = {}
     const = 0
-    for bound in (_magnitude(part) for value in (*values, product(grid)) for part in _parts(value)):
+    parts = {part: None for value in (*values, product(grid)) for part in _parts(value)}
+    for bound in map(_magnitude, parts):
         terms |= {atom: max(factor, terms.get(atom, 0)) for atom, factor in bound.terms.items()}
         const = max(const, bound.const)
     if (largest := max([const, *terms.values()])) >= _WIDE_LIMIT:
