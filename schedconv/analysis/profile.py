@@ -14,7 +14,7 @@ from ..display import Printable, amount, paragraphs, share, table, text
 from ..ir.expr import Buffer
 from ..ir.index import Size
 from ..ir.program import Launch, Program
-from ..ir.stmt import Mma, walk
+from ..ir.stmt import Mma, find
 from ..lower.repack import pipeline_for
 from ..runtime.arena import plan_arena
 from ..runtime.variants import Variants
@@ -73,7 +73,7 @@ def make_profile(
     launches, rows = [program.launches[number] for number in program.live(sizes, ready)], []
     for launch in launches:
         part = _part(variants.pipeline, program, launch)
-        kinds = [stmt.instruction.types[0] for stmt in walk(launch.body) if isinstance(stmt, Mma)]
+        kinds = [stmt.instruction.types[0] for stmt in find(launch.body, Mma)]
         # Of Funcs that share a kernel with a product, the product is taken to be the one with the most terms.
         heaviest = max(part.definitions, key=lambda func: _terms(part, func, sizes))
         work, moved = algorithm_work(part, sizes, dict(zip([heaviest], kinds))), ideal_bytes(part, sizes)

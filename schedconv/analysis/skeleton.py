@@ -98,7 +98,7 @@ class Skeleton:
         self.fragments: set[Buffer] = set()  # the registers that hold their operands
         self._copies: dict[Buffer, Index] = {}
         self._unrolled: set[Var] = set()  # the counters that are constants in the machine code
-        sections = (stmt for stmt in ir.walk(launch.body) if isinstance(stmt, ir.Section))
+        sections = ir.find(launch.body, ir.Section)
         self._results = {*launch.outputs, *(s.computes for s in sections if s.computes and s.computes in self._places)}
         self._results |= self._places.keys() - {stage.buffer for stage in launch.stages}  # partial totals
         self._body(launch.body, self.root, launch.output)

@@ -80,10 +80,10 @@ class _Printer(ExprPrinter):
 
     def kernel(self, launch: Launch, linkage: str) -> Iterator[str]:
         self.launch = launch
-        self.multiplies = not self.wide and any(isinstance(stmt, ir.Mma) for stmt in ir.walk(launch.body))
+        self.multiplies = not self.wide and bool(ir.find(launch.body, ir.Mma))
         self.stored = {s.target.buffer for s in ir.walk(launch.body) if isinstance(s, ir.Store | ir.Copy)}
-        self.stored |= {s.total.buffer for s in ir.walk(launch.body) if isinstance(s, ir.Mma)}
-        self.stored |= {s.cell.buffer for s in ir.walk(launch.body) if isinstance(s, ir.Shuffle)}
+        self.stored |= {s.total.buffer for s in ir.find(launch.body, ir.Mma)}
+        self.stored |= {s.cell.buffer for s in ir.find(launch.body, ir.Shuffle)}
         grid = list(launch.grid)
         while len(grid) > 1 and grid[-1] == 1:
             grid.pop()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from . import expr
 from .bounds import Tests
@@ -306,6 +306,7 @@ Copying: TypeAlias = Copy | BulkCopy | OpenSignal | Commit | Wait
 Multiplying: TypeAlias = MatrixProduct | LoadMatrices | Mma | Transpose | MmaFence | MmaCommit | MmaWait | Publish
 Stmt: TypeAlias = Naming | Store | Copying | Multiplying | Barrier | Shuffle | Nested | Event
 Body: TypeAlias = tuple[Stmt, ...]
+Kind = TypeVar("Kind", bound=Stmt)
 
 
 def guarded(tests: Tests, body: Body, otherwise: Body = (), optional: bool = False) -> Body:
@@ -330,6 +331,11 @@ def walk(body: Body) -> Iterator[Stmt]:
     while stack:
         yield (stmt := stack.pop())
         stack += reversed(inner(stmt))
+
+
+def find(body: Body, kind: type[Kind]) -> list[Kind]:
+    """The statements of that kind, at any depth."""
+    return [stmt for stmt in walk(body) if isinstance(stmt, kind)]
 
 
 def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:

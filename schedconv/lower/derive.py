@@ -23,7 +23,7 @@ Roles: TypeAlias = Mapping[Access, Role]
 def packed_tensors(plan: Plan, definition: Definition) -> set[str]:
     """Those that are repacked in global memory in any order that suits."""
     own = (staging for staging in plan.stagings if staging.reader is definition.buffer)
-    return {s.tensor.name for s in own if s.directive.arguments[1] == "global" and _may_gather(s, definition)}
+    return {s.tensor.name for s in own if s.directive.space == "global" and _may_gather(s, definition)}
 
 
 def _may_gather(staging: Staging, definition: Definition) -> bool:
@@ -59,7 +59,7 @@ def wants_gather(staging: Staging, nest: Nest, reads: Reads, outer: Collection[V
     form, directive = nest.loops.form, staging.directive
     if not form or others or not _may_gather(staging, nest.loops.definition):
         return False
-    if directive.arguments[1] == "registers":  # a thread's totals are far apart
+    if directive.space == "registers":  # a thread's totals are far apart
         return form.lane in free_axes(read) and not directive.option("vector")
     if read not in roles or not roles[read].needs_descriptor:
         return False

@@ -4,13 +4,12 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from ..ir.expr import Buffer
-from ..ir.stmt import Body, Copy, Event, Mma, MmaCommit, MmaWait, Publish, Stmt, Store, map_bodies, walk
+from ..ir.stmt import Body, Copy, Event, Mma, MmaCommit, MmaWait, Publish, Stmt, Store, find, map_bodies, walk
 
 
 def described(body: Body) -> set[Buffer]:
     """The buffers that are read by descriptor."""
-    products = (stmt for stmt in walk(body) if isinstance(stmt, Mma))
-    return {first.buffer for product in products for first, _, _ in product.described}
+    return {first.buffer for product in find(body, Mma) for first, _, _ in product.described}
 
 
 def in_flight(body: Body) -> bool:

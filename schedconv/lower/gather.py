@@ -65,7 +65,7 @@ def gather_reads(
         symbols = {symbol for position in source.indices for symbol in position.symbols}
         if strays := [s.name for s in symbols - {*outer, *counters.values()} if isinstance(s, Var)]:
             way_out = "add those loops to gather=, or make them stand still with at= or per="
-            if directive.arguments[1] == "global":
+            if directive.space == "global":
                 way_out = f"gather= must list them all, and can list only the loops of {nest.loops.func} but turn"
             raise directive.error(f"{show_read(read)} also depends on {listing(sorted(strays))}; {way_out}")
         # An instruction reads whole matrices, even where a loop of one step has left the read's indices.
@@ -123,7 +123,7 @@ def _named(read: Access, nest: Nest, directive: Directive) -> list[Var]:
 
 
 def _check(gathered: Sequence[Var], nest: Nest, outer: Collection[Var], directive: Directive) -> None:
-    whole = directive.arguments[1] == "global"
+    whole = directive.space == "global"
     for var in gathered:
         if var in outer or (var in nest.loops.tiles and not whole):
             raise directive.error(f"{var.name} stands still while this stage is in use; leave it out of gather=")

@@ -21,6 +21,7 @@ from ..ir.stmt import (
     Team,
     Wait,
     buffers_of,
+    find,
     inner,
     transform,
     walk,
@@ -101,7 +102,7 @@ def _landing(fill: Body) -> Body:
             return (Wait(stmt.signal),)
         return (stmt,) if isinstance(stmt, If | Deal) and inner(stmt) else ()
 
-    asynchronous = any(isinstance(stmt, Copy) and stmt.asynchronous for stmt in walk(fill))
+    asynchronous = any(copy.asynchronous for copy in find(fill, Copy))
     return transform(fill, bulk) + (Wait(),) * asynchronous
 
 
@@ -119,6 +120,6 @@ def thread_each_if_needed(stmt: Stmt, causes: Mapping[Buffer, Directive], plan: 
             f"a fused Func whose threads work together needs a thread for each of its {show_shape(counts)} = "
             f"{math.prod(counts)} points; {limit}; give it per_thread, or use a smaller tile"
         )
-        stages = [causes[s.buffer] for s in walk(stmt.body) if isinstance(s, Event) and s.buffer in causes]
+        stages = [causes[s.buffer] for s in find(stmt.body, Event) if s.buffer in causes]
         raise stages[0].error(message) if stages else plan.blame(["threads"], message)
     return replace(stmt, one_each=True)

@@ -7,7 +7,7 @@ from ..hardware import BULK_ALIGNMENT, STATIC_SHARED_BYTES, VECTOR_BYTES, round_
 from ..ir.expr import Buffer
 from ..ir.index import Index, Size
 from ..ir.program import Allocation, Launch
-from ..ir.stmt import Body, BulkCopy, Copy, LoadMatrices, Mma, Pick, all_accesses, own_indices, walk
+from ..ir.stmt import Body, BulkCopy, Copy, LoadMatrices, Mma, Pick, all_accesses, find, own_indices, walk
 from ..ir.tensor_cores import GROUP, RUN_BYTES, described_cell
 from ..ir.text import show_shape
 from ..schedule.directive import Directive
@@ -23,8 +23,8 @@ def make_launch(
     order: Sequence[Buffer | Size],
 ) -> Launch:
     """Parameters come in the `order` given, after any tensor maps."""
-    bulk = [stmt for stmt in walk(body) if isinstance(stmt, BulkCopy)]
-    copies = {stmt.buffer: stmt.copies for stmt in walk(body) if isinstance(stmt, Pick)}
+    bulk = find(body, BulkCopy)
+    copies = {stmt.buffer: stmt.copies for stmt in find(body, Pick)}
     buffers = dict.fromkeys([*(b for s in bulk for b in (s.target, s.signal)), *(c.buffer for c in all_accesses(body))])
     buffers |= dict.fromkeys(copies)
     alignments = {stmt.target: BULK_ALIGNMENT for stmt in bulk}
@@ -80,7 +80,7 @@ def _matrices(body: Body) -> Iterator[tuple[Buffer, int]]:
 
 
 def check_shared(launch: Launch, plan: Plan, causes: Mapping[Buffer, Directive]) -> None:
-    signals = {stmt.signal for stmt in walk(launch.body) if isinstance(stmt, BulkCopy)}
+    signals = {stmt.signal for stmt in find(launch.body, BulkCopy)}
     places = [place for place in launch.shared if place.buffer not in signals]
 
     def room(place: Allocation) -> int:

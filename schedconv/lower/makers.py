@@ -132,7 +132,7 @@ class Maker:
         for view, uses in group_reads(at.reads, at.outer):
             func, box = view.buffer, footprint(uses, at.outer)
             box, swizzle = operand_box(box, uses, at.roles, directive)
-            target = self._buffer(func, directive.arguments[0], box.padded, (), at, directive, swizzle)
+            target = self._buffer(func, directive.space, box.padded, (), at, directive, swizzle)
             loops = self.loops(
                 definition := self.funcs[func], replace(target, shape=tuple(map(index, box.shape))), (view, box)
             )
@@ -147,7 +147,7 @@ class Maker:
         """`pitch` is what the length of a shared row must be a multiple of."""
         for source in dict.fromkeys(read.buffer for read, _ in at.reads):
             self._check_source(staging, source, at.team)
-        if staging.directive.arguments[1] == "global":
+        if staging.directive.space == "global":
             return self._repacked(staging.directive, self.nests[nest], at)
         gathers = staging.directive.option("gather") or wants_gather(
             staging, self.nests[nest], at.reads, at.outer, at.roles
@@ -155,7 +155,7 @@ class Maker:
         return (self._gathered if gathers else self._boxes)(staging, self.nests[nest], pitch, at)
 
     def _check_source(self, staging: Staging, source: Buffer, team: Team | None) -> None:
-        directive, name, space = staging.directive, staging.tensor.name, staging.directive.arguments[1]
+        directive, name, space = staging.directive, staging.tensor.name, staging.directive.space
         if (source.space, space) == ("registers", "shared"):
             raise directive.error(
                 f"{name} is in registers by then, where only one thread sees it; "
@@ -173,7 +173,7 @@ class Maker:
 
     def _boxes(self, staging: Staging, nest: Nest, pitch: int, at: Reads) -> Iterator[Stage]:
         directive, cached = staging.directive, staging.cache_halo is not None
-        space, one_each = directive.arguments[1], directive.option("block") == "input"
+        space, one_each = directive.space, directive.option("block") == "input"
         for view, uses in group_reads(at.reads, at.outer):
             source, box = view.buffer, footprint(uses, at.outer)
             if cached:
@@ -198,7 +198,7 @@ class Maker:
             yield Stage(target, source, Section(comment, corner_aliases(box) + fill), served)
 
     def _gathered(self, staging: Staging, nest: Nest, pitch: int, at: Reads) -> Iterator[Stage]:
-        directive, space = staging.directive, staging.directive.arguments[1]
+        directive, space = staging.directive, staging.directive.space
         if staging.cache_halo:
             raise staging.cache_halo.error("a gathered stage has no halo; leave out this or gather=")
         for stage in gather_reads(at.reads, nest, at.outer, at.roles, directive):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ..ir.expr import Access
 from ..ir.index import Index, Var, index
-from ..ir.stmt import Body, MatrixProduct, Operand, walk
+from ..ir.stmt import Body, MatrixProduct, Operand, find
 from ..ir.tensor_cores import DEPTH_BYTES, GROUP, RUN_BYTES, described_cell
 from ..ir.text import show_index
 
@@ -85,8 +85,7 @@ class Role:
 
 
 def roles_in(body: Body) -> dict[Access, Role]:
-    products = (stmt for stmt in walk(body) if isinstance(stmt, MatrixProduct))
-    pairs = (Role(product, operand) for product in products for operand in product.operands)
+    pairs = (Role(product, operand) for product in find(body, MatrixProduct) for operand in product.operands)
     return {role.operand.value: role for role in pairs if isinstance(role.operand.value, Access)}
 
 

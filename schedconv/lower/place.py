@@ -16,7 +16,7 @@ def place_inputs(plan: Plan, variant: Variant) -> dict[Buffer, Buffer]:
     _check_room(plan)
     placed = {}
     for buffer in plan.pipeline.inputs:
-        asked = plan.places[buffer].arguments[1] if buffer in plan.places else None
+        asked = plan.places[buffer].space if buffer in plan.places else None
         space: Space = "constant" if asked else "global"
         # Passing by value needs the values on the host, and a call never waits to fetch them.
         if (asked == "parameter" or not (asked or buffer.shape)) and variant.ask([OnHost(buffer.name)]):
@@ -36,7 +36,7 @@ def _check_room(plan: Plan) -> None:
                 f"{buffer.name} has {show_shape(buffer.shape)} cells, and only an array of a fixed size, not empty, "
                 f"can be placed; declare its shape in numbers, or {way_out}"
             )
-        for space in dict.fromkeys((directive.arguments[1], "constant")):
+        for space in dict.fromkeys((directive.space, "constant")):
             if used[space] + buffer.nbytes > room[space]:
                 raise directive.error(
                     f"{buffer.name} takes {show_shape(buffer.shape)} x {buffer.dtype.itemsize} = {buffer.nbytes} "

@@ -86,7 +86,7 @@ def _set_once(chosen: dict[Buffer, Directive], buffer: Buffer, directive: Direct
 
 def _cache_halo(stagings: list[Staging], func: Buffer, tensor: Buffer, directive: Directive) -> None:
     for position, staging in enumerate(stagings):
-        if (staging.reader, staging.tensor, staging.directive.arguments[1]) == (func, tensor, "shared"):
+        if (staging.reader, staging.tensor, staging.directive.space) == (func, tensor, "shared"):
             stagings[position] = Staging(func, tensor, staging.directive, directive)
             return
     raise directive.error(f'{tensor.name} has no shared stage to shrink; put stage({tensor.name!r}, "shared") first')

@@ -31,6 +31,7 @@ from ..ir.stmt import (
     Stmt,
     Team,
     Wait,
+    find,
     guarded,
     inner,
     substitute,
@@ -55,7 +56,7 @@ class _Stage:
 
 def build_rings(body: Body, depths: Mapping[Buffer, int]) -> Body:
     waiting = {buffer: depth for buffer, depth in depths.items() if depth > 1}
-    signals = {stmt.target: stmt.signal for stmt in walk(body) if isinstance(stmt, BulkCopy)}
+    signals = {stmt.target: stmt.signal for stmt in find(body, BulkCopy)}
 
     def pick(stmt: Stmt) -> Body:
         if isinstance(stmt, Event) and stmt.kind == "fill" and stmt.team and stmt.buffer not in waiting:
@@ -71,11 +72,11 @@ def build_rings(body: Body, depths: Mapping[Buffer, int]) -> Body:
 
 
 def _ring_signals(body: Body) -> list[Buffer]:
-    return list({stmt.signal: None for stmt in walk(body) if isinstance(stmt, BulkCopy) and stmt.signal.shape})
+    return list({stmt.signal: None for stmt in find(body, BulkCopy) if stmt.signal.shape})
 
 
 def _open_signals(body: Body) -> Body:
-    copies = {stmt.buffer: stmt.copies for stmt in walk(body) if isinstance(stmt, Pick)}
+    copies = {stmt.buffer: stmt.copies for stmt in find(body, Pick)}
     opening: Body = ()
     for signal in _ring_signals(body):
         copy = Var("copy", index(copies.get(signal, 1)))
@@ -130,7 +131,7 @@ def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int], signals: Map
     start = after_aliases(rest)
     filling = partial(_fill, stages, counters, depth, [stmt for stmt in rest[:start] if isinstance(stmt, Alias)])
     busy = step.range[1] >= depth and in_flight(rest) and not described(rest).isdisjoint(fills)
-    lag = int(busy and depth > 2 and not any(isinstance(stmt, Event) for stmt in walk(rest)))
+    lag = int(busy and depth > 2 and not find(rest, Event))
     ahead, done = depth - 1 - lag, MmaWait(lag)
     which = "the next step" if ahead == 1 else f"the step {ahead} ahead"
     waits = Section("Wait for this step's buffers.", _waits(stages, step, depth, ahead))

@@ -13,7 +13,7 @@ from functools import partial
 from ..errors import listing
 from ..ir.bounds import Tests
 from ..ir.expr import Access, Buffer
-from ..ir.stmt import Body, MatrixProduct, Team, buffers_of, transform, walk
+from ..ir.stmt import Body, MatrixProduct, Team, buffers_of, find, transform
 from ..schedule.directive import Directive
 from .footprint import NoBox, footprint, group_reads
 from .insert import position_of_fill, thread_each_if_needed, with_stage
@@ -116,7 +116,7 @@ class Assembly:
         return listing([*(f'per="{name}"' for name in fit), "no per="])
 
     def _fuse(self, func: Buffer, directive: Directive) -> None:
-        scope, at = Scope(directive.arguments[0], directive.option("per")), directive.option("at")
+        scope, at = Scope(directive.space, directive.option("per")), directive.option("at")
         if not (count := self._count_reads(func)):
             return
         if chosen := self._choose(self._candidates(scope, func, count=count), at):
@@ -141,7 +141,7 @@ class Assembly:
         """Outer stages first, so that inner ones copy from them."""
         chosen = []
         for staging in (staging for staging in self.plan.stagings if staging.tensor is tensor):
-            scope = Scope(staging.directive.arguments[1], staging.directive.option("per"))
+            scope = Scope(staging.directive.space, staging.directive.option("per"))
             for target, nest in self.maker.nests.items():
                 if nest.loops.definition.buffer is staging.reader:
                     found = self._site_for(staging, scope, target)
@@ -222,7 +222,7 @@ class Assembly:
             raise directive.error(f"{fault}; {self._places_with_a_box(scope.space, tensor, site, directive)}") from None
 
     def _check_sharing(self, body: Body, tensor: Buffer, scope: Scope, team: Team | None, directive: Directive) -> None:
-        for product in (stmt for stmt in walk(body) if isinstance(stmt, MatrixProduct)):
+        for product in find(body, MatrixProduct):
             threads, reads = product.instruction.threads, not self.maker.holders(tensor).isdisjoint(buffers_of(product))
             if reads and (scope.space == "registers" or (team and team.size % threads)):
                 raise directive.error(

@@ -21,6 +21,7 @@ from ..ir.stmt import (
     Shuffle,
     Stmt,
     Wait,
+    find,
     guarded,
     map_bodies,
     transform,
@@ -34,15 +35,15 @@ _TOGETHER = Deal | Barrier | Commit | Publish | Shuffle
 
 def count_threads(body: Body) -> int:
     """The block is as large as its largest phase."""
-    phases = (stmt for stmt in walk(body) if isinstance(stmt, Deal) and stmt.one_each and not stmt.team)
+    phases = (stmt for stmt in find(body, Deal) if stmt.one_each and not stmt.team)
     return max([1, *(math.prod(counts_of(phase.vars)) for phase in phases)])
 
 
 def map_threads(body: Body, threads: int) -> Body:
     thread = Var("thread", index(threads))
-    divergent = {thread, *(var for stmt in walk(body) if isinstance(stmt, Deal) for var in stmt.vars)}
+    divergent = {thread, *(var for stmt in find(body, Deal) for var in stmt.vars)}
     # Asking for a bulk copy and waiting for it take a warp hundreds of cycles, so each stage's fall to another warp.
-    signals = list({stmt.signal: None for stmt in walk(body) if isinstance(stmt, BulkCopy)})
+    signals = list({stmt.signal: None for stmt in find(body, BulkCopy)})
 
     def may_enclose(test: Test, stmt: Stmt) -> bool:
         """Whether the threads that must get to the statement together agree on the test."""
@@ -83,8 +84,7 @@ def _signal_of(deal: Deal) -> Buffer | None:
 
 def _mark_uniform(mapped: Body, body: Body, thread: Var) -> Body:
     """Descriptors belong in uniform registers, which takes knowing that a warp's threads are all of one team."""
-    phases = (stmt for stmt in walk(body) if isinstance(stmt, Deal))
-    teams = {var for phase in phases if any(isinstance(s, Mma) for s in walk(phase.body)) for var in phase.vars[:-2]}
+    teams = {var for phase in find(body, Deal) if find(phase.body, Mma) for var in phase.vars[:-2]}
     lane = Var("lane", index(WARP))
     by_warps = {thread: index(Var("warp", thread.extent)) * WARP + lane}
 
@@ -98,7 +98,7 @@ def _mark_uniform(mapped: Body, body: Body, thread: Var) -> Body:
 
 def _number_barriers(body: Body, threads: int) -> Body:
     """A team uses the block's barrier unless it is an even part of a warp, or whole warps while numbers last."""
-    sizes = {stmt.team.size: None for stmt in walk(body) if isinstance(stmt, Barrier) and stmt.team}
+    sizes = {stmt.team.size: None for stmt in find(body, Barrier) if stmt.team}
     firsts, free = {}, 1
     for size in (size for size in sizes if size < threads):
         if WARP % size == 0:

@@ -14,6 +14,7 @@ from ..ir.stmt import (
     Let,
     Section,
     Stmt,
+    find,
     map_bodies,
     map_indices,
     own_indices,
@@ -64,8 +65,7 @@ def _merge_guards(body: Body) -> Body:
 
 def name_indices(body: Body) -> Body:
     """An alias earns its line by being used twice."""
-    aliases = (stmt for stmt in walk(body) if isinstance(stmt, Alias))
-    offered = (alias for alias in aliases if not (alias.value.fixed or isinstance(alias.value.atom, Symbol)))
+    offered = (alias for alias in find(body, Alias) if not (alias.value.fixed or isinstance(alias.value.atom, Symbol)))
     names = {alias: Name(alias.name, alias.value.range) for alias in offered}
     uses = _uses(_use_names(body, names, ()))
     body = _use_names(body, {alias: name for alias, name in names.items() if uses[name] > 1}, ())
@@ -74,7 +74,7 @@ def name_indices(body: Body) -> Body:
 
 def _without_unused(body: Body) -> Body:
     uses = _uses(body)
-    unused = {stmt for stmt in walk(body) if isinstance(stmt, Let) and not uses[stmt.symbol]}
+    unused = {stmt for stmt in find(body, Let) if not uses[stmt.symbol]}
     return _without_unused(transform(body, lambda stmt: () if stmt in unused else (stmt,))) if unused else body
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from ..ir.index import Fold
-from ..ir.stmt import FULLY, Body, Declare, For, Stmt, all_accesses, inner, own_indices, transform, walk
+from ..ir.stmt import FULLY, Body, Declare, For, Stmt, all_accesses, find, inner, own_indices, transform
 from ..ir.text import show_shape
 from .plan import Plan
 
@@ -23,7 +23,7 @@ def unroll_register_loops(body: Body, plan: Plan) -> Body:
         return (stmt,)
 
     body = transform(body, visit)
-    for buffer in (stmt.buffer for stmt in walk(body) if isinstance(stmt, Declare)):
+    for buffer in (stmt.buffer for stmt in find(body, Declare)):
         if (cells := math.prod(buffer.fixed_shape)) > _MOST_REGISTER_CELLS:
             raise plan.blame(
                 _CAUSES[1:],

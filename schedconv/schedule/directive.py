@@ -20,6 +20,11 @@ class Directive:
     def option(self, name: str) -> Any:
         return dict(self.options).get(name)
 
+    @property
+    def space(self) -> Any:
+        """The memory that a `stage`, a `place` or a `compute_at` names."""
+        return self.arguments[-1]
+
     def __str__(self) -> str:
         parts = [_literal(argument) for argument in self.arguments]
         for name, value in self.options:

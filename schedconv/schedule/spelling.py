@@ -52,7 +52,7 @@ def check_spelling(directive: Directive, named: int, all_counts: bool) -> None:
         raise directive.error(f"rows= must be {ROWS[0]}, for one warp, or {ROWS[1]}, for four")
     if (columns := directive.option("columns")) and (columns % GROUP or columns > MOST_COLUMNS):
         raise directive.error(f"columns= must be a multiple of {GROUP}, up to {MOST_COLUMNS}")
-    if directive.name == "compute_at" and directive.arguments[0] == "registers" and directive.option("per"):
+    if directive.name == "compute_at" and directive.space == "registers" and directive.option("per"):
         raise directive.error('per= is for "shared": registers always belong to one thread')
 
 
@@ -71,7 +71,7 @@ def _check_stage(directive: Directive) -> None:
     vector = directive.option("vector") or 1
     if vector & (vector - 1):
         raise directive.error("vector= must be a power of two, such as 1, 2 or 4")
-    space = directive.arguments[1]
+    space = directive.space
     if space != "shared" and (
         strays := [f"{key}=" for key, _ in directive.options if key not in _STAGE_OPTIONS[space]]
     ):

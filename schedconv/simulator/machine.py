@@ -47,7 +47,7 @@ def simulate(
         poisons = Poisons()
         memory = {b: GlobalMemory(b, arrays[b.name], poisons, b in launch.outputs) for b in buffers}
         grid = grid_of(launch, sizes)
-        registers = sum(s.buffer.nbytes for s in ir.walk(launch.body) if isinstance(s, ir.Declare))
+        registers = sum(s.buffer.nbytes for s in ir.find(launch.body, ir.Declare))
         batch = max(min(_LANES // launch.threads, _CELLS // (launch.shared_bytes + registers * launch.threads + 1)), 1)
         for first in range(0, math.prod(grid), batch):
             numbers = np.arange(first, min(first + batch, math.prod(grid)))[:, None]
