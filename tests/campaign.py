@@ -21,7 +21,7 @@ from schedconv.algorithm.pipeline import pipeline_of
 from schedconv.algorithm.shapes import given_sizes
 from schedconv.hardware import ARCHS
 from schedconv.lower.inline import inline_funcs
-from schedconv.lower.loops import Loops
+from schedconv.lower.nests.loops import Loops
 from schedconv.lower.plan import make_plan
 from schedconv.lower.siblings import join_outputs
 from schedconv.runtime.device import card_arch, why_no_gpu

@@ -99,7 +99,7 @@ def test_check(cli, monkeypatch):
     Path("bad.conv").write_text(LINE + "huge = Schedule().tile(i=4096)\nfine = Schedule()")
     found = cli("check", "bad.conv", "-n", "1", "--json", code=1)
     assert found["cases"] == 3 and [failure[:5] for failure in found["failures"]] == ["huge:"]
-    monkeypatch.setattr("schedconv.lower.copies.Filler.statements", lambda *_, **__: ())
+    monkeypatch.setattr("schedconv.lower.stages.copies.Filler.statements", lambda *_, **__: ())
     assert 'stage("v", "shared")' in cli("check", "line.conv", "--device", "simulator", code=1)
 
 

@@ -17,7 +17,7 @@ from schedconv.algorithm.shapes import given_sizes
 from schedconv.analysis.tile import trace_tile
 from schedconv.cards import find_card
 from schedconv.checking import quick_inputs
-from schedconv.lower.footprint import View
+from schedconv.lower.stages.footprint import View
 from schedconv.pictures.tile import KINDS, kinds_of
 
 SCHEDULES = {"basic": BASIC, "tiled": TILED, "too large": S.tile(y=64, x=64)}

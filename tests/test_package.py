@@ -39,6 +39,14 @@ def test_each_part_imports_only_from_those_before_it():
             assert top != "hypothesis" or part == "testing", f"{path} imports Hypothesis"
 
 
+def test_each_step_of_lowering_imports_only_from_those_before_it():
+    steps = {"nests": 1, "stages": 2, "passes": 3, "__init__": 4}  # the loose files come first
+    for path in ROOT.glob("schedconv/lower/**/*.py"):
+        own = steps.get(path.relative_to(ROOT / "schedconv/lower").with_suffix("").parts[0], 0)
+        sources = [parts[2] for parts in imports(path) if parts[:2] == ["schedconv", "lower"]]
+        assert [source for source in sources if steps.get(source, 0) > own] == [], path
+
+
 def test_the_manual_mentions_every_public_name():
     manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     methods = [name for kind in (sc.Schedule, sc.Kernel) for name in vars(kind) if not name.startswith("_")]

@@ -32,8 +32,8 @@ from schedconv.auto.choices import Choices
 from schedconv.cards import find_card
 from schedconv.codegen.cuda import print_cuda
 from schedconv.hardware import ARCHS
-from schedconv.lower.footprint import View
-from schedconv.lower.repack import pipeline_for
+from schedconv.lower.stages.footprint import View
+from schedconv.lower.stages.repack import pipeline_for
 from schedconv.runtime import nvrtc
 from schedconv.runtime.cache import in_hand
 from schedconv.runtime.cpu import CpuRunner

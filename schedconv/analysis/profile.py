@@ -15,7 +15,7 @@ from ..ir.expr import Buffer
 from ..ir.index import Size
 from ..ir.program import Launch, Program
 from ..ir.stmt import Mma, find
-from ..lower.repack import pipeline_for
+from ..lower.stages.repack import pipeline_for
 from ..runtime.arena import plan_arena
 from ..runtime.variants import Variants
 from .report import Bound

@@ -13,7 +13,7 @@ from ..hardware import KB
 from ..ir.expr import Buffer
 from ..ir.tensor_cores import GROUP
 from ..lower import refused_after
-from ..lower.unroll import MOST_STATEMENTS, count_statements
+from ..lower.passes.unroll import MOST_STATEMENTS, count_statements
 from ..runtime.remembered import is_large, remembered
 from ..runtime.variants import Variants
 from ..schedule.schedule import Schedule

@@ -16,7 +16,7 @@ from ..algorithm.pipeline import Definition, Pipeline
 from ..ir.expr import Access, Buffer, IndexValue, nodes
 from ..ir.index import Index, Size, Var, index
 from ..ir.text import show_index, show_read
-from ..lower.footprint import Use, footprint
+from ..lower.stages.footprint import Use, footprint
 
 _LONGEST_PERIOD = 64
 

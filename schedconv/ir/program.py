@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,8 @@ THREAD_INDEX = Name("threadIdx.x", (0, 1023))
 BLOCK_INDEX = tuple(Name(f"blockIdx.{axis}", (0, 2**31 - 2)) for axis in "xyz")
 MOST_PERSISTENT_BLOCKS = 8192  # more than any chip holds at once
 GRID_SIZE = Name("gridDim.x", (1, MOST_PERSISTENT_BLOCKS))
+BLOCKS = Name("blocks", GRID_SIZE.range)  # of a persistent kernel
+TURNS = Name("turns", (1, math.inf))  # the tiles that one of them takes
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,10 @@ def show_indices(indices: Iterable[Index]) -> str:
     return ", ".join(map(show_index, indices))
 
 
+def axis_names(rank: int) -> list[str]:
+    return [f"cell{d}" for d in range(rank)] if rank > 2 else ["row", "column"][2 - rank :]
+
+
 def show_shape(shape: Iterable[Index | int]) -> str:
     extents = (str(e) if isinstance(e, int) else IndexPrinter().factor(e) for e in shape)
     return "x".join(extents) or "1"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from ..algorithm.pipeline import Pipeline
+from ..algorithm.pipeline import Definition, Pipeline
 from ..errors import ScheduleError
 from ..hardware import Arch
 from ..ir.expr import Buffer
@@ -12,25 +12,25 @@ from ..ir.program import Call, Facts, Launch, Program, Repack
 from ..ir.stmt import Body
 from ..ir.text import outline, show_index
 from ..schedule.schedule import Schedule
-from .barriers import place_barriers
-from .feed import feed_products
-from .fences import place_fences
-from .grid import fits_32_bits, map_blocks, map_persistent
-from .guards import settle_guards
 from .inline import inline_funcs
-from .layout import check_shared, make_launch
-from .makers import Maker
-from .mma import check_registers
+from .nests.mma import check_registers
+from .passes.barriers import place_barriers
+from .passes.feed import feed_products
+from .passes.fences import place_fences
+from .passes.grid import fits_32_bits, map_blocks, map_persistent
+from .passes.guards import settle_guards
+from .passes.layout import check_shared, make_launch
+from .passes.rings import build_rings
+from .passes.threads import count_threads, map_threads
+from .passes.tidy import label_phases, name_indices, simplify
+from .passes.unroll import unroll_register_loops
+from .passes.values import spell_values
 from .place import place_inputs
 from .plan import Plan, make_plan
-from .repack import definition_of, schedule_for
-from .rings import build_rings
 from .siblings import join_outputs
-from .stages import Assembly
-from .threads import count_threads, map_threads
-from .tidy import label_phases, name_indices, simplify
-from .unroll import unroll_register_loops
-from .values import spell_values
+from .stages.assembly import Assembly
+from .stages.ledger import Ledger
+from .stages.repack import definition_of, schedule_for
 from .variant import Variant
 
 _USUAL_SIZE = 64
@@ -75,33 +75,37 @@ def lower(pipeline: Pipeline, schedule: Schedule, arch: Arch, call: Facts, watch
 def refused_after(kernel: str, pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Iterator[str]:
     """`lower` stops at the first kernel that it refuses. These are the later ones that it would refuse too."""
     plan, variant = make_plan(pipeline, schedule, arch), Variant(usual_call(pipeline))
-    inputs = place_inputs(plan, variant)
-    funcs = join_outputs(plan, inline_funcs(plan, inputs))
-    roots = [func for func in funcs if plan.placement(func) != "compute_at"]
+    inputs, funcs, roots = _prepare(plan, variant)
     for func in roots[[root.name for root in roots].index(kernel) + 1 :]:
         try:
-            _lower_kernel(func, Maker(plan, funcs, inputs, [], variant), None)
+            _lower_kernel(func, Ledger(plan, funcs, inputs, [], variant), None)
         except (ScheduleError, RecursionError):
             yield func.name
 
 
-def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
-    pipeline, schedule, arch = plan.pipeline, plan.schedule, plan.arch
+def _prepare(plan: Plan, variant: Variant) -> tuple[dict[Buffer, Buffer], dict[Buffer, Definition], list[Buffer]]:
+    """The inputs as placed, the Funcs that keep a loop nest, and those of them that get a kernel."""
     inputs = place_inputs(plan, variant)
     funcs = join_outputs(plan, inline_funcs(plan, inputs))
+    return inputs, funcs, [func for func in funcs if plan.placement(func) != "compute_at"]
+
+
+def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
+    pipeline, schedule, arch = plan.pipeline, plan.schedule, plan.arch
+    inputs, funcs, roots = _prepare(plan, variant)
     repacks: list[Repack] = []
     kernels: list[_Lowered] = []
-    for func in [func for func in funcs if plan.placement(func) != "compute_at"]:
+    for func in roots:
         earlier = len(repacks)
         try:
-            kernel = _lower_kernel(func, Maker(plan, funcs, inputs, repacks, variant), watch)
+            kernel = _lower_kernel(func, Ledger(plan, funcs, inputs, repacks, variant), watch)
         except ScheduleError as error:
             error._kernel = func.name
             raise
         for repack in repacks[earlier:]:
             own = funcs | {repack.buffer: definition_of(repack)}
             plan.loops[repack.buffer] = list(schedule_for(repack)._directives)
-            kernels.append(_lower_kernel(repack.buffer, Maker(plan, own, inputs, repacks, variant), watch))
+            kernels.append(_lower_kernel(repack.buffer, Ledger(plan, own, inputs, repacks, variant), watch))
         kernels.append(kernel)
     made = (buffer for kernel in kernels for buffer in kernel.launch.outputs)
     return Program(
@@ -117,8 +121,8 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
     )
 
 
-def _lower_kernel(func: Buffer, maker: Maker, watch: Watcher | None) -> _Lowered:
-    plan, variant, assembly = maker.plan, maker.variant, Assembly(maker, func)
+def _lower_kernel(func: Buffer, ledger: Ledger, watch: Watcher | None) -> _Lowered:
+    plan, variant, assembly = ledger.plan, ledger.variant, Assembly(ledger, func)
     blocks, tiles = assembly.top.counters, assembly.loops.tiles
 
     def after(name: str, body: Body) -> Body:
@@ -130,11 +134,11 @@ def _lower_kernel(func: Buffer, maker: Maker, watch: Watcher | None) -> _Lowered
     bound = ", ".join(f"{var.name} in range({show_index(var.extent)})" for var in blocks)
     text = "\n".join([f"blocks {bound}:" if blocks else "one block:", *outline(body, "  ")]) + "\n"
     threads = count_threads(body)
-    for form in maker.forms.values():
+    for form in ledger.forms.values():
         check_registers(form, threads)
 
-    body = after("operands", feed_products(body, maker.forms))
-    body = after("rings", build_rings(body, {buffer: ring.arguments[1] for buffer, ring in maker.rings.items()}))
+    body = after("operands", feed_products(body, ledger.forms))
+    body = after("rings", build_rings(body, {buffer: ring.arguments[1] for buffer, ring in ledger.rings.items()}))
     body = after("barriers", place_barriers(place_fences(body)))
     body = after("threads", map_threads(body, threads))
     body, grid = map_persistent(body, blocks[0], tiles) if tiles else map_blocks(body, blocks, variant)
@@ -145,7 +149,7 @@ def _lower_kernel(func: Buffer, maker: Maker, watch: Watcher | None) -> _Lowered
     wide = not fits_32_bits(body, grid, variant, plan)
     body = after("names", name_indices(body))
 
-    arrays = [*maker.inputs.values(), *(repack.buffer for repack in maker.repacks), *plan.pipeline.definitions]
-    launch = make_launch(maker.funcs[func].outputs, body, grid, bool(tiles), threads, [*arrays, *plan.pipeline.sizes])
-    check_shared(launch, plan, maker.causes)
-    return _Lowered(replace(launch, stages=maker.staged), wide, text)
+    arrays = [*ledger.inputs.values(), *(repack.buffer for repack in ledger.repacks), *plan.pipeline.definitions]
+    launch = make_launch(ledger.funcs[func].outputs, body, grid, bool(tiles), threads, [*arrays, *plan.pipeline.sizes])
+    check_shared(launch, plan, ledger.causes)
+    return _Lowered(replace(launch, stages=ledger.staged), wide, text)

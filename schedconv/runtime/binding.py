@@ -13,7 +13,7 @@ from ..algorithm.reference import tabulate
 from ..algorithm.shapes import bound_sizes
 from ..ir.index import Size
 from ..ir.program import Repack
-from ..lower.repack import only_repacked, pipeline_for
+from ..lower.stages.repack import only_repacked, pipeline_for
 from ..schedule.schedule import Schedule
 from .cpu import CpuRunner
 from .variants import Variants

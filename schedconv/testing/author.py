@@ -11,7 +11,7 @@ from ..errors import ScheduleError
 from ..hardware import VECTOR_BYTES, Arch
 from ..ir.expr import Buffer, Space
 from ..ir.index import Index, index
-from ..lower.loops import Loop, Loops
+from ..lower.nests.loops import Loop, Loops
 from ..schedule.schedule import Schedule
 
 T = TypeVar("T")

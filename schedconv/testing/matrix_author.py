@@ -8,9 +8,9 @@ from ..errors import ScheduleError
 from ..ir.expr import Buffer, Space, free_axes
 from ..ir.index import Index
 from ..ir.tensor_cores import depth_of
-from ..lower.loops import Loops
-from ..lower.matrix_loops import MatrixLoops
-from ..lower.mma import factors_of
+from ..lower.nests.loops import Loops
+from ..lower.nests.matrix_loops import MatrixLoops, Surroundings
+from ..lower.nests.mma import factors_of
 from ..schedule.directive import Directive
 from .author import Author
 
@@ -19,7 +19,7 @@ class MatrixAuthor(Author):
     def nest(self, definition: Definition, shape: Sequence[Index], space: Space) -> Loops:
         sides = self.sides(definition) if space != "registers" else []
         if sides and all(sides) and self.maybe(4):
-            before, loops = (self.schedule, self.aim), MatrixLoops(definition, shape, space, self.arch)
+            before, loops = (self.schedule, self.aim), MatrixLoops(definition, shape, space, self.arch, Surroundings())
             self.multiply(loops, *(sides if self.maybe(3) else sides[::-1]))
             if loops.form:
                 return loops

@@ -20,7 +20,7 @@ from ..ir import expr as ir
 from ..ir.index import Name, Size
 from ..ir.program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX, Program
 from ..kernel import Device, Kernel
-from ..lower.repack import pipeline_for
+from ..lower.stages.repack import pipeline_for
 from ..runtime import nvrtc
 from ..runtime.cache import in_hand
 from ..runtime.variants import Variants

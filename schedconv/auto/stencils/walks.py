@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ...ir.expr import Space
 from ...ir.index import Var, index
-from ...lower.loops import Loops
+from ...lower.nests.loops import Loops
 from ...schedule.schedule import Schedule
 from ..choices import Target
 from ..fitting import fresh

@@ -6,7 +6,7 @@ from ...errors import ScheduleError
 from ...hardware import KB
 from ...ir.expr import Access
 from ...ir.tensor_cores import GROUP, MOST_COLUMNS
-from ...lower.mma import factors_of
+from ...lower.nests.mma import factors_of
 from ...schedule.directive import Directive
 from ...schedule.schedule import Schedule
 from ..choices import Choices, Target

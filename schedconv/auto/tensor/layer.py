@@ -7,7 +7,7 @@ from typing import Final
 from ...hardware import KB, VECTOR_BYTES, round_up
 from ...ir.index import Var
 from ...ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, RUN_BYTES, SWIZZLES
-from ...lower.derive import overlaps
+from ...lower.stages.derive import overlaps
 from ...schedule.schedule import Schedule
 from ..choices import Choices, Target
 from ..fitting import ceil_div, even_part, last_where, tiled

@@ -1,0 +1,59 @@
+"""Brings together the totals of threads that share a reduction: by shuffles in a warp, then through shared memory.
+
+The order is fixed by the schedule, so a result repeats exactly.
+"""
+
+import math
+from collections.abc import Sequence
+
+from ...hardware import WARP
+from ...ir import ops
+from ...ir.bounds import equal, unproven
+from ...ir.expr import Access, Buffer, Op
+from ...ir.index import Index, Var, index
+from ...ir.stmt import FULLY, Body, Event, Section, Shuffle, Store, Team, guarded
+from ...ir.stmt import loops as plain_loops
+from .loops import Loops
+
+
+def combine(loops: Loops, totals: Sequence[Buffer], team: Team | None, finish: Body) -> Body:
+    """Runs `finish` in the first thread of each reduction, once its `totals` are whole."""
+    threads = [loop.var for loop in loops.thread_loops]
+    sharing = [var for var in threads if var.reduces and var.extent.const > 1]
+    if not sharing:
+        return finish
+    strides = {var: math.prod(later.extent.const for later in threads[n + 1 :]) for n, var in enumerate(threads)}
+    # A shuffle serves the part of a loop that is bits of the thread's place in its warp.
+    warp = math.gcd(WARP, team.size if team else WARP)
+    lanes = dict.fromkeys(threads, 1)
+    lanes |= {var: math.gcd(var.extent.const, warp // strides[var]) for var in sharing if warp % strides[var] == 0}
+    distances = sorted(strides[var] << bit for var in sharing for bit in range(lanes[var].bit_length() - 1))
+
+    counters = [Var("cell", extent) for extent in totals[0].shape]
+    cells = [(total[counters], reduction.op) for total, reduction in zip(totals, loops.definition.reductions)]
+    shuffles = tuple(Shuffle(cell, op, distance) for cell, op in cells for distance in reversed(distances))
+    body = plain_loops(counters, shuffles, FULLY) if shuffles else ()
+
+    parts = {var: Var("part", var.extent // lanes[var]) for var in sharing if var.extent != lanes[var]}
+    first = tuple(equal(var, 0) for var in sharing)
+    comment = f"Combine the totals of {math.prod(var.extent.const for var in sharing)} threads."
+    if not parts:
+        return Section(comment, body), *guarded(first, finish)
+
+    places = {var: index(var) // lanes[var] for var in threads if var.extent != lanes[var]}
+    shape = (*totals[0].shape, *(var.extent // lanes[var] for var in places))
+    buffers = [Buffer(f"{total.name}_parts", total.dtype, shape, "shared") for total in totals]
+    writes = tuple(Store(buffer[[*counters, *places.values()]], cell) for buffer, (cell, _) in zip(buffers, cells))
+    writers = unproven(equal(index(var) % lanes[var], 0) for var in sharing)
+    gathered: list[Index] = [*map(index, counters), *(index(parts.get(var, var)) for var in places)]
+    reads: Body = ()
+    for buffer, (cell, op) in zip(buffers, cells):
+        update = Store(cell, Op(op, (cell, Access(buffer, tuple(gathered))), cell.dtype))
+        reads += (Store(cell, ops.identity(op, cell.dtype)), *plain_loops(parts.values(), (update,)))
+    return (
+        *(Event("fill", buffer, team) for buffer in buffers),
+        Section(comment, body + guarded(writers, plain_loops(counters, writes, FULLY))),
+        *(Event("wait", buffer, team) for buffer in buffers),
+        *guarded(first, plain_loops(counters, reads, FULLY) + finish),
+        *(Event("release", buffer, team) for buffer in buffers),
+    )

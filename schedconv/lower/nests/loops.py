@@ -1,0 +1,365 @@
+"""Applies the loop directives to one Func. Split, fuse and slide are substitutions of its axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+from ...algorithm.pipeline import Definition, reads
+from ...errors import listing
+from ...hardware import MAX_THREADS, Arch
+from ...ir.bounds import Test, equal, inside, less
+from ...ir.expr import Space
+from ...ir.index import Index, Var, exact_div, index, inexact, operands, product, unflatten
+from ...ir.program import BLOCKS, TURNS
+from ...ir.stmt import FULLY
+from ...ir.text import show_index, show_shape
+from ...schedule.directive import Directive
+from .mma import Form
+
+_DEFAULT_THREADS = 256
+_MOST_LOOPS = 40
+_LONGEST_INDEX = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    var: Var
+    unroll: int | None = None
+    vectorized: Directive | None = None
+
+    @property
+    def name(self) -> str:
+        return self.var.name
+
+    @property
+    def extent(self) -> Index:
+        return self.var.extent
+
+    @property
+    def reduces(self) -> bool:
+        return self.var.reduces
+
+
+class Loops:
+    """The loops of a Func that is computed into `space`, over a box of `shape`."""
+
+    def __init__(self, definition: Definition, shape: Sequence[Index], space: Space, arch: Arch) -> None:
+        self.definition, self.space, self.arch = definition, space, arch
+        self.func = definition.buffer.name
+        self.serial = [Loop(Var(axis.name, extent)) for axis, extent in zip(definition.axes, shape)]
+        self.serial += [Loop(Var(axis.name, axis.extent, reduces=True)) for axis in definition.reduced]
+        self.block_loops: list[Loop] = []
+        self.thread_loops: list[Loop] = []
+        self.dealt = False  # whether the thread loops may have more points than the block has threads
+        self.untiled = False  # whether a block is a run of outputs across rows of unknown length
+        self.values = {a: index(loop.var) for a, loop in zip(definition.axes + definition.reduced, self.serial)}
+        self.tests: dict[bool, list[Test]] = {False: [], True: []}  # of live outputs, and of live reduction steps
+        self.tiles: dict[Var, Index] = {}  # the block loops that `persist` took over, and their values
+        self.tile_number = index(0)
+        self.form: Form | None = None
+        self._applied: list[Directive] = []
+
+    @property
+    def _now(self) -> Directive:
+        return self._applied[-1]
+
+    @property
+    def in_instruction(self) -> tuple[Var, ...]:
+        return (*self.form.rows, self.form.term) if self.form else ()
+
+    def last(self, *names: str) -> Directive:
+        """The directive to blame for a fault that shows only once all are applied."""
+        return next((directive for directive in reversed(self._applied) if directive.name in names), self._now)
+
+    def apply(self, directive: Directive) -> None:
+        self._applied.append(directive)
+        getattr(self, f"_do_{directive.name}")(*directive.arguments, **dict(directive.options))
+        if len(self.counters) > _MOST_LOOPS:
+            raise directive.error(f"{self.func} would have more than {_MOST_LOOPS} loops; split fewer times")
+
+    def finish(self, named_places: Collection[str]) -> None:
+        """`named_places` are the loops that some `at=` names."""
+        idle = self.space == "global" and all(loop.reduces for loop in self.thread_loops)
+        if not self.block_loops and (idle or (self.space == "shared" and not self.thread_loops)):
+            self._spread(named_places)
+        counts = [loop.extent.const for loop in self.thread_loops]
+        if not self.dealt and math.prod(counts) > MAX_THREADS:
+            way_out = "use a smaller tile, or give each thread more outputs with per_thread"
+            if self.form:
+                way_out = "each thread loop multiplies the instruction's threads, so bind fewer, and use no per_thread"
+            raise self.last("tile", "threads", "per_thread").error(
+                f"{self.func} needs {show_shape(counts)} = {math.prod(counts)} threads; {self.arch} allows "
+                f"{MAX_THREADS}; {way_out}"
+            )
+
+    def find(self, name: str, directive: Directive) -> Loop:
+        """The serial loop of this name."""
+        serial = f"the serial loops of {self.func} are {listing(loop.name for loop in self.serial)}"
+        for loops, unit in ((self.block_loops, "blocks"), (self.thread_loops, "threads")):
+            if any(loop.name == name and not self._runs_instruction(loop) for loop in loops):
+                more = f", and per_thread({name}=4) would make it one" * (unit == "threads")
+                more = ", and tensorize takes the loops of a tile" if more and directive.name == "mma" else more
+                raise directive.error(f"{name} is bound to {unit}, so it has no place in the nest; {serial}{more}")
+        for loop in self.serial:
+            if loop.name == name:
+                return loop
+        if any(var.name == name for var in self.in_instruction):
+            raise directive.error(f"{name} is part of the tensor-core instruction, so it is no loop now; {serial}")
+        bound = listing(loop.name for loop in self.block_loops + self.thread_loops)
+        raise directive.error(f"unknown loop {name!r}; {serial}, and the bound ones are {bound}")
+
+    def is_default_site(self, var: Var) -> bool:
+        """Whether a stage with no `at=` is filled in this loop, if its reads depend on it."""
+        return is_slice(var.name) or var in self.tile_number.symbols
+
+    @property
+    def counters(self) -> list[Var]:
+        """Of all the loops, outermost first, and of the tiles that `persist` took over."""
+        return [*self.tiles, *(loop.var for loop in self.block_loops + self.thread_loops + self.serial)]
+
+    def any_loop(self, name: str, directive: Directive, stored: bool) -> Var:
+        """The loop of this name, of any kind. Where totals are `stored`, an instruction's is the thread's own part."""
+        own = self.form.own if self.form and stored else self.in_instruction
+        known = [*self.counters, *own]
+        if found := next((var for var in reversed(known) if var.name == name), None):
+            return found
+        spread = "; tile it first, to name its output loops" * any(axis.name == name for axis in self.definition.axes)
+        names = listing(var.name for var in known)
+        raise directive.error(f"unknown loop {name!r}; the loops of {self.func} are {names}{spread}")
+
+    def _do_tile(self, /, **outputs: int) -> None:
+        self._pure(outputs)
+        for loop in [loop for loop in self.serial if not loop.reduces]:
+            if loop.name in outputs:
+                self._do_split(loop.name, outputs[loop.name], outer=f"{loop.name}_block")
+                self._do_blocks(f"{loop.name}_block")
+                self._do_threads(loop.name)
+            else:
+                self._do_blocks(loop.name)
+
+    def _do_per_thread(self, /, **outputs: int) -> None:
+        if self.space != "global" and not self.thread_loops:
+            self._do_threads(*(loop.name for loop in self.serial if not loop.reduces))
+        names = [loop.name for loop in self.thread_loops if not self._runs_instruction(loop)]
+        if strays := [name for name in outputs if name not in names]:
+            raise self._now.error(
+                f"{listing(strays)} must be bound to threads, as by tile({strays[0]}=...); "
+                f"the thread loops of {self.func} are {listing(names)}"
+            )
+        for position, name in enumerate(names):
+            if name in outputs:
+                self.serial.append(replace(self.thread_loops.pop(position), unroll=FULLY))
+                self._do_split(name, outputs[name], outer=f"{name}_thread")
+                self.thread_loops.insert(position, self.serial.pop(-2))
+
+    def _do_slice(self, /, **steps: int) -> None:
+        for name, size in steps.items():
+            if not self.find(name, self._now).reduces:
+                reducing = listing(loop.name for loop in self.serial if loop.reduces)
+                raise self._now.error(f"{name} is not a reduction loop; those of {self.func} are {reducing}")
+            self._do_split(name, size, outer=f"{name}_slice")
+            outer = self.find(f"{name}_slice", self._now)
+            self.serial.remove(outer)
+            first = next(
+                loop for loop in self.serial if loop.reduces and (loop.name == name or not is_slice(loop.name))
+            )
+            self.serial.insert(self.serial.index(first), outer)
+
+    def _do_split(self, name: str, size: int, outer: str | None = None, inner: str | None = None) -> None:
+        loop = self.find(name, self._now)
+        outer, inner = outer or name, inner or name
+        if outer == inner:
+            raise self._now.error(f'the two parts need two names; add outer="{name}_outer" or inner="{name}_inner"')
+        coarse = Loop(self._new(outer, loop.extent.ceil_div(size), loop), loop.unroll)
+        fine = replace(loop, var=self._new(inner, index(size), loop))
+        value = index(coarse.var) * size + fine.var
+        self._replace({loop: value}, loop, [coarse, fine])
+        if loop.extent % size != 0:
+            self.tests[loop.reduces].append(less(value, loop.extent))
+
+    def _do_fuse(self, *names: str, into: str, pitch: int | None = None) -> None:
+        loops = self._distinct(names)
+        if len({loop.reduces for loop in loops}) > 1:
+            raise self._now.error("an output loop and a reduction loop cannot be one; fuse each kind apart")
+        shape = [loop.extent for loop in loops]
+        extent = product(shape)
+        if pitch is not None:
+            if len(loops) != 2 or not shape[1].fixed or shape[1].const > pitch:
+                raise self._now.error(
+                    f"pitch={pitch} needs two loops, the second of a fixed extent up to {pitch}; "
+                    f"these are {show_shape(shape)}"
+                )
+            extent, shape = (shape[0] - 1) * pitch + shape[1], [shape[0], index(pitch)]
+        asked = [loop.unroll for loop in loops if loop.unroll or (loop.unroll == FULLY and extent.fixed)]
+        unrolled = min(asked, key=lambda count: count or math.inf, default=None)
+        vectorized = next((loop.vectorized for loop in loops if loop.vectorized), None)
+        fused = Loop(self._new(into, extent, *loops), unrolled, vectorized)
+        values = unflatten(index(fused.var), shape)
+        self._replace(dict(zip(loops, values)), max(loops, key=self.serial.index), [fused])
+        if pitch is not None:
+            self.tests[fused.reduces].append(less(values[1], loops[1].extent))
+
+    def _do_reorder(self, *names: str) -> None:
+        loops = self._distinct(names)
+        for position, loop in zip(sorted(map(self.serial.index, loops)), loops):
+            self.serial[position] = loop
+
+    def _do_blocks(self, *names: str) -> None:
+        if self.space != "global":
+            raise self._now.error(
+                f"{self.func} is fused, so its reader's blocks compute it; use per_thread, or compute_root()"
+            )
+        if self.tiles:
+            raise self._now.error(f"the blocks of {self.func} already persist; bind all of them before persist()")
+        self._bind(self._pure(names), self.block_loops)
+
+    def _do_persist(self, teams: int | None = None) -> None:
+        if self.tiles or not self.block_loops:
+            cause = "its blocks already persist" if self.tiles else "it has no blocks yet; put tile or blocks first"
+            raise self._now.error(f"{self.func} has no tiles to take in turn: {cause}")
+        turn, block = Loop(self._new("turn", index(TURNS))), Loop(self._new("block", index(BLOCKS)))
+        self.tile_number = index(turn.var) * BLOCKS + block.var
+        shape = [loop.extent for loop in self.block_loops]
+        first, *rest = unflatten(self.tile_number, shape)
+        values = [first % shape[0], *rest]  # wrapped, so that each keeps the range of its loop
+        self._replace(dict(zip(self.block_loops, values)), turn, [])
+        self.tiles = {loop.var: value for loop, value in zip(self.block_loops, values)}
+        self.block_loops, self.serial = [block], [turn, *self.serial]
+        if teams:
+            self._do_split("turn", teams, inner="team")
+            self._do_threads("team")
+
+    def _do_threads(self, *names: str) -> None:
+        if self.space == "registers":
+            raise self._now.error(f'one thread computes all of {self.func}\'s registers; use compute_at("shared")')
+        self._bind([self._fixed(loop, "be bound to threads") for loop in self._distinct(names)], self.thread_loops)
+        # The threads of one tile stay side by side, and those of one instruction too.
+        self.thread_loops.sort(
+            key=lambda loop: (loop.var not in self.tile_number.symbols, self._runs_instruction(loop))
+        )
+
+    def _runs_instruction(self, loop: Loop) -> bool:
+        return self.form is not None and loop.var in (self.form.warp, self.form.lane)
+
+    def _do_unroll(self, *names: str, by: int | None = None) -> None:
+        for loop in self._distinct(names):
+            if by is None:
+                self._fixed(loop, "be unrolled fully")
+            self.serial[self.serial.index(loop)] = replace(loop, unroll=by or FULLY)
+
+    def _do_vectorize(self, name: str) -> None:
+        loop = self._fixed(self._pure([name])[0], "be a vector")
+        if other := next((other for other in self.serial if other.vectorized and other is not loop), None):
+            raise self._now.error(f"{other.name} is already vectorized; fuse the two loops, or keep one")
+        self.serial[self.serial.index(loop)] = replace(loop, vectorized=self._now)
+
+    def _do_slide(self, output_name: str, tap_name: str, into: str) -> None:
+        output, tap = (self._fixed(loop, "slide") for loop in self._distinct([output_name, tap_name]))
+        if output.reduces or not tap.reduces:
+            raise self._now.error("slide takes an output loop and then a reduction loop, as in slide(y, ky, ...)")
+        stride, dilation = self._spacing(output.var, tap.var)
+        low, high = (index(output.var) * stride + index(tap.var) * dilation).range
+        row = Loop(self._new(into, index(int(high - low) + 1), tap), FULLY)
+        distance = (index(row.var) + int(low) - index(output.var) * stride) * (1 if dilation > 0 else -1)
+        value = exact_div(distance, abs(dilation))
+        # The tap loops in between go inside, or each of their steps would visit the row again.
+        between = [loop for loop in self.serial[self.serial.index(tap) + 1 : self.serial.index(output)] if loop.reduces]
+        self.serial = [loop for loop in self.serial if loop not in between]
+        self._replace({tap: value}, output, [row, output, *between])
+        self.tests[True] += [equal(distance % abs(dilation), 0), *inside(inexact(value), tap.extent)]
+
+    def _spacing(self, output: Var, tap: Var) -> tuple[int, int]:
+        """How far a read moves for one step of each loop, in lowest terms."""
+        if index(output).fixed or index(tap).fixed:
+            return 1, 1
+        terms = (reduction.term for reduction in self.definition.reductions)
+        for position in (p.substitute(self.values) for term in terms for read in reads(term) for p in read.indices):
+            # Behind an inlined Func, the sum may stand inside that Func's border or a division.
+            for part in (position, *(operand for atom in position.atoms() for operand in operands(atom))):
+                if output in part.terms and tap in part.terms:
+                    stride, dilation = part.terms[output], part.terms[tap]
+                    unit = math.gcd(stride, dilation) * (1 if stride > 0 else -1)
+                    return stride // unit, dilation // unit
+        raise self._now.error(
+            f"no read of {self.func} has an index that adds {output.name} and {tap.name}; "
+            "slide an output loop with the tap loop of its own axis"
+        )
+
+    def _spread(self, named_places: Collection[str]) -> None:
+        """With no output loop bound, the outer output loops that no directive needs share out the threads."""
+        free = takewhile(lambda loop: not (loop.reduces or loop.vectorized or loop.name in named_places), self.serial)
+        outer = [loop for loop in free if loop.unroll is None]
+        if self.space == "shared":
+            self.dealt = True
+            self._bind(outer, self.thread_loops)
+        elif outer:
+            shape = [loop.extent for loop in outer]
+            points = max(_DEFAULT_THREADS // max(math.prod(loop.extent.const for loop in self.thread_loops), 1), 1)
+            blocks, threads = Loop(Var("block", product(shape).ceil_div(points))), Loop(Var("point", index(points)))
+            point = index(blocks.var) * points + threads.var
+            self._replace(dict(zip(outer, unflatten(point, shape))), outer[0], [])
+            self.tests[False].append(less(point, product(shape)))
+            self.block_loops, self.thread_loops = [blocks], [threads, *self.thread_loops]
+            self.untiled = not all(extent.fixed for extent in shape[1:])
+
+    def _distinct(self, names: Collection[str]) -> list[Loop]:
+        if len(set(names)) < len(names):
+            raise self._now.error("a loop is named twice")
+        return [self.find(name, self._now) for name in names]
+
+    def _pure(self, names: Collection[str]) -> list[Loop]:
+        loops = self._distinct(names)
+        if reducing := [loop.name for loop in loops if loop.reduces]:
+            outputs = listing(loop.name for loop in self.serial if not loop.reduces)
+            raise self._now.error(
+                f"{listing(reducing)} is a reduction loop, which only threads(...) can share out; "
+                f"the serial output loops of {self.func} are {outputs}"
+            )
+        return loops
+
+    def _fixed(self, loop: Loop, purpose: str) -> Loop:
+        if not loop.extent.fixed:
+            raise self._now.error(
+                f"{loop.name} runs to {show_index(loop.extent)}, known only at the call, so it cannot {purpose}; "
+                f'split it first, as in split({loop.name!r}, 4, outer="{loop.name}_outer")'
+            )
+        return loop
+
+    def _bind(self, loops: list[Loop], bound: list[Loop]) -> None:
+        for loop in loops:
+            if loop.vectorized:
+                raise self._now.error(f"{loop.name} is vectorized, so it stays serial; split it, and bind a part")
+            self.serial.remove(loop)
+            bound.append(loop)
+
+    def _new(self, name: str, extent: Index, *replacing: Loop) -> Var:
+        others = [loop for loop in self.block_loops + self.thread_loops + self.serial if loop not in replacing]
+        if name in (
+            *(loop.name for loop in others if not self._runs_instruction(loop)),
+            *(v.name for v in self.in_instruction),
+        ):
+            raise self._now.error(f"{self.func} already has a loop named {name!r}; choose another name")
+        return Var(name, extent, reduces=any(loop.reduces for loop in replacing))
+
+    def _replace(self, old: dict[Loop, Index], place: Loop, new: list[Loop]) -> None:
+        """Puts `new` where `place` is, and says what the counters of the `old` loops now equal."""
+        values = {loop.var: value for loop, value in old.items()}
+        self.serial = [
+            kept for loop in self.serial for kept in (new if loop is place else [] if loop in old else [loop])
+        ]
+        self.values = {axis: value.substitute(values) for axis, value in self.values.items()}
+        self.tests = {kind: [test.substitute(values) for test in tests] for kind, tests in self.tests.items()}
+        self.tiles = {var: value.substitute(values) for var, value in self.tiles.items()}
+        self.tile_number = self.tile_number.substitute(values)
+        if self._applied and any(value.length > _LONGEST_INDEX for value in self.values.values()):
+            raise self._now.error(
+                f"an index of {self.func} would have more than {_LONGEST_INDEX} terms; each fuse of split loops "
+                "doubles it, so fuse first and split afterwards"
+            )
+
+
+def is_slice(name: str) -> bool:
+    return name.endswith("_slice")

@@ -1,0 +1,192 @@
+"""Builds a Func's statements from its loops: set-up, update and store, each a nest of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from ...algorithm.pipeline import replace_reads
+from ...ir import expr as ir
+from ...ir import ops
+from ...ir.bounds import Tests, unproven
+from ...ir.expr import Access, Buffer, Const, Expr, Op
+from ...ir.index import Index, Var, index
+from ...ir.stmt import FULLY, Alias, Body, Deal, Declare, For, MmaWait, Section, Store, Team, Transpose, guarded
+from ...ir.stmt import loops as plain_loops
+from ...ir.text import show_shape
+from ..variant import Variant
+from .combine import combine
+from .loops import Loop, Loops
+from .mma import Form, product_of, term_at
+from .vectorize import vector_lanes, vector_store
+
+_WORTH_TRANSPOSING = 4  # cells in a store
+
+
+@dataclass(frozen=True)
+class Points:
+    """Which values of the Func the cells of the target hold, in terms of the nest's loops."""
+
+    coordinates: tuple[Index, ...]
+    exists: Tests = ()  # no one uses a cell that fails these
+    inside: Tests = ()  # a cell that fails these holds `fill`
+    fill: Const | None = None
+    computed: Tests = ()  # a cell that fails these is left to other statements
+
+
+@dataclass
+class Nest:
+    """A Func's statements, and what stages need to know of them."""
+
+    loops: Loops
+    body: Body = ()
+    names: dict[Var, str] = field(default_factory=dict)  # the schedule's name for each serial loop
+    lanes: list[tuple[Var, Var, Var]] = field(default_factory=list)  # a vectorized loop, as stores count it: in two
+
+
+def build_nest(loops: Loops, target: Buffer, points: Points, team: Team | None, variant: Variant) -> Nest:
+    definition, serial = loops.definition, loops.serial
+    nest = Nest(loops, names={loop.var: loop.name for loop in serial})
+    values = loops.values | dict(zip(definition.axes, points.coordinates))
+    first = next((n for n, loop in enumerate(serial) if loop.reduces or loop.vectorized), len(serial))
+    outer, inner = serial[:first], serial[first:]
+    place = [loops.values[axis] for axis in definition.axes]
+    vector = None
+    if loops.form:
+        loops.form, vector = _widest_store(loops.form, [buffer[place] for buffer in (target, *definition.outputs[1:])])
+    form = loops.form
+    held = form.held if form else {}
+    # Output loops inside the reduction make a thread hold one accumulator for each of their points.
+    tile = [loop for loop in inner if not loop.reduces]
+    if form:
+        tile = [*(loop for loop in tile if loop.extent != 1), *(Loop(var, FULLY) for var in form.own)]
+    tile_vars = {*(loop.var for loop in tile), *held}
+    live = unproven([*loops.tests[False], *points.computed])
+    tile_tests = tuple(test for test in live if test.symbols & tile_vars)
+
+    cells = _accumulators(loops, tile)
+    body: Body = ()
+    updates: Body = ()
+    for reduction, cell in zip(definition.reductions, cells.values()):
+        body += _set_up(cell, ops.identity(reduction.op, reduction.dtype), tile)
+        term = term_at(reduction.term, values)
+        updates += (Store(cell, _updated(cell, reduction.op, term)),)
+    if form:
+        body += _multiply(
+            form, loops, cells[definition.totals[0]], values, inner, tile_tests + points.exists + points.inside
+        )
+    elif updates:
+        updates = guarded(tile_tests + points.exists + points.inside, updates, optional=True)
+        body += _nest(inner, unproven(loops.tests[True]), lambda tests: guarded(tests, updates))
+
+    stores = []
+    for buffer, result in ((target, definition.result), *definition.siblings):
+        result = replace_reads(ir.substitute(ir.fresh_reductions(result), values), dict(cells))
+        result = ir.branch(points.inside, result, points.fill) if points.fill else result
+        cell = buffer[[position.substitute(held) for position in place]]
+        stores.append(Store(cell, ir.substitute(result, held) if held else result))
+    stored, exists = (tuple(test.substitute(held) for test in tests) for tests in (tile_tests, points.exists))
+    if form and not any(loop.vectorized for loop in tile):
+        tile = [replace(loop, vectorized=form.directive) if loop.var is vector else loop for loop in tile]
+    finish = _store(nest, stores, tile, stored, exists, variant)
+    if updates and tile:
+        finish = (Section(f"Store the thread's {show_shape(loop.extent for loop in tile)} results.", ()), *finish)
+    body += combine(loops, [cell.buffer for cell in cells.values()], team, finish)
+
+    # Under `persist`, a thread's first output is known only inside the loops over tiles.
+    turns = max((n + 1 for n, loop in enumerate(outer) if loop.var in loops.tile_number.symbols), default=0)
+    aliases = _aliases(loops, points, {*(loop.var for loop in serial[turns:]), *held})
+    nest.body = _nest(
+        outer[:turns],
+        tuple(test for test in live if test not in tile_tests),
+        lambda waiting: aliases + _nest(outer[turns:], waiting, lambda tests: guarded(tests, body)),
+        later=outer[turns:],
+    )
+    if target.space != "registers":
+        nest.body = (Deal(tuple(loop.var for loop in loops.thread_loops), nest.body, not loops.dealt, team=team),)
+    return nest
+
+
+def _updated(cell: Access, op: str, term: Expr) -> Expr:
+    """A term that is neutral under some condition then leaves the total alone, which is one predicated instruction."""
+    if isinstance(term, Op) and term.name == "select":
+        condition, value, otherwise = term.operands
+        if otherwise == ops.identity(op, cell.dtype):
+            return Op("select", (condition, Op(op, (cell, value), cell.dtype), cell), cell.dtype)
+    return Op(op, (cell, term), cell.dtype)
+
+
+def _multiply(
+    form: Form, loops: Loops, cell: Access, values: dict[Var, Index], inner: Sequence[Loop], outputs: Tests
+) -> Body:
+    """The update, in which an instruction stands for the loops that it took."""
+    steps = unproven(loops.tests[True])
+    total = cell.buffer[[*cell.indices[:-2], 0, 0]]
+    product = product_of(form, total, values, steps, outputs)
+    guards = tuple(test for test in steps + outputs if test.symbols.isdisjoint((*form.rows, form.term)))
+    body = _nest(inner, guards, lambda tests: guarded(tests, (product,)))
+    return body + (MmaWait(0, cell.buffer),) * form.instruction.asynchronous + (Transpose(cell.buffer),) * form.turned
+
+
+def _widest_store(form: Form, cells: Sequence[Access]) -> tuple[Form, Var | None]:
+    """The loop over a thread's own rows or columns, if those are neighbours in the output, or can be made so."""
+    for choice, least in ((form, 2), (form.transposed(), _WORTH_TRANSPOSING)):
+        held = [cell.buffer[[position.substitute(choice.held) for position in cell.indices]] for cell in cells]
+        for var in choice.own:
+            if all(vector_lanes(Loop(var), cell) >= least for cell in held):
+                return choice, var
+    return form, None
+
+
+def _store(nest: Nest, stores: list[Store], tile: list[Loop], live: Tests, exists: Tests, variant: Variant) -> Body:
+    body: Body = guarded(exists, tuple(stores), optional=True)
+    if vector := next((loop for loop in tile if loop.vectorized), None):
+        lane_tests = tuple(test for test in live if vector.var in test.symbols)
+        body = ()
+        for store in stores:
+            loop, lane = vector_store(vector, store.target, store.value, lane_tests, exists, variant)
+            nest.names[loop.var] = vector.name
+            nest.lanes.append((vector.var, loop.var, lane))
+            body += (loop,)
+        tile, live = [loop for loop in tile if loop is not vector], tuple(t for t in live if t not in lane_tests)
+    return _nest(tile, live, lambda tests: guarded(tests, body))
+
+
+def _nest(loops: Sequence[Loop], tests: Tests, innermost: Callable[[Tests], Body], later: Sequence[Loop] = ()) -> Body:
+    """The loops, with each test as far out as it can stand. `innermost` adds the `later` ones."""
+    if not loops:
+        return innermost(tests)
+    waiting = tuple(test for test in tests if any(loop.var in test.symbols for loop in (*loops, *later)))
+    loop = For(loops[0].var, _nest(loops[1:], waiting, innermost, later), loops[0].unroll)
+    return guarded(tuple(test for test in tests if test not in waiting), (loop,))
+
+
+def _accumulators(loops: Loops, tile: list[Loop]) -> dict[Buffer, Access]:
+    for loop in tile:
+        if not loop.extent.fixed:
+            raise loops.last("reorder", "fuse", "slide").error(
+                f"{loop.name} is inside the reduction, so a thread needs a register for each of its values, but "
+                "its extent is known only at the call; split it, and move only the inner part inside"
+            )
+    shape, cell = [loop.extent for loop in tile], [index(loop.var) for loop in tile]
+    if loops.form:
+        shape[-2:], cell[-2:] = map(index, loops.form.instruction.totals_shape), loops.form.register
+    return {
+        total: Buffer(total.name, total.dtype, tuple(shape), "registers")[cell] for total in loops.definition.totals
+    }
+
+
+def _set_up(cell: Access, identity: Const, tile: list[Loop]) -> Body:
+    if not tile or not any(identity.bits):
+        return (Declare(cell.buffer, identity),)
+    return Declare(cell.buffer), *plain_loops((loop.var for loop in tile), (Store(cell, identity),), FULLY)
+
+
+def _aliases(loops: Loops, points: Points, serial: set[Var]) -> Body:
+    """Names the tile, and the coordinates of the thread's first output."""
+    named = [("tile", loops.tile_number), *((var.name, value) for var, value in loops.tiles.items())]
+    aliases: Body = tuple(Alias(name, value) for name, value in named if not value.symbols & serial)
+    for axis, value in zip(loops.definition.axes, points.coordinates):
+        first = value.rebuild(lambda atom: 0 if index(atom).symbols & serial else atom)
+        aliases += (Alias(f"{loops.func if first == value else 'first'}_{axis.name}", first),)
+    return aliases

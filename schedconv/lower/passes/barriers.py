@@ -1,0 +1,47 @@
+"""Turns the events on shared buffers into waits and as few barriers as they need."""
+
+from dataclasses import replace
+from typing import TypeAlias
+
+from ...ir.expr import Buffer
+from ...ir.stmt import Barrier, Body, Event, For, If, Nested, Publish, Stmt, Team
+
+InUse: TypeAlias = frozenset[tuple[Buffer, Team | None]]  # the buffers that a slower thread may still be reading
+
+
+def place_barriers(body: Body) -> Body:
+    return _place(body, frozenset())[0]
+
+
+def _place(body: Body, in_use: InUse) -> tuple[Body, InUse]:
+    done: list[Stmt] = []
+    for stmt in body:
+        match stmt:
+            case Event("release", buffer, team):
+                in_use |= {(buffer, team)}
+            case Event("fill", buffer, team):
+                if (buffer, team) in in_use:
+                    done.append(Barrier(team))
+                    in_use = _after_barrier(in_use, team)
+            case Event("wait", _, team, waits):
+                if done and isinstance(last := done[-1], Barrier):
+                    done.pop()
+                    team = team if team == last.team else None
+                fence = [done.pop()] if done and done[-1] == Publish() else [w for w in waits if w == Publish()]
+                done += [wait for wait in waits if wait not in (*done[-2:], Publish())] + fence  # after all that lands
+                done.append(Barrier(team))
+                in_use = _after_barrier(in_use, team)
+            case _ if isinstance(stmt, Nested):
+                new, after = _place(stmt.body, in_use)
+                if isinstance(stmt, For) and stmt.var.extent.range[1] > stmt.stride and after - in_use:
+                    new, after = _place(stmt.body, in_use | after)
+                done.append(replace(stmt, body=new))
+                skippable = isinstance(stmt, If) or (isinstance(stmt, For) and stmt.var.extent.range[0] < 1)
+                in_use = after | in_use if skippable else after
+            case _:
+                done.append(stmt)
+    return tuple(done), in_use
+
+
+def _after_barrier(in_use: InUse, team: Team | None) -> InUse:
+    return frozenset(use for use in in_use if team not in (None, use[1]))

@@ -1,0 +1,55 @@
+"""Orders the fills of stages with `wgmma`, which reads them after it is issued and by a path of its own."""
+
+from dataclasses import replace
+from typing import TypeGuard
+
+from ...ir.expr import Buffer
+from ...ir.stmt import Body, Copy, Event, Mma, MmaCommit, MmaWait, Publish, Stmt, Store, find, map_bodies, walk
+
+
+def described(body: Body) -> set[Buffer]:
+    """The buffers that are read by descriptor."""
+    return {first.buffer for product in find(body, Mma) for first, _, _ in product.described}
+
+
+def in_flight(body: Body) -> bool:
+    """Whether an instruction that these statements issue may outlast them."""
+    flying = False
+    for stmt in walk(body):
+        if isinstance(stmt, Mma):
+            flying = stmt.instruction.asynchronous
+        elif isinstance(stmt, MmaWait) and not stmt.pending:
+            flying = False
+    return flying
+
+
+def place_fences(body: Body) -> Body:
+    if not (read := described(body)):
+        return body
+    written = read & {stmt.target.buffer for stmt in walk(body) if isinstance(stmt, Store | Copy)}
+
+    def visit(body: Body) -> Body:
+        done: Body = ()
+        for n, stmt in enumerate(body):
+            if isinstance(stmt, Event) and stmt.kind == "wait" and stmt.buffer in written:
+                stmt = replace(stmt, waits=(*stmt.waits, Publish()))
+            elif _releases(stmt) and stmt.buffer in read and in_flight(done):
+                following = next((later for later in body[n:] if not _releases(later)), None)
+                if not (isinstance(following, MmaWait) and not following.pending):
+                    done += (*_commit(done), MmaWait())
+            elif isinstance(stmt, MmaWait):
+                done += _commit(done)
+            done += (map_bodies(stmt, visit),)
+        return done
+
+    return visit(body)
+
+
+def _releases(stmt: Stmt) -> TypeGuard[Event]:
+    return isinstance(stmt, Event) and stmt.kind == "release"
+
+
+def _commit(before: Body) -> Body:
+    """An empty group costs an instruction of its own, so none is closed after a loop that closes its own."""
+    steps = [stmt for stmt in walk(before) if isinstance(stmt, Mma | MmaCommit)]
+    return () if steps[-1:] == [MmaCommit()] else (MmaCommit(),)

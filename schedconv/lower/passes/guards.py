@@ -1,0 +1,64 @@
+"""Moves guards off the statements that they must not enclose, and drops the tests that are not needed."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import groupby
+
+from ...ir import expr as ir
+from ...ir.bounds import Test, Tests, unproven
+from ...ir.stmt import Body, If, Naming, Nested, Stmt, guarded, inner, map_bodies, map_exprs, own_exprs, walk
+from ..borders import expand_borders
+
+
+def sink(guard: If, may_enclose: Callable[[Test, Stmt], bool]) -> Body:
+    """Puts each test round as much of the guard's body as it may enclose."""
+
+    def fit(tests: Tests, body: Body) -> Tests:
+        return tuple(test for test in tests if all(may_enclose(test, stmt) for stmt in walk(body)))
+
+    def under(tests: Tests, body: Body) -> Body:
+        return (replace(guard, tests=tests, body=body),) if tests and body else body
+
+    def push(tests: Tests, body: Body) -> Body:
+        kept = fit(tests, body)
+        if not (rest := tuple(test for test in tests if test not in kept)):
+            return under(kept, body)
+        done: Body = ()
+        for whole, group in groupby(body, lambda stmt: not isinstance(stmt, Naming) and fit(rest, (stmt,)) == rest):
+            run = tuple(group)
+            done += under(rest, run) if whole else tuple(new for stmt in run for new in into(rest, stmt))
+        return under(kept, done)
+
+    def into(tests: Tests, stmt: Stmt) -> Body:
+        own = tuple(test for test in tests if may_enclose(test, stmt) and not isinstance(stmt, Naming))
+        return (
+            (map_bodies(stmt, lambda body: push(own, body)),)
+            if own and isinstance(stmt, Nested)
+            else under(own, (stmt,))
+        )
+
+    return push(guard.tests, guard.body)
+
+
+def settle_guards(body: Body, facts: Tests = ()) -> Body:
+    """Also expands each border, under the guards that stand over it."""
+    done: Body = ()
+    for stmt in body:
+        if not isinstance(stmt, If):
+            stmt = map_exprs(stmt, lambda root: expand_borders(root, facts))
+            done += (map_bodies(stmt, lambda body: settle_guards(body, facts)),)
+        elif stmt.optional and _in_bounds(stmt.body, facts):
+            done += settle_guards(stmt.body, facts)
+        else:
+            tests = unproven(stmt.tests, facts)
+            sides = settle_guards(stmt.body, facts + tests), settle_guards(stmt.otherwise, facts)
+            done += guarded(tests, *sides)
+    return done
+
+
+def _in_bounds(body: Body, facts: Tests) -> bool:
+    for stmt in body:
+        cells = (cell for root in own_exprs(stmt) for cell in ir.accesses(root, facts))
+        if any(unproven(cell.bounds, known) for cell, known in cells) or not _in_bounds(inner(stmt), facts):
+            return False
+    return True

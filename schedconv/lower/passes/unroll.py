@@ -1,0 +1,51 @@
+"""Unrolls the loops that index registers, and refuses code too large to compile."""
+
+import math
+from dataclasses import replace
+
+from ...ir.index import Fold
+from ...ir.stmt import FULLY, Body, Declare, For, Stmt, all_accesses, find, inner, own_indices, transform
+from ...ir.text import show_shape
+from ..plan import Plan
+
+MOST_STATEMENTS = 50_000
+_FOLD_STATEMENTS = 25  # a fold branches and divides, which is what makes a compiler slow
+_MOST_REGISTER_CELLS = 2048  # far past the 255 registers of a thread: a slow schedule is allowed, an absurd one not
+_CAUSES = ("unroll", "per_thread", "slide", "reorder", "stage", "compute_at", "vectorize")
+
+
+def unroll_register_loops(body: Body, plan: Plan) -> Body:
+    def visit(stmt: Stmt) -> Body:
+        if isinstance(stmt, For) and stmt.var.extent.fixed and stmt.start.fixed:
+            cells = (cell for cell in all_accesses(stmt.body) if cell.buffer.space == "registers")
+            if any(stmt.var in position.symbols for cell in cells for position in cell.indices):
+                return (replace(stmt, unroll=FULLY),)
+        return (stmt,)
+
+    body = transform(body, visit)
+    for buffer in (stmt.buffer for stmt in find(body, Declare)):
+        if (cells := math.prod(buffer.fixed_shape)) > _MOST_REGISTER_CELLS:
+            raise plan.blame(
+                _CAUSES[1:],
+                f"{buffer.name} needs {show_shape(buffer.shape)} = {cells} registers a thread; a thread has 255, and "
+                f"more than {_MOST_REGISTER_CELLS} are refused; give a thread fewer outputs, or stage at an inner loop",
+            )
+    if (count := count_statements(body)) > MOST_STATEMENTS:
+        raise plan.blame(
+            _CAUSES,
+            f"the loops unroll to {count:,} statements, and at most {MOST_STATEMENTS:,} are compiled; "
+            "keep an outer one rolled with unroll(loop, by=1), or give a thread fewer outputs",
+        )
+    return body
+
+
+def count_statements(body: Body) -> int:
+    total = 0
+    for stmt in body:
+        copies = 1
+        if isinstance(stmt, For) and stmt.unroll is not None:
+            trips = stmt.var.extent.ceil_div(stmt.stride).range[1]
+            copies = int(min(trips, stmt.unroll or math.inf))
+        folds = sum(isinstance(atom, Fold) for value in own_indices(stmt) for atom in value.atoms())
+        total += copies * max(count_statements(inner(stmt)), 1) + _FOLD_STATEMENTS * folds
+    return total

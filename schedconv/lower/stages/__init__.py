@@ -1,0 +1,1 @@
+"""Puts fused Funcs and staged tensors into a kernel's loop nest."""

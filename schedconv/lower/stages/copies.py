@@ -1,0 +1,261 @@
+"""Fills a stage from memory: wide and fast inside the array, cell by cell where a border is touched."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ... import hardware
+from ...hardware import Arch
+from ...ir.bounds import Tests, at_most, less, lowest, unproven
+from ...ir.expr import Access, Buffer
+from ...ir.index import Index, Var, fold, index, product, unflatten
+from ...ir.program import Aligned, Condition
+from ...ir.stmt import FULLY, Alias, Body, BulkCopy, Copy, Deal, For, Store, Team, TensorMap, guarded, loops
+from ...ir.text import axis_names, show_index
+from ...schedule.directive import Directive
+from ..borders import unborder
+from ..variant import Variant, alignment, multiple_of, widths
+from .footprint import Box, View
+
+_BORDER_UNROLL = 4
+_EDGE_THREADS = 128  # that share the ends of a box's rows
+
+
+def corner_aliases(box: Box, prefix: str = "") -> Body:
+    rank = len(box.base)
+    names = [f"start{d}" for d in range(rank)] if rank > 2 else ["top", "left"][2 - rank :]
+    return tuple(Alias(prefix + name, base) for name, base in zip(names, box.base))
+
+
+def merged_axis(box: Box, source: Buffer) -> int:
+    """The axis along which cells lie side by side: the box covers those after it whole."""
+    d = len(box.shape) - 1
+    while d > 0 and box.base[d] == 0 and source.shape[d] == box.shape[d] and box.stays(d - 1) and not box.pad:
+        if box.steps[d - 1] > 1:
+            break
+        d -= 1
+    return d
+
+
+def widest_vector(source: Buffer, directive: Directive) -> int:
+    """The cells that `vector=` asks for, or else the most that one access moves."""
+    asked, most = directive.option("vector"), hardware.VECTOR_BYTES // source.dtype.itemsize
+    if asked and asked > most:
+        raise directive.error(
+            f"{asked} cells of {source.dtype} are {asked * source.dtype.itemsize} bytes, and one access moves at "
+            f"most {hardware.VECTOR_BYTES}; use vector={most}"
+        )
+    if asked and (directive.option("pad") or 0) % asked:
+        raise directive.error(f"that pad= would put rows off the vectors' boundaries; make it a multiple of {asked}")
+    return int(asked or most)
+
+
+def grow(box: Box, source: Buffer, directive: Directive, may_grow: bool) -> tuple[Box, int]:
+    """The box out to vector boundaries, and the cells of a vector."""
+    asked, most = directive.option("vector"), widest_vector(source, directive)
+    if not box.shape or source.space not in ("global", "shared") or not (asked or may_grow):
+        return box, 1
+    if not box.stays(len(box.shape) - 1):
+        if most > 1 and asked:
+            raise directive.error(
+                f"that order= parts cells that lie side by side in {source.name}, so they move one at a time; leave "
+                'out vector=, or reorder once with a "global" stage'
+            )
+        return box, 1
+    d = merged_axis(box, source)
+    for width in widths(math.gcd(most, box.pad)):
+        unit = width // math.gcd(width, math.prod(box.shape[d + 1 :]))
+        shift = box.base[d].const % unit
+        grown = box.resized(d, box.base[d] - shift, -(-(box.shape[d] + shift) // unit) * unit)
+        fits = box.base[d].stride % unit == 0 and (may_grow or grown == box)
+        if asked and not fits:
+            raise directive.error(
+                f"the box of {source.name} is {box.shape[d]} wide from {show_index(box.base[d])}, which is not on a "
+                f"boundary of {unit} cells{'' if may_grow else ' and cannot grow'}; "
+                f"make the tile and each thread's part a multiple of {unit}, or leave out vector="
+            )
+        modest = grown.shape[d] <= min(2 * box.shape[d] + 2, source.shape[d].range[1]) and box.shape[d] >= unit - 1
+        if asked or (
+            fits and (modest or grown == box) and Variant(None).ask(alignment(_vectors(grown, source, width)[1], width))
+        ):
+            return grown, width
+    return box, 1
+
+
+def _vectors(box: Box, source: Buffer, width: int, merge: bool = True) -> tuple[list[Var], Access, list[Index]]:
+    """Counters over the box's vectors, the source of each, and its first cell in the box."""
+    d = merged_axis(box, source) if width > 1 and merge else len(box.shape) - 1
+    extents = [*box.shape[:d], math.prod(box.shape[d:])][: len(box.shape)]
+    steps = [1] * d + [width]
+    counters = [Var(name, index(n), step) for name, n, step in zip(axis_names(len(extents)), extents, steps)]
+    cell = [*map(index, counters[:-1]), *unflatten(index(counters[-1]), box.shape[d:])] if counters else []
+    return counters, Access(source, tuple(box.coordinates(cell)), direct=True), cell
+
+
+@dataclass(frozen=True)
+class Mover:
+    """How cells get to `target`. `one_each` gives every cell a thread."""
+
+    target: Buffer
+    variant: Variant
+    arch: Arch
+    engine: str
+    one_each: bool
+    team: Team | None
+    ring: bool
+
+    def over(self, counters: Sequence[Var], body: Body, unroll: int) -> Body:
+        if self.target.space == "registers":
+            return loops(counters, body, FULLY)
+        return (Deal(tuple(counters), body, self.one_each, unroll, self.team),)
+
+    def asynchronous(self, source: Buffer, cells: int) -> bool:
+        able = self.arch.has_async_copy and cells * self.target.dtype.itemsize in hardware.ASYNC_COPY_BYTES
+        return able and self.engine != "plain" and source.space == "global"
+
+
+@dataclass(frozen=True)
+class Filler:
+    """Copies `box` of `view`."""
+
+    view: View
+    box: Box
+    mover: Mover
+
+    def statements(self, vector: int, one_path: bool) -> Body:
+        interior = self._interior()
+        if one_path:
+            return self._any_cells()
+        never_inside = any(lowest(gap) > 0 for test in interior for gap in test.gaps)
+        bulk = self._bulk() if self._zero_outside() or not never_inside else ()
+        if bulk and self._zero_outside():
+            return bulk
+        if never_inside:
+            return self._any_vectors(vector) or self._any_cells()
+        return guarded(interior, bulk or self._inner_cells(vector), self._any_vectors(vector) or self._any_cells())
+
+    def _interior(self) -> Tests:
+        tests = []
+        far = self.box.coordinates([index(extent - 1) for extent in self.box.shape])
+        for base, last, length, folds in zip(self.box.base, far, self.view.buffer.shape, self.view.folds):
+            tests += [at_most(0, base), *(at_most(last + 1, end) for end in (length, *(f[1] for f in folds)))]
+        return unproven(sorted(tests, key=lambda test: test.left != 0))
+
+    def _zero_outside(self) -> bool:
+        border = self.view.border
+        zeros = border is None or (set(border.modes) <= {None, "constant"} and not any(border.fill.bits))
+        return zeros and not any(self.view.folds)
+
+    def _cell(self, cell: Sequence[Index]) -> Access:
+        return self.mover.target[self.box.stored(cell)]
+
+    def _asynchronous(self, cells: int) -> bool:
+        return self.mover.asynchronous(self.view.buffer, cells)
+
+    def _inner_cells(self, vector: int) -> Body:
+        source = self.view.buffer
+        fits = (w for w in widths(vector) if self.mover.variant.ask(alignment(_vectors(self.box, source, w)[1], w)))
+        width = next(fits, 1)
+        counters, read, cell = _vectors(self.box, source, width)
+        return self.mover.over(counters, (Copy(self._cell(cell), read, width, self._asynchronous(width)),), FULLY)
+
+    def _any_cells(self) -> Body:
+        counters, _, cell = _vectors(self.box, self.view.buffer, 1)
+        return self.mover.over(counters, self._one_cell(cell), _BORDER_UNROLL)
+
+    def _one_cell(self, cell: Sequence[Index]) -> Body:
+        straight = self.box.coordinates(cell)
+        read, target = self.view.read(straight), self._cell(cell)
+        body: Body = (Store(target, read),)
+        if self._asynchronous(1):
+            plain, tests = unborder(read)
+            fill = (Store(target, read.border.fill),) if read.border else ()
+            body = guarded(tests, (Copy(target, plain, 1, asynchronous=True),), fill)
+        aliases = tuple(Alias(f"source_{name}", at) for name, at in zip(axis_names(len(cell)), straight))
+        return aliases + guarded(unproven(read.bounds), body)
+
+    def _any_vectors(self, width: int) -> Body:
+        """Even in a border block most vectors are whole, and an asynchronous engine is quick only with those."""
+        source, last = self.view.buffer, len(self.box.shape) - 1
+        if width == 1 or not self._asynchronous(width) or self.box.shape[last] % width or self.view.folds[last]:
+            return ()
+        counters, straight, cell = _vectors(self.box, source, width, merge=False)
+        folded, tests = unborder(self.view.read(straight.indices))
+        read = replace(folded, indices=(*folded.indices[:last], straight.indices[last]))
+        if not self.mover.variant.ask(alignment(read, width)):
+            return ()
+        ends = at_most(0, read.indices[last]), at_most(read.indices[last] + width, source.shape[last])
+        copy = (Copy(self._cell(cell), read, width, True),)
+        inside = guarded(unproven((*tests, *read.bounds), ends), copy, self._border_vector(cell, width))
+        if not (doubts := unproven(ends)):
+            return self.mover.over(counters, inside, 1)
+        # The vectors past either end of a row are left out here, so that no warp takes both ways in each round.
+        return self.mover.over(counters, guarded(doubts, inside), 1) + self._row_ends(width)
+
+    def _border_vector(self, cell: Sequence[Index], width: int) -> Body:
+        """Fills a vector whose whole row lies in a constant border."""
+        border, lane = self.view.border, Var("lane", index(width))
+        if border is None or "constant" not in border.modes[:-1]:
+            return ()
+        return loops([lane], (Store(self._cell([*cell[:-1], cell[-1] + lane]), border.fill),), FULLY)
+
+    def _row_ends(self, width: int) -> Body:
+        """Copies the cells from a row's last whole vector to the end of the box, and on round to its first."""
+        *rows, last = _vectors(self.box, self.view.buffer, 1)[0]
+        step = Var("step", last.extent)
+        base, length = self.box.base[-1], self.box.shape[-1]
+        before, after = (
+            fold("nearest", end - base, index(length + 1))
+            for end in (index(0), self.view.buffer.shape[-1] // width * width)
+        )
+        lanes = min(max(_EDGE_THREADS // math.prod(self.box.shape[:-1]), 1), length)
+        lane = Var("lane", index(lanes))
+        place = (before + step) % length
+        cell = Alias(last.name, place), *self._one_cell([*map(index, rows), place])
+        loop = For(step, cell, 1, after - before + lane, lanes)
+        return self.mover.over([*rows, lane], (Alias("before", before), loop), 1)
+
+    def _bulk(self) -> Body:
+        """The copy by the bulk engine, or nothing if that cannot serve this box."""
+        source, box, mover, target = self.view.buffer, self.box, self.mover, self.mover.target
+        if not (mover.engine == "bulk" and mover.arch.has_bulk_copy and source.space == "global" and box.shape):
+            return ()
+        cells = hardware.VECTOR_BYTES // source.dtype.itemsize
+        d = merged_axis(box, source) if box.shape[-1] % cells else len(box.shape) - 1
+        if not box.stays(0) or (target.swizzle and d < len(box.shape) - 1):
+            return ()
+        extents = (*box.shape[:d], math.prod(target.fixed_shape[d:]))  # a row's padding is copied too
+        shape = (*source.shape[:d], product(source.shape[d:]))
+        corner = (*box.base[:d], box.base[d] * math.prod(box.shape[d + 1 :]))
+        steps = box.steps[: d + 1]
+        if max(steps) == 1:
+            extents, shape, corner = _fewer_axes(extents, shape, corner)
+            steps = steps[: len(extents)]
+        widest = max(extent * step for extent, step in zip(extents, steps))
+        if widest > hardware.BULK_EXTENT or len(extents) > hardware.BULK_RANK or max(steps) > hardware.BULK_STEP:
+            return ()
+        needs: list[Condition] = [c for n in (index(extents[-1]), corner[-1], shape[-1]) for c in multiple_of(n, cells)]
+        needs += [test for extent in shape for test in (less(0, extent), less(extent, 2**30))]
+        if not self.mover.variant.ask([*needs, Aligned(source.name, hardware.VECTOR_BYTES)]):
+            return ()
+        signal = Buffer(f"{source.name}_arrived", np.dtype("uint64"), (index(2),) * mover.ring, "shared")
+        copy = BulkCopy(target, TensorMap(source, shape, extents, steps, target.swizzle), corner, signal)
+        return (Deal((), (copy,), team=mover.team),)
+
+
+def _fewer_axes(
+    box: tuple[int, ...], shape: tuple[Index, ...], corner: tuple[Index, ...]
+) -> tuple[tuple[int, ...], tuple[Index, ...], tuple[Index, ...]]:
+    """Merges axes that the box steps through evenly, but not the last, until the bulk engine can take the rest."""
+    for d in reversed(range(1, len(box) - 1)):
+        within = not unproven([at_most(0, corner[d]), at_most(corner[d] + box[d], shape[d])])
+        even = within and (box[d - 1] == 1 or shape[d] == box[d])
+        if len(box) > hardware.BULK_RANK and even and box[d - 1] * box[d] <= hardware.BULK_EXTENT:
+            corner = (*corner[: d - 1], corner[d - 1] * shape[d] + corner[d], *corner[d + 1 :])
+            shape = (*shape[: d - 1], shape[d - 1] * shape[d], *shape[d + 1 :])
+            box = (*box[: d - 1], box[d - 1] * box[d], *box[d + 1 :])
+    return box, shape, corner

@@ -1,0 +1,229 @@
+"""Finds the box that a set of reads covers: a base, which may hold run-time values, and a constant shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
+
+from ...errors import listing
+from ...ir.bounds import Test, Tests, highest, inside, lowest, unproven
+from ...ir.expr import Access, Border, Buffer, Const
+from ...ir.index import Atom, Div, Fold, Index, Var, fold, index, map_operands
+from ...ir.text import show_read
+
+T = TypeVar("T")
+Reads: TypeAlias = Sequence[tuple[Access, Tests]]  # each with the tests that hold when it is made
+
+
+class NoBox(Exception):
+    """No box of a fixed size holds the reads. Whoever chose the site knows the others, and makes the error."""
+
+
+@dataclass(frozen=True)
+class View:
+    """A buffer as some reads see it: through the folds of the Funcs between, outermost first, then its border."""
+
+    buffer: Buffer
+    folds: tuple[tuple[tuple[str, Index], ...], ...]
+    border: Border | None
+
+    @property
+    def plain(self) -> bool:
+        return self.border is None and not any(self.folds)
+
+    def read(self, coordinates: Sequence[Index]) -> Access:
+        indices = []
+        for position, folds in zip(coordinates, self.folds):
+            for mode, extent in reversed(folds):
+                position = fold(mode, position, extent)
+            indices.append(position)
+        return Access(self.buffer, tuple(indices), self.border, direct=True)
+
+
+@dataclass(frozen=True)
+class Use:
+    """A read, at `coordinates` of its view. That holds only under `unfolded`, if the read has inner folds."""
+
+    read: Access
+    coordinates: tuple[Index, ...]
+    unfolded: Tests
+    facts: Tests
+
+
+@dataclass(frozen=True)
+class Box:
+    """A stage holds the axes in `order`, if one is given, with `pad` spare cells after each row.
+
+    Along each axis, its cells lie `steps` apart in the tensor.
+    """
+
+    base: tuple[Index, ...]
+    shape: tuple[int, ...]
+    steps: tuple[int, ...]
+    order: tuple[int, ...] = ()
+    pad: int = 0
+
+    def resized(self, d: int, base: Index, extent: int) -> Box:
+        bases, shape = (*self.base[:d], base, *self.base[d + 1 :]), (*self.shape[:d], extent, *self.shape[d + 1 :])
+        return replace(self, base=bases, shape=shape)
+
+    def place_of(self, use: Use) -> list[Index]:
+        """Where in the box the read falls, in the tensor's order of axes."""
+        return [(position - base) // step for position, base, step in zip(use.coordinates, self.base, self.steps)]
+
+    def coordinates(self, cell: Sequence[Index]) -> list[Index]:
+        """Where in the tensor a cell of the box lies."""
+        return [base + position * step for base, position, step in zip(self.base, cell, self.steps)]
+
+    def stored(self, cell: Sequence[T]) -> list[T]:
+        return [cell[d] for d in self.order or range(len(cell))]
+
+    @property
+    def padded(self) -> list[int]:
+        shape = self.stored(self.shape)
+        return [*shape[:-1], *(extent + self.pad for extent in shape[-1:])]
+
+    def stays(self, d: int) -> bool:
+        """Whether the axes from `d` on are the last ones in the stage too, in the same order."""
+        return self.stored(range(len(self.shape)))[d:] == list(range(d, len(self.shape)))
+
+
+def group_reads(reads: Reads, outer: Collection[Var]) -> list[tuple[View, list[Use]]]:
+    """Reads that see the same values at the same coordinates can share a stage."""
+    groups: dict[View, list[Use]] = {}
+    for read, facts in reads:
+        view, peeled = _peel(read)
+        tests: list[Test] = []
+        coordinates = tuple(_unfold(position, outer, tests) for position in peeled)
+        unfolded = tuple(dict.fromkeys(tests))
+        groups.setdefault(view, []).append(Use(read, coordinates, unfolded, facts + unfolded))
+    for view in [view for view in groups if view.plain]:
+        # Inside its array, a read with no border sees what one with any border sees.
+        if host := next((v for v in groups if v.buffer is view.buffer and v.border and not any(v.folds)), None):
+            groups[host] += groups.pop(view)
+    return [(_trimmed(view, uses), uses) for view, uses in groups.items()]
+
+
+def _trimmed(view: View, uses: list[Use]) -> View:
+    """Without the borders that only dead iterations cross."""
+    if view.border is None:
+        return view
+    modes = list(view.border.modes)
+    for d, extent in enumerate(view.buffer.shape):
+        if not view.folds[d] and not any(unproven(inside(use.coordinates[d], extent), use.facts) for use in uses):
+            modes[d] = None
+    return replace(view, border=replace(view.border, modes=tuple(modes)) if any(modes) else None)
+
+
+def _peel(read: Access) -> tuple[View, list[Index]]:
+    """Moves the folds that a reader passes straight through from the read's indices into its view."""
+    modes, all_folds, coordinates = list(read.modes), [], []
+    for d, position in enumerate(read.indices):
+        folds: list[tuple[str, Index]] = []
+        while isinstance(atom := position.atom, Fold):
+            folds.append((atom.mode, atom.extent))
+            position = atom.index
+        while folds and folds[0][1] == read.buffer.shape[d]:
+            modes[d] = folds.pop(0)[0]
+        all_folds.append(tuple(folds))
+        coordinates.append(position)
+    fill = read.border.fill if read.border and "constant" in modes else Const.of(0, read.dtype)
+    return View(read.buffer, tuple(all_folds), Border(tuple(modes), fill) if any(modes) else None), coordinates
+
+
+def _unfold(position: Index, outer: Collection[Var], tests: list[Test]) -> Index:
+    """The index as it is away from the borders, adding to `tests` what that takes."""
+
+    def visit(atom: Atom) -> Index:
+        if not _varying(index(atom), outer):
+            return index(atom)
+        if not isinstance(atom, Fold):
+            return map_operands(atom, lambda operand: operand.rebuild(visit))
+        unfolded = atom.index.rebuild(visit)
+        tests.extend(inside(unfolded, atom.extent))
+        return unfolded
+
+    return position.rebuild(visit)
+
+
+def _varying(value: Index, outer: Collection[Var]) -> list[Var]:
+    return [atom for atom in value.atoms() if isinstance(atom, Var) and atom not in outer]
+
+
+def footprint(uses: Sequence[Use], outer: Collection[Var]) -> Box:
+    """The box for one value of each `outer` counter, over the live iterations of all the others."""
+    base, shape = [], []
+    for d in range(len(uses[0].coordinates)):
+        spans = [_span(use.coordinates[d], outer, use.facts) for use in uses]
+        still = next((span for span in spans if span[0] == 0 and math.isfinite(span[2] - span[1])), None)
+        if still and any(span[0] != 0 for span in spans):
+            # A read that runs over a whole axis, as in a softmax, covers those that move along it.
+            ends = ((lowest(use.coordinates[d], use.facts), highest(use.coordinates[d], use.facts)) for use in uses)
+            spans = [still if still[1] <= low and high <= still[2] else span for span, (low, high) in zip(spans, ends)]
+        for use, (anchor, low, high) in zip(uses, spans):
+            if not math.isfinite(high - low):
+                endless = dict.fromkeys(v.name for v in _varying(use.coordinates[d], outer) if not v.extent.fixed)
+                raise NoBox(
+                    f"the part of {show_read(use.read)} to hold has no fixed size, since the range of "
+                    f"{listing(endless) if endless else 'its index'} is known only at the call"
+                )
+            if anchor != spans[0][0]:
+                raise NoBox(
+                    f"{show_read(uses[0].read)} and {show_read(use.read)} are no fixed distance apart, so no one "
+                    "box holds both"
+                )
+        low, high = min(span[1] for span in spans), max(span[2] for span in spans)
+        base.append(spans[0][0] + int(low))
+        shape.append(max(int(high - low) + 1, 1))
+    return Box(tuple(base), tuple(shape), (1,) * len(shape))
+
+
+def thinned(box: Box, uses: Sequence[Use]) -> Box:
+    """Without the rows that a stride makes every read skip. A row itself stays whole, so that it moves in vectors."""
+    for d, base in enumerate(box.base[:-1]):
+        offsets = [use.coordinates[d] - base for use in uses]
+        if (step := math.gcd(*(n for offset in offsets for n in (offset.stride, offset.const)))) > 1 < box.shape[d]:
+            box = box.resized(d, base, (box.shape[d] - 1) // step + 1)
+            box = replace(box, steps=(*box.steps[:d], step, *box.steps[d + 1 :]))
+    return box
+
+
+def _span(position: Index, outer: Collection[Var], facts: Tests) -> tuple[Index, float, float]:
+    """An anchor made of outer counters alone, and how far below and above it the index goes."""
+    anchor, offset = index(0), index(position.const)
+    below: float = 0
+    above: float = 0
+    for atom, factor in position.terms.items():
+        term = Index({atom: factor})
+        if not _varying(term, outer):
+            anchor += term
+        elif isinstance(atom, Div) and atom.divisor.fixed and (inner := _span(atom.index, outer, facts))[0] != 0:
+            start, low, high = inner
+            if not math.isfinite(high - low):
+                return anchor, -math.inf, math.inf
+            divisor = atom.divisor.const
+            slack = (start % divisor).range[1]
+            ends = [factor * (end // divisor) for end in (low, high + slack)]
+            anchor, below, above = anchor + start // divisor * factor, below + min(ends), above + max(ends)
+        else:
+            offset += term
+    # Constants stay out of the anchor, so that anchors can be compared.
+    below, above = below + lowest(offset, facts) + anchor.const, above + highest(offset, facts) + anchor.const
+    return anchor - anchor.const, below, above
+
+
+def middle(box: Box, uses: Sequence[Use], outer: Collection[Var]) -> Box:
+    """The centre of the box, as large as what the outputs read in one step of the reduction."""
+    for d, extent in enumerate(box.shape):
+        size = 0
+        for use in uses:
+            varying = _varying(use.coordinates[d], outer)
+            if not all(var.reduces for var in varying):
+                once = use.coordinates[d].substitute({var: 0 for var in varying if var.reduces})
+                _, low, high = _span(once, outer, use.facts)
+                size = max(size, int(min(high - low + 1, extent)))
+        if 0 < size < extent:
+            box = box.resized(d, box.base[d] + (extent - size) // 2, size)
+    return box

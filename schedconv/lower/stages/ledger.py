@@ -1,0 +1,117 @@
+"""Keeps account of one kernel while its stages go in: its loop nests, and what each buffer holds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ...algorithm.pipeline import Definition
+from ...ir.expr import Buffer
+from ...ir.index import Var
+from ...ir.program import Repack, Staged
+from ...ir.stmt import Section, Team
+from ...schedule.directive import Directive
+from ..nests.loops import Loops
+from ..nests.matrix_loops import MatrixLoops, Surroundings
+from ..nests.mma import Form
+from ..nests.nest import Nest, Points, build_nest
+from ..plan import Plan
+from ..variant import Variant
+from .derive import packed_tensors
+from .footprint import Box, View
+from .fusion import fused_points
+
+
+@dataclass(frozen=True)
+class Held:
+    """What a stage's buffer holds, for whom, and why."""
+
+    tensor: Buffer
+    axes: tuple[int, ...]  # the numbers that `order=` knows its axes by
+    team: Team | None
+    cause: Directive
+
+
+class Ledger:
+    def __init__(
+        self,
+        plan: Plan,
+        funcs: Mapping[Buffer, Definition],
+        inputs: Mapping[Buffer, Buffer],
+        repacks: list[Repack],
+        variant: Variant,
+    ) -> None:
+        self.plan, self.funcs, self.inputs, self.repacks, self.variant = plan, funcs, inputs, repacks, variant
+        self.nests: dict[Buffer, Nest] = {}  # by the buffer that each computes
+        self.loop_names: dict[Var, str] = {}
+        self.rings: dict[Buffer, Directive] = {}  # the `pipeline` that fills each ahead
+        self.pipelined: dict[Var, Directive] = {}
+        self.held: dict[Buffer, Held] = {}
+
+    def holders(self, tensor: Buffer) -> set[Buffer]:
+        """The tensor as the kernel reads it, and its stages."""
+        tensor = self.inputs.get(tensor, tensor)
+        return {tensor, *(buffer for buffer, held in self.held.items() if held.tensor is tensor)}
+
+    @property
+    def causes(self) -> dict[Buffer, Directive]:
+        return {buffer: held.cause for buffer, held in self.held.items()}
+
+    @property
+    def staged(self) -> tuple[Staged, ...]:
+        numbers = {id(directive): n for n, directive in enumerate(self.plan.schedule._directives)}
+        return tuple(Staged(b, held.tensor, numbers[id(held.cause)]) for b, held in self.held.items())
+
+    @property
+    def forms(self) -> dict[Var, Form]:
+        """The tensor-core instructions, by their k."""
+        return {form.term: form for nest in self.nests.values() if (form := nest.loops.form)}
+
+    def loops(self, definition: Definition, target: Buffer, part: tuple[View, Box] | None = None) -> Loops:
+        """`part` is what `target` holds of a fused Func."""
+        func = definition.buffer
+        surroundings = Surroundings(
+            packed=packed_tensors(self.plan, definition),
+            reordered={s.tensor.name for s in self.plan.stagings if s.directive.option("order")},
+            coordinates=lambda cell: fused_points(definition, *part, cell).coordinates if part else cell,
+        )
+        loops = MatrixLoops(definition, target.shape, target.space, self.plan.arch, surroundings)
+        for directive in self.plan.loops[func]:
+            loops.apply(directive)
+        places = {directive.option("at") for directive in (*self.plan.aimed_at(func), *self.plan.placements.values())}
+        loops.finish(places | {directive.arguments[0] for directive in self.plan.rings[func]})
+        for directive in self.plan.rings[func]:
+            var = loops.find(directive.arguments[0], directive).var
+            if self.pipelined.setdefault(var, directive) != directive:
+                raise directive.error(f"{var.name} already has {self.pipelined[var]}; keep one of the two")
+        return loops
+
+    def check_rings(self) -> None:
+        lone = [nest.loops for nest in self.nests.values() if all(var.extent == 1 for var in nest.loops.tiles)]
+        for var, directive in self.pipelined.items():
+            once = var.extent == 1 or any(var in loops.tile_number.symbols for loops in lone)
+            if not once and directive not in self.rings.values():
+                raise directive.error(
+                    f"no shared stage at {var.name} copies from global memory, so there is nothing to fill ahead; "
+                    f'add one, as in stage(tensor, "shared", at="{var.name}")'
+                )
+
+    def nest(self, loops: Loops, target: Buffer, points: Points, team: Team | None, comment: str) -> Section:
+        if loops.form and team and team.size % (threads := loops.form.instruction.threads):
+            raise loops.form.directive.error(
+                f"the instruction takes {threads} threads, and each {team.vars[-1].name} has {team.size}; "
+                "leave out per=, or give it a multiple of that"
+            )
+        nest = self.nests[target] = build_nest(loops, target, points, team, self.variant)
+        self.loop_names |= nest.names
+        return Section(comment, nest.body, target, team)
+
+    def axes_of(self, buffer: Buffer) -> tuple[int, ...]:
+        return self.held[buffer].axes if buffer in self.held else tuple(range(len(buffer.shape)))
+
+    def order_of(self, source: Buffer, directive: Directive) -> tuple[int, ...]:
+        """`order=` counts the tensor's axes, which an earlier stage may have permuted."""
+        order, axes = directive.option("order"), self.axes_of(source)
+        if order is not None and len(order) != len(axes):
+            raise directive.error(f"order= has {len(order)} numbers, and {source.name} has {len(axes)} axes")
+        return tuple(map(axes.index, order or ()))

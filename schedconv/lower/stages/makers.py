@@ -1,0 +1,230 @@
+"""Makes the stages of one kernel: from the reads at a site, a buffer, what fills it, and what the reads become."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+from ...hardware import MAX_THREADS
+from ...ir import expr as ir
+from ...ir.bounds import Tests, inside, unproven
+from ...ir.expr import Access, Buffer, Expr
+from ...ir.index import Var, index
+from ...ir.stmt import Section, Team
+from ...ir.text import show_shape
+from ...schedule.directive import Directive
+from ..nests.loops import Loops
+from ..nests.nest import Nest
+from ..plan import Plan, Staging
+from .copies import Filler, Mover, corner_aliases, grow, merged_axis
+from .derive import derive_layout, operand_box, packs, wants_gather
+from .footprint import Box, Reads, Use, footprint, group_reads, middle, thinned
+from .fusion import edge_cells, fused_points, unstaged
+from .gather import gather_fill, gather_reads
+from .ledger import Held, Ledger
+from .operands import Role, without_zeros
+from .repack import repack_gathered, repack_whole
+
+
+@dataclass(frozen=True)
+class Request:
+    """The reads of one tensor under a site, for a stage to serve."""
+
+    reads: Reads
+    outer: set[Var]  # the counters that stand still
+    team: Team | None
+    loop: Var | None  # at whose head the site is
+    roles: Mapping[Access, Role]  # of those that an instruction will make from this stage
+
+
+@dataclass(frozen=True)
+class Stage:
+    buffer: Buffer
+    source: Buffer
+    fill: Section | None  # None where another kernel fills it
+    served: Mapping[Access, Expr]
+    zeroed: Tests = ()  # where one of these fails, the buffer holds zero
+
+
+class Maker:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.plan = ledger, ledger.plan
+
+    def computed(self, directive: Directive, at: Request) -> Iterator[Stage]:
+        for view, uses in group_reads(at.reads, at.outer):
+            func, box = view.buffer, footprint(uses, at.outer)
+            box, swizzle = operand_box(box, uses, at.roles, directive)
+            target = self._buffer(func, directive.space, box.padded, (), at, directive, swizzle)
+            definition = self.ledger.funcs[func]
+            loops = self.ledger.loops(definition, replace(target, shape=tuple(map(index, box.shape))), (view, box))
+            points = fused_points(definition, view, box, [loops.values[axis] for axis in definition.axes])
+            comment = f"Compute {_cells(box.shape)} of {func.name} in {_where(target, at.team)}."
+            nest = self.ledger.nest(loops, target, points, at.team, comment)
+            edge = edge_cells(self.plan, self.ledger.funcs, view, box, target, at.team)
+            fill = replace(nest, body=corner_aliases(box, f"{func.name}_") + nest.body + edge)
+            yield Stage(target, func, fill, {use.read: self._served(use, box, target, False) for use in uses})
+
+    def copied(self, staging: Staging, nest: Nest, pitch: int, at: Request) -> Iterator[Stage]:
+        """`pitch` is what the length of a shared row must be a multiple of."""
+        for source in dict.fromkeys(read.buffer for read, _ in at.reads):
+            self._check_source(staging, source, at.team)
+        if staging.directive.space == "global":
+            return self._repacked(staging.directive, nest, at)
+        gathers = staging.directive.option("gather") or wants_gather(staging, nest, at.reads, at.outer, at.roles)
+        return (self._gathered if gathers else self._boxes)(staging, nest, pitch, at)
+
+    def _check_source(self, staging: Staging, source: Buffer, team: Team | None) -> None:
+        directive, name, space = staging.directive, staging.tensor.name, staging.directive.space
+        if (source.space, space) == ("registers", "shared"):
+            raise directive.error(
+                f"{name} is in registers by then, where only one thread sees it; "
+                "fill the shared stage at an outer loop and the registers at an inner one"
+            )
+        if space == "global" and (source.space != "global" or not source.shape or source in self.ledger.held):
+            raise directive.error(
+                f"only an array in global memory can be repacked, once, and {name} is placed, fused, repacked or "
+                "a scalar; keep one of the two"
+            )
+        owner = self.ledger.held[source].team if source in self.ledger.held and space == "shared" else None
+        if owner and not (team and set(owner.vars) <= set(team.vars)):
+            per = owner.vars[-1].name
+            raise directive.error(f'each {per} has its own copy of {name} by then; add per="{per}" here too')
+
+    def _boxes(self, staging: Staging, nest: Nest, pitch: int, at: Request) -> Iterator[Stage]:
+        directive, cached = staging.directive, staging.cache_halo is not None
+        space, one_each = directive.space, directive.option("block") == "input"
+        for view, uses in group_reads(at.reads, at.outer):
+            source, box = view.buffer, footprint(uses, at.outer)
+            if cached:
+                box = middle(box, uses + self._first_taps(nest.loops, source, at.outer), at.outer)
+            elif space == "shared" and not one_each:
+                box = thinned(box, uses)
+            if one_each and math.prod(box.shape) > MAX_THREADS:
+                raise directive.error(_too_many_cells(box, nest.loops, self.plan))
+            box = replace(box, order=self.ledger.order_of(source, directive), pad=directive.option("pad") or 0)
+            exact = one_each or cached
+            box, vector = grow(box, source, directive, may_grow=not exact)
+            box, swizzle = (box, 0) if exact else operand_box(box, uses, at.roles, directive)
+            shape = box.stored(box.shape)
+            if space == "shared" and shape and merged_axis(box, source) == len(shape) - 1:
+                shape[-1] = -(-(shape[-1] + box.pad) // pitch) * pitch
+            target = self._buffer(source, space, shape, box.order, at, directive, swizzle)
+            filler = Filler(view, box, self._mover(target, source, at, directive))
+            fill = filler.statements(vector, one_path=exact and vector == 1)
+            comment = f"Copy {_cells(box.shape)} of {staging.tensor.name} to {_where(target, at.team)}."
+            served = {use.read: self._served(use, box, target, cached) for use in uses}
+            yield Stage(target, source, Section(comment, corner_aliases(box) + fill), served)
+
+    def _gathered(self, staging: Staging, nest: Nest, pitch: int, at: Request) -> Iterator[Stage]:
+        directive, space = staging.directive, staging.directive.space
+        if staging.cache_halo:
+            raise staging.cache_halo.error("a gathered stage has no halo; leave out this or gather=")
+        for stage in gather_reads(at.reads, nest, at.outer, at.roles, directive):
+            source, cells = stage.read.buffer, [counter.extent.const for counter in stage.counters]
+            if directive.option("block") == "input" and math.prod(cells) > MAX_THREADS:
+                raise directive.error(_too_many_cells(Box((), tuple(cells), ()), nest.loops, self.plan))
+            pad, swizzle = directive.option("pad"), 0
+            if pad is None and (read := next((read for read in stage.cells if read in at.roles), None)):
+                role = replace(role := at.roles[read], operand=without_zeros(role.operand, stage.zeroed))
+                pad, swizzle = derive_layout(stage.cells[read], cells, role, source.dtype.itemsize)
+            row = cells[-1] + (pad or 0)
+            shape = [*cells[:-1], -(-row // pitch) * pitch if space == "shared" else row]
+            target = self._buffer(source, space, [max(extent, 1) for extent in shape], None, at, directive, swizzle)
+            fill = gather_fill(stage, self._mover(target, source, at, directive), directive) if all(cells) else ()
+            comment = f"Gather {_cells(cells)} of {staging.tensor.name} in {_where(target, at.team)}."
+            served = {read: target[cell] for read, cell in stage.cells.items()}
+            yield Stage(target, source, Section(comment, fill), served, stage.zeroed)
+
+    def _repacked(self, directive: Directive, nest: Nest, at: Request) -> Iterator[Stage]:
+        source, pad = at.reads[0][0].buffer, directive.option("pad") or 0
+        gathers = directive.option("gather") or packs(self.plan, nest, at.reads, at.roles)
+        stages = gather_reads(at.reads, nest, (), at.roles, directive) if gathers else [None]
+        for stage in stages:
+            name = self._packed_name(source)
+            if stage:
+                repack, served = repack_gathered(name, stage, pad)
+                axes = tuple(range(len(repack.axes)))
+            else:
+                axes = self.ledger.order_of(source, directive) or tuple(range(len(source.shape)))
+                repack, served = repack_whole(name, [read for read, _ in at.reads], axes, pad)
+            self.ledger.repacks.append(repack)
+            self.ledger.held[repack.buffer] = Held(source, axes, None, directive)
+            yield Stage(repack.buffer, source, None, served, stage.zeroed if stage else ())
+
+    def _packed_name(self, source: Buffer) -> str:
+        pipeline, repacked = self.plan.pipeline, (repack.buffer for repack in self.ledger.repacks)
+        taken = {buffer.name for buffer in (*pipeline.inputs, *pipeline.definitions, *repacked)}
+        return next(name for n in count() if (name := f"{source.name}_packed{n or ''}") not in taken)
+
+    def _buffer(
+        self,
+        source: Buffer,
+        space: ir.Space,
+        shape: Sequence[int],
+        order: tuple[int, ...] | None,
+        at: Request,
+        directive: Directive,
+        swizzle: int,
+    ) -> Buffer:
+        """`order` is None for a gather, whose axes are its own."""
+        tensor = self.ledger.held[source].tensor if source in self.ledger.held else source
+        name = f"{tensor.name}_{'tile' if space == 'shared' else 'window'}"
+        buffer = Buffer(name, source.dtype, tuple(map(index, shape)), space, swizzle)
+        axes = self.ledger.axes_of(source)
+        axes = tuple(range(len(shape))) if order is None else tuple(axes[d] for d in order) or axes
+        self.ledger.held[buffer] = Held(tensor, axes, at.team, directive)
+        return buffer
+
+    def _mover(self, target: Buffer, source: Buffer, at: Request, directive: Directive) -> Mover:
+        ring = self.ledger.pipelined.get(at.loop) if at.loop else None
+        if ring and target.space == "shared" and source.space not in ("shared", "registers"):
+            self.ledger.rings[target] = ring
+        ahead = target in self.ledger.rings
+        engine = directive.option("copy") or ("async" if ahead else "plain")
+        one_each = directive.option("block") == "input"
+        return Mover(target, self.ledger.variant, self.plan.arch, engine, one_each, at.team, ahead)
+
+    def _first_taps(self, loops: Loops, source: Buffer, outer: set[Var]) -> list[Use]:
+        """The nest's reads in the first step of its reduction, which its loops no longer show after a slide."""
+        values = loops.values | dict.fromkeys(loops.definition.reduced, index(0))
+        own = (read for read in loops.definition.reads() if read.buffer is source)
+        reads = [(read.buffer[[p.substitute(values) for p in read.indices]], tuple(loops.tests[False])) for read in own]
+        return [use for _, uses in group_reads(reads, outer) for use in uses]
+
+    def _served(self, use: Use, box: Box, target: Buffer, cached: bool) -> Expr:
+        """The read from the stage, or, where the stage does not hold its cell, from the source."""
+        positions = box.place_of(use)
+        tests = use.unfolded
+        if cached:
+            tests += tuple(test for position, n in zip(positions, box.shape) for test in inside(position, n))
+        tests, cell = unproven(tests), target[box.stored(positions)]
+        return ir.branch(tests, cell, unstaged(self.plan, self.ledger.funcs, use.read)) if tests else cell
+
+
+def _cells(shape: Sequence[int]) -> str:
+    return "one cell" if math.prod(shape) == 1 else f"{show_shape(shape)} cells"
+
+
+def _where(buffer: Buffer, team: Team | None) -> str:
+    if buffer.space == "registers":
+        return "registers"
+    return f"shared memory, for each {team.vars[-1].name}" if team else "shared memory"
+
+
+def _too_many_cells(box: Box, loops: Loops, plan: Plan) -> str:
+    asked = dict(option for d in plan.loops[loops.definition.buffer] if d.name == "tile" for option in d.options)
+    tile = {axis.name: asked[axis.name] for axis in loops.definition.axes if asked.get(axis.name, 1) > 1}
+    cells, start = [extent for extent in box.shape if extent > 1], show_shape(tile.values())
+    way_out = 'use a smaller tile, or leave out block="input"'
+    if len(cells) == len(tile):
+        halos = {name: extent - size for (name, size), extent in zip(tile.items(), cells)}
+        tile = {name: min(size, MAX_THREADS) for name, size in tile.items()}
+        while math.prod(tile[name] + halos[name] for name in tile) > MAX_THREADS and max(tile.values()) > 0:
+            tile[max(tile, key=tile.__getitem__)] -= 1
+        if min(tile.values()) > 0:
+            way_out = f"use tile({', '.join(f'{name}={size}' for name, size in tile.items())})"
+    what = f"a {start} tile plus its halo" if tile else "the box"
+    needs = f"{show_shape(box.shape)} = {math.prod(box.shape)} threads"
+    return f"{what} needs {needs}; {plan.arch} allows {MAX_THREADS}; {way_out}"
