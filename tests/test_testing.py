@@ -8,7 +8,7 @@ import schedconv as sc
 from schedconv import lower, testing
 from schedconv.ir import ops
 from schedconv.ir.stmt import Barrier, transform
-from schedconv.lower import nest
+from schedconv.lower.nests import nest
 
 
 @pytest.fixture
