@@ -9,8 +9,8 @@ import numpy as np
 from ..hardware import BULK_ALIGNMENT
 from ..ir import stmt as ir
 from ..ir.expr import Access, Buffer, Const, Op
-from ..ir.index import Index, Size, Symbol, index
-from ..ir.program import THREAD_INDEX, Launch, Program
+from ..ir.index import Size, Symbol
+from ..ir.program import THREAD_INDEX, Allocation, Launch, Program
 from ..ir.stmt import Body, Stmt, TensorMap
 from ..ir.text import show_indices
 from . import instructions
@@ -19,7 +19,7 @@ from .helpers import HELPERS
 from .lines import WIDTH, wrapped
 from .names import comment
 
-_LONE = ir.For | ir.If | ir.Store | ir.Copy | ir.LoadMatrices | ir.Mma  # what needs no braces round it
+_LONE = ir.For | ir.If | ir.Store | ir.Copying | ir.LoadMatrices | ir.Mma  # what needs no braces round it
 
 
 @dataclass(frozen=True)
@@ -121,18 +121,18 @@ class _Printer(ExprPrinter):
         if self.launch.dynamic_shared:
             alignment = max([BULK_ALIGNMENT, *self.launch.alignments.values()])
             yield f"extern __shared__ __align__({alignment}) char arena[];"
-        for buffer in (place.buffer for place in self.launch.shared if place.copies == 1):
-            if self.launch.dynamic_shared:
-                yield f"{self._view(buffer, index(0), buffer.name)};"
-            else:
-                name = self.names.declare(buffer, buffer.name)
-                yield f"{self._aligned(buffer)}__shared__ {self.array(buffer, name)};"
+        yield from map(self._declare_shared, self.launch.shared)
 
-    def _view(self, buffer: Buffer, copy: Index, name: str) -> str:
-        place = next(place for place in self.launch.shared if place.buffer is buffer)
-        offset = self.index(copy * place.stride + place.offset)
+    def _declare_shared(self, place: Allocation) -> str:
+        buffer, start = place.buffer, f"arena + {place.offset}" if place.offset else "arena"
+        if place.copies > 1:
+            kind, name = self.array(buffer, "").replace(" [", "[").strip(), f"{buffer.name}_copies"
+            return f"const {self.use('Copies')}<{kind}, {place.stride}> {self.names.declare(place, name)}{{{start}}};"
+        name = self.names.declare(buffer, buffer.name)
+        if not self.launch.dynamic_shared:
+            return f"{self._aligned(buffer)}__shared__ {self.array(buffer, name)};"
         pointer = self.array(buffer, "(*)" if buffer.shape else "*")
-        return f"auto& {self.names.declare(buffer, name)} = *({pointer})(arena + {offset})"
+        return f"auto& {name} = *({pointer}){f'({start})' if place.offset else start};"
 
     def _body(self, body: Body, indent: str) -> Iterator[str]:
         for stmt in body:
@@ -148,8 +148,24 @@ class _Printer(ExprPrinter):
                     yield from self._block(f"if (!({self.tests(tests)}))", otherwise, indent)
                 case ir.If(tests, then, otherwise):
                     yield from self._block(f"if ({self.tests(tests)})", then, indent, otherwise)
+                case ir.Let():
+                    yield from self._let(stmt, indent)
                 case _:
                     yield from wrapped(self._simple(stmt) + ";", indent)
+
+    def _let(self, let: ir.Let, indent: str) -> list[str]:
+        """Nothing, if that name has that value already."""
+        symbol, text = let.symbol, self.index(let.value)
+        self._note(symbol, let.value.symbols <= self.unrolled)
+        if let.value.atom is THREAD_INDEX and self.multiplies:
+            text = f"{self.use('thread_index')}()"
+        elif let.uniform:
+            text = f"{self.use('same_in_warp')}({text})"
+        if self.names.share(symbol, meaning := (symbol.name, text)):
+            return []
+        name = self.names.declare(meaning, symbol.name)
+        self.names.share(symbol, meaning)
+        return wrapped(f"const {self.index_type} {name} = {text};", indent)
 
     def _loop(self, loop: ir.For, indent: str) -> Iterator[str]:
         if loop.unroll is not None:
@@ -172,6 +188,11 @@ class _Printer(ExprPrinter):
         yield from wrapped(head if bare else f"{head} {{", indent)
         with self.names.scope():
             yield from self._body(body, indent + "  ")
+        while len(otherwise) == 1 and isinstance(following := otherwise[0], ir.If) and following.body:
+            yield from wrapped(f"}} else if ({self.tests(following.tests)}) {{", indent)
+            with self.names.scope():
+                yield from self._body(following.body, indent + "  ")
+            otherwise = following.otherwise
         if otherwise:
             yield f"{indent}}} else {{"
             with self.names.scope():
@@ -181,12 +202,6 @@ class _Printer(ExprPrinter):
 
     def _simple(self, stmt: Stmt) -> str:
         match stmt:
-            case ir.Let(symbol, value) if value.atom is THREAD_INDEX and self.multiplies:
-                return f"const int {self.names.declare(symbol, symbol.name)} = {self.use('thread_index')}()"
-            case ir.Let(symbol, value, uniform):
-                self._note(symbol, value.symbols <= self.unrolled)
-                text = f"{self.use('same_in_warp')}({self.index(value)})" if uniform else self.index(value)
-                return f"const {self.index_type} {self.names.declare(symbol, symbol.name)} = {text}"
             case ir.Declare(buffer, value):
                 start = "" if value is None else " = {}" if buffer.shape else f" = {self.value(value)}"
                 assert not (buffer.shape and value) or (isinstance(value, Const) and not any(value.bits))
@@ -209,7 +224,8 @@ class _Printer(ExprPrinter):
                 tile, place = self.names[target], ", ".join(map(self.index, corner))
                 return f"bulk_copy({tile}, sizeof {tile}, {self.names[source]}, {self.names[signal]}, {place})"
             case ir.Pick(buffer, copy, _, name):
-                return self._view(buffer, copy, name)
+                copies = self.names[next(place for place in self.launch.shared if place.buffer is buffer)]
+                return f"auto& {self.names.declare(buffer, name)} = {copies}[{self.index(copy)}]"
             case ir.OpenSignal(signal):
                 return f"{self.use('open_signal')}({self.names[signal]})"
             case ir.Commit():

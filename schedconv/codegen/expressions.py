@@ -105,6 +105,8 @@ class ExprPrinter(IndexPrinter):
     def _address(self, access: Access) -> str:
         """Nested, as `(z * H + y) * W + x`, unless multiplying out is simpler."""
         indices, flat = access.indices, access.address
+        while indices and indices[-1] == 0 and access.buffer.shape[len(indices) - 1] == 1:
+            indices = indices[:-1]
         if len(indices) < 2 or any(p.fixed for p in indices[:-1]) or _divisions(flat) < _divisions(*indices):
             return self.index(flat)
         text = self.factor(indices[0])

@@ -65,6 +65,12 @@ class Names:
         self._given[thing] = name
         return name
 
+    def share(self, thing: Hashable, other: Hashable) -> bool:
+        """Gives it the other's identifier, if that has one here."""
+        if other in self._given:
+            self._given[thing] = self._given[other]
+        return other in self._given
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         given, taken = dict(self._given), set(self._taken)

@@ -33,6 +33,14 @@ HELPERS = {
         "__device__ inline unsigned shared_address(void* cell) { return __cvta_generic_to_shared(cell); }",
         ptx=True,
     ),
+    "Copies": helper(
+        """
+        template <class T, int BYTES_APART>  // of a buffer in shared memory, for a ring's steps or a block's teams
+        struct Copies {
+          char* first;
+          __device__ T& operator[](int copy) const { return *(T*)(first + copy * BYTES_APART); }
+        };"""
+    ),
     "async_copy": helper(
         """
         template <int BYTES>  // lands by the next async_wait

@@ -85,6 +85,8 @@ def _strided(variables: Sequence[Var], start: Index, step: int, body: Body, unro
 def _unrolled(variables: Sequence[Var], name: str, start: Index, step: int, body: Body) -> Body:
     """The same, with a count of rounds that the compiler can see."""
     points = math.prod(counts_of(variables))
+    if step == 1 and len(variables) == 1:
+        return (For(variables[0], body, FULLY),)
     first = Var(name, index(points), step)
     return (
         For(first, guarded(_below(index(first) + start, points), _lets(variables, index(first) + start) + body), FULLY),
