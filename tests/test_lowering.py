@@ -37,7 +37,7 @@ def test_the_tuned_kernels_are_right(device, taps, schedule, mode):
 
 def test_footprints_grow_to_vector_boundaries():
     text = source(correlation(7, "reflect"), sliding())
-    assert all(part in text for part in ("(256)", "image_tile[38][136];", "image_window[1][12];", "blur_sum[4][4]"))
+    assert all(part in text for part in ("(256)", "image_tile[38][136];", "image_window[12];", "blur_sum[4][4]"))
     text = source(correlation(15, "reflect"), rolled())
     assert all(part in text for part in ("(128)", "image_tile[46][208];", "image_window[1][28];", "#pragma unroll 1"))
     assert text.count("__syncthreads") == 1 and text.count("+= image_window") == 1
@@ -105,7 +105,7 @@ def test_interleaved_bytes_move_in_words(device):
     schedule = schedule.slide(y, ky, into="row").unroll(kx).stage("image", "registers", at="row")
     schedule = schedule.fuse(x, c, into="byte").vectorize("byte")
     text = source(blur, schedule)
-    assert all(part in text for part in ("image_tile[20][40][3]", "image_window[1][12][3]", "*(uchar4*)&blur["))
+    assert all(part in text for part in ("image_tile[20][40][3]", "image_window[12][3]", "*(uchar4*)&blur["))
     check(blur, schedule, device=device)
 
 

@@ -26,7 +26,7 @@ def test_a_ring_is_right_however_its_depth_compares_with_its_steps(device, copy,
 
 def test_ping_pong_starts_the_next_copy_before_the_arithmetic_and_needs_one_barrier():
     loop = source(layer(), SLICED.pipeline("c_slice", 2)).split("for (int c_slice")[1]
-    steps = ["async_wait_but<0>()", "__syncthreads()", "async_copy<", "async_commit()", "act_sum[f] +="]
+    steps = ["async_wait_but<0>()", "__syncthreads()", "fill_image_tile(", "async_commit()", "act_sum[f] +="]
     assert sorted(steps, key=loop.index) == steps
     assert (loop.count("__syncthreads"), source(layer(), SLICED).count("__syncthreads")) == (1, 2)
 

@@ -16,7 +16,6 @@ from schedconv.ir.bounds import less
 from schedconv.ir.program import THREAD_INDEX, Call
 from schedconv.ir.stmt import (
     Barrier,
-    BulkCopy,
     Commit,
     If,
     MmaCommit,
@@ -25,6 +24,7 @@ from schedconv.ir.stmt import (
     OpenSignal,
     Pick,
     Publish,
+    Run,
     Section,
     Shuffle,
     Store,
@@ -215,8 +215,9 @@ def test_a_ring_needs_each_commit_and_may_leave_no_more_pending():
 
 def test_filling_the_buffer_in_use_is_a_race():
     planter = Planter("ring")
-    ahead, in_use = (pick for pick in planter.all(Pick) if pick.name in ("next_image_tile", "image_tile"))
-    assert planter.fault(ahead, (replace(ahead, copy=in_use.copy),)) == ("race", "image_tile")
+    ahead, in_use = planter.all(Run)[-1], planter.all(Pick)[-1]
+    wrong = replace(ahead, arguments=(*ahead.arguments[:-1], in_use.copy))
+    assert planter.fault(ahead, (wrong,)) == ("race", "image_tile")
 
 
 def test_the_barrier_of_a_smaller_team_is_not_enough():
@@ -234,7 +235,7 @@ def test_teams_may_not_share_a_copy():
 
 def test_a_wait_for_a_bulk_copy_that_never_began_is_a_deadlock():
     planter = Planter("teams, bulk")
-    assert [planter.fault(copy) for copy in planter.all(BulkCopy)] == [("deadlock", "image_arrived")] * 2
+    assert [planter.fault(copy) for copy in planter.all(Run)] == [("deadlock", "image_arrived")] * 2
 
 
 def test_a_shuffle_under_a_divergent_guard_is_reported():

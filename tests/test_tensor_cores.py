@@ -165,7 +165,7 @@ def test_a_nan_reaches_only_the_outputs_that_read_it(device, name, arch):
 def test_a_halo_tile_is_read_in_place_and_stored_in_vectors():
     for schedule in (FEW_CHANNELS, patches(64)):
         text = body(layer(64, 64, shape=(1, 24, 24)), schedule)
-        assert "descriptor<128, 1280>(image_tile, image_tile[0][ky][kx][c" in text
+        assert "descriptor<128, 1280>(image_tile, image_tile[ky][kx][c" in text
         assert "*(Vector<half, 8>*)&conv[" in text and "fragments" not in text and "publish" not in text
 
 
@@ -180,7 +180,7 @@ def test_a_pitch_makes_rows_one_run_even_of_a_narrower_image():
         .stage("weights", "global").stage("weights", "shared").stage("image", "shared", copy="bulk")
     )  # fmt: skip
     func = layer(16, 64, shape=(1, 6, 11))
-    assert "descriptor<32, 256>(image_tile" in body(func, schedule) and "[1][6][16][16]" in body(func, schedule)
+    assert "descriptor<32, 256>(image_tile" in body(func, schedule) and "[6][16][16]" in body(func, schedule)
     check(func, schedule, "simulator", "sm_90")
 
 

@@ -97,6 +97,7 @@ class Skeleton:
         self.products: dict[Buffer, Instruction] = {}  # of each nest that uses tensor cores
         self.fragments: set[Buffer] = set()  # the registers that hold their operands
         self._copies: dict[Buffer, Index] = {}
+        self._routines = {routine.buffer: routine for routine in ir.find(launch.body, ir.Routine)}
         self._unrolled: set[Var] = set()  # the counters that are constants in the machine code
         sections = ir.find(launch.body, ir.Section)
         self._results = {*launch.outputs, *(s.computes for s in sections if s.computes and s.computes in self._places)}
@@ -118,6 +119,9 @@ class Skeleton:
                     self._known[symbol] = self._resolve(value)
                 case ir.Pick(buffer, copy):
                     self._copies[buffer] = self._resolve(copy)
+                case ir.Run(buffer, arguments):
+                    self._known |= zip(self._routines[buffer].parameters, map(self._resolve, arguments))
+                    self._body(self._routines[buffer].body, part, nest)
                 case ir.Declare(buffer, value) if value:
                     self._value(value, part, buffer, nest)
                 case ir.Store(target, value):

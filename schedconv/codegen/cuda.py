@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -76,13 +76,16 @@ class _Printer(ExprPrinter):
         self.instructions: dict[str, None] = {}  # the functions that hold the tensor cores' PTX
 
     def array(self, buffer: Buffer, name: str) -> str:
-        return f"{self.ctype(buffer.dtype)} {name}" + "".join(f"[{max(n, 1)}]" for n in buffer.fixed_shape)
+        extents = (max(buffer.fixed_shape[d], 1) for d in self.axes(buffer))
+        return f"{self.ctype(buffer.dtype)} {name}" + "".join(f"[{n}]" for n in extents)
 
     def kernel(self, launch: Launch, linkage: str) -> Iterator[str]:
         self.launch = launch
         self.multiplies = not self.wide and bool(ir.find(launch.body, ir.Mma))
         self.stored = {s.target.buffer for s in ir.walk(launch.body) if isinstance(s, ir.Store | ir.Copy)}
-        self.stored |= {s.total.buffer for s in ir.find(launch.body, ir.Mma)}
+        products = ir.find(launch.body, ir.Mma)
+        self.matrices = {cell.buffer for s in products for cell in (s.total, *s.operands) if not cell.buffer.swizzle}
+        self.stored |= {s.total.buffer for s in products}
         self.stored |= {s.cell.buffer for s in ir.find(launch.body, ir.Shuffle)}
         grid = list(launch.grid)
         while len(grid) > 1 and grid[-1] == 1:
@@ -135,13 +138,15 @@ class _Printer(ExprPrinter):
         return f"auto& {name} = *({pointer}){f'({start})' if place.offset else start};"
 
     def _body(self, body: Body, indent: str) -> Iterator[str]:
-        for stmt in body:
+        for stmt in _under_comments(body):
             match stmt:
                 case ir.Section():
                     if indent == "  ":
                         yield ""
                     yield indent + comment(stmt.comment)
                     yield from self._body(stmt.body, indent)
+                case ir.Routine():
+                    yield from self._routine(stmt, indent)
                 case ir.For():
                     yield from self._loop(stmt, indent)
                 case ir.If(tests, (), otherwise):
@@ -154,10 +159,12 @@ class _Printer(ExprPrinter):
                     yield from wrapped(self._simple(stmt) + ";", indent)
 
     def _let(self, let: ir.Let, indent: str) -> list[str]:
-        """Nothing, if that name has that value already."""
+        """Nothing, if the value has a name already."""
         symbol, text = let.symbol, self.index(let.value)
         self._note(symbol, let.value.symbols <= self.unrolled)
-        if let.value.atom is THREAD_INDEX and self.multiplies:
+        if isinstance(same := let.value.atom, Symbol) and not let.uniform and self.names.share(symbol, same):
+            return []
+        if same is THREAD_INDEX and self.multiplies:
             text = f"{self.use('thread_index')}()"
         elif let.uniform:
             text = f"{self.use('same_in_warp')}({text})"
@@ -166,6 +173,16 @@ class _Printer(ExprPrinter):
         name = self.names.declare(meaning, symbol.name)
         self.names.share(symbol, meaning)
         return wrapped(f"const {self.index_type} {name} = {text};", indent)
+
+    def _routine(self, routine: ir.Routine, indent: str) -> Iterator[str]:
+        name = self.names.declare((routine.buffer, "fill"), f"fill_{routine.buffer.name}")
+        if indent == "  ":
+            yield ""
+        with self.names.scope():
+            parameters = (f"{self.index_type} {self.names.declare(var, var.name)}" for var in routine.parameters)
+            yield from wrapped(f"auto {name} = [&]({', '.join(parameters)}) {{", indent)
+            yield from self._body(routine.body, indent + "  ")
+        yield f"{indent}}};"
 
     def _loop(self, loop: ir.For, indent: str) -> Iterator[str]:
         if loop.unroll is not None:
@@ -223,9 +240,11 @@ class _Printer(ExprPrinter):
                 self.use(f"{'ring' if signal.shape else 'bulk'}_copy{len(corner)}")
                 tile, place = self.names[target], ", ".join(map(self.index, corner))
                 return f"bulk_copy({tile}, sizeof {tile}, {self.names[source]}, {self.names[signal]}, {place})"
-            case ir.Pick(buffer, copy, _, name):
+            case ir.Run(buffer, arguments):
+                return f"{self.names[buffer, 'fill']}({', '.join(map(self.index, arguments))})"
+            case ir.Pick(buffer, copy):
                 copies = self.names[next(place for place in self.launch.shared if place.buffer is buffer)]
-                return f"auto& {self.names.declare(buffer, name)} = {copies}[{self.index(copy)}]"
+                return f"auto& {self.names.declare(buffer, buffer.name)} = {copies}[{self.index(copy)}]"
             case ir.OpenSignal(signal):
                 return f"{self.use('open_signal')}({self.names[signal]})"
             case ir.Commit():
@@ -278,6 +297,17 @@ class _Printer(ExprPrinter):
             return self._part(first, 2)
         layout = f"{first.buffer.swizzle}, {stride * first.dtype.itemsize}"
         return f"{self.use('descriptor')}<{layout}>({self.names[first.buffer]}, {self.unswizzled(first)})"
+
+
+def _under_comments(body: Body) -> Body:
+    """Moves a window's declaration under the comment on what fills it."""
+    done: list[Stmt] = []
+    for stmt in body:
+        window = done[-1] if done and isinstance(stmt, ir.Section) else None
+        if isinstance(window, ir.Declare) and isinstance(stmt, ir.Section) and window.value is None:
+            stmt = replace(stmt, body=(done.pop(), *stmt.body))
+        done.append(stmt)
+    return tuple(done)
 
 
 def _same(left: Access, right: Access) -> bool:

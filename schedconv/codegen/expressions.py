@@ -53,6 +53,7 @@ class ExprPrinter(IndexPrinter):
         self.names = Names()
         self.helpers: set[str] = set()
         self.unrolled: set[Symbol] = set()  # those that CUDA's compiler will know as constants
+        self.matrices: set[Buffer] = set()  # the tensor cores' functions take these by their shapes
 
     def use(self, helper: str) -> str:
         self.helpers.add(helper)
@@ -84,6 +85,11 @@ class ExprPrinter(IndexPrinter):
     def tests(self, tests: Tests) -> str:
         return " && ".join(map(self.test, tests))
 
+    def axes(self, buffer: Buffer) -> list[int]:
+        """Those that an array is declared with: not the ones of one cell."""
+        every = list(range(len(buffer.shape)))
+        return every if buffer in self.matrices else [d for d in every if buffer.shape[d] != 1] or every[-1:]
+
     def cell(self, access: Access) -> str:
         swizzle, text = access.buffer.swizzle, self.unswizzled(access)
         return f"{self.use('swizzled')}<{swizzle}>({self.names[access.buffer]}, {text})" if swizzle else text
@@ -95,7 +101,8 @@ class ExprPrinter(IndexPrinter):
         if buffer.space == "shared" and _divisions(access.address) < _divisions(*access.indices):
             return f"(({self.ctype(buffer.dtype)}*){name})[{self.index(access.address)}]"
         member = ".at" if buffer.space == "parameter" and buffer.shape else ""
-        return name + member + "".join(f"[{self._subscript(position, buffer)}]" for position in access.indices)
+        positions = (access.indices[d] for d in self.axes(buffer) if d < len(access.indices))
+        return name + member + "".join(f"[{self._subscript(position, buffer)}]" for position in positions)
 
     def _subscript(self, position: Index, buffer: Buffer) -> str:
         """NVRTC 13.0 takes a signed `a[18 - 6 * i]` to lie at 18 or above, and moves the stores below that past it."""
@@ -186,9 +193,8 @@ class ExprPrinter(IndexPrinter):
         if name == "select":
             test, then, otherwise = operands
             return f"{self.value(test, LOGIC)} ? {self.value(then, LOGIC)} : {self.value(otherwise)}", CHOICE
-        if dtype.name in STRUCTS:  # a maximum or a minimum, which single precision finds exactly
-            single = np.dtype("float32")
-            return self._cast(Op(name, tuple(Op("cast", (side,), single) for side in operands), single), dtype)
+        if dtype.name in STRUCTS:  # a maximum or a minimum
+            self.use(f"{STRUCTS[dtype.name]}_{name}")
         if name in _COMPARISONS:
             return f" {_COMPARISONS[name]} ".join(self.value(side, SUM) for side in operands), COMPARISON
         if name in _BITWISE:

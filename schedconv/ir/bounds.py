@@ -66,6 +66,17 @@ def unproven(tests: Iterable[Test], facts: Sequence[Test] = ()) -> Tests:
     return tuple(test for test in dict.fromkeys(tests) if not proves(test, facts))
 
 
+def strictest(tests: Tests) -> Tests:
+    """Of tests that differ only by a constant, as `f < 8` and `f < 40` do."""
+    kept: dict[object, Test] = {}
+    for test in tests:
+        gap = test.gaps[0]
+        key = test if test.relation == "==" else gap - gap.const
+        if key not in kept or gap.const > kept[key].gaps[0].const:
+            kept[key] = test
+    return tuple(kept.values())
+
+
 def proves(test: Test, facts: Sequence[Test] = ()) -> bool:
     return all(highest(gap, facts, enough=0) <= 0 for gap in test.gaps)
 

@@ -53,12 +53,11 @@ class Declare:
 
 @dataclass(frozen=True, eq=False)
 class Pick:
-    """From here on, a shared buffer that has several copies means this one, and is called `name`."""
+    """From here on, a shared buffer that has several copies means this one."""
 
     buffer: Buffer
     copy: Index
     copies: int
-    name: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,6 +245,24 @@ class Section(_Compound):
     team: Team | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Routine(_Compound):
+    """Defines how one copy of a ring's buffer is filled. Nothing happens until a `Run`."""
+
+    buffer: Buffer
+    parameters: tuple[Var, ...]
+    body: Body
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Runs the buffer's routine, which takes all the threads of `team`."""
+
+    buffer: Buffer
+    arguments: tuple[Index, ...]
+    team: Team | None
+
+
 # Those below exist only while lowering.
 
 
@@ -300,9 +317,9 @@ class MatrixProduct:
     lane: Var
 
 
-Nested: TypeAlias = For | If | Section | Deal
-Naming: TypeAlias = Let | Declare | Pick | Alias  # what later statements refer to
-Copying: TypeAlias = Copy | BulkCopy | OpenSignal | Commit | Wait
+Nested: TypeAlias = For | If | Section | Routine | Deal
+Naming: TypeAlias = Let | Declare | Pick | Routine | Alias  # what later statements refer to
+Copying: TypeAlias = Copy | BulkCopy | Run | OpenSignal | Commit | Wait
 Multiplying: TypeAlias = MatrixProduct | LoadMatrices | Mma | Transpose | MmaFence | MmaCommit | MmaWait | Publish
 Stmt: TypeAlias = Naming | Store | Copying | Multiplying | Barrier | Shuffle | Nested | Event
 Body: TypeAlias = tuple[Stmt, ...]
@@ -396,6 +413,8 @@ def own_indices(stmt: Stmt) -> Iterator[Index]:
             yield from (side for test in stmt.tests for side in (test.left, test.right))
         case BulkCopy():
             yield from stmt.corner
+        case Run():
+            yield from stmt.arguments
     for root in own_exprs(stmt):
         for node in expr.nodes(root):
             yield from expr.own_indices(node)
@@ -414,6 +433,8 @@ def map_indices(stmt: Stmt, change: Callable[[Index], Index]) -> Stmt:
             return replace(stmt, tests=tuple(test.map(change) for test in stmt.tests))
         case BulkCopy():
             return replace(stmt, corner=tuple(map(change, stmt.corner)))
+        case Run():
+            return replace(stmt, arguments=tuple(map(change, stmt.arguments)))
     return map_exprs(stmt, lambda root: expr.map_indices(root, change))
 
 

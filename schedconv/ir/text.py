@@ -1,6 +1,6 @@
 """The IR as text, for error messages, `kernel.loops` and `kernel.ir`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from .bounds import Test, Tests
 from .expr import Access, Branch, Buffer, Const, Expr, IndexValue, Named, Op, Reduce
@@ -26,9 +26,12 @@ from .stmt import (
     MmaCommit,
     MmaFence,
     MmaWait,
+    Nested,
     OpenSignal,
     Pick,
     Publish,
+    Routine,
+    Run,
     Section,
     Shuffle,
     Stmt,
@@ -100,8 +103,11 @@ def show_indices(indices: Iterable[Index]) -> str:
     return ", ".join(map(show_index, indices))
 
 
-def axis_names(rank: int) -> list[str]:
-    return [f"cell{d}" for d in range(rank)] if rank > 2 else ["row", "column"][2 - rank :]
+def axis_names(rank: int, labels: Sequence[str] = ()) -> list[str]:
+    """For counters over an array's cells. `labels` are what the algorithm calls its axes."""
+    if rank <= 2:
+        return ["row", "column"][2 - rank :]
+    return [f"cell_{label}" for label in labels[:rank]] or [f"cell{d}" for d in range(rank)]
 
 
 def show_shape(shape: Iterable[Index | int]) -> str:
@@ -165,6 +171,10 @@ def _line(stmt: Stmt) -> str:
             return f"bulk copy: {target.name} = {source.buffer.name} from [{show_indices(corner)}]"
         case Pick(buffer, copy, copies):
             return f"{buffer.name} is copy {show_index(copy)} of {copies}"
+        case Routine(buffer, parameters):
+            return f"to fill {buffer.name}({', '.join(var.name for var in parameters)}):"
+        case Run(buffer, arguments):
+            return f"fill {buffer.name}({show_indices(arguments)})"
         case OpenSignal(signal):
             return f"set up {signal.name}"
         case MatrixProduct(instruction, total, operands, term):
@@ -215,7 +225,7 @@ def show_body(body: Body, indent: str) -> Iterator[str]:
     for stmt in body:
         if not (isinstance(stmt, Alias) and stmt.value.fixed):
             yield indent + _line(stmt)
-        if isinstance(stmt, For | If | Section | Deal):
+        if isinstance(stmt, Nested):
             yield from show_body(stmt.body, indent + "  " * (not isinstance(stmt, Section)))
         if isinstance(stmt, If) and stmt.otherwise:
             yield indent + "else:"

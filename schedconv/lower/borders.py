@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..ir import expr as ir
-from ..ir.bounds import Tests, inside, unproven
+from ..ir.bounds import Tests, inside, strictest, unproven
 from ..ir.expr import Access, Branch, Expr
 from ..ir.index import fold
 
@@ -31,7 +31,10 @@ def expand_borders(root: Expr, facts: Tests) -> Expr:
             plain, tests = unborder(node, facts)
             return or_fill(node, tests, plain)
         if isinstance(node, Branch):
-            return ir.branch(unproven(node.tests, facts), node.then, node.otherwise)
+            tests, then = node.tests, node.then
+            if isinstance(then, Branch) and then.otherwise == node.otherwise:
+                tests, then = tests + then.tests, then.then
+            return ir.branch(strictest(unproven(tests, facts)), then, node.otherwise)
         return node
 
     return ir.rewrite(root, visit)

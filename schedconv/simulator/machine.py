@@ -79,6 +79,7 @@ class _Blocks:
         self.memory: dict[Buffer, Memory] = {**memory, **self.shared}
         self.engine, self.cores = Engine(self.lanes), Cores()
         self.name = launch.output.name
+        self.routines: dict[Buffer, ir.Routine] = {}
 
     def run(self, body: ir.Body, mask: Lanes) -> None:
         for stmt in body:
@@ -103,6 +104,12 @@ class _Blocks:
                     self.bulk_copy(stmt, mask)
                 case ir.Pick(buffer, copy):
                     self.shared[buffer].pick(copy.evaluate(self.symbols))
+                case ir.Routine(buffer):
+                    self.routines[buffer] = stmt
+                case ir.Run(buffer, arguments):
+                    routine = self.routines[buffer]
+                    self.symbols |= zip(routine.parameters, [value.evaluate(self.symbols) for value in arguments])
+                    self.run(routine.body, mask)
                 case ir.OpenSignal(signal):
                     self.shared[signal].store(0, 0, None, mask, self.lanes)
                 case ir.Commit():

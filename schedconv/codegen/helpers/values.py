@@ -110,6 +110,19 @@ HELPERS = {
         }"""),
     "maximum": _choosing("maximum", ">"),
     "minimum": _choosing("minimum", "<"),
+    **{
+        f"{ctype}_{name}": helper(
+            f"""
+            __device__ inline {ctype} {name}({ctype} a, {ctype} b) {{
+              return to_{ctype}({name}(to_float(a), to_float(b)));
+            }}""",
+            name,
+            widen,
+            f"to_{ctype}",
+        )
+        for ctype, widen in (("half", "to_float"), ("bfloat16", "bfloat16_to_float"))
+        for name in ("maximum", "minimum")
+    },
     "wrap_add": _wrapping("wrap_add", "+"),
     "wrap_subtract": _wrapping("wrap_subtract", "-"),
     "wrap_multiply": _wrapping("wrap_multiply", "*"),

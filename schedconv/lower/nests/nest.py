@@ -21,6 +21,7 @@ from .mma import Form, product_of, term_at
 from .vectorize import vector_lanes, vector_store
 
 _WORTH_TRANSPOSING = 4  # cells in a store
+_LONGEST_STEM = 10  # letters of a Func's name that its coordinates repeat
 
 
 @dataclass(frozen=True)
@@ -186,7 +187,8 @@ def _aliases(loops: Loops, points: Points, serial: set[Var]) -> Body:
     """Names the tile, and the coordinates of the thread's first output."""
     named = [("tile", loops.tile_number), *((var.name, value) for var, value in loops.tiles.items())]
     aliases: Body = tuple(Alias(name, value) for name, value in named if not value.symbols & serial)
+    stem = loops.func if len(loops.func) <= _LONGEST_STEM else "out"
     for axis, value in zip(loops.definition.axes, points.coordinates):
         first = value.rebuild(lambda atom: 0 if index(atom).symbols & serial else atom)
-        aliases += (Alias(f"{loops.func if first == value else 'first'}_{axis.name}", first),)
+        aliases += (Alias(f"{stem if first == value else 'first'}_{axis.name}", first),)
     return aliases

@@ -45,7 +45,8 @@ def deal_out(deal: Deal, thread: Index, threads: int) -> Body:
         if needed <= _SPARE_ROUNDS * -(-rows // down):
             groups, shares = [[var] for var in outer], apart
     groups, shares = [*groups, [last]], [*shares, across]
-    axes = list(zip(groups, unflatten(thread, shares), shares))
+    whole = next((n for n, share in enumerate(shares) if share > 1), len(shares))  # axes that every thread walks
+    axes = list(zip(groups, [index(0)] * whole + unflatten(thread, shares[whole:]), shares))
     trips = [-(-math.prod(counts_of(group)) // share) for group, _, share in axes]
     body = deal.body
     if deal.unroll == FULLY and math.prod(trips) <= _MOST_UNROLLED_ROUNDS:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from ...ir import expr as ir
-from ...ir.bounds import Test, Tests, unproven
+from ...ir.bounds import Test, Tests, strictest, unproven
 from ...ir.stmt import Body, If, Naming, Nested, Stmt, guarded, inner, map_bodies, map_exprs, own_exprs, walk
 from ..borders import expand_borders
 
@@ -50,21 +50,10 @@ def settle_guards(body: Body, facts: Tests = ()) -> Body:
         elif stmt.optional and _in_bounds(stmt.body, facts):
             done += settle_guards(stmt.body, facts)
         else:
-            tests = _strictest(unproven(stmt.tests, facts))
+            tests = strictest(unproven(stmt.tests, facts))
             sides = settle_guards(stmt.body, facts + tests), settle_guards(stmt.otherwise, facts)
             done += guarded(tests, *sides)
     return done
-
-
-def _strictest(tests: Tests) -> Tests:
-    """Of tests that differ only by a constant, as `f < 8` and `f < 40` do."""
-    kept: dict[object, Test] = {}
-    for test in tests:
-        gap = test.gaps[0]
-        key = test if test.relation == "==" else gap - gap.const
-        if key not in kept or gap.const > kept[key].gaps[0].const:
-            kept[key] = test
-    return tuple(kept.values())
 
 
 def _in_bounds(body: Body, facts: Tests) -> bool:

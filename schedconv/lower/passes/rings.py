@@ -27,6 +27,8 @@ from ...ir.stmt import (
     Nested,
     OpenSignal,
     Pick,
+    Routine,
+    Run,
     Section,
     Stmt,
     Team,
@@ -34,6 +36,7 @@ from ...ir.stmt import (
     find,
     guarded,
     inner,
+    own_indices,
     substitute,
     transform,
     walk,
@@ -49,9 +52,15 @@ class _Stage:
     fill: Stmt
     signal: Buffer | None
     live: Tests  # of the steps that use it
+    counters: tuple[Var, ...]  # those of the ring that its fill depends on
 
-    def picks(self, step: Index, depth: int, prefix: str = "") -> Body:
-        return _picks(self.wait, self.signal, step, depth, prefix)
+    def picks(self, step: Index, depth: int) -> Body:
+        return _picks(self.wait, self.signal, step, depth)
+
+    def routine(self, depth: int, aliases: list[Alias]) -> Routine:
+        own, copy = {var: replace(var) for var in self.counters}, Var("copy", index(depth))
+        body = substitute((*aliases, *self.picks(index(copy), depth), self.fill), own)
+        return Routine(self.wait.buffer, (*own.values(), copy), body)
 
 
 def build_rings(body: Body, depths: Mapping[Buffer, int]) -> Body:
@@ -80,18 +89,16 @@ def _open_signals(body: Body) -> Body:
     opening: Body = ()
     for signal in _ring_signals(body):
         copy = Var("copy", index(copies.get(signal, 1)))
-        picks = (Pick(signal, index(copy), copies[signal], signal.name),) if signal in copies else ()
+        picks = (Pick(signal, index(copy), copies[signal]),) if signal in copies else ()
         opening += (Deal((copy,), (*picks, OpenSignal(signal))),)
     return (Section("Set up the signals of the rings' bulk copies.", (*opening, Barrier())),) if opening else ()
 
 
-def _picks(event: Event, signal: Buffer | None, step: Index, depth: int, prefix: str = "") -> Body:
+def _picks(event: Event, signal: Buffer | None, step: Index, depth: int) -> Body:
     """Of the buffer, and then of its signal if it has one."""
     team = event.team
     copy, copies = (team.number * depth if team else index(0)) + step % depth, (team.count if team else 1) * depth
-    return tuple(
-        Pick(buffer, copy, copies, prefix + buffer.name) for buffer in (event.buffer, signal) if buffer and copies > 1
-    )
+    return tuple(Pick(buffer, copy, copies) for buffer in (event.buffer, signal) if buffer and copies > 1)
 
 
 def _paths(body: Body, buffer: Buffer) -> Iterator[list[Stmt]]:
@@ -121,15 +128,17 @@ def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int], signals: Map
     def uniform(test: Test, team: Team | None) -> bool:
         return test.symbols & threads <= set(team.vars if team else ())
 
-    stages = [
-        _Stage(event, fills[event.buffer], signals.get(event.buffer), tuple(t for t in tests if uniform(t, event.team)))
-        for event in events.values()
-        if event.kind == "wait"
-    ]
+    def stage_of(wait: Event) -> _Stage:
+        fill, live = fills[wait.buffer], tuple(test for test in tests if uniform(test, wait.team))
+        used = {symbol for stmt in walk((fill,)) for value in own_indices(stmt) for symbol in value.symbols}
+        return _Stage(wait, fill, signals.get(wait.buffer), live, tuple(var for var in counters if var in used))
+
+    stages = [stage_of(event) for event in events.values() if event.kind == "wait"]
 
     step = flatten([index(var) // var.step for var in counters], [var.extent // var.step for var in counters])
     start = after_aliases(rest)
-    filling = partial(_fill, stages, counters, depth, [stmt for stmt in rest[:start] if isinstance(stmt, Alias)])
+    aliases = [stmt for stmt in rest[:start] if isinstance(stmt, Alias)]
+    filling = partial(_fill, stages, counters, depth, aliases)
     busy = step.range[1] >= depth and in_flight(rest) and not described(rest).isdisjoint(fills)
     lag = int(busy and depth > 2 and not find(rest, Event))
     ahead, done = depth - 1 - lag, MmaWait(lag)
@@ -154,7 +163,8 @@ def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int], signals: Map
 
     first = Var("step", index(ahead))
     comment = f"Start to fill the first of {depth} buffers." if ahead == 1 else f"Start to fill {ahead} buffers."
-    prologue = *_events("fill", stages), Section(comment, (For(first, filling(index(first), "early_")),))
+    routines = (stage.routine(depth, aliases) for stage in stages)
+    prologue = *routines, *_events("fill", stages), Section(comment, (For(first, filling(index(first), "early_")),))
 
     for n in reversed(range(len(path))):
         if n < len(path) - 1:
@@ -196,5 +206,6 @@ def _fill(
     body: Body = tuple(Alias(prefix + var.name, value) for var, value in later.items())
     body += tuple(Alias(prefix + alias.name, alias.value.substitute(later)) for alias in aliases)
     for stage in stages:
-        body += stage.picks(step, depth, prefix) + substitute(guarded(stage.live, (stage.fill,)), later)
+        run = Run(stage.wait.buffer, (*(later[var] for var in stage.counters), step % depth), stage.wait.team)
+        body += guarded(tuple(test.substitute(later) for test in stage.live), (run,))
     return guarded(unproven([less(step, product(trips))]), body) + (Commit(),) * _asynchronous(stages)

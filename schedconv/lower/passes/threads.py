@@ -18,6 +18,7 @@ from ...ir.stmt import (
     Let,
     Mma,
     Publish,
+    Run,
     Shuffle,
     Stmt,
     Wait,
@@ -30,7 +31,7 @@ from ...ir.stmt import (
 from .deal import counts_of, deal_out
 from .guards import sink
 
-_TOGETHER = Deal | Barrier | Commit | Publish | Shuffle
+_TOGETHER = Deal | Run | Barrier | Commit | Publish | Shuffle
 
 
 def count_threads(body: Body) -> int:
@@ -50,7 +51,7 @@ def map_threads(body: Body, threads: int) -> Body:
         together = isinstance(stmt, _TOGETHER) or (isinstance(stmt, Wait) and not stmt.signal)
         if not together or test.symbols.isdisjoint(divergent):
             return True
-        if not (isinstance(stmt, Deal | Barrier) and (team := stmt.team)):
+        if not (isinstance(stmt, Deal | Run | Barrier) and (team := stmt.team)):
             return False
         if test.left.atom is thread:  # the end of a phase
             return team.size == 1 or (test.relation == "<" and test.right % team.size == 0)

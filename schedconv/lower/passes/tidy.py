@@ -64,12 +64,12 @@ def _merge_guards(body: Body) -> Body:
 
 
 def name_indices(body: Body) -> Body:
-    """An alias earns its line by being used twice."""
+    """An alias earns its line by being used twice, or by keeping a fold out of a longer index."""
     offered = (alias for alias in find(body, Alias) if not (alias.value.fixed or isinstance(alias.value.atom, Symbol)))
     names = {alias: Name(alias.name, alias.value.range) for alias in offered}
     uses = _uses(_use_names(body, names, ()))
-    body = _use_names(body, {alias: name for alias, name in names.items() if uses[name] > 1}, ())
-    return _without_unused(body)
+    earned = {alias: name for alias, name in names.items() if uses[name] > 1 or isinstance(alias.value.atom, Fold)}
+    return _without_unused(_use_names(body, earned, ()))
 
 
 def _without_unused(body: Body) -> Body:

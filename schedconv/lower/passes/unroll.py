@@ -3,8 +3,9 @@
 import math
 from dataclasses import replace
 
+from ...ir.expr import Buffer
 from ...ir.index import Fold
-from ...ir.stmt import FULLY, Body, Declare, For, Stmt, all_accesses, find, inner, own_indices, transform
+from ...ir.stmt import FULLY, Body, Declare, For, Routine, Run, Stmt, all_accesses, find, inner, own_indices, transform
 from ...ir.text import show_shape
 from ..plan import Plan
 
@@ -40,12 +41,17 @@ def unroll_register_loops(body: Body, plan: Plan) -> Body:
 
 
 def count_statements(body: Body) -> int:
+    return _count(body, {routine.buffer: routine.body for routine in find(body, Routine)})
+
+
+def _count(body: Body, routines: dict[Buffer, Body]) -> int:
     total = 0
-    for stmt in body:
+    for stmt in (stmt for stmt in body if not isinstance(stmt, Routine)):
         copies = 1
         if isinstance(stmt, For) and stmt.unroll is not None:
             trips = stmt.var.extent.ceil_div(stmt.stride).range[1]
             copies = int(min(trips, stmt.unroll or math.inf))
         folds = sum(isinstance(atom, Fold) for value in own_indices(stmt) for atom in value.atoms())
-        total += copies * max(count_statements(inner(stmt)), 1) + _FOLD_STATEMENTS * folds
+        inside = routines[stmt.buffer] if isinstance(stmt, Run) else inner(stmt)
+        total += copies * max(_count(inside, routines), 1) + _FOLD_STATEMENTS * folds
     return total

@@ -1,36 +1,46 @@
 """Spells expressions out as statements: repeated values get variables, and inlined reductions get loops."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import fields
+from itertools import groupby
 
 from ...ir import expr as ir
 from ...ir import ops
 from ...ir.expr import Access, Branch, Buffer, Const, Expr, IndexValue, Named, Op, Reduce
-from ...ir.index import Var
-from ...ir.stmt import Alias, Body, Declare, If, Stmt, Store, loops, transform
+from ...ir.index import Fold, Index, Var
+from ...ir.stmt import Alias, Body, Declare, If, Stmt, Store, find, loops, map_bodies
 from ...ir.text import axis_names
 
 _LONGEST = 16  # nodes in one printed expression
 
 
 def spell_values(body: Body) -> Body:
-    def visit(stmt: Stmt) -> Body:
-        if not isinstance(stmt, Store):
-            return (stmt,)
-        before, value = _spell(_shared(stmt.value), {})
-        return *before, Store(stmt.target, value)
-
-    return transform(body, visit)
+    done: list[Stmt] = []
+    for stores, group in groupby(body, lambda stmt: isinstance(stmt, Store)):
+        run = tuple(group)
+        done += _spell_stores(find(run, Store)) if stores else (map_bodies(stmt, spell_values) for stmt in run)
+    return tuple(done)
 
 
-def _shared(root: Expr) -> Expr:
-    """Makes equal subexpressions one node."""
+def _spell_stores(stores: list[Store]) -> Iterator[Stmt]:
+    """A cell that one store has put in a variable serves those that follow, if none of them writes its buffer."""
     known: dict[tuple[object, ...], Expr] = {}
+    cells: dict[Expr, Expr] = {}
+    written = {store.target.buffer for store in stores}
+    for store in stores:
+        before, value, variables = _spell(_shared(store.value, known), cells)
+        cells = {n: local for n, local in variables.items() if isinstance(n, Access) and n.buffer not in written}
+        yield from (*before, Store(store.target, value))
+
+
+def _shared(root: Expr, known: dict[tuple[object, ...], Expr]) -> Expr:
+    """Makes equal subexpressions one node."""
     return ir.rewrite(root, lambda n: known.setdefault((type(n), *(getattr(n, f.name) for f in fields(n))), n))
 
 
-def _spell(root: Expr, outside: dict[Expr, Expr]) -> tuple[Body, Expr]:
-    """Statements to run first, and what is left of the expression. `outside` has the variables in scope."""
+def _spell(root: Expr, outside: dict[Expr, Expr]) -> tuple[Body, Expr, dict[Expr, Expr]]:
+    """Statements to run first, what is left of the expression, and the variables in scope: `outside`'s and new ones."""
     variables = dict(outside)
 
     def below(node: Expr) -> tuple[Expr, ...]:
@@ -56,12 +66,14 @@ def _spell(root: Expr, outside: dict[Expr, Expr]) -> tuple[Body, Expr]:
         elif isinstance(value, Named):
             value = value.value if _is_short(value.value) else declare(value.name, node, value.value)
         elif isinstance(node, Reduce):
-            inner, term = _spell(node.term, variables)
+            inner, term, _ = _spell(node.term, variables)
             value = total = declare("total", node, ops.identity(node.op, node.dtype))
-            before += loops(node.axes, (*inner, Store(total, Op(node.op, (total, term), node.dtype))))
+            before += loops(
+                node.axes, (*_repeated_folds(node.term), *inner, Store(total, Op(node.op, (total, term), node.dtype)))
+            )
         elif isinstance(node, Branch):
             before += _aliases(node)
-            (first, then), (second, otherwise) = (_spell(side, variables) for side in ir.children(node))
+            (first, then, _), (second, otherwise, _) = (_spell(side, variables) for side in ir.children(node))
             if all(isinstance(stmt, Alias) for stmt in first + second):
                 before += first + second
                 value = declare(_name(node), node, Branch(node.tests, then, otherwise, node.dtype))
@@ -73,8 +85,8 @@ def _spell(root: Expr, outside: dict[Expr, Expr]) -> tuple[Body, Expr]:
         spelled[node], lengths[node] = value, 1 if _is_short(value) else length
     last = before[-1] if before else None
     if isinstance(root, Branch) and isinstance(last, Declare) and last.value:
-        return tuple(before[:-1]), last.value
-    return tuple(before), spelled[root]
+        return tuple(before[:-1]), last.value, outside
+    return tuple(before), spelled[root], variables
 
 
 def _is_short(node: Expr) -> bool:
@@ -94,8 +106,14 @@ def _aliases(node: Branch) -> Body:
     if not isinstance(read := node.then, Access):
         return ()
     stem = "tile" if read.buffer.space == "shared" else read.buffer.name
-    return tuple(
-        Alias(f"{stem}_{name}", position)
-        for name, position in zip(axis_names(len(read.indices)), read.indices)
-        if any(isinstance(symbol, Var) and symbol.reduces for symbol in position.symbols)
-    )
+    return _coordinates(stem, [at for at in read.indices if any(isinstance(s, Var) and s.reduces for s in at.symbols)])
+
+
+def _repeated_folds(term: Expr) -> Body:
+    reads = [node for node in ir.nodes(term, ir.strict_children) if isinstance(node, Access)]
+    folds = Counter(position for read in reads for position in read.indices if isinstance(position.atom, Fold))
+    return _coordinates("source", [position for position, count in folds.items() if count > 1])
+
+
+def _coordinates(stem: str, positions: list[Index]) -> Body:
+    return tuple(Alias(f"{stem}_{name}", at) for name, at in zip(axis_names(len(positions)), positions))

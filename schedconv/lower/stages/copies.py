@@ -14,7 +14,7 @@ from ...ir.bounds import Tests, at_most, less, lowest, unproven
 from ...ir.expr import Access, Buffer
 from ...ir.index import Index, Var, fold, index, product, unflatten
 from ...ir.program import Aligned, Condition
-from ...ir.stmt import FULLY, Alias, Body, BulkCopy, Copy, Deal, For, Store, Team, TensorMap, guarded, loops
+from ...ir.stmt import FULLY, Alias, Body, BulkCopy, Copy, Deal, For, Section, Store, Team, TensorMap, guarded, loops
 from ...ir.text import axis_names, show_index
 from ...schedule.directive import Directive
 from ..borders import unborder
@@ -27,7 +27,8 @@ _EDGE_THREADS = 128  # that share the ends of a box's rows
 
 def corner_aliases(box: Box, prefix: str = "") -> Body:
     rank = len(box.base)
-    names = [f"start{d}" for d in range(rank)] if rank > 2 else ["top", "left"][2 - rank :]
+    names = [name.replace("cell", "start", 1) for name in axis_names(rank, box.labels)]
+    names = names if rank > 2 else ["top", "left"][2 - rank :]
     return tuple(Alias(prefix + name, base) for name, base in zip(names, box.base))
 
 
@@ -91,7 +92,8 @@ def _vectors(box: Box, source: Buffer, width: int, merge: bool = True) -> tuple[
     d = merged_axis(box, source) if width > 1 and merge else len(box.shape) - 1
     extents = [*box.shape[:d], math.prod(box.shape[d:])][: len(box.shape)]
     steps = [1] * d + [width]
-    counters = [Var(name, index(n), step) for name, n, step in zip(axis_names(len(extents)), extents, steps)]
+    names = axis_names(len(extents), box.labels)
+    counters = [Var(name, index(n), step) for name, n, step in zip(names, extents, steps)]
     cell = [*map(index, counters[:-1]), *unflatten(index(counters[-1]), box.shape[d:])] if counters else []
     return counters, Access(source, tuple(box.coordinates(cell)), direct=True), cell
 
@@ -175,7 +177,8 @@ class Filler:
             plain, tests = unborder(read)
             fill = (Store(target, read.border.fill),) if read.border else ()
             body = guarded(tests, (Copy(target, plain, 1, asynchronous=True),), fill)
-        aliases = tuple(Alias(f"source_{name}", at) for name, at in zip(axis_names(len(cell)), straight))
+        names = (name.removeprefix("cell_") for name in axis_names(len(cell), self.box.labels))
+        aliases = tuple(Alias(f"source_{name}", at) for name, at in zip(names, straight))
         return aliases + guarded(unproven(read.bounds), body)
 
     def _any_vectors(self, width: int) -> Body:
@@ -204,7 +207,6 @@ class Filler:
         return loops([lane], (Store(self._cell([*cell[:-1], cell[-1] + lane]), border.fill),), FULLY)
 
     def _row_ends(self, width: int) -> Body:
-        """Copies the cells from a row's last whole vector to the end of the box, and on round to its first."""
         *rows, last = _vectors(self.box, self.view.buffer, 1)[0]
         step = Var("step", last.extent)
         base, length = self.box.base[-1], self.box.shape[-1]
@@ -217,7 +219,8 @@ class Filler:
         place = (before + step) % length
         cell = Alias(last.name, place), *self._one_cell([*map(index, rows), place])
         loop = For(step, cell, 1, after - before + lane, lanes)
-        return self.mover.over([*rows, lane], (Alias("before", before), loop), 1)
+        comment = "The cells past a row's last whole vector go one by one, and on round to those before its first."
+        return (Section(comment, self.mover.over([*rows, lane], (Alias("before", before), loop), 1)),)
 
     def _bulk(self) -> Body:
         """The copy by the bulk engine, or nothing if that cannot serve this box."""

@@ -64,6 +64,7 @@ class Box:
     steps: tuple[int, ...]
     order: tuple[int, ...] = ()
     pad: int = 0
+    labels: tuple[str, ...] = ()  # what the algorithm calls the axes
 
     def resized(self, d: int, base: Index, extent: int) -> Box:
         bases, shape = (*self.base[:d], base, *self.base[d + 1 :]), (*self.shape[:d], extent, *self.shape[d + 1 :])

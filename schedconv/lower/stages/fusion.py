@@ -13,7 +13,7 @@ from ...ir import expr as ir
 from ...ir.bounds import Tests, inside, unproven
 from ...ir.expr import Access, Buffer, Expr
 from ...ir.index import Index, Var, index
-from ...ir.stmt import FULLY, Body, Deal, If, Section, Store, Team, loops
+from ...ir.stmt import FULLY, Alias, Body, Deal, If, Section, Store, Team, loops
 from ...ir.text import axis_names
 from ..borders import unborder
 from ..inline import substitute_funcs
@@ -49,12 +49,13 @@ def edge_cells(
     plan: Plan, funcs: Mapping[Buffer, Definition], view: View, box: Box, target: Buffer, team: Team | None
 ) -> Body:
     """Computes the cells that the nest skips."""
-    counters = [Var(name, extent) for name, extent in zip(axis_names(len(box.shape)), map(index, box.shape))]
+    counters = [Var(name, index(extent)) for name, extent in zip(axis_names(len(box.shape), box.labels), box.shape)]
     points = fused_points(funcs[view.buffer], view, box, [index(counter) for counter in counters])
     if not points.computed:
         return ()
     read = view.read([base + counter for base, counter in zip(box.base, counters)])
-    store: Body = (Store(target[counters], unstaged(plan, funcs, read)),)
+    folded = (Alias(f"folded_{axis.name}", at) for axis, at in zip(funcs[view.buffer].axes, unborder(read)[0].indices))
+    store: Body = (*folded, Store(target[counters], unstaged(plan, funcs, read)))
     body: Body = (If(points.computed, (), (If(points.exists, store),) if points.exists else store),)
     body = loops(counters, body, FULLY) if target.space == "registers" else (Deal(tuple(counters), body, team=team),)
     corners = ({counter: 0 for counter in counters}, {counter: counter.extent - 1 for counter in counters})

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 from ...algorithm.pipeline import Definition
 from ...ir.expr import Buffer
-from ...ir.index import Var
+from ...ir.index import Index, Var, index
 from ...ir.program import Repack, Staged
 from ...ir.stmt import Section, Team
 from ...schedule.directive import Directive
@@ -109,9 +111,26 @@ class Ledger:
     def axes_of(self, buffer: Buffer) -> tuple[int, ...]:
         return self.held[buffer].axes if buffer in self.held else tuple(range(len(buffer.shape)))
 
+    def labels_of(self, buffer: Buffer) -> tuple[str, ...]:
+        """What the algorithm calls the axes, if each has a name of its own."""
+        held, pipeline = self.held.get(buffer), self.plan.pipeline
+        name = (held.tensor if held else buffer).name
+        own = (tuple(map(index, d.axes)) for func, d in pipeline.definitions.items() if func.name == name)
+        read = (r.indices for d in pipeline.definitions.values() for r in d.reads() if r.buffer.name == name)
+        labels = [_label(position) or f"axis{d}" for d, position in enumerate(next(chain(own, read), ()))]
+        if len(set(labels)) < len(labels) or len(labels) != len(buffer.shape):
+            return ()
+        return tuple(labels[d] for d in self.axes_of(buffer))
+
     def order_of(self, source: Buffer, directive: Directive) -> tuple[int, ...]:
         """`order=` counts the tensor's axes, which an earlier stage may have permuted."""
         order, axes = directive.option("order"), self.axes_of(source)
         if order is not None and len(order) != len(axes):
             raise directive.error(f"order= has {len(order)} numbers, and {source.name} has {len(axes)} axes")
         return tuple(map(axes.index, order or ()))
+
+
+def _label(position: Index) -> str:
+    """The axis that moves an index the least; an output's before a reduction's."""
+    steps = {atom: abs(position.terms.get(atom, math.inf)) for atom in position.atoms() if isinstance(atom, Var)}
+    return min(steps, key=lambda axis: (axis.reduces, steps[axis])).name if steps else ""

@@ -54,7 +54,7 @@ class Maker:
 
     def computed(self, directive: Directive, at: Request) -> Iterator[Stage]:
         for view, uses in group_reads(at.reads, at.outer):
-            func, box = view.buffer, footprint(uses, at.outer)
+            func, box = view.buffer, self._footprint(view.buffer, uses, at)
             box, swizzle = operand_box(box, uses, at.roles, directive)
             target = self._buffer(func, directive.space, box.padded, (), at, directive, swizzle)
             definition = self.ledger.funcs[func]
@@ -74,6 +74,9 @@ class Maker:
             return self._repacked(staging.directive, nest, at)
         gathers = staging.directive.option("gather") or wants_gather(staging, nest, at.reads, at.outer, at.roles)
         return (self._gathered if gathers else self._boxes)(staging, nest, pitch, at)
+
+    def _footprint(self, source: Buffer, uses: Sequence[Use], at: Request) -> Box:
+        return replace(footprint(uses, at.outer), labels=self.ledger.labels_of(source))
 
     def _check_source(self, staging: Staging, source: Buffer, team: Team | None) -> None:
         directive, name, space = staging.directive, staging.tensor.name, staging.directive.space
@@ -96,7 +99,7 @@ class Maker:
         directive, cached = staging.directive, staging.cache_halo is not None
         space, one_each = directive.space, directive.option("block") == "input"
         for view, uses in group_reads(at.reads, at.outer):
-            source, box = view.buffer, footprint(uses, at.outer)
+            source, box = view.buffer, self._footprint(view.buffer, uses, at)
             if cached:
                 box = middle(box, uses + self._first_taps(nest.loops, source, at.outer), at.outer)
             elif space == "shared" and not one_each:
@@ -148,7 +151,8 @@ class Maker:
                 axes = tuple(range(len(repack.axes)))
             else:
                 axes = self.ledger.order_of(source, directive) or tuple(range(len(source.shape)))
-                repack, served = repack_whole(name, [read for read, _ in at.reads], axes, pad)
+                found = [read for read, _ in at.reads]
+                repack, served = repack_whole(name, found, axes, pad, self.ledger.labels_of(source))
             self.ledger.repacks.append(repack)
             self.ledger.held[repack.buffer] = Held(source, axes, None, directive)
             yield Stage(repack.buffer, source, None, served, stage.zeroed if stage else ())
@@ -204,7 +208,7 @@ class Maker:
 
 
 def _cells(shape: Sequence[int]) -> str:
-    return "one cell" if math.prod(shape) == 1 else f"{show_shape(shape)} cells"
+    return "one cell" if math.prod(shape) == 1 else f"{show_shape(n for n in shape if n != 1)} cells"
 
 
 def _where(buffer: Buffer, team: Team | None) -> str:

@@ -21,11 +21,11 @@ _NEW_LOOPS = ("line", "run", "sector", "half")
 
 
 def repack_whole(
-    name: str, found: Sequence[Access], order: Sequence[int], pad: int
+    name: str, found: Sequence[Access], order: Sequence[int], pad: int, labels: Sequence[str]
 ) -> tuple[Repack, dict[Access, Expr]]:
     """The copy, and what each read becomes."""
     source = found[0].buffer
-    axes = [Var(axis, extent) for axis, extent in zip(axis_names(len(order)), source.shape)]
+    axes = [Var(axis, extent) for axis, extent in zip(labels or axis_names(len(order)), source.shape)]
     repack = _repack(name, [axes[d] for d in order], source[axes], (), pad)
 
     def served(read: Access) -> Expr:
