@@ -37,7 +37,7 @@ def tensor_schedule(product: Product, target: Target, choices: Choices) -> Sched
     work = 0 if target.arch.has_wgmma else layer.channels * layer.filters / (layer.channels + layer.filters)
     if is_planar(layer) and choices.pick("planar", work <= _MOST_PLANAR_WORK, (False, True)):
         return planar_schedule(layer, choices.within("planar"))
-    if can_widen(layer) and choices.pick("wide", layer.turns > 2, (False, True)):
+    if can_widen(layer) and choices.pick("wide", layer.turns > 1, (False, True)):
         return wide_schedule(layer, choices.within("wide"))
     if layer.filters > MOST_COLUMNS or not layer.one_set_of_filters or layer.buffers(layer.patch(TEAM)) < 2:
         return streamed_schedule(layer, choices)

@@ -45,6 +45,12 @@ class Layer:
         return self.product.channels[-1]
 
     @property
+    def full_chunk(self) -> int:
+        """Where copies are the bound, whole rows of 128 bytes beat even parts, though the last is partly dead."""
+        free = self.target.arch.has_wgmma and self.chunk < self.channels and not self.product.group
+        return SWIZZLES[-1] // self.size if free else self.chunk
+
+    @property
     def narrow(self) -> bool:
         """Whether a pixel's channels leave most of an instruction's depth empty."""
         fixed = all(loop.extent.fixed for loop in self.product.channels)

@@ -79,7 +79,7 @@ def wide_schedule(layer: Layer, choices: Choices) -> Schedule:
     each, pixels = even_part(layer.filters, 128, WIDE_STORE), layer.names(tile)
     chunk, pitch = fresh("chunk", product.definition), None if isinstance(pixels, str) else tile[layer.plane[-1]]
 
-    schedule = layer.tiled(tile, _WIDE_TEAMS * each).persist(teams=1).split(channel, layer.chunk, outer=chunk)
+    schedule = layer.tiled(tile, _WIDE_TEAMS * each).persist(teams=1).split(channel, layer.full_chunk, outer=chunk)
     schedule = schedule.tensorize(pixels, filters, channel, pitch=pitch, columns=each).threads(f"{filters}_part")
     return held_stages(layer, schedule, chunk, choices.pick("depth", min(_wide_buffers(layer), 6), (3, 4, 8)), "bulk")
 

@@ -96,17 +96,23 @@ class Stream:
         steps = ring_steps * self.taps * self.channels / layer.depth
         pixels = self.images * self.run if self.tapwise else layer.box(self.counts(layer)) / layer.tap_count
         pixels *= 3 if layer.channels * layer.size % SECTOR_BYTES else 1  # such pixels come a piece at a time
+        if layer.target.arch.has_wgmma:  # the bulk engine fetches nothing for a slice's dead channels
+            pixels *= layer.channels / round_up(layer.channels, self.channels)
         busy = steps * _longer(self.multiply_cycles(layer), (self.filters + pixels) * DEPTH_BYTES / _L2_BYTES_A_CYCLE)
         scattered = not layer.stores_filters and not (self.across and self.columns >= min(layer.width, 32))
         store: float = _STORE_CYCLES * self.teams * self.totals * (1 + 2 * scattered)
         store *= 1 + len(layer.residuals) * (0.75 if self.across else 0.25)  # loads are as wide as the stores
-        if layer.target.arch.has_wgmma and not self.across:  # more stores, each narrower
-            store *= (1 + WIDE_STORE / math.gcd(self.width, WIDE_STORE)) / 2
+        if layer.target.arch.has_wgmma and self.across:  # past the last filter, each store has a test
+            store *= 1.25 if layer.filters % TEAM else 1
+        elif layer.target.arch.has_wgmma:  # more stores, each narrower
+            store *= 0.8 + 0.2 * WIDE_STORE / math.gcd(self.width, WIDE_STORE)
         alone = _START_CYCLES + _longer(busy, ring_steps * _RING_CYCLES) + store
         each = (busy + 1.25 * store) * (1 if self.pitch else 0.97)
         if not layer.target.arch.has_wgmma:  # its warps copy too, and only another block covers their waits
             alone *= 1.25
-        narrow = 1 + 0.05 * layer.chunk / self.channels + 0.1 * self.tapwise / self.columns  # short rows move less well
+        narrow = (
+            1 + 0.05 * max(layer.chunk / self.channels, 1) + 0.1 * self.tapwise / self.columns
+        )  # short rows move less well
         rounds, rest = divmod(self.blocks(layer), self.resident)
         return narrow * (rounds * max(self.resident * each, alone) + (max(rest * each, alone) if rest else 0))
 
@@ -182,6 +188,7 @@ def _rings(tile: Stream, layer: Layer) -> Iterator[Stream]:
     for resident, taps in itertools.product(range(1 + two, 0, -1), dict.fromkeys((1, row))):
         for share in (1, 2, 4):
             channels = even_part(layer.channels, max(layer.chunk // share, layer.depth), layer.depth)
+            channels = layer.full_chunk if tile.tapwise and share == 1 else channels
             stream = replace(tile, taps=taps, channels=channels, resident=resident)
             step, box = stream.buffer_bytes(layer)
             # With no loop over slices, CUDA's compiler loads the fragments of many taps ahead, and spills.
