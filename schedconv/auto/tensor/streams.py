@@ -110,9 +110,8 @@ class Stream:
         each = (busy + 1.25 * store) * (1 if self.pitch else 0.97)
         if not layer.target.arch.has_wgmma:  # its warps copy too, and only another block covers their waits
             alone *= 1.25
-        narrow = (
-            1 + 0.05 * max(layer.chunk / self.channels, 1) + 0.1 * self.tapwise / self.columns
-        )  # short rows move less well
+        # Short rows move less well.
+        narrow = 1 + 0.05 * max(layer.chunk / self.channels, 1) + 0.1 * self.tapwise / self.columns
         rounds, rest = divmod(self.blocks(layer), self.resident)
         return narrow * (rounds * max(self.resident * each, alone) + (max(rest * each, alone) if rest else 0))
 
