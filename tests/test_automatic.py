@@ -218,6 +218,22 @@ def test_blocks_persist_through_the_many_tiles_of_a_layer_with_no_taps(device, c
     check(func, design.schedule, device, "sm_90")
 
 
+@pytest.mark.parametrize(
+    ("shape", "tile"),
+    [
+        (Shape(7, 24, 9, 9, 312, 1, padding=0), "tile(n=7, x=9, f=320)"),
+        (Shape(7, 72, 17, 18, 264, 1, stride=2, padding=0), "tile(n=7, x=9, f=288)"),
+        (Shape(7, 24, 7, 7, 376, 1, padding=1), "tile(n=7, x=9, f=384)"),
+        (Shape(7, 24, 14, 9, 312, 1, padding=0), "tile(y=7, x=9, f=320)"),
+    ],
+)
+def test_a_tile_with_no_halo_spans_images_if_that_saves_a_turn(device, shape, tile):
+    func = shape.func("float16")
+    schedule = auto.design(pipeline_of(func), Target(ARCHS["sm_90"], sc.Card("small", "sm_90", 2, 100, 1))).schedule
+    assert tile in repr(schedule)
+    check(func, schedule, device, "sm_90")
+
+
 def test_a_wide_halo_in_three_dimensions_is_not_fused_whole():
     volume = sc.Input("image", sc.sizes("D H W"), "float32")
     short, long = (library.separable(volume, sc.Input("weights", (taps,), "float32")) for taps in (3, 17))

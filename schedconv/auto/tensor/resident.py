@@ -73,15 +73,28 @@ def _wide_buffers(layer: Layer) -> int:
 def wide_schedule(layer: Layer, choices: Choices) -> Schedule:
     """Blocks persist, and their teams share each tile of the image. Stores are the bound, so each is a whole vector."""
     product, channel, filters = layer.product, layer.channel.name, layer.product.filters.name
-    widths = (even_part(layer.width, TEAM // rows) for rows in range(1, GROUP + 1))
-    tiles = (dict(zip(reversed(layer.plane), (width, TEAM // width))) for width in widths)
-    tile = min(tiles, key=lambda tile: product.blocks(tile, layer.target))
-    each, pixels = even_part(layer.filters, 128, WIDE_STORE), layer.names(tile)
-    chunk, pitch = fresh("chunk", product.definition), None if isinstance(pixels, str) else tile[layer.plane[-1]]
+    tile = _wide_tile(layer)
+    parts = {teams: round_up(ceil_div(layer.filters, teams), WIDE_STORE) for teams in (_WIDE_TEAMS, 2)}
+    teams, each = min(parts.items(), key=math.prod)  # the fewest dead filters
+    pixels = tuple(axis.name for axis in tile)
+    chunk, pitch = fresh("chunk", product.definition), tile[layer.plane[-1]] if len(tile) > 1 else None
 
-    schedule = layer.tiled(tile, _WIDE_TEAMS * each).persist(teams=1).split(channel, layer.full_chunk, outer=chunk)
+    schedule = layer.tiled(tile, teams * each).persist(teams=1).split(channel, layer.full_chunk, outer=chunk)
     schedule = schedule.tensorize(pixels, filters, channel, pitch=pitch, columns=each).threads(f"{filters}_part")
     return held_stages(layer, schedule, chunk, choices.pick("depth", min(_wide_buffers(layer), 6), (3, 4, 8)), "bulk")
+
+
+def _wide_tile(layer: Layer) -> dict[Var, int]:
+    """With no halo, a tile's rows may as well come from several images, where that saves a turn."""
+    *others, x = layer.product.pixels
+    widths = [even_part(layer.width, TEAM // rows) for rows in range(1, GROUP + 1)]
+    tiles = [{y: TEAM // width, x: width} for y in reversed(others) for width in widths if 2 * width <= TEAM]
+
+    def cost(tile: dict[Var, int]) -> tuple[int, bool, int]:
+        blocks = layer.product.blocks(tile | {layer.product.filters: layer.filters}, layer.target)
+        return ceil_div(blocks, layer.target.multiprocessors), not tile.keys() <= set(layer.plane), blocks
+
+    return min([{x: widths[0]}, *tiles], key=cost)
 
 
 def held_stages(layer: Layer, schedule: Schedule, at: str, depth: int, copy: Engine) -> Schedule:
