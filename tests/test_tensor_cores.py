@@ -202,6 +202,17 @@ def test_unaligned_arrays_give_the_same(device):
     check(layer(16, 16), patches(), device, "sm_90", inputs)
 
 
+@pytest.mark.parametrize("depth", [3, 4])
+@pytest.mark.parametrize("at", ["k_step", "k_slice"])
+def test_a_stage_round_a_lagging_ring_is_refilled_only_after_the_last_wgmma(device, at, depth):
+    schedule = (
+        S.tile(i=64, j=16).persist(teams=2).slice(k=32).tensorize("i", "j", "k")
+        .stage("left", "shared", at=at, per="team", copy="async")
+        .stage("right", "shared", at="j_part", per="team", gather=("j", "k"), copy="bulk").pipeline("j_part", depth)
+    )  # fmt: skip
+    check(matmul(M=192, N=16), schedule, device, "sm_90")
+
+
 def reduced(reduce, term):
     i, j, k = sc.axes(i=16, j=8, k=16)
     left, right = sc.Input("left", (16, 16), "float16"), sc.Input("right", (8, 16), "float16")

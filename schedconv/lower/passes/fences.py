@@ -1,6 +1,7 @@
 """Orders the fills of stages with `wgmma`, which reads them after it is issued and by a path of its own."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TypeGuard
 
 from ...ir.expr import Buffer
@@ -28,18 +29,19 @@ def place_fences(body: Body) -> Body:
         return body
     written = read & {stmt.target.buffer for stmt in walk(body) if isinstance(stmt, Store | Copy)}
 
-    def visit(body: Body) -> Body:
+    def visit(body: Body, before: Body = ()) -> Body:
+        """A ring may have put a release under a guard of its own, apart from the instructions `before` it."""
         done: Body = ()
         for n, stmt in enumerate(body):
             if isinstance(stmt, Event) and stmt.kind == "wait" and stmt.buffer in written:
                 stmt = replace(stmt, waits=(*stmt.waits, Publish()))
-            elif _releases(stmt) and stmt.buffer in read and in_flight(done):
+            elif _releases(stmt) and stmt.buffer in read and in_flight(before + done):
                 following = next((later for later in body[n:] if not _releases(later)), None)
                 if not (isinstance(following, MmaWait) and not following.pending):
                     done += (*_commit(done), MmaWait())
             elif isinstance(stmt, MmaWait):
                 done += _commit(done)
-            done += (map_bodies(stmt, visit),)
+            done += (map_bodies(stmt, partial(visit, before=before + done)),)
         return done
 
     return visit(body)
