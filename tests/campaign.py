@@ -38,11 +38,17 @@ class TooSlow(BaseException):
     """A few threads do all the work, which would take the simulator minutes."""
 
 
-def counted(blocks, body, mask, run=machine._Blocks.run):
-    blocks.statements = getattr(blocks, "statements", 0) + len(body)
-    if blocks.statements > MOST_STATEMENTS:
-        raise TooSlow
-    run(blocks, body, mask)
+def limited(run=machine._Blocks.run):
+    """The simulator gives up before its slowness could pass for a hang."""
+    deadline = time.monotonic() + MOST_SECONDS / 2
+
+    def counted(blocks, body, mask):
+        blocks.statements = getattr(blocks, "statements", 0) + len(body)
+        if blocks.statements > MOST_STATEMENTS or time.monotonic() > deadline:
+            raise TooSlow
+        run(blocks, body, mask)
+
+    return mock.patch.object(machine._Blocks, "run", counted)
 
 
 def case_of(device, number):
@@ -87,14 +93,12 @@ def is_ragged(case):
 
 def judge_all(device, numbers, sanitized=False):
     counts, faults = Counter(), {}
-    with (
-        mock.patch.object(machine._Blocks, "run", counted),
-        mock.patch("schedconv.ir.program.MOST_PERSISTENT_BLOCKS", 3 if device == "cuda" else 8192),  # several turns
-    ):
+    with mock.patch("schedconv.ir.program.MOST_PERSISTENT_BLOCKS", 3 if device == "cuda" else 8192):  # several turns
         for number in numbers:
             faulthandler.dump_traceback_later(MOST_SECONDS, exit=True, file=sys.__stderr__)
             try:
-                counts.update(judge(device, number, sanitized))
+                with limited():
+                    counts.update(judge(device, number, sanitized))
             except Exception as error:
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 faults[number] = f"{type(error).__name__} in {place.name}: {str(error)[:200]}"
