@@ -39,7 +39,7 @@ def test_footprints_grow_to_vector_boundaries():
     text = source(correlation(7, "reflect"), sliding())
     assert all(part in text for part in ("(256)", "image_tile[38][136];", "image_window[12];", "blur_sum[4][4]"))
     text = source(correlation(15, "reflect"), rolled())
-    assert all(part in text for part in ("(128)", "image_tile[46][208];", "image_window[1][28];", "#pragma unroll 1"))
+    assert all(part in text for part in ("(128)", "image_tile[46][208];", "image_window[28];", "#pragma unroll 1"))
     assert text.count("__syncthreads") == 1 and text.count("+= image_window") == 1
 
 
