@@ -1,5 +1,7 @@
 """An absurd algorithm or schedule is refused by the limit that it breaks, before the work that would hang."""
 
+import itertools
+
 import pytest
 from filters import S, correlation, source
 
@@ -82,3 +84,14 @@ def test_a_long_chain_of_fused_funcs_is_refused_with_a_way_out():
 def test_inlining_a_chain_that_doubles_is_refused(read):
     with pytest.raises(sc.ScheduleError, match="compute_root"):
         source(chain(60, read), repeated(S, 59, lambda s, n: s.on(f"f{n}").inline()))
+
+
+@pytest.mark.parametrize(("outputs", "rolled"), [(1, False), (8, True)])
+def test_short_loops_of_folds_stay_rolled_inside_unrolled_code(outputs, rolled):
+    """Left to unroll them, CUDA's compiler takes minutes."""
+    schedule = S.tile(y=outputs, x=32 * outputs).per_thread(y=outputs, x=outputs).reorder("y", "x", "ky", "kx")
+    func, schedule = correlation(3, "wrap"), schedule.unroll("y", "x")
+    lines = [line.strip() for line in source(func, schedule).splitlines()]
+    above = {before for before, line in itertools.pairwise(lines) if line.startswith(("for (int ky", "for (int kx"))}
+    assert above == {"#pragma unroll 1"} if rolled else "#pragma unroll 1" not in above
+    check(func, schedule, device="simulator")

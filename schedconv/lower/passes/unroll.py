@@ -2,15 +2,32 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from ...ir.expr import Buffer
 from ...ir.index import Fold
-from ...ir.stmt import FULLY, Body, Declare, For, Routine, Run, Stmt, all_accesses, find, inner, own_indices, transform
+from ...ir.stmt import (
+    FULLY,
+    Body,
+    Declare,
+    For,
+    Routine,
+    Run,
+    Stmt,
+    all_accesses,
+    find,
+    inner,
+    map_bodies,
+    own_indices,
+    transform,
+    walk,
+)
 from ...ir.text import show_shape
 from ..plan import Plan
 
 MOST_STATEMENTS = 50_000
 _FOLD_STATEMENTS = 25  # a fold branches and divides, which is what makes a compiler slow
+_MANY_FOLDS = 64
 _MOST_REGISTER_CELLS = 2048  # far past the 255 registers of a thread: a slow schedule is allowed, an absurd one not
 _CAUSES = ("unroll", "per_thread", "slide", "reorder", "stage", "compute_at", "vectorize")
 
@@ -37,7 +54,18 @@ def unroll_register_loops(body: Body, plan: Plan) -> Body:
             f"the loops unroll to {count:,} statements, and at most {MOST_STATEMENTS:,} are compiled; "
             "keep an outer one rolled with unroll(loop, by=1), or give a thread fewer outputs",
         )
-    return body
+    return _keep_rolled(body, 1)
+
+
+def _keep_rolled(body: Body, copies: int) -> Body:
+    """CUDA's compiler unrolls short loops unasked. In code that is unrolled already, their folds take it minutes."""
+    done: Body = ()
+    for stmt in body:
+        if isinstance(stmt, For) and stmt.unroll is None and copies > 1:
+            folds = copies * sum(map(_folds, walk(stmt.body)))
+            stmt = replace(stmt, unroll=1) if folds >= _MANY_FOLDS else stmt
+        done += (map_bodies(stmt, partial(_keep_rolled, copies=copies * _copies(stmt))),)
+    return done
 
 
 def count_statements(body: Body) -> int:
@@ -47,11 +75,17 @@ def count_statements(body: Body) -> int:
 def _count(body: Body, routines: dict[Buffer, Body]) -> int:
     total = 0
     for stmt in (stmt for stmt in body if not isinstance(stmt, Routine)):
-        copies = 1
-        if isinstance(stmt, For) and stmt.unroll is not None:
-            trips = stmt.var.extent.ceil_div(stmt.stride).range[1]
-            copies = int(min(trips, stmt.unroll or math.inf))
-        folds = sum(isinstance(atom, Fold) for value in own_indices(stmt) for atom in value.atoms())
         inside = routines[stmt.buffer] if isinstance(stmt, Run) else inner(stmt)
-        total += copies * max(_count(inside, routines), 1) + _FOLD_STATEMENTS * folds
+        total += _copies(stmt) * max(_count(inside, routines), 1) + _FOLD_STATEMENTS * _folds(stmt)
     return total
+
+
+def _copies(stmt: Stmt) -> int:
+    """Of its body, that the program asks for."""
+    if not isinstance(stmt, For) or stmt.unroll is None:
+        return 1
+    return int(min(stmt.var.extent.ceil_div(stmt.stride).range[1], stmt.unroll or math.inf))
+
+
+def _folds(stmt: Stmt) -> int:
+    return sum(isinstance(atom, Fold) for value in own_indices(stmt) for atom in value.atoms())
