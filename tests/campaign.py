@@ -13,6 +13,7 @@ from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, ThreadPoolE
 from concurrent.futures.process import BrokenProcessPool
 from unittest import mock
 
+from limits import TooSlow, limited
 from random_cases import make_case
 
 import schedconv as sc
@@ -25,30 +26,12 @@ from schedconv.lower.nests.loops import Loops
 from schedconv.lower.plan import make_plan
 from schedconv.lower.siblings import join_outputs
 from schedconv.runtime.device import card_arch, why_no_gpu
-from schedconv.simulator import machine
 
 CASES = {"simulator": 50_000, "host": 5_000, "cuda": 2_000}
 DIRECTIVES = [name for name in vars(sc.Schedule) if not name.startswith("_") and name != "parse"]
 BATCHES = 25, 200  # the least and the most cases for one process
 MOST_STATEMENTS = 4_000
 MOST_SECONDS = 120  # for one case; then it counts as a hang
-
-
-class TooSlow(BaseException):
-    """A few threads do all the work, which would take the simulator minutes."""
-
-
-def limited(run=machine._Blocks.run):
-    """The simulator gives up before its slowness could pass for a hang."""
-    deadline = time.monotonic() + MOST_SECONDS / 2
-
-    def counted(blocks, body, mask):
-        blocks.statements = getattr(blocks, "statements", 0) + len(body)
-        if blocks.statements > MOST_STATEMENTS or time.monotonic() > deadline:
-            raise TooSlow
-        run(blocks, body, mask)
-
-    return mock.patch.object(machine._Blocks, "run", counted)
 
 
 def case_of(device, number):
@@ -97,7 +80,7 @@ def judge_all(device, numbers, sanitized=False):
         for number in numbers:
             faulthandler.dump_traceback_later(MOST_SECONDS, exit=True, file=sys.__stderr__)
             try:
-                with limited():
+                with limited(MOST_STATEMENTS, MOST_SECONDS / 2):  # before slowness could pass for a hang
                     counts.update(judge(device, number, sanitized))
             except Exception as error:
                 place = traceback.extract_tb(error.__traceback__)[-1]
@@ -139,7 +122,7 @@ def campaign(device, cases, first, jobs, sanitized):
             print(f"\r{device}: {counts['right']:,} of {cases:,}", end="", file=sys.stderr, flush=True)
     print(
         f"\r{device}: {counts['right']:,} right, {counts['ragged']:,} of them on several tiles with a ragged edge; "
-        f"{len(faults)} faults; {counts['refused']:,} refused; {counts['too slow']:,} too slow to simulate; "
+        f"{len(faults)} faults; {counts['refused']:,} refused; {counts['too slow']:,} too slow; "
         f"{counts['left out']:,} left out; {time.monotonic() - began:.0f} s\n  "
         + ", ".join(f"{name} {counts[name]:,}" for name in DIRECTIVES)
     )

@@ -8,6 +8,7 @@ import fuzz_text
 import pytest
 
 import schedconv as sc
+from schedconv.simulator.host import find_compiler
 
 
 def test_the_campaigns_first_cases_are_right():
@@ -26,6 +27,11 @@ def test_the_campaign_notices_a_wrong_value(monkeypatch):
     monkeypatch.setattr(sc, "reference", off)
     counts, faults = campaign.judge_all("simulator", range(5))
     assert faults and not counts["right"]
+
+
+@pytest.mark.skipif(not find_compiler(), reason="there is no C++ compiler")
+def test_a_billion_waits_at_barriers_on_the_host_are_too_slow_and_no_hang():
+    assert campaign.judge_all("host", [10327]) == ({"too slow": 1}, {})
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory reads /proc")

@@ -4,8 +4,9 @@ import os
 from collections import Counter
 
 import pytest
-from hypothesis import assume, given, seed, settings
+from hypothesis import given, reject, seed, settings
 from hypothesis import strategies as st
+from limits import limited
 from random_algorithms import algorithms
 from random_products import products
 
@@ -13,7 +14,6 @@ import schedconv as sc
 from schedconv import testing
 from schedconv.algorithm.pipeline import pipeline_of
 from schedconv.hardware import ARCHS
-from schedconv.simulator import machine
 from schedconv.testing.strategies import accepted, proposals
 
 SHARDS = 16  # so that pytest-xdist can spread them
@@ -24,15 +24,9 @@ SCALE = float(os.environ.get("SCHEDCONV_TEST_SCALE", "1"))
 
 
 @pytest.fixture(autouse=True)
-def bounded(monkeypatch):
-    """Drops the rare case in which a few threads do all the work, since it takes the simulator minutes."""
-
-    def counted(blocks, body, mask, run=machine._Blocks.run):
-        blocks.statements = getattr(blocks, "statements", 0) + len(body)
-        assume(blocks.statements < MOST_STATEMENTS * max(SCALE, 1))
-        run(blocks, body, mask)
-
-    monkeypatch.setattr(machine._Blocks, "run", counted)
+def bounded():
+    with limited(MOST_STATEMENTS * max(SCALE, 1), give_up=reject):
+        yield
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
