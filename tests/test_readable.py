@@ -6,7 +6,7 @@ import pytest
 from filters import SLICED, S, layer, pointwise, source
 
 import schedconv as sc
-from schedconv import testing
+from schedconv import library, testing
 
 H, W = sc.sizes("H W")
 
@@ -59,3 +59,26 @@ def test_a_maximum_of_halves_is_one_call(device, dtype):
     func = pointwise(lambda a, b: sc.minimum(sc.maximum(a, b), b), dtype, dtype)
     assert "to_float" not in source(func, S).split("__global__")[1]
     testing.check(func, S, device=device)
+
+
+def one_image_layer():
+    image, weights = sc.Input("image", (1, 36, 48, 32), "float16"), sc.Input("weights", (32, 3, 3, 32), "float16")
+    return library.conv_layer(image, weights, padding=1, layout="NHWC")
+
+
+PRODUCT = S.tile(y=8, x=16, f=32).persist(teams=1).tensorize(("y", "x"), "f", "c").stage("weights", "global")
+
+
+def test_a_copy_of_packed_filters_is_named_in_the_packed_order():
+    text = source(one_image_layer(), PRODUCT.stage("weights", "shared").stage("image", "shared"), "sm_80")
+    assert "weights_tile[cell_ky][cell_kx][cell_f][cell_c]" in text
+
+
+def test_a_batch_of_one_keeps_its_addresses_nested():
+    text = source(one_image_layer(), S.tile(y=4, x=8, f=8))
+    assert "(conv_y * 48 + conv_x) * 32 + conv_f" in text and "(image_y * 48 + image_x) * 32 + c" in text
+
+
+def test_a_lone_team_is_not_spoken_of():
+    text = source(one_image_layer(), PRODUCT.stage("weights", "shared").stage("image", "shared", per="team"))
+    assert "cells of image to shared memory." in text

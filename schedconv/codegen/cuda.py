@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -138,7 +138,7 @@ class _Printer(ExprPrinter):
         return f"auto& {name} = *({pointer}){f'({start})' if place.offset else start};"
 
     def _body(self, body: Body, indent: str) -> Iterator[str]:
-        for stmt in _under_comments(body):
+        for stmt in body:
             match stmt:
                 case ir.Section():
                     if indent == "  ":
@@ -297,17 +297,6 @@ class _Printer(ExprPrinter):
             return self._part(first, 2)
         layout = f"{first.buffer.swizzle}, {stride * first.dtype.itemsize}"
         return f"{self.use('descriptor')}<{layout}>({self.names[first.buffer]}, {self.unswizzled(first)})"
-
-
-def _under_comments(body: Body) -> Body:
-    """Moves a window's declaration under the comment on what fills it."""
-    done: list[Stmt] = []
-    for stmt in body:
-        window = done[-1] if done and isinstance(stmt, ir.Section) else None
-        if isinstance(window, ir.Declare) and isinstance(stmt, ir.Section) and window.value is None:
-            stmt = replace(stmt, body=(done.pop(), *stmt.body))
-        done.append(stmt)
-    return tuple(done)
 
 
 def _same(left: Access, right: Access) -> bool:

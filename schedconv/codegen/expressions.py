@@ -6,7 +6,7 @@ import numpy as np
 
 from ..ir.bounds import Tests
 from ..ir.expr import Access, Branch, Buffer, Const, DType, Expr, IndexValue, Op
-from ..ir.index import Div, Fold, Index, Mod, Symbol
+from ..ir.index import Div, Fold, Index, Mod, Symbol, flatten
 from ..ir.ops import BFLOAT16, is_float
 from ..ir.program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
 from ..ir.text import IndexPrinter
@@ -110,14 +110,15 @@ class ExprPrinter(IndexPrinter):
         return f"unsigned({self.index(position)})" if moves else self.index(position)
 
     def _address(self, access: Access) -> str:
-        """Nested, as `(z * H + y) * W + x`, unless multiplying out is simpler."""
-        indices, flat = access.indices, access.address
-        while indices and indices[-1] == 0 and access.buffer.shape[len(indices) - 1] == 1:
-            indices = indices[:-1]
-        if len(indices) < 2 or any(p.fixed for p in indices[:-1]) or _divisions(flat) < _divisions(*indices):
-            return self.index(flat)
+        """Nested, as `(z * H + y) * W + x`, but with the last axes multiplied out where that is simpler."""
+        axes = [(position, n) for position, n in zip(access.indices, access.buffer.shape) if position != 0 or n != 1]
+        indices, shape, fewest = [position for position, _ in axes], [n for _, n in axes], _divisions(access.address)
+        while len(indices) > 1 and (any(p.fixed for p in indices[:-1]) or fewest < _divisions(*indices)):
+            indices[-2:], shape[-2:] = [flatten(indices[-2:], shape[-2:])], [shape[-2] * shape[-1]]
+        if len(indices) < 2:
+            return self.index(access.address)
         text = self.factor(indices[0])
-        for position, extent in zip(indices[1:], access.buffer.shape[1:]):
+        for position, extent in zip(indices[1:], shape[1:]):
             last = self.index(position)
             text = f"{text} * {self.operand(extent)}"
             text = text if position == 0 else f"({text} + {last})".replace("+ -", "- ")

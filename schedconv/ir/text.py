@@ -1,10 +1,11 @@
 """The IR as text, for error messages, `kernel.loops` and `kernel.ir`."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from .bounds import Test, Tests
 from .expr import Access, Branch, Buffer, Const, Expr, IndexValue, Named, Op, Reduce
-from .index import Atom, Div, Fold, Index, Mod, Product, Symbol, factors
+from .index import Atom, Div, Fold, Index, Mod, Product, Symbol, Var, factors
 from .program import Program
 from .stmt import (
     FULLY,
@@ -103,11 +104,22 @@ def show_indices(indices: Iterable[Index]) -> str:
     return ", ".join(map(show_index, indices))
 
 
-def axis_names(rank: int, labels: Sequence[str] = ()) -> list[str]:
-    """For counters over an array's cells. `labels` are what the algorithm calls its axes."""
+def axis_labels(positions: Sequence[Index]) -> tuple[str, ...]:
+    """For each, the counter that moves it the least: an output's before a reduction's. Empty if two would be alike."""
+
+    def label(position: Index) -> str:
+        steps = {atom: abs(position.terms.get(atom, math.inf)) for atom in position.atoms() if isinstance(atom, Var)}
+        return min(steps, key=lambda axis: (axis.reduces, steps[axis])).name if steps else ""
+
+    labels = tuple(label(position) or f"axis{d}" for d, position in enumerate(positions))
+    return labels if len(set(labels)) == len(labels) else ()
+
+
+def axis_names(rank: int, labels: Sequence[str] = (), stem: str = "cell") -> list[str]:
+    """For positions in an array. `labels` are what the algorithm calls its axes."""
     if rank <= 2:
-        return ["row", "column"][2 - rank :]
-    return [f"cell_{label}" for label in labels[:rank]] or [f"cell{d}" for d in range(rank)]
+        return [name if stem == "cell" else f"{stem}_{name}" for name in ["row", "column"][2 - rank :]]
+    return [f"{stem}_{label}" for label in labels[:rank]] or [f"{stem}{d}" for d in range(rank)]
 
 
 def show_shape(shape: Iterable[Index | int]) -> str:

@@ -22,7 +22,7 @@ from .passes.guards import settle_guards
 from .passes.layout import check_shared, make_launch
 from .passes.rings import build_rings
 from .passes.threads import count_threads, map_threads
-from .passes.tidy import label_phases, name_indices, simplify
+from .passes.tidy import declare_under_comments, label_phases, name_indices, simplify
 from .passes.unroll import unroll_register_loops
 from .passes.values import spell_values
 from .place import place_inputs
@@ -147,7 +147,7 @@ def _lower_kernel(func: Buffer, ledger: Ledger, watch: Watcher | None) -> _Lower
     body = after("simplify", simplify(body))
     body = after("unroll", unroll_register_loops(body, plan))
     wide = not fits_32_bits(body, grid, variant, plan)
-    body = after("names", name_indices(body))
+    body = after("names", declare_under_comments(name_indices(body)))
 
     arrays = [*ledger.inputs.values(), *(repack.buffer for repack in ledger.repacks), *plan.pipeline.definitions]
     launch = make_launch(ledger.funcs[func].outputs, body, grid, bool(tiles), threads, [*arrays, *plan.pipeline.sizes])

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..algorithm.pipeline import Pipeline
 from ..errors import ScheduleError, listing
 from ..hardware import Arch
 from ..ir.expr import Buffer
+from ..ir.text import axis_labels
 from ..schedule.directive import Directive
 from ..schedule.schedule import Schedule
 
@@ -34,6 +36,15 @@ class Plan:
     placements: dict[Buffer, Directive]  # where a Func is computed
     places: dict[Buffer, Directive]  # where an input lives
     rings: dict[Buffer, list[Directive]]
+
+    @cached_property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """Names for each tensor's axes: a Func's own, and for an input those of its first read."""
+        definitions = self.pipeline.definitions
+        labels = {func.name: tuple(axis.name for axis in each.axes) for func, each in definitions.items()}
+        for read in (read for each in definitions.values() for read in each.reads()):
+            labels.setdefault(read.buffer.name, axis_labels(read.indices))
+        return labels
 
     def placement(self, func: Buffer) -> str | None:
         return self.placements[func].name if func in self.placements else None

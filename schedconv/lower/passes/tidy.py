@@ -9,6 +9,7 @@ from ...ir.stmt import (
     Alias,
     Body,
     Deal,
+    Declare,
     For,
     If,
     Let,
@@ -61,6 +62,17 @@ def _merge_guards(body: Body) -> Body:
         else:
             done.append(stmt)
     return tuple(map_bodies(stmt, _merge_guards) for stmt in done)
+
+
+def declare_under_comments(body: Body) -> Body:
+    """Moves a window's declaration under the comment on what fills it."""
+    done: list[Stmt] = []
+    for stmt in body:
+        stmt = map_bodies(stmt, declare_under_comments)
+        if isinstance(stmt, Section) and done and isinstance(window := done[-1], Declare) and window.value is None:
+            stmt = replace(stmt, body=(done.pop(), *stmt.body))
+        done.append(stmt)
+    return tuple(done)
 
 
 def name_indices(body: Body) -> Body:

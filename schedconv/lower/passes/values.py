@@ -10,7 +10,7 @@ from ...ir import ops
 from ...ir.expr import Access, Branch, Buffer, Const, Expr, IndexValue, Named, Op, Reduce
 from ...ir.index import Fold, Index, Var
 from ...ir.stmt import Alias, Body, Declare, If, Stmt, Store, find, loops, map_bodies
-from ...ir.text import axis_names
+from ...ir.text import axis_labels, axis_names
 
 _LONGEST = 16  # nodes in one printed expression
 
@@ -116,4 +116,4 @@ def _repeated_folds(term: Expr) -> Body:
 
 
 def _coordinates(stem: str, positions: list[Index]) -> Body:
-    return tuple(Alias(f"{stem}_{name}", at) for name, at in zip(axis_names(len(positions)), positions))
+    return tuple(map(Alias, axis_names(len(positions), axis_labels(positions), stem), positions))

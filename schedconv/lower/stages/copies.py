@@ -27,8 +27,7 @@ _EDGE_THREADS = 128  # that share the ends of a box's rows
 
 def corner_aliases(box: Box, prefix: str = "") -> Body:
     rank = len(box.base)
-    names = [name.replace("cell", "start", 1) for name in axis_names(rank, box.labels)]
-    names = names if rank > 2 else ["top", "left"][2 - rank :]
+    names = axis_names(rank, box.labels, "start") if rank > 2 else ["top", "left"][2 - rank :]
     return tuple(Alias(prefix + name, base) for name, base in zip(names, box.base))
 
 
@@ -177,8 +176,7 @@ class Filler:
             plain, tests = unborder(read)
             fill = (Store(target, read.border.fill),) if read.border else ()
             body = guarded(tests, (Copy(target, plain, 1, asynchronous=True),), fill)
-        names = (name.removeprefix("cell_") for name in axis_names(len(cell), self.box.labels))
-        aliases = tuple(Alias(f"source_{name}", at) for name, at in zip(names, straight))
+        aliases = tuple(map(Alias, axis_names(len(cell), self.box.labels, "source"), straight))
         return aliases + guarded(unproven(read.bounds), body)
 
     def _any_vectors(self, width: int) -> Body:

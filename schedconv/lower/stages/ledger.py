@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import chain
 
 from ...algorithm.pipeline import Definition
 from ...ir.expr import Buffer
-from ...ir.index import Index, Var, index
+from ...ir.index import Var
 from ...ir.program import Repack, Staged
 from ...ir.stmt import Section, Team
 from ...schedule.directive import Directive
@@ -22,6 +20,7 @@ from ..variant import Variant
 from .derive import packed_tensors
 from .footprint import Box, View
 from .fusion import fused_points
+from .gather import Gathered
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Held:
 
     tensor: Buffer
     axes: tuple[int, ...]  # the numbers that `order=` knows its axes by
+    labels: tuple[str, ...]
     team: Team | None
     cause: Directive
 
@@ -108,19 +108,28 @@ class Ledger:
         self.loop_names |= nest.names
         return Section(comment, nest.body, target, team)
 
+    def hold(
+        self, buffer: Buffer, source: Buffer, layout: tuple[int, ...] | Gathered, team: Team | None, cause: Directive
+    ) -> None:
+        """`layout` is an order of the source's axes, or a gather, whose axes are its own."""
+        if isinstance(layout, Gathered):
+            axes, labels = tuple(range(len(buffer.shape))), tuple(counter.name for counter in layout.counters)
+        else:
+            axes, labels = self.axes_of(source), self.labels_of(source)
+            if layout:
+                axes, labels = tuple(axes[d] for d in layout), labels and tuple(labels[d] for d in layout)
+        self.held[buffer] = Held(self.tensor_of(source), axes, labels, team, cause)
+
+    def tensor_of(self, buffer: Buffer) -> Buffer:
+        return self.held[buffer].tensor if buffer in self.held else buffer
+
     def axes_of(self, buffer: Buffer) -> tuple[int, ...]:
         return self.held[buffer].axes if buffer in self.held else tuple(range(len(buffer.shape)))
 
     def labels_of(self, buffer: Buffer) -> tuple[str, ...]:
         """What the algorithm calls the axes, if each has a name of its own."""
-        held, pipeline = self.held.get(buffer), self.plan.pipeline
-        name = (held.tensor if held else buffer).name
-        own = (tuple(map(index, d.axes)) for func, d in pipeline.definitions.items() if func.name == name)
-        read = (r.indices for d in pipeline.definitions.values() for r in d.reads() if r.buffer.name == name)
-        labels = [_label(position) or f"axis{d}" for d, position in enumerate(next(chain(own, read), ()))]
-        if len(set(labels)) < len(labels) or len(labels) != len(buffer.shape):
-            return ()
-        return tuple(labels[d] for d in self.axes_of(buffer))
+        labels = self.held[buffer].labels if buffer in self.held else self.plan.labels.get(buffer.name, ())
+        return labels if len(set(labels)) == len(buffer.shape) else ()
 
     def order_of(self, source: Buffer, directive: Directive) -> tuple[int, ...]:
         """`order=` counts the tensor's axes, which an earlier stage may have permuted."""
@@ -128,9 +137,3 @@ class Ledger:
         if order is not None and len(order) != len(axes):
             raise directive.error(f"order= has {len(order)} numbers, and {source.name} has {len(axes)} axes")
         return tuple(map(axes.index, order or ()))
-
-
-def _label(position: Index) -> str:
-    """The axis that moves an index the least; an output's before a reduction's."""
-    steps = {atom: abs(position.terms.get(atom, math.inf)) for atom in position.atoms() if isinstance(atom, Var)}
-    return min(steps, key=lambda axis: (axis.reduces, steps[axis])).name if steps else ""

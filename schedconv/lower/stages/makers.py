@@ -22,8 +22,8 @@ from .copies import Filler, Mover, corner_aliases, grow, merged_axis
 from .derive import derive_layout, operand_box, packs, wants_gather
 from .footprint import Box, Reads, Use, footprint, group_reads, middle, thinned
 from .fusion import edge_cells, fused_points, unstaged
-from .gather import gather_fill, gather_reads
-from .ledger import Held, Ledger
+from .gather import Gathered, gather_fill, gather_reads
+from .ledger import Ledger
 from .operands import Role, without_zeros
 from .repack import repack_gathered, repack_whole
 
@@ -134,7 +134,7 @@ class Maker:
                 pad, swizzle = derive_layout(stage.cells[read], cells, role, source.dtype.itemsize)
             row = cells[-1] + (pad or 0)
             shape = [*cells[:-1], -(-row // pitch) * pitch if space == "shared" else row]
-            target = self._buffer(source, space, [max(extent, 1) for extent in shape], None, at, directive, swizzle)
+            target = self._buffer(source, space, [max(extent, 1) for extent in shape], stage, at, directive, swizzle)
             fill = gather_fill(stage, self._mover(target, source, at, directive), directive) if all(cells) else ()
             comment = f"Gather {_cells(cells)} of {staging.tensor.name} in {_where(target, at.team)}."
             served = {read: target[cell] for read, cell in stage.cells.items()}
@@ -148,13 +148,12 @@ class Maker:
             name = self._packed_name(source)
             if stage:
                 repack, served = repack_gathered(name, stage, pad)
-                axes = tuple(range(len(repack.axes)))
             else:
                 axes = self.ledger.order_of(source, directive) or tuple(range(len(source.shape)))
                 found = [read for read, _ in at.reads]
                 repack, served = repack_whole(name, found, axes, pad, self.ledger.labels_of(source))
             self.ledger.repacks.append(repack)
-            self.ledger.held[repack.buffer] = Held(source, axes, None, directive)
+            self.ledger.hold(repack.buffer, source, stage or axes, None, directive)
             yield Stage(repack.buffer, source, None, served, stage.zeroed if stage else ())
 
     def _packed_name(self, source: Buffer) -> str:
@@ -167,18 +166,14 @@ class Maker:
         source: Buffer,
         space: ir.Space,
         shape: Sequence[int],
-        order: tuple[int, ...] | None,
+        layout: tuple[int, ...] | Gathered,
         at: Request,
         directive: Directive,
         swizzle: int,
     ) -> Buffer:
-        """`order` is None for a gather, whose axes are its own."""
-        tensor = self.ledger.held[source].tensor if source in self.ledger.held else source
-        name = f"{tensor.name}_{'tile' if space == 'shared' else 'window'}"
+        name = f"{self.ledger.tensor_of(source).name}_{'tile' if space == 'shared' else 'window'}"
         buffer = Buffer(name, source.dtype, tuple(map(index, shape)), space, swizzle)
-        axes = self.ledger.axes_of(source)
-        axes = tuple(range(len(shape))) if order is None else tuple(axes[d] for d in order) or axes
-        self.ledger.held[buffer] = Held(tensor, axes, at.team, directive)
+        self.ledger.hold(buffer, source, layout, at.team, directive)
         return buffer
 
     def _mover(self, target: Buffer, source: Buffer, at: Request, directive: Directive) -> Mover:
@@ -214,7 +209,7 @@ def _cells(shape: Sequence[int]) -> str:
 def _where(buffer: Buffer, team: Team | None) -> str:
     if buffer.space == "registers":
         return "registers"
-    return f"shared memory, for each {team.vars[-1].name}" if team else "shared memory"
+    return f"shared memory, for each {team.vars[-1].name}" if team and team.count > 1 else "shared memory"
 
 
 def _too_many_cells(box: Box, loops: Loops, plan: Plan) -> str:
