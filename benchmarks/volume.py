@@ -102,9 +102,9 @@ def check(source: zarr.Array, target: zarr.Array) -> int:
 def main() -> None:
     gpu = why_no_gpu() is None
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, default=6 if gpu else 2)
+    parser.add_argument("--workers", type=int, default=4 if gpu else 2)
     parser.add_argument("--threads", type=int, default=2 if gpu else 1, help="of each worker")
-    parser.add_argument("--chunk", type=int, nargs=3, default=(64, 256, 256) if gpu else (32, 128, 128))
+    parser.add_argument("--chunk", type=int, nargs=3, default=(32, 128, 128))
     parser.add_argument("--across", type=int, default=3 if gpu else 2, help="chunks along each side of a plane")
     parser.add_argument("--limit", type=float, help=f"of a worker, in MB; by default its base and {ROOM} chunks")
     parser.add_argument("--times", type=float, default=10, help="the volume's size, in limits")
