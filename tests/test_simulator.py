@@ -17,6 +17,7 @@ from schedconv.ir.program import THREAD_INDEX, Call
 from schedconv.ir.stmt import (
     Barrier,
     Commit,
+    Declare,
     If,
     MmaCommit,
     MmaFence,
@@ -29,6 +30,7 @@ from schedconv.ir.stmt import (
     Shuffle,
     Store,
     Wait,
+    find,
     guarded,
     map_bodies,
     walk,
@@ -181,7 +183,7 @@ def test_each_test_of_each_guard_is_missed(case):
 def test_a_missing_copy_leaves_cells_uninitialised():
     planter = Planter("async")
     copies = [section for section in planter.all(Section) if section.comment.startswith("Copy")]
-    assert [planter.fault(copy) for copy in copies] == [
+    assert [planter.fault(copy, find(copy.body, Declare)) for copy in copies] == [
         ("uninitialised", "image_tile"),
         ("uninitialised", "image_window"),
     ]
