@@ -116,4 +116,5 @@ def _repeated_folds(term: Expr) -> Body:
 
 
 def _coordinates(stem: str, positions: list[Index]) -> Body:
-    return tuple(map(Alias, axis_names(len(positions), axis_labels(positions), stem), positions))
+    labels = [label.partition("_")[0] for label in axis_labels(positions)]  # x_part moves along x
+    return tuple(map(Alias, axis_names(len(positions), labels, stem), positions))
