@@ -171,3 +171,14 @@ def test_a_fused_func_of_few_rows_is_folded(device, space, mode, rows, shift):
     cells = np.arange(120, dtype="int32").reshape(6, 20) ** 2
     kernel = sc.compile(outer, S.tile(x=8).on(inner).compute_at(space), device=device)
     np.testing.assert_array_equal(kernel(image=cells), sc.reference(outer, image=cells))
+
+
+@pytest.mark.parametrize("space, options", [("registers", {"vector": 1}), ("shared", {"per": "x", "gather": ("j",)})])
+def test_a_stage_skips_the_store_loop_where_only_a_fused_func_reads(device, space, options):
+    x, j, k = sc.axes(x=37, j=3, k=2)
+    line, pair, total = sc.border(sc.Input("line", (37,), "float32"), "reflect"), sc.Func("pair"), sc.Func("total")
+    pair[x] = sc.sum(line[x - k], k)
+    total[x] = sc.sum(line[x + j - 1], j) + pair[x]
+    schedule = S.tile(x=5).persist().split("turn", 4, outer="turns").split("j", 2, outer="half")
+    schedule = schedule.reorder("half", "turn").stage("line", space, at="turn", **options)
+    testing.check(total, schedule.on("pair").compute_at("shared"), device=device)

@@ -198,7 +198,8 @@ class Assembly:
 
         def change(body: Body, context: Context) -> Body:
             team, outer = context.team_for(scope), context.outer(scope)
-            reads = self._reads(body, context, scope, tensor)
+            if not (reads := self._reads(body, context, scope, tensor)):
+                return body  # a loop comes twice, to update and to store, and here only a fused Func's threads read
             moving = any(not p.symbols.isdisjoint(self.top.counters) for read, _ in reads for p in read.indices)
             if scope.space == "shared" and self.loops.untiled and moving and not directive.option("gather"):
                 name = self.top.nest.name
