@@ -64,9 +64,9 @@ def filter_times(func: sc.Func, other: sc.Schedule, shape: tuple[int, ...]) -> t
     """With no schedule and with the `other`, whose result must be the same, and that result."""
     random, inputs = cp.random.default_rng(0), {}
     for buffer in pipeline_of(func).inputs:
-        cells = random.random(shape if buffer.name == "image" else buffer.fixed_shape, "float32")
+        elements = random.random(shape if buffer.name == "image" else buffer.fixed_shape, "float32")
         on_gpu = buffer.name == "image"
-        inputs[buffer.name] = (cells * 255).astype(buffer.dtype) if on_gpu else (cells / cells.sum()).get()
+        inputs[buffer.name] = (elements * 255).astype(buffer.dtype) if on_gpu else (elements / elements.sum()).get()
     calls = [partial(sc.compile(func, schedule), **inputs) for schedule in (None, other)]
     got, want = (call() for call in calls)
     allowed = 1 if got.dtype == "uint8" else 1e-5 * cp.abs(want).max()
@@ -84,17 +84,17 @@ def filters() -> None:
 def layers() -> None:
     print(f"\n| layer: automatic (over hand) | {' | '.join(COLUMNS)} |\n" + "|---" * (1 + len(COLUMNS)) + "|")
     for name, shape in SHAPES.items():
-        cells = []
+        elements = []
         for kind, arch, schedules in COLUMNS.values():
             each = (None, schedules[name]) if name in schedules else ()
             times = [measure(shape, kind, arch, schedule, peer=False).ours for schedule in each]
-            cells.append(f"{times[0]:.1f} ({times[0] / times[1]:.2f})" if times else "")
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            elements.append(f"{times[0]:.1f} ({times[0] / times[1]:.2f})" if times else "")
+        print(f"| {name} | {' | '.join(elements)} |", flush=True)
 
 
 def odd_shapes() -> None:
     rate = multiply_adds_a_microsecond()
-    copy = copy_microseconds(cp.empty(2**26, "float32")) / 2**27  # for a cell read or written
+    copy = copy_microseconds(cp.empty(2**26, "float32")) / 2**27  # for an element read or written
     print("\n| filter | limit | automatic | over the limit |\n" + "|---" * 4 + "|")
     for name, work in odd.FILTERS.items():
         ours, _, result = filter_times(work.func(), sc.Schedule(), work.shape)

@@ -10,13 +10,13 @@ DOCS = Path(__file__).parent.parent / "docs"
 def table(page: str, heading: str) -> dict[str, dict[str, str]]:
     """The first one under the heading, by row and column."""
     first = next(part for part in page.split(f"## {heading}\n")[1].split("\n\n") if part.startswith("|"))
-    columns, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in first.splitlines())
+    columns, _, *rows = ([element.strip() for element in line.strip("|").split("|")] for line in first.splitlines())
     return {row[0]: dict(zip(columns, row)) for row in rows}
 
 
 def ratios(rows: dict[str, dict[str, str]], over: str, under: str) -> dict[str, float]:
-    def time(cell: str) -> float:
-        return float(cell.split()[0].replace(",", ""))
+    def time(element: str) -> float:
+        return float(element.split()[0].replace(",", ""))
 
     return {name: time(row[over]) / time(row[under]) for name, row in rows.items() if row[over]}
 

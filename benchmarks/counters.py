@@ -63,11 +63,11 @@ def main() -> None:
     print("| kernel | sectors loaded | sectors stored | shared passes, loads | shared passes, stores |")
     print("|---" * 5 + "|")
     for n, (name, (func, schedule)) in enumerate(CASES.items()):
-        report, cells = sc.compile(func, schedule).report(), []
+        report, elements = sc.compile(func, schedule).report(), []
         for kind, metric in METRICS.items():
             ours = sum(access.transactions for access in report.accesses if (access.memory, access.action) == kind)
-            cells.append(f"{ours:,} / {measured[n, metric] / report.blocks:,.0f}")
-        print(f"| {name} | {' | '.join(cells)} |")
+            elements.append(f"{ours:,} / {measured[n, metric] / report.blocks:,.0f}")
+        print(f"| {name} | {' | '.join(elements)} |")
 
 
 if __name__ == "__main__":

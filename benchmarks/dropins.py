@@ -76,8 +76,8 @@ def wall_microseconds(calls: tuple[partial, ...], burst: int = 200) -> list[floa
 
 
 def images(side: int) -> dict[str, cp.ndarray]:
-    cells = cp.random.default_rng(1).random((side, side), "float32")
-    return {"float32": cells - 0.5, "uint8": (cells * 255).astype("uint8")}
+    elements = cp.random.default_rng(1).random((side, side), "float32")
+    return {"float32": elements - 0.5, "uint8": (elements * 255).astype("uint8")}
 
 
 def main() -> None:

@@ -40,9 +40,9 @@ def measure(shape: Shape, kind: str, arch: str, schedule: sc.Schedule | None, pe
     order = ["NCHW".index(letter) for letter in layout]
 
     def random(*lengths: int, scale: float = 1) -> torch.Tensor:
-        cells = torch.randn(lengths, device="cuda")
-        cells = (cells * 50).clamp(-128, 127) if kind == "int8" else cells * scale
-        return cells.to(dtype, memory_format=torch.channels_last if layout == "NHWC" else torch.contiguous_format)
+        elements = torch.randn(lengths, device="cuda")
+        elements = (elements * 50).clamp(-128, 127) if kind == "int8" else elements * scale
+        return elements.to(dtype, memory_format=torch.channels_last if layout == "NHWC" else torch.contiguous_format)
 
     images = [random(shape.batch, shape.channels, shape.rows, shape.columns)]
     images += [random(*images[0].shape) for _ in range(PAST_THE_CACHE // images[0].nbytes)]
@@ -80,8 +80,8 @@ def print_table(results: dict[str, dict[str, Result]], columns: Sequence[str]) -
     print("|---" * (3 + len(columns)) + "|")
     for name, peer in peers.items():
         times = (results[column][name].ours if name in results[column] else None for column in columns)
-        cells = (f"{time:.1f} ({peer.bare / time:.2f})" if time else "" for time in times)
-        print(f"| {name} | {peer.bare:.1f} | {peer.whole:.1f} | {' | '.join(cells)} |")
+        elements = (f"{time:.1f} ({peer.bare / time:.2f})" if time else "" for time in times)
+        print(f"| {name} | {peer.bare:.1f} | {peer.whole:.1f} | {' | '.join(elements)} |")
     ratios = ([peers[name].bare / result.ours for name, result in results[column].items()] for column in columns)
     means = (f"({statistics.geometric_mean(each):.2f})" if len(each) == len(peers) else "" for each in ratios)
     print(f"| geometric mean | | | {' | '.join(means)} |")

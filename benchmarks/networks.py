@@ -141,12 +141,12 @@ def print_speeds(subjects: Sequence[Subject], batches: Sequence[int], sides: Seq
         for batch in batches:
             images, want = subject.case(batch)
             row = {side: attempt(subject, side, images, want) for side in sides}
-            print(f"| {subject.name} | {batch} | {' | '.join(cells(row, batch))} |", flush=True)
+            print(f"| {subject.name} | {batch} | {' | '.join(elements(row, batch))} |", flush=True)
             right &= all(row.values())
     return right
 
 
-def cells(row: dict[str, Result | None], batch: int) -> list[str]:
+def elements(row: dict[str, Result | None], batch: int) -> list[str]:
     def speed(microseconds: float) -> str:
         return f"{microseconds:,.1f} ({batch * 1e6 / microseconds:,.0f})"
 

@@ -35,10 +35,10 @@ class Case:
     dtype: str = "float16"
 
     def random(self, shape: tuple[int, ...], scale: float = 1) -> torch.Tensor:
-        cells = (torch.randn(shape, device="cuda") * scale).to(getattr(torch, self.dtype))
+        elements = (torch.randn(shape, device="cuda") * scale).to(getattr(torch, self.dtype))
         if self.layout == "NCHW" or len(shape) < 4:
-            return cells
-        return cells.to(memory_format=torch.channels_last if len(shape) == 4 else torch.channels_last_3d)
+            return elements
+        return elements.to(memory_format=torch.channels_last if len(shape) == 4 else torch.channels_last_3d)
 
     def pairs(self) -> dict[str, tuple[Call, Call]]:
         """Ours and PyTorch's, which takes float64 too."""

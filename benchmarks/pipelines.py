@@ -47,8 +47,8 @@ def row(work: Workload, rate: float) -> list[str]:
     assert cp.abs(got - want).max() <= allowed, f"{work.func.name} is wrong"
     ours, theirs = gpu_microseconds(partial(kernel, out=got)), gpu_microseconds(peer, samples=3, calls=1)
     limit = max(copy_microseconds(got), got.size * work.multiply_adds / rate)
-    cells = [f"{limit:,.0f}", f"{ours:,.0f}", f"{ours / limit:.2f}", f"{theirs:,.0f}", f"{theirs / ours:.1f}"]
-    return [*cells, " / ".join(f"{extra_bytes(call) / 2**20:,.0f}" for call in (kernel, peer))]
+    elements = [f"{limit:,.0f}", f"{ours:,.0f}", f"{ours / limit:.2f}", f"{theirs:,.0f}", f"{theirs / ours:.1f}"]
+    return [*elements, " / ".join(f"{extra_bytes(call) / 2**20:,.0f}" for call in (kernel, peer))]
 
 
 def main() -> None:

@@ -33,13 +33,13 @@ def main() -> None:
         ragged = checked_time(taps, MODES[0], odd, weights.get())
         peer = gpu_microseconds(partial(ndimage.correlate, image, weights, cp.empty_like(image)), samples=3, calls=1)
         limit = max(copy, SIDE * SIDE * taps * taps / rate)
-        cells = [f"{taps}x{taps}", f"{limit:,.0f}", f"{ours:,.0f}", f"{limit / ours:.0%}", f"{peer:,.0f}"]
-        cells += [
+        elements = [f"{taps}x{taps}", f"{limit:,.0f}", f"{ours:,.0f}", f"{limit / ours:.0%}", f"{peer:,.0f}"]
+        elements += [
             f"{peer / ours:.1f}",
             f"{ragged:,.0f} ({ragged / ours:.2f})",
             f"{min(others):,.0f} to {max(others):,.0f}",
         ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print(f"| {' | '.join(elements)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -63,11 +63,11 @@ def main() -> None:
     print("|---" * 8 + "|")
     for name in options.names or WORKLOADS:
         try:
-            cells = row(name, options.seconds)
+            elements = row(name, options.seconds)
         except Exception as error:
             traceback.print_exc()
-            cells = [f"failed: {type(error).__name__}"]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            elements = [f"failed: {type(error).__name__}"]
+        print(f"| {name} | {' | '.join(elements)} |", flush=True)
 
 
 if __name__ == "__main__":

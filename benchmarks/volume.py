@@ -51,8 +51,8 @@ def new_volume(path: Path, shape: Sequence[int], chunk: Sequence[int]) -> zarr.A
 
 def noise(path: Path, shape: Sequence[int], chunk: Sequence[int]) -> zarr.Array:
     volume = new_volume(path, shape, chunk)
-    cells = da.random.default_rng(0).integers(0, 16, volume.shape, dtype=np.uint8, chunks=volume.chunks)
-    da.store(cells.astype("float32"), volume, lock=False)
+    elements = da.random.default_rng(0).integers(0, 16, volume.shape, dtype=np.uint8, chunks=volume.chunks)
+    da.store(elements.astype("float32"), volume, lock=False)
     return volume
 
 

@@ -17,7 +17,7 @@ direct = sc.Schedule().tile(y=32, x=32).per_thread(y=4)  # a warp reads down a c
 SCHEDULES = {
     "direct": direct,
     "staged": direct.stage(image, "shared"),  # now it does so in shared memory, where a column lies in one bank
-    "padded": direct.stage(image, "shared", pad=4),  # rows of 36 cells spread a column over the banks
+    "padded": direct.stage(image, "shared", pad=4),  # rows of 36 elements spread a column over the banks
 }
 
 comparison = sc.compare(turned, SCHEDULES, H=8192, W=8192)

@@ -17,7 +17,7 @@ layer = library.conv_layer(
 tile = sc.Schedule().tile(y=8, x=16, f=32)
 plain = tile.per_thread(x=4, f=4).stage(image, "shared").stage(weights, "shared", order=(1, 2, 3, 0))
 
-# One warp multiplies 16 pixels by 32 filters, 16 channels at a time. Its threads fetch their cells one by one.
+# One warp multiplies 16 pixels by 32 filters, 16 channels at a time. Its threads fetch their elements one by one.
 one_warp = tile.tensorize(("y", "x"), "f", "c", rows=16).threads("y_part")
 
 # Four warps take 64 pixels from shared memory, where each of the nine taps is only another start in one tile.

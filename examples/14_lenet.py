@@ -38,7 +38,7 @@ def pool(name: str, maps: sc.Func) -> sc.Func:
 digits = sc.Input("digits", (N, 1, 28, 28), "float32")
 features = pool("pool2", conv("conv2", pool("pool1", conv("conv1", digits, 20)), 50))
 
-# Flattening moves nothing: the first dense layer finds cell k of 800 in 50 maps of 4 x 4.
+# Flattening moves nothing: the first dense layer finds element k of 800 in 50 maps of 4 x 4.
 n, f, k, j, i = sc.axes(n=N, f=500, k=800, j=10, i=10)
 (weight1, bias1), (weight2, bias2) = parameters("dense1", 500, 800), parameters("dense2", 10, 500)
 hidden, score = sc.Func("hidden"), sc.Func("score")

@@ -102,7 +102,7 @@ def _differences(part: Part) -> Iterator[Difference]:
     yield from (Difference(gap) for node in part.inner if isinstance(node, Fork) for gap in node.gaps)
     for bulk in part.bulks:
         for start, length, step, extent in zip(bulk.corner, bulk.box, bulk.steps, bulk.shape):
-            position = start + index(Var("cell", index(length))) * step
+            position = start + index(Var("element", index(length))) * step
             yield from (Difference(-position), Difference(position - extent + 1))
 
 
@@ -163,11 +163,13 @@ class AccessCount:
             self._misses += np.count_nonzero(leaving, axis=1)
 
     def _count_bulks(self, visit: Visit) -> None:
-        """The engine loads only the cells that exist."""
+        """The engine loads only the elements that exist."""
         for bulk in visit.part.bulks:
-            cells = visit.running.astype(np.int64)
+            elements = visit.running.astype(np.int64)
             for start, length, step, extent in zip(map(visit.at, bulk.corner), bulk.box, bulk.steps, bulk.shape):
                 first, end = (np.clip(-((start - edge) // step), 0, length) for edge in (0, extent))
-                cells = cells * (end - first)
-            self._costs["global", "load"] += cells.sum(axis=1).astype(object) * visit.times * bulk.buffer.dtype.itemsize
-            self._misses += np.count_nonzero(visit.running & (cells < math.prod(bulk.box)), axis=1)
+                elements = elements * (end - first)
+            self._costs["global", "load"] += (
+                elements.sum(axis=1).astype(object) * visit.times * bulk.buffer.dtype.itemsize
+            )
+            self._misses += np.count_nonzero(visit.running & (elements < math.prod(bulk.box)), axis=1)

@@ -26,7 +26,7 @@ from .cards import Card
 from .cost_tree import Touch
 from .report import LaunchReport
 from .transactions import Tally, lane_step, width
-from .trials import Trials, cell_by_cell, lone_stores, transactions, wasteful
+from .trials import Trials, element_by_element, lone_stores, transactions, wasteful
 
 _LOW_OCCUPANCY = 0.25
 _MAPPING = (TileDirective, ThreadsDirective, PerThreadDirective)
@@ -44,7 +44,7 @@ class Adviser:
     def warnings(self) -> Iterator[str]:
         if self._launch.output not in self._plan.pipeline.definitions:
             return  # a repacking, which no directive tunes
-        loads, stores = (find(self._skeleton, self._tallies) for find in (cell_by_cell, lone_stores))
+        loads, stores = (find(self._skeleton, self._tallies) for find in (element_by_element, lone_stores))
         yield from map(self._slow_operand, {(touch.buffer, touch.nest): touch for touch in loads}.values())
         yield from map(self._lone_stores, stores[:1])
         for touch, tally in wasteful(self._tallies, self._least()):
@@ -96,17 +96,19 @@ class Adviser:
 
     def _slow_operand(self, touch: Touch) -> str:
         tensor = self._tensor(touch.buffer)
-        cause = f"each thread loads its cells of {tensor} from global memory one at a time, while the tensor cores wait"
+        cause = (
+            f"each thread loads its elements of {tensor} from global memory one at a time, while the tensor cores wait"
+        )
         added = self._trials.feeding(self._func(touch.nest), tensor, touch.buffer)
         remedy = f"add {added}" if added else f'stage {tensor} in "shared", with a slice or a tile small enough to fit'
         return self._warning("slow operand", self._last(touch.nest, *_PRODUCTS), cause, remedy)
 
     def _lone_stores(self, touch: Touch) -> str:
         row = self._plan.pipeline.definitions[self._func(touch.nest)].axes[-1]
-        cause = f"each thread stores its totals of {touch.buffer.name} one cell at a time"
+        cause = f"each thread stores its accumulators of {touch.buffer.name} one element at a time"
         remedy = f"let {row.name} run fastest in the instruction's n, along which a thread holds neighbours"
         if (length := row.extent.evaluate(self._trials.sizes)) % 2:
-            remedy = f"rows of {length} cells leave pairs misaligned, so give {row.name} an even length"
+            remedy = f"rows of {length} elements leave pairs misaligned, so give {row.name} an even length"
         return self._warning("narrow stores", self._last(touch.nest, *_PRODUCTS), cause, remedy)
 
     def _uncoalesced(self, touch: Touch, tally: Tally) -> str:
@@ -139,11 +141,11 @@ class Adviser:
         elif touch.bytes < VECTOR_BYTES and not self._last(touch.nest, VectorizeDirective):
             remedy = f'vectorize("{row}"), or give a thread its outputs along another axis'
         else:
-            remedy = f"give a thread one aligned vector or one cell along {row}, and more along another axis"
+            remedy = f"give a thread one aligned vector or one element along {row}, and more along another axis"
         return self._warning("uncoalesced access", directive, cause, remedy)
 
     def _runs_down(self, touch: Touch) -> bool:
-        """Whether a thread leaves cells between its own and the next thread's."""
+        """Whether a thread leaves elements between its own and the next thread's."""
         counters = (atom for atom, n in touch.address.terms.items() if n == touch.bytes)
         bound = (self._skeleton.thread, *self._skeleton.blocks)
         along = any(isinstance(atom, Var) and atom not in bound for atom in counters)
@@ -196,7 +198,9 @@ class Adviser:
         cause = f"a thread of {report.name} has {report.registers} registers, and spills {report.spilled_bytes} bytes"
         remedy = "give a thread fewer outputs, or fill its registers at an inner loop"
         if self._skeleton.products:
-            remedy = "give a thread fewer totals: use a smaller tile, or bind a loop round the instruction to threads"
+            remedy = (
+                "give a thread fewer accumulators: use a smaller tile, or bind a loop round the instruction to threads"
+            )
         if report.threads > 256 and (report.registers or 0) < MAX_REGISTERS:
             remedy += f"; a block of 256 threads, and not {report.threads}, would have {MAX_REGISTERS} each"
         return self._warning("spills", self._register_cause(), cause, remedy)

@@ -7,7 +7,7 @@ from numbers import Real
 
 from ..errors import ArgumentError, listing
 from ..ir.hardware import ARCHS, Arch, find_arch
-from ..ir.tensor_cores import ELEMENTS
+from ..ir.tensor_cores import OPERAND_TYPES
 
 # The dense float16 multiply-adds that a multiprocessor's tensor cores make in a cycle, by architecture.
 _TENSOR_LANES = {75: 512, 80: 1024, 86: 512, 87: 1024, 89: 512, 90: 2048, 100: 4096, 103: 4096, 110: 4096}
@@ -38,15 +38,15 @@ class Card:
                 raise ArgumentError(f"the {field} of a card must be a number above 0, not {value!r}")
 
 
-def tensor_peak(card: Card, element: str = "float16") -> float:
+def tensor_peak(card: Card, operand_type: str = "float16") -> float:
     """The tensor cores' rate in TFLOP/s, for operands of that type.
 
     A GeForce card makes float32 sums at half the rate of its integer ones.
     """
-    arch, kind = ARCHS[card.arch], ELEMENTS[element]
+    arch, kind = ARCHS[card.arch], OPERAND_TYPES[operand_type]
     slowdown = 2 if re.search(r"geforce|rtx ?\d0[5-9]0", card.name, re.IGNORECASE) else 1
     halves = card.tensor_teraflops or card.teraflops * _TENSOR_LANES[arch.number] / arch.float_lanes / slowdown
-    return halves * 2 / kind.bytes * (slowdown if kind.total == "int32" else 1)
+    return halves * 2 / kind.bytes * (slowdown if kind.accumulator == "int32" else 1)
 
 
 # From NVIDIA's data sheets. The last of an architecture is its default.

@@ -31,7 +31,7 @@ class Touch:
 
     buffer: Buffer
     action: Action
-    cell: tuple[Index, ...]
+    element: tuple[Index, ...]
     address: Index  # in bytes, from the start of the array or of shared memory
     bytes: int
     target: Buffer  # that its statement writes
@@ -70,7 +70,7 @@ class CountedLoop:
 class Part:
     """What a thread does on each visit, in no order.
 
-    Beside those of `work.arithmetic`, its `costs` are: (memory, action) in bytes; for each buffer, the cells stored;
+    Beside those of `work.arithmetic`, its `costs` are: (memory, action) in bytes; for each buffer, the elements stored;
     "steps" of reductions; "results", which are the values that the thread computed and then stored or shuffled; and
     the "tensor flops" among the flops. A thread has an even share of what a tensor-core instruction does.
     """
@@ -103,7 +103,7 @@ class CostTree:
         self._unrolled: set[Var] = set()  # the counters that are constants in the machine code
         sections = ir.find(launch.body, ir.Section)
         self._results = {*launch.outputs, *(s.computes for s in sections if s.computes and s.computes in self._places)}
-        self._results |= self._places.keys() - {stage.buffer for stage in launch.stages}  # partial totals
+        self._results |= self._places.keys() - {stage.buffer for stage in launch.stages}  # partial accumulators
         self._body(launch.body, self.root, launch.output)
 
     def _resolve(self, value: Index) -> Index:
@@ -130,17 +130,17 @@ class CostTree:
                     self._value(value, part, target.buffer, nest)
                     self._touch(target, "store", part, target.buffer, nest)
                     part.costs["steps"] += _is_step(target, value)
-                case ir.Copy(target, source, cells):
-                    self._touch(source, "load", part, target.buffer, nest, cells)
-                    self._touch(target, "store", part, target.buffer, nest, cells)
+                case ir.Copy(target, source, elements):
+                    self._touch(source, "load", part, target.buffer, nest, elements)
+                    self._touch(target, "store", part, target.buffer, nest, elements)
                 case ir.BulkCopy(target, source, corner):
                     shape = tuple(self._resolve(extent).const for extent in source.shape)
                     start = tuple(map(self._resolve, corner))
                     part.bulks.append(Bulk(source.buffer, shape, start, source.box, source.steps))
                     part.costs.update({("shared", "store"): target.nbytes})
                     part.costs[target] += target.nbytes // target.dtype.itemsize
-                case ir.Shuffle(cell, op):
-                    part.costs.update(arithmetic([Op(op, (cell, cell), cell.dtype)]), results=1, steps=1)
+                case ir.Shuffle(element, op):
+                    part.costs.update(arithmetic([Op(op, (element, element), element.dtype)]), results=1, steps=1)
                 case ir.LoadMatrices():
                     self._load_matrices(stmt, part, nest)
                 case ir.Mma():
@@ -156,15 +156,15 @@ class CostTree:
                     raise AssertionError(f"the cost of a {type(stmt).__name__} is not known")
 
     def _load_matrices(self, stmt: ir.LoadMatrices, part: Part, nest: Buffer) -> None:
-        givers, (cell, address) = stmt.groups * GROUP * DEPTH_BYTES // RUN_BYTES, self._locate(stmt.source)
+        givers, (element, address) = stmt.groups * GROUP * DEPTH_BYTES // RUN_BYTES, self._locate(stmt.source)
         source, target = stmt.source.buffer, stmt.target.buffer
         part.costs["shared", "load"] += givers * RUN_BYTES // WARP
-        part.touches.append(Touch(source, "load", cell, address, RUN_BYTES, target, nest, RUN_BYTES, givers))
+        part.touches.append(Touch(source, "load", element, address, RUN_BYTES, target, nest, RUN_BYTES, givers))
 
     def _multiply(self, stmt: ir.Mma, part: Part, nest: Buffer) -> None:
         instruction = self.products[nest] = stmt.instruction
         self.fragments |= {first.buffer for first in stmt.operands if first.buffer.space == "registers"}
-        terms = math.prod(instruction.totals_shape) * instruction.depth
+        terms = math.prod(instruction.accumulators_shape) * instruction.depth
         part.costs.update({"flops": 2 * terms, "tensor flops": 2 * terms, instruction.types[0]: terms})
         part.costs["steps"] += 1 if instruction.asynchronous else instruction.columns // GROUP
         part.costs["shared", "load"] += stmt.described_bytes // instruction.threads
@@ -203,24 +203,26 @@ class CostTree:
             for child in children(node):
                 self._value(child, part, target, nest)
 
-    def _touch(self, access: Access, action: Action, part: Part, target: Buffer, nest: Buffer, cells: int = 1) -> None:
-        buffer, size = access.buffer, cells * access.dtype.itemsize
+    def _touch(
+        self, access: Access, action: Action, part: Part, target: Buffer, nest: Buffer, elements: int = 1
+    ) -> None:
+        buffer, size = access.buffer, elements * access.dtype.itemsize
         if action == "store":
-            part.costs[buffer] += cells
-            part.costs["results"] += cells * (buffer in self._results)
+            part.costs[buffer] += elements
+            part.costs["results"] += elements * (buffer in self._results)
         if buffer.space == "registers":
             return
         part.costs[buffer.space, action] += size
-        cell, address = self._locate(access)
-        part.touches.append(Touch(buffer, action, cell, address, size, target, nest, self._run(address, size)))
+        element, address = self._locate(access)
+        part.touches.append(Touch(buffer, action, element, address, size, target, nest, self._run(address, size)))
 
     def _locate(self, access: Access) -> tuple[tuple[Index, ...], Index]:
-        """The cell, and its address before any swizzle."""
-        buffer, cell = access.buffer, tuple(map(self._resolve, access.indices))
-        address = flatten(cell, [self._resolve(extent) for extent in buffer.shape]) * buffer.dtype.itemsize
+        """The element, and its address before any swizzle."""
+        buffer, element = access.buffer, tuple(map(self._resolve, access.indices))
+        address = flatten(element, [self._resolve(extent) for extent in buffer.shape]) * buffer.dtype.itemsize
         if place := self._places.get(buffer):
             address += self._copies.get(buffer, index(0)) * place.stride + place.offset
-        return cell, address
+        return element, address
 
     def _run(self, address: Index, size: int) -> int:
         moving = (n for atom, n in address.terms.items() if not index(atom).symbols <= self._unrolled)
@@ -230,6 +232,6 @@ class CostTree:
 
 
 def _is_step(target: Access, value: Expr) -> bool:
-    """Whether the store brings one more term into a total."""
+    """Whether the store brings one more term into an accumulator."""
     old = value.operands[0] if isinstance(value, Op) else None
     return isinstance(old, Access) and old.buffer is target.buffer

@@ -15,8 +15,8 @@ from ..ir.expr import Buffer
 from ..ir.hardware import ARCHS, WARP, Arch
 from ..ir.index import Size
 from ..ir.program import Launch, Program
-from ..ir.tensor_cores import ELEMENTS
-from ..lang.algorithm.shapes import cells_of, shape_of
+from ..ir.tensor_cores import OPERAND_TYPES
+from ..lang.algorithm.shapes import elements_of, shape_of
 from ..lower.gpu.barriers import reserved_barriers
 from .access_count import AccessCount
 from .advice import Adviser
@@ -53,8 +53,8 @@ def make_report(
             f"{pipeline.name} is empty at these sizes, so no kernel runs and there is nothing to report"
         )
     launches, whole = [study.report for study in studies], _whole(studies)
-    elements = {func: name for study in studies for func, name in study.elements().items()}
-    work = algorithm_work(pipeline, sizes, elements)
+    operand_types = {func: name for study in studies for func, name in study.operand_types().items()}
+    work = algorithm_work(pipeline, sizes, operand_types)
     ideal = ideal_bytes(pipeline, sizes)
     bound, floor = slower_ceiling(work, ideal, card)
     advisers = (Adviser(Trials(variants, sizes, s.tree, s.tallies), card, arch, s.report) for s in studies)
@@ -67,7 +67,7 @@ def make_report(
         recomputation=whole.executed_flops / work["flops"] if work["flops"] else 1.0,
         ideal_bytes=ideal,
         ideal_flops_per_byte=_ratio(work["flops"], ideal),
-        peak_teraflops=max((tensor_peak(card, name) for name in elements.values()), default=card.teraflops),
+        peak_teraflops=max((tensor_peak(card, name) for name in operand_types.values()), default=card.teraflops),
         bound=bound,
         floor_microseconds=floor,
         stages=_stages(studies, variants, sizes),
@@ -113,7 +113,7 @@ class _Study:
             for count in (counts.total, counts.inside)
             for action in ("load", "store")
         )
-        work: dict[Any, int] = {name: counts.total(name) for name in ("singles", "doubles", *ELEMENTS)}
+        work: dict[Any, int] = {name: counts.total(name) for name in ("singles", "doubles", *OPERAND_TYPES)}
         bound, time = slower_ceiling(work, loaded["global"] + stored["global"], card)
         self.report = LaunchReport(
             name=", ".join(output.name for output in launch.outputs),
@@ -142,7 +142,7 @@ class _Study:
             exact=bool(counts.exact),
         )
 
-    def elements(self) -> dict[Buffer, str]:
+    def operand_types(self) -> dict[Buffer, str]:
         """The type that tensor cores multiply, for each Func that uses them. Joined outputs share a nest."""
         fused = {stage.buffer: (stage.tensor,) for stage in self.launch.stages}
         products = self.tree.products.items()
@@ -194,14 +194,14 @@ def _stages(studies: Sequence[_Study], variants: Variants, sizes: Mapping[Size, 
         copies = {place.buffer: place.copies for place in study.launch.shared}
         for stage in study.launch.stages:
             buffer, count = stage.buffer, copies.get(stage.buffer, 1)
-            filled = cells_of(buffer, sizes) if buffer.space == "global" else study.counts.total(buffer)
+            filled = elements_of(buffer, sizes) if buffer.space == "global" else study.counts.total(buffer)
             report = StageReport(
                 tensor=stage.tensor.name,
                 memory=buffer.space,
                 shape=shape_of(buffer, sizes),
                 copies=count,
-                bytes=count * cells_of(buffer, sizes) * buffer.dtype.itemsize,
-                repeats=_ratio(filled, cells_of(stage.tensor, sizes)),
+                bytes=count * elements_of(buffer, sizes) * buffer.dtype.itemsize,
+                repeats=_ratio(filled, elements_of(stage.tensor, sizes)),
                 directive=str(variants.schedule._directives[stage.directive]),
             )
             found[report.tensor].append(report)

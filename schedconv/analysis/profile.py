@@ -13,7 +13,7 @@ from ..ir.index import Size
 from ..ir.program import Launch, Program
 from ..ir.stmt import Mma, find
 from ..lang.algorithm.pipeline import Pipeline
-from ..lang.algorithm.shapes import cells_of, shape_of
+from ..lang.algorithm.shapes import elements_of, shape_of
 from ..lower.arena import plan_arena
 from ..lower.stages.repack import pipeline_for
 from .cards import Card
@@ -88,7 +88,7 @@ def make_profile(
         rows=tuple(rows),
         floor_microseconds=sum(row.floor_microseconds for row in rows),
         microseconds=sum(times.values()) if times else None,
-        bound_bytes=sum(cells_of(buffer, sizes) * buffer.dtype.itemsize for buffer in read if buffer.name in ready),
+        bound_bytes=sum(elements_of(buffer, sizes) * buffer.dtype.itemsize for buffer in read if buffer.name in ready),
         temporary_bytes=plan_arena(program, sizes, ready).nbytes,
     )
 

@@ -34,7 +34,7 @@ class StageReport:
     shape: tuple[int, ...]
     copies: int  # for a ring's steps, and for teams
     bytes: int  # of all its copies; of one thread's, in registers
-    repeats: float  # cells filled in the whole call, over the cells of the tensor
+    repeats: float  # elements filled in the whole call, over the elements of the tensor
     directive: str
 
 
@@ -149,7 +149,7 @@ class Report(LaunchReport):
                 [name, s.memory, show_shape(s.shape), s.copies, amount(s.bytes), f"{s.repeats:.2f}"]
                 for name, s in self.stages.items()
             )
-            yield table(("stage", "memory", "shape", "copies", "bytes", "fills of a cell"), lines, words=3)
+            yield table(("stage", "memory", "shape", "copies", "bytes", "fills of an element"), lines, words=3)
         if not self.exact:
             yield text("Counts over all blocks are estimates, from a sample of the blocks or of a loop's steps.")
         yield from (text(f"warning: {warning}", "yellow") for warning in self.warnings)

@@ -1,4 +1,4 @@
-"""Follows one block through the lowered program: which thread stores each output, and which cells it loads."""
+"""Follows one block through the lowered program: which thread stores each output, and which elements it loads."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ from ..ir.expr import Buffer
 from ..ir.index import Index, Size, Var, index
 from ..ir.program import Launch, Program
 from ..lang.algorithm.pipeline import Pipeline
-from ..lang.algorithm.shapes import cells_of, shape_of
+from ..lang.algorithm.shapes import elements_of, shape_of
 from .access_count import TreeWalk, Visit
 from .classes import Difference
 from .cost_tree import Bulk, CostTree, Part
 
-Box: TypeAlias = Sequence[tuple[int, int]]  # the first and the last cell on each axis
+Box: TypeAlias = Sequence[tuple[int, int]]  # the first and the last element on each axis
 Plane: TypeAlias = tuple[int | None, int | None]  # the axes that are drawn down and across
 
 _MOST_VISITS = 1 << 16
-_MOST_CELLS = 1 << 22
+_MOST_ELEMENTS = 1 << 22
 _FAR = 64  # a step in the outputs that moves any read which depends on them
-_MARGIN = 16  # cells past those needed, within which a copy's extra ones are shown
+_MARGIN = 16  # elements past those needed, within which a copy's extra ones are shown
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Tile:
     block: int
     axes: tuple[str, str]
     window: Box
-    threads: NDArray[Any]  # the one that stores each cell, or -1
+    threads: NDArray[Any]  # the one that stores each element, or -1
     outputs: int  # of the block, on all axes
     launched: int
     chosen: int
@@ -74,17 +74,17 @@ def trace_tile(variants: Variants, sizes: Mapping[Size, int], tensor: str | None
     block = int(block) % math.prod(grid)
     place = [block // math.prod(grid[:d]) % grid[d] for d in range(3)]
     shape = shape_of(launch.output, sizes)
-    if not (stores := list(_cells(tree, place, launch.output, shape, "store", range(len(shape))))):
+    if not (stores := list(_elements(tree, place, launch.output, shape, "store", range(len(shape))))):
         raise ArgumentError(f"block {block} lies wholly past the end of {launch.output.name}; draw an earlier one")
-    cells, threads = (np.concatenate(parts, axis=-1) for parts in zip(*((at, by) for at, by, _ in stores)))
+    elements, threads = (np.concatenate(parts, axis=-1) for parts in zip(*((at, by) for at, by, _ in stores)))
     reach = _Reach(program, pipeline, launch, sizes, source)
-    plane, source_plane = reach.planes(_box(cells))
-    window = _project(_box(cells), plane)
-    first = np.all([row == row.min() for d, row in enumerate(cells) if d not in plane] + [threads >= 0], axis=0)
-    owners = _paint(window, cells[:, first], plane, threads[first] + 1) - 1
+    plane, source_plane = reach.planes(_box(elements))
+    window = _project(_box(elements), plane)
+    first = np.all([row == row.min() for d, row in enumerate(elements) if d not in plane] + [threads >= 0], axis=0)
+    owners = _paint(window, elements[:, first], plane, threads[first] + 1) - 1
     stored = np.argwhere(owners >= 0)
     chosen = int(owners[tuple(min(stored, key=lambda at: np.abs(at - np.array(owners.shape) // 2).sum()))])
-    reads = _reads(tree, place, source, reach, source_plane, cells, threads == chosen) if source else None
+    reads = _reads(tree, place, source, reach, source_plane, elements, threads == chosen) if source else None
     axes = pipeline.definitions[launch.output].axes
     down, across = ("" if d is None else axes[d].name for d in plane)
     return Tile(launch.output.name, block, (down, across), window, owners, len(threads), launch.threads, chosen, reads)
@@ -120,19 +120,19 @@ def _choose(
 
 
 def _rank(buffer: Buffer, sizes: Mapping[Size, int]) -> tuple[bool, int]:
-    return not all(extent.fixed for extent in buffer.shape), cells_of(buffer, sizes)
+    return not all(extent.fixed for extent in buffer.shape), elements_of(buffer, sizes)
 
 
-def _cells(
+def _elements(
     tree: CostTree, place: Sequence[int], buffer: Buffer, shape: Sequence[int], action: str, axes: Sequence[int]
 ) -> Iterator[tuple[NDArray[Any], NDArray[Any], bool]]:
-    """For each access: the cells, a row an axis; their threads; and whether they go to shared memory.
+    """For each access: the elements, a row an axis; their threads; and whether they go to shared memory.
 
     Loop steps that differ on none of the `axes` are visited once.
     """
 
     def differences(part: Part) -> Iterator[Difference]:
-        yield from (Difference(t.cell[d], 0) for t in part.touches if t.buffer is buffer for d in axes)
+        yield from (Difference(t.element[d], 0) for t in part.touches if t.buffer is buffer for d in axes)
         yield from (Difference(start, 0) for bulk in part.bulks if bulk.buffer is buffer for start in bulk.corner)
 
     def unflattened(flat: NDArray[Any]) -> NDArray[Any]:
@@ -151,10 +151,10 @@ def _cells(
                 )
         for bulk in visit.part.bulks:
             if bulk.buffer is buffer:
-                yield from ((unflattened(flat), flat[:0], True) for flat in _bulk_cells(bulk, visit))
+                yield from ((unflattened(flat), flat[:0], True) for flat in _bulk_elements(bulk, visit))
 
 
-def _bulk_cells(bulk: Bulk, visit: Visit) -> Iterator[NDArray[Any]]:
+def _bulk_elements(bulk: Bulk, visit: Visit) -> Iterator[NDArray[Any]]:
     for corner in zip(*(visit.at(start)[visit.running] for start in bulk.corner)):
         lines = (at + np.arange(n) * step for at, n, step in zip(corner, bulk.box, bulk.steps))
         spans = (line[(line >= 0) & (line < end)] for line, end in zip(lines, bulk.shape))
@@ -226,8 +226,8 @@ def _reads(
         middle.append((low + (halo + 1) // 2, high - halo // 2))
     wide = [(low - _MARGIN, high + _MARGIN) for low, high in needed]
     masks = {staged: _paint(wide, np.zeros((len(shape), 0), int), plane, 1) for staged in (True, False)}
-    for cells, _, staged in _cells(tree, place, source, shape, "load", [d for d in plane if d is not None]):
-        masks[staged] |= _paint(wide, cells, plane, 1)
+    for elements, _, staged in _elements(tree, place, source, shape, "load", [d for d in plane if d is not None]):
+        masks[staged] |= _paint(wide, elements, plane, 1)
     shown = masks[True] | masks[False]
     shown[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN] = 1
     spans = _box(np.array(np.nonzero(shown)))
@@ -238,20 +238,20 @@ def _reads(
     return Reads(source.name, plane, extents, window, array, needed, middle, by_thread, copied, direct)
 
 
-def _box(cells: NDArray[Any]) -> Box:
-    return [(int(row.min()), int(row.max())) for row in cells]
+def _box(elements: NDArray[Any]) -> Box:
+    return [(int(row.min()), int(row.max())) for row in elements]
 
 
 def _project(box: Box, plane: Plane) -> Box:
     return [(0, 0) if d is None else box[d] for d in plane]
 
 
-def _paint(window: Box, cells: NDArray[Any], plane: Plane, values: Any) -> NDArray[Any]:
-    """The window, with `values` at those cells that lie in it, and zero elsewhere."""
+def _paint(window: Box, elements: NDArray[Any], plane: Plane, values: Any) -> NDArray[Any]:
+    """The window, with `values` at those elements that lie in it, and zero elsewhere."""
     shape = [high - low + 1 for low, high in window]
-    if math.prod(shape) > _MOST_CELLS:
-        raise ArgumentError(f"a block reaches {shape[0]}x{shape[1]} cells, too many to draw; use smaller sizes")
-    at = [(np.zeros(cells.shape[1], int) if d is None else cells[d]) - low for d, (low, _) in zip(plane, window)]
+    if math.prod(shape) > _MOST_ELEMENTS:
+        raise ArgumentError(f"a block reaches {shape[0]}x{shape[1]} elements, too many to draw; use smaller sizes")
+    at = [(np.zeros(elements.shape[1], int) if d is None else elements[d]) - low for d, (low, _) in zip(plane, window)]
     inside = np.all([(row >= 0) & (row < length) for row, length in zip(at, shape)], axis=0)
     canvas = np.zeros(shape, int)
     canvas[at[0][inside], at[1][inside]] = np.broadcast_to(values, inside.shape)[inside]

@@ -69,7 +69,7 @@ def width(touch: Touch) -> int:
 
 
 def lane_step(tree: CostTree, touch: Touch) -> int:
-    """The bytes from the cell of a block's first thread to that of its second."""
+    """The bytes from the element of a block's first thread to that of its second."""
     first = dict.fromkeys(touch.address.symbols, 0)
     return abs(int(touch.address.evaluate(first | {tree.thread: 1}) - touch.address.evaluate(first)))
 

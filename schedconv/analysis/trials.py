@@ -48,7 +48,7 @@ def transactions(tallies: Mapping[Touch, Tally], space: str) -> int:
     return sum(tally.transactions for touch, tally in tallies.items() if touch.buffer.space == space)
 
 
-def cell_by_cell(tree: CostTree, tallies: Mapping[Touch, Tally]) -> list[Touch]:
+def element_by_element(tree: CostTree, tallies: Mapping[Touch, Tally]) -> list[Touch]:
     """The loads from global memory that go straight into the operands of tensor cores."""
     return [touch for touch in tallies if touch.buffer.space == "global" and touch.target in tree.fragments]
 
@@ -112,7 +112,7 @@ class Trials:
         """The directives to add, by which no operand of `func` comes straight from `loads`, which holds `tensor`."""
         schedule = self.variants.schedule.on(func.name).stage(tensor, "shared")
         found = self._recount(schedule)
-        mended = found and all(touch.buffer.name != loads.name for touch in cell_by_cell(*found))
+        mended = found and all(touch.buffer.name != loads.name for touch in element_by_element(*found))
         return self._added(func, schedule) if mended else None
 
     def _added(self, func: Buffer, schedule: Schedule) -> str:

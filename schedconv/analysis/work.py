@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable, Mapping
 from ..ir.expr import Buffer, Expr, Op, nodes, unguarded
 from ..ir.hardware import ARCHS
 from ..ir.index import Size, Var
-from ..ir.tensor_cores import ELEMENTS
+from ..ir.tensor_cores import OPERAND_TYPES
 from ..lang.algorithm.pipeline import Pipeline
-from ..lang.algorithm.shapes import cells_of
+from ..lang.algorithm.shapes import elements_of
 from .cards import Card, tensor_peak
 from .report import Bound
 
@@ -35,21 +35,23 @@ def _is_product(node: Expr) -> bool:
 
 
 def ideal_bytes(pipeline: Pipeline, sizes: Mapping[Size, int]) -> int:
-    """Each output, and of each input no more cells than its reads have points, as under a stride."""
+    """Each output, and of each input no more elements than its reads have points, as under a stride."""
     points: Counter[Buffer] = Counter()
     for definition in pipeline.definitions.values():
         for buffer, indices in {(read.buffer, read.indices) for read in definition.reads()}:
             axes = {symbol for position in indices for symbol in position.symbols if isinstance(symbol, Var)}
             points[buffer] += math.prod(axis.extent.evaluate(sizes) for axis in axes)
-    cells = {buffer: cells_of(buffer, sizes) for buffer in (*pipeline.inputs, *pipeline.outputs)}
-    cells |= {buffer: min(cells[buffer], points[buffer]) for buffer in pipeline.inputs}
-    return sum(count * buffer.dtype.itemsize for buffer, count in cells.items())
+    elements = {buffer: elements_of(buffer, sizes) for buffer in (*pipeline.inputs, *pipeline.outputs)}
+    elements |= {buffer: min(elements[buffer], points[buffer]) for buffer in pipeline.inputs}
+    return sum(count * buffer.dtype.itemsize for buffer, count in elements.items())
 
 
-def algorithm_work(pipeline: Pipeline, sizes: Mapping[Size, int], elements: Mapping[Buffer, str]) -> Counter[Hashable]:
+def algorithm_work(
+    pipeline: Pipeline, sizes: Mapping[Size, int], operand_types: Mapping[Buffer, str]
+) -> Counter[Hashable]:
     """The algorithm's arithmetic, with each Func computed once at each of its points.
 
-    The Funcs in `elements` make their sums on tensor cores. Their terms count under that type's name, and take no other
+    The Funcs in `operand_types` sum on tensor cores. Their terms count under that type's name, and take no other
     instructions, since what goes into a factor is shared by many terms.
     """
     total: Counter[Hashable] = Counter()
@@ -60,8 +62,8 @@ def algorithm_work(pipeline: Pipeline, sizes: Mapping[Size, int], elements: Mapp
         steps = [Op(each.op, (unguarded(each.term),), each.dtype) for each in definition.reductions]
         for roots, times in ((steps, points * terms), ([definition.result], points)):
             each = arithmetic({node for root in roots for node in nodes(root)})
-            if roots is steps and steps and definition.buffer in elements:
-                each["singles"], each["doubles"], each[elements[definition.buffer]] = 0, 0, 1
+            if roots is steps and steps and definition.buffer in operand_types:
+                each["singles"], each["doubles"], each[operand_types[definition.buffer]] = 0, 0, 1
             total.update({name: count * times for name, count in each.items()})
     return total
 
@@ -72,5 +74,5 @@ def slower_ceiling(work: Mapping[Hashable, int], moved_bytes: int, card: Card) -
     instructions = max(work["singles"], work["doubles"] * arch.float_lanes / arch.double_lanes)
     moving, computing = moved_bytes / card.gigabytes_per_second / 1e3, 2 * instructions / card.teraflops / 1e6
     # Tensor cores work beside the other units.
-    computing = max(computing, sum(2 * work[name] / tensor_peak(card, name) / 1e6 for name in ELEMENTS))
+    computing = max(computing, sum(2 * work[name] / tensor_peak(card, name) / 1e6 for name in OPERAND_TYPES))
     return ("memory", moving) if moving >= computing else ("arithmetic", computing)

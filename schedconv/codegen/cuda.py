@@ -84,9 +84,11 @@ class _Printer(ExprPrinter):
         self.multiplies = not self.wide and bool(ir.find(launch.body, ir.Mma))
         self.stored = {s.target.buffer for s in ir.walk(launch.body) if isinstance(s, ir.Store | ir.Copy)}
         products = ir.find(launch.body, ir.Mma)
-        self.matrices = {cell.buffer for s in products for cell in (s.total, *s.operands) if not cell.buffer.swizzle}
-        self.stored |= {s.total.buffer for s in products}
-        self.stored |= {s.cell.buffer for s in ir.find(launch.body, ir.Shuffle)}
+        self.matrices = {
+            element.buffer for s in products for element in (s.accumulator, *s.operands) if not element.buffer.swizzle
+        }
+        self.stored |= {s.accumulator.buffer for s in products}
+        self.stored |= {s.element.buffer for s in ir.find(launch.body, ir.Shuffle)}
         grid = list(launch.grid)
         while len(grid) > 1 and grid[-1] == 1:
             grid.pop()
@@ -229,26 +231,26 @@ class _Printer(ExprPrinter):
                     self._aligned(buffer) + fixed + self.array(buffer, self.names.declare(buffer, buffer.name)) + start
                 )
             case ir.Store(target, Op("add", (Access() as old, term))) if old.dtype.kind != "i" and _same(old, target):
-                return f"{self.cell(target)} += {self.value(term)}"
+                return f"{self.element(target)} += {self.value(term)}"
             case ir.Store(target, value) | ir.Copy(target, value, 1, False):
-                return f"{self.cell(target)} = {self.value(value)}"
-            case ir.Copy(target, source, cells, False):
-                vector = self.vector_type(target.dtype, cells)
-                return f"*({vector}*)&{self.cell(target)} = *(const {vector}*)&{self.cell(source)}"
-            case ir.Copy(target, source, cells, True):
-                size = cells * target.dtype.itemsize
-                return f"{self.use('async_copy')}<{size}>(&{self.cell(target)}, &{self.cell(source)})"
-            case ir.BulkCopy(target, source, corner, signal):
-                self.use(f"{'ring' if signal.shape else 'bulk'}_copy{len(corner)}")
+                return f"{self.element(target)} = {self.value(value)}"
+            case ir.Copy(target, source, elements, False):
+                vector = self.vector_type(target.dtype, elements)
+                return f"*({vector}*)&{self.element(target)} = *(const {vector}*)&{self.element(source)}"
+            case ir.Copy(target, source, elements, True):
+                size = elements * target.dtype.itemsize
+                return f"{self.use('async_copy')}<{size}>(&{self.element(target)}, &{self.element(source)})"
+            case ir.BulkCopy(target, source, corner, mbarrier):
+                self.use(f"{'ring' if mbarrier.shape else 'bulk'}_copy{len(corner)}")
                 tile, place = self.names[target], ", ".join(map(self.index, corner))
-                return f"bulk_copy({tile}, sizeof {tile}, {self.names[source]}, {self.names[signal]}, {place})"
+                return f"bulk_copy({tile}, sizeof {tile}, {self.names[source]}, {self.names[mbarrier]}, {place})"
             case ir.Run(buffer, arguments):
                 return f"{self.names[buffer, 'fill']}({', '.join(map(self.index, arguments))})"
             case ir.Pick(buffer, copy):
                 copies = self.names[next(place for place in self.launch.shared if place.buffer is buffer)]
                 return f"auto& {self.names.declare(buffer, buffer.name)} = {copies}[{self.index(copy)}]"
-            case ir.OpenSignal(signal):
-                return f"{self.use('open_signal')}({self.names[signal]})"
+            case ir.InitMbarrier(mbarrier):
+                return f"{self.use('init_mbarrier')}({self.names[mbarrier]})"
             case ir.RefillFence():
                 return f"{self.use('refill_fence')}()"
             case ir.Commit():
@@ -257,8 +259,8 @@ class _Printer(ExprPrinter):
                 return f"{self.use('async_wait_but')}<{pending}>()"
             case ir.Wait(None):
                 return f"{self.use('async_wait')}()"
-            case ir.Wait(Buffer() as signal):
-                return f"{self.use('ring_wait' if signal.shape else 'bulk_wait')}({self.names[signal]})"
+            case ir.Wait(Buffer() as mbarrier):
+                return f"{self.use('ring_wait' if mbarrier.shape else 'bulk_wait')}({self.names[mbarrier]})"
             case ir.Barrier(None):
                 return "__syncthreads()"
             case ir.Barrier(ir.Team(_, size), first, sparing=True):
@@ -266,38 +268,38 @@ class _Printer(ExprPrinter):
                 return f"sync_warps<{size}, {self.launch.threads // size}>({first})"
             case ir.Barrier(ir.Team(_, size), first):
                 return f"{self.use('sync_warps')}<{size}>({first})" if first else f"{self.use('sync_lanes')}<{size}>()"
-            case ir.Shuffle(cell, op, distance):
-                other = Op("shuffle", (cell, Const.of(distance, np.dtype("int32"))), cell.dtype)
-                return self._simple(ir.Store(cell, Op(op, (cell, other), cell.dtype)))
+            case ir.Shuffle(element, op, distance):
+                other = Op("shuffle", (element, Const.of(distance, np.dtype("int32"))), element.dtype)
+                return self._simple(ir.Store(element, Op(op, (element, other), element.dtype)))
         return self._of_tensor_cores(stmt)
 
     def _of_tensor_cores(self, stmt: Stmt) -> str:
         match stmt:
             case ir.LoadMatrices(target, source, side, groups):
                 load = self.use("load_last" if groups == 1 else "load_second" if side else "load_first")
-                return f"{load}({self._part(target, 1)}, &{self.cell(source)})"
-            case ir.Mma(instruction, total, operands, strides):
-                ctypes = [self.ctype(cell.dtype) for cell in (total, *operands)]
+                return f"{load}({self._part(target, 1)}, &{self.element(source)})"
+            case ir.Mma(instruction, accumulator, operands, strides):
+                ctypes = [self.ctype(element.dtype) for element in (accumulator, *operands)]
                 described = operands[0].buffer.space == "shared"
                 self.instructions[instructions.definition(instruction, ctypes, described)] = None
-                matrices = self._part(total, 2), *map(self._matrix, operands, strides)
+                matrices = self._part(accumulator, 2), *map(self._matrix, operands, strides)
                 return f"{instructions.function_name(instruction)}({', '.join(matrices)})"
-            case ir.MmaFence((total, *fragments)):
+            case ir.MmaFence((accumulator, *fragments)):
                 words = (f"(int (&)[{buffer.nbytes // 4}]){self.names[buffer]}" for buffer in fragments)
-                return f"{self.use('wgmma_fence')}({', '.join([self.names[total], *words])})"
+                return f"{self.use('wgmma_fence')}({', '.join([self.names[accumulator], *words])})"
             case ir.Transpose(turned):
                 return f"{self.use('transpose_blocks')}({self.names[turned]})"
             case ir.MmaCommit():
                 return f"{self.use('wgmma_commit')}()"
-            case ir.MmaWait(pending, totals):
-                return f"{self.use('wgmma_wait')}<{pending}>({self.names[totals] if totals else ''})"
+            case ir.MmaWait(pending, accumulators):
+                return f"{self.use('wgmma_wait')}<{pending}>({self.names[accumulators] if accumulators else ''})"
             case ir.ProxyFence():
                 return f"{self.use('proxy_fence')}()"
         raise AssertionError(f"{type(stmt).__name__} outlived lowering")
 
     def _part(self, first: Access, axes: int) -> str:
-        """The array of the last few axes that starts at this cell."""
-        return self.cell(first.buffer[first.indices[:-axes]])
+        """The array of the last few axes that starts at this element."""
+        return self.element(first.buffer[first.indices[:-axes]])
 
     def _matrix(self, first: Access, stride: int) -> str:
         if first.buffer.space == "registers":

@@ -47,7 +47,7 @@ def _divisions(*values: Index) -> int:
 
 
 def flat_in_shared(access: Access) -> bool:
-    """Whether the cell is printed by its address, which spares divisions."""
+    """Whether the element is printed by its address, which spares divisions."""
     return access.buffer.space == "shared" and _divisions(access.address) < _divisions(*access.indices)
 
 
@@ -69,10 +69,10 @@ class ExprPrinter(IndexPrinter):
     def ctype(self, dtype: DType) -> str:
         return self.use(STRUCTS[dtype.name]) if dtype.name in STRUCTS else _TYPES[dtype.name]
 
-    def vector_type(self, dtype: DType, cells: int) -> str:
-        if dtype.name in _VECTORS and cells <= 4:
-            return f"{_VECTORS[dtype.name]}{cells}"
-        return f"{self.use('Vector')}<{self.ctype(dtype)}, {cells}>"
+    def vector_type(self, dtype: DType, elements: int) -> str:
+        if dtype.name in _VECTORS and elements <= 4:
+            return f"{_VECTORS[dtype.name]}{elements}"
+        return f"{self.use('Vector')}<{self.ctype(dtype)}, {elements}>"
 
     def symbol(self, symbol: Symbol) -> str:
         return symbol.name if symbol in (THREAD_INDEX, GRID_SIZE, *BLOCK_INDEX) else self.names[symbol]
@@ -95,7 +95,7 @@ class ExprPrinter(IndexPrinter):
         every = list(range(len(buffer.shape)))
         return every if buffer in self.matrices else [d for d in every if buffer.shape[d] != 1] or every[-1:]
 
-    def cell(self, access: Access) -> str:
+    def element(self, access: Access) -> str:
         swizzle, text = access.buffer.swizzle, self.unswizzled(access)
         return f"{self.use('swizzled')}<{swizzle}>({self.names[access.buffer]}, {text})" if swizzle else text
 
@@ -141,7 +141,7 @@ class ExprPrinter(IndexPrinter):
             case Const():
                 return self._literal(node.value, node.dtype)
             case Access():
-                return self.cell(node), WHOLE
+                return self.element(node), WHOLE
             case IndexValue(position, dtype) if self.wide and dtype.itemsize == 4:
                 return f"(int){self.operand(position)}", PREFIX
             case IndexValue(position):

@@ -3,10 +3,10 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from ..ir.tensor_cores import ELEMENTS, Instruction
+from ..ir.tensor_cores import OPERAND_TYPES, Instruction
 from .lines import WIDTH
 
-# The order of a thread's registers in PTX: for totals two columns of each row in turn, and for a fragment one word.
+# The order of a thread's registers in PTX: for accumulators two columns of each row in turn, for a fragment one word.
 _FIRST_WORDS = ("x[0][0]", "x[1][0]", "x[0][1]", "x[1][1]")
 
 
@@ -17,38 +17,38 @@ def function_name(instruction: Instruction) -> str:
 def definition(instruction: Instruction, ctypes: Sequence[str], described: bool) -> str:
     """The C function that holds an instruction's PTX.
 
-    `ctypes` are of the totals and the two operands. `described`: the first operand comes by descriptor.
+    `ctypes` are of the accumulators and the two operands. `described`: the first operand comes by descriptor.
     """
-    total, left, right = ctypes
-    rows, columns = instruction.totals_shape
+    accumulator, left, right = ctypes
+    rows, columns = instruction.accumulators_shape
     fragments = [f"[{groups}][{terms}]" for groups, terms in map(instruction.fragment_shape, range(2))]
     parameters = (
-        f"{total} (&d)[{rows}][{columns}]",
+        f"{accumulator} (&d)[{rows}][{columns}]",
         f"Descriptor<{left}> a" if described else f"const {left} (&a){fragments[0]}",
         f"Descriptor<{right}> b" if instruction.asynchronous else f"const {right} (&b){fragments[1]}",
     )
     lines = [
-        f"// d += a times the transpose of b, for {instruction.rows} x {instruction.columns} totals.",
+        f"// d += a times the transpose of b, for {instruction.rows} x {instruction.columns} accumulators.",
         f"__device__ inline void {function_name(instruction)}({', '.join(parameters)}) {{",
     ]
     lines += [] if described else ["  const auto& x = (const unsigned (&)[2][2])a;"]
-    kind = '"+f"' if instruction.total.kind == "f" else '"+r"'
+    kind = '"+f"' if instruction.accumulator.kind == "f" else '"+r"'
     first = ['"l"(a.bits)'] if described else [f'"r"({word})' for word in _FIRST_WORDS]
     if not instruction.asynchronous:
-        totals = [f"{kind}(d[{row}][2 * n{' + 1' * column}])" for row in range(2) for column in range(2)]
+        accumulators = [f"{kind}(d[{row}][2 * n{' + 1' * column}])" for row in range(2) for column in range(2)]
         second = ['"r"(y[n][0])', '"r"(y[n][1])']
         lines += [f"  const auto& y = (const unsigned (&)[{columns // 2}][2])b;", "  #pragma unroll"]
         lines += [f"  for (int n = 0; n < {columns // 2}; ++n)"]
         text = f"{instruction.ptx} {_list(0, 4)}, {_list(4, 4)}, {_list(8, 2)}, {_list(0, 4)};"
-        return "\n".join([*lines, *_asm(text, totals, first + second, "    "), "}"])
+        return "\n".join([*lines, *_asm(text, accumulators, first + second, "    "), "}"])
     count = rows * columns
-    totals = [f"{kind}(d[{n // 2 % 2}][{n // 4 * 2 + n % 2}])" for n in range(count)]
-    flags = ["1"]  # add to the totals
-    flags += ["1", "1"] * (instruction.total.kind == "f")  # negate neither operand
-    flags += ["0"] * (1 + described) * (ELEMENTS[instruction.types[0]].bytes == 2)  # transpose neither
+    accumulators = [f"{kind}(d[{n // 2 % 2}][{n // 4 * 2 + n % 2}])" for n in range(count)]
+    flags = ["1"]  # add to the accumulators
+    flags += ["1", "1"] * (instruction.accumulator.kind == "f")  # negate neither operand
+    flags += ["0"] * (1 + described) * (OPERAND_TYPES[instruction.types[0]].bytes == 2)  # transpose neither
     operands = _list(0, count), f"%{count}" if described else _list(count, 4), f"%{count + len(first)}", *flags
     text = f"{instruction.ptx} {', '.join(operands)};"
-    return "\n".join([*lines, *_asm(text, totals, [*first, '"l"(b.bits)'], "  "), "}"])
+    return "\n".join([*lines, *_asm(text, accumulators, [*first, '"l"(b.bits)'], "  "), "}"])
 
 
 def _list(first: int, count: int) -> str:

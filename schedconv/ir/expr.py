@@ -72,7 +72,7 @@ class Border:
 
 @dataclass(frozen=True, eq=False)
 class Access:
-    """One cell of a buffer. `direct` keeps later stages from serving it."""
+    """One element of a buffer. `direct` keeps later stages from serving it."""
 
     buffer: Buffer
     indices: tuple[Index, ...]
@@ -93,7 +93,7 @@ class Access:
 
     @property
     def bounds(self) -> Predicates:
-        """What must hold for the cell to exist, on the axes with no border."""
+        """What must hold for the element to exist, on the axes with no border."""
         axes = zip(self.indices, self.buffer.shape, self.modes)
         return tuple(test for position, extent, mode in axes if not mode for test in inside(position, extent))
 

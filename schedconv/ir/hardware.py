@@ -21,7 +21,7 @@ BULK_ALIGNMENT = 128  # of the tile in shared memory
 SECTOR_BYTES = 32  # the unit in which global memory moves
 BANKS, BANK_BYTES = 32, 4
 MAX_REGISTERS = 255
-WGMMA_SPARE_REGISTERS = 30  # that ptxas wants beside one instruction's totals
+WGMMA_SPARE_REGISTERS = 30  # that ptxas wants beside one instruction's accumulators
 _QUARTER_REGISTERS = 16384  # a multiprocessor has four parts, and a warp's registers lie in one
 _REGISTER_UNIT = 256
 

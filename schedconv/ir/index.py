@@ -226,7 +226,7 @@ def product(values: Iterable[IndexLike]) -> Index:
 
 
 def flatten(indices: Sequence[Index], shape: Sequence[Index]) -> Index:
-    """The row-major address of a cell."""
+    """The row-major address of an element."""
     address = index(0)
     for position, extent in zip(indices, shape):
         address = address * extent + position
@@ -234,7 +234,7 @@ def flatten(indices: Sequence[Index], shape: Sequence[Index]) -> Index:
 
 
 def unflatten(address: Index, shape: Sequence[IndexLike]) -> list[Index]:
-    """The cell at a row-major address. The first coordinate is not wrapped."""
+    """The element at a row-major address. The first coordinate is not wrapped."""
     indices: list[Index] = []
     for extent in reversed(shape[1:]):
         indices.insert(0, address % extent)

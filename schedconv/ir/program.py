@@ -79,7 +79,7 @@ class Allocation:
 
 @dataclass(frozen=True)
 class Staged:
-    """A buffer that holds cells of `tensor`, because of the schedule's directive of this number."""
+    """A buffer that holds elements of `tensor`, because of the schedule's directive of this number."""
 
     buffer: Buffer
     tensor: Buffer
@@ -99,7 +99,7 @@ class Launch:
     shared: tuple[Allocation, ...]
     shared_bytes: int
     dynamic_shared: bool
-    alignments: Mapping[Buffer, int]  # in bytes, of the shared and register buffers that need more than a cell's
+    alignments: Mapping[Buffer, int]  # in bytes, of the shared and register buffers that need more than an element's
     stages: tuple[Staged, ...] = ()  # for people
 
     @property

@@ -48,7 +48,7 @@ class Let:
 
 @dataclass(frozen=True, eq=False)
 class Declare:
-    """Starts the life of a register buffer. `value` goes to every cell."""
+    """Starts the life of a register buffer. `value` goes to every element."""
 
     buffer: Buffer
     value: Expr | None = None
@@ -71,11 +71,11 @@ class Store:
 
 @dataclass(frozen=True, eq=False)
 class Copy:
-    """Moves neighbouring cells in one aligned access. An asynchronous copy lands at its thread's `Wait`."""
+    """Moves neighbouring elements in one aligned access. An asynchronous copy lands at its thread's `Wait`."""
 
     target: Access
     source: Access
-    cells: int
+    elements: int
     asynchronous: bool = False
 
 
@@ -86,48 +86,48 @@ class TensorMap:
     buffer: Buffer
     shape: tuple[Index, ...]
     box: tuple[int, ...]
-    steps: tuple[int, ...]  # between the box's cells
+    steps: tuple[int, ...]  # between the box's elements
     swizzle: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class BulkCopy:
-    """One thread asks for a whole box. Cells outside the source become zero."""
+    """One thread asks for a whole box. Elements outside the source become zero."""
 
     target: Buffer
     source: TensorMap
     corner: tuple[Index, ...]
-    signal: Buffer
+    mbarrier: Buffer
 
 
 @dataclass(frozen=True, eq=False)
-class OpenSignal:
-    """Sets up a ring's mbarrier, once. A second cell beside it holds its phase.
+class InitMbarrier:
+    """Sets up a ring's mbarrier, once. A second element beside it holds its phase.
 
     Any other is set up by its copy, with a fence that also serves as a `RefillFence`.
     """
 
-    signal: Buffer
+    mbarrier: Buffer
 
 
 @dataclass(frozen=True, eq=False)
 class RefillFence:
-    """A proxy fence, by the thread that asks for this signal's bulk copies.
+    """A proxy fence, by the thread that asks for this mbarrier's bulk copies.
 
     A barrier alone does not keep those copies behind the plain loads and stores that stand before it.
     """
 
-    signal: Buffer
+    mbarrier: Buffer
 
 
 @dataclass(frozen=True)
 class Wait:
-    """Waits for the bulk copy that reports to `signal`; with none, for the thread's asynchronous copies.
+    """Waits for the bulk copy that reports to `mbarrier`; with none, for the thread's asynchronous copies.
 
     With `pending`, only for the committed ones, less that many of the latest groups.
     """
 
-    signal: Buffer | None = None
+    mbarrier: Buffer | None = None
     pending: int | None = None
 
 
@@ -152,7 +152,7 @@ class Barrier:
 class Shuffle:
     """Combines a register, by `op`, with that of the thread whose index differs in the bit `distance`."""
 
-    cell: Access
+    element: Access
     op: str
     distance: int
 
@@ -171,19 +171,19 @@ class LoadMatrices:
 class Mma:
     """One tensor-core instruction.
 
-    Each access is the first cell of a matrix. In registers, that is the buffer's last two axes. In shared memory it is
-    read by descriptor, with its groups of 8 rows `strides` cells apart. Dead rows may then lie past the end of the
+    Each access is a matrix's first element. In registers, that is the buffer's last two axes. In shared memory it is
+    read by descriptor, with its groups of 8 rows `strides` elements apart. Dead rows may then lie past the end of the
     buffer, as they may for `LoadMatrices`.
     """
 
     instruction: Instruction
-    total: Access
+    accumulator: Access
     operands: tuple[Access, Access]
     strides: tuple[int, int] = (0, 0)
 
     @property
     def described(self) -> list[tuple[Access, int, int]]:
-        """The first cell, the stride and the rows of each operand that is read by descriptor."""
+        """The first element, the stride and the rows of each operand that is read by descriptor."""
         sides = zip(self.operands, self.strides, (self.instruction.rows, self.instruction.columns))
         return [side for side in sides if side[0].buffer.space == "shared"]
 
@@ -194,14 +194,14 @@ class Mma:
 
 @dataclass(frozen=True, eq=False)
 class Transpose:
-    """The lanes of a warp trade totals, so that each 8 x 8 block of every matrix in this buffer is transposed."""
+    """The lanes of a warp trade accumulators, so that each 8 x 8 block of every matrix in this buffer is transposed."""
 
-    total: Buffer
+    accumulator: Buffer
 
 
 @dataclass(frozen=True, eq=False)
 class MmaFence:
-    """Lets the asynchronous instructions after it use these totals and fragments."""
+    """Lets the asynchronous instructions after it use these accumulators and fragments."""
 
     registers: tuple[Buffer, ...]
 
@@ -216,7 +216,7 @@ class MmaWait:
     """Waits for all the closed groups of instructions but the `pending` latest."""
 
     pending: int = 0
-    total: Buffer | None = None  # if it is read next
+    accumulator: Buffer | None = None  # if it is read next
 
 
 @dataclass(frozen=True)
@@ -342,7 +342,7 @@ class MatrixProduct:
     """An `Mma` whose operands are still whole, so that stages can serve them."""
 
     instruction: Instruction
-    total: Access
+    accumulator: Access
     operands: tuple[Operand, ...]
     term: Var
     warp: Var
@@ -351,13 +351,13 @@ class MatrixProduct:
 
 Nested: TypeAlias = For | If | Rarely | Section | Routine | ThreadFor
 Naming: TypeAlias = Let | Declare | Pick | Routine | Alias  # what later statements refer to
-Copying: TypeAlias = Copy | BulkCopy | Run | OpenSignal | RefillFence | Commit | Wait
+Copying: TypeAlias = Copy | BulkCopy | Run | InitMbarrier | RefillFence | Commit | Wait
 Transient: TypeAlias = ThreadFor | Event | Alias | MatrixProduct  # none is left in a finished program
 # Each statement is of one of these three kinds, which tells the walks below what to look for in it.
 WithValues: TypeAlias = Declare | Store | Copy | LoadMatrices | Mma | MatrixProduct | Shuffle | Rarely
 WithIndices: TypeAlias = Let | Alias | Pick | For | If | BulkCopy | Run
 Synchronising: TypeAlias = (
-    OpenSignal | RefillFence | Commit | Wait | Barrier | MmaFence | MmaCommit | MmaWait | ProxyFence
+    InitMbarrier | RefillFence | Commit | Wait | Barrier | MmaFence | MmaCommit | MmaWait | ProxyFence
 )
 WithNeither: TypeAlias = Synchronising | Transpose | Section | Routine | ThreadFor | Event
 Stmt: TypeAlias = WithValues | WithIndices | WithNeither
@@ -412,9 +412,9 @@ def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
         case Store(target, value) | Copy(target, value) | LoadMatrices(target, value):
             return target, value
         case Mma():
-            return stmt.total, *stmt.operands
+            return stmt.accumulator, *stmt.operands
         case MatrixProduct():
-            return stmt.total, *(operand.value for operand in stmt.operands)
+            return stmt.accumulator, *(operand.value for operand in stmt.operands)
         case Declare(_, start):
             return (start,) if start else ()
         case Shuffle(value) | Rarely(value):
@@ -422,7 +422,7 @@ def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
 
 
 def map_exprs(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
-    def cell(access: Access) -> Access:
+    def element(access: Access) -> Access:
         new = change(access)
         assert isinstance(new, Access)
         return new
@@ -431,17 +431,23 @@ def map_exprs(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
         return stmt
     match stmt:
         case Store(target, value):
-            return Store(cell(target), change(value))
+            return Store(element(target), change(value))
         case Copy(target, source) | LoadMatrices(target, source):
-            return replace(stmt, target=cell(target), source=cell(source))
-        case Mma(_, total, operands):
-            return replace(stmt, total=cell(total), operands=(cell(operands[0]), cell(operands[1])))
-        case MatrixProduct(_, total, matrices):
-            return replace(stmt, total=cell(total), operands=tuple(replace(m, value=change(m.value)) for m in matrices))
+            return replace(stmt, target=element(target), source=element(source))
+        case Mma(_, accumulator, operands):
+            return replace(
+                stmt, accumulator=element(accumulator), operands=(element(operands[0]), element(operands[1]))
+            )
+        case MatrixProduct(_, accumulator, matrices):
+            return replace(
+                stmt,
+                accumulator=element(accumulator),
+                operands=tuple(replace(m, value=change(m.value)) for m in matrices),
+            )
         case Declare(buffer, start):
             return Declare(buffer, change(start)) if start else stmt
         case Shuffle():
-            return replace(stmt, cell=cell(stmt.cell))
+            return replace(stmt, element=element(stmt.element))
         case Rarely(condition):
             return replace(stmt, condition=change(condition))
 
@@ -489,11 +495,11 @@ def substitute(body: Body, values: Mapping[Var, IndexLike]) -> Body:
 
 def buffers_of(stmt: Stmt) -> frozenset[Buffer]:
     """The buffers read or written in it. The answer is kept, so that a search can skip most of a long kernel."""
-    return stmt.buffers if isinstance(stmt, Nested) else frozenset(cell.buffer for cell in all_accesses((stmt,)))
+    return stmt.buffers if isinstance(stmt, Nested) else frozenset(element.buffer for element in all_accesses((stmt,)))
 
 
 def all_accesses(body: Body) -> Iterator[Access]:
-    """Every cell read or written."""
+    """Every element read or written."""
     for stmt in walk(body):
         for root in own_exprs(stmt):
             yield from (node for node in expr.nodes(root) if isinstance(node, Access))

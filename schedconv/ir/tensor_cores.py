@@ -1,6 +1,6 @@
 """The tensor-core instructions as a table, which lowering, the printer and the simulator all read.
 
-Every instruction adds the product of an m x k matrix and the transpose of an n x k one to m x n totals. The maps
+Every instruction adds the product of an m x k matrix and the transpose of an n x k one to m x n accumulators. The maps
 below take indices and NumPy arrays alike.
 """
 
@@ -21,19 +21,19 @@ SWIZZLES = (32, 64, 128)  # the bytes of a row
 
 
 @dataclass(frozen=True)
-class Element:
+class OperandType:
     ptx: str
     bytes: int
-    total: str  # the type of the sums
+    accumulator: str  # the type of the sums
 
 
-# By the type's name. Only types of equal `bytes` and `total` can meet, and floats only their own.
-ELEMENTS = {
-    "float16": Element("f16", 2, "float32"),
-    "bfloat16": Element("bf16", 2, "float32"),
-    "tf32": Element("tf32", 4, "float32"),
-    "int8": Element("s8", 1, "int32"),
-    "uint8": Element("u8", 1, "int32"),
+# By the type's name. Only types of equal `bytes` and `accumulator` can meet, and floats only their own.
+OPERAND_TYPES = {
+    "float16": OperandType("f16", 2, "float32"),
+    "bfloat16": OperandType("bf16", 2, "float32"),
+    "tf32": OperandType("tf32", 4, "float32"),
+    "int8": OperandType("s8", 1, "int32"),
+    "uint8": OperandType("u8", 1, "int32"),
 }
 
 
@@ -55,8 +55,8 @@ class Instruction:
         return 2 * self.rows
 
     @property
-    def total(self) -> DType:
-        return np.dtype(ELEMENTS[self.types[0]].total)
+    def accumulator(self) -> DType:
+        return np.dtype(OPERAND_TYPES[self.types[0]].accumulator)
 
     @property
     def name(self) -> str:
@@ -64,15 +64,15 @@ class Instruction:
 
     @property
     def ptx(self) -> str:
-        total = "f32" if self.total.kind == "f" else "s32"
-        types = ".".join((total, *(ELEMENTS[name].ptx for name in self.types)))
+        accumulator = "f32" if self.accumulator.kind == "f" else "s32"
+        types = ".".join((accumulator, *(OPERAND_TYPES[name].ptx for name in self.types)))
         if self.asynchronous:
             return f"wgmma.mma_async.sync.aligned.m{self.rows}n{self.columns}k{self.depth}.{types}"
-        return f"mma.sync.aligned.m{ROWS[0]}n{GROUP}k{self.depth}.row.col.{types}.{total}"
+        return f"mma.sync.aligned.m{ROWS[0]}n{GROUP}k{self.depth}.row.col.{types}.{accumulator}"
 
     @property
-    def totals_shape(self) -> tuple[int, int]:
-        """The rows and the columns of which one thread holds the totals."""
+    def accumulators_shape(self) -> tuple[int, int]:
+        """The rows and the columns of which one thread holds the accumulators."""
         return 2, self.columns // 4
 
     def fragment_shape(self, side: int) -> tuple[int, int]:
@@ -84,22 +84,22 @@ class Instruction:
 
 
 def depth_of(name: str) -> int:
-    return DEPTH_BYTES // ELEMENTS[name].bytes
+    return DEPTH_BYTES // OPERAND_TYPES[name].bytes
 
 
 def columns_for(count: int, name: str, asynchronous: bool) -> int:
     """The least n that holds this many."""
-    unit = 2 * GROUP if asynchronous and ELEMENTS[name].bytes == 1 and count > 4 * GROUP else GROUP
+    unit = 2 * GROUP if asynchronous and OPERAND_TYPES[name].bytes == 1 and count > 4 * GROUP else GROUP
     return -(-count // unit) * unit
 
 
 def row_of(warp: Any, lane: Any, own: Any) -> Any:
-    """The row of one of a thread's totals or fragments. Every warp holds all of the second operand, as warp 0."""
+    """The row of one of a thread's accumulators or fragments. Every warp holds all of the second operand, as warp 0."""
     return warp * ROWS[0] + own * GROUP + lane // 4
 
 
 def column_of(lane: Any, own: Any, run: int = 2) -> Any:
-    """The column of one of a thread's totals; with `run` the cells in four bytes, the term of a fragment."""
+    """The column of one of a thread's accumulators; with `run` the elements in four bytes, the term of a fragment."""
     return own // run * (4 * run) + lane % 4 * run + own % run
 
 
@@ -110,6 +110,6 @@ def run_of(lane: Any, side: int) -> tuple[Any, Any]:
     return lane % (2 * GROUP), lane // (2 * GROUP)
 
 
-def described_cell(row: Any, term: Any, row_cells: int, group_cells: int) -> Any:
-    """How far from its first cell a descriptor finds this one, before the swizzle."""
-    return row // GROUP * group_cells + row % GROUP * row_cells + term
+def described_element(row: Any, term: Any, row_elements: int, group_elements: int) -> Any:
+    """How far from its first element a descriptor finds this one, before the swizzle."""
+    return row // GROUP * group_elements + row % GROUP * row_elements + term

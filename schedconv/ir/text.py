@@ -19,6 +19,7 @@ from .stmt import (
     Event,
     For,
     If,
+    InitMbarrier,
     Let,
     LoadMatrices,
     MatrixProduct,
@@ -27,7 +28,6 @@ from .stmt import (
     MmaFence,
     MmaWait,
     Nested,
-    OpenSignal,
     Pick,
     ProxyFence,
     Rarely,
@@ -117,10 +117,10 @@ def axis_labels(positions: Sequence[Index]) -> tuple[str, ...]:
     return tuple(name + str(labels[: d + 1].count(name)) * (name in labels[:d]) for d, name in enumerate(labels))
 
 
-def axis_names(rank: int, labels: Sequence[str] = (), stem: str = "cell") -> list[str]:
+def axis_names(rank: int, labels: Sequence[str] = (), stem: str = "element") -> list[str]:
     """Names for the positions in an array. `labels` are what the algorithm calls its axes."""
     if rank <= 2:
-        return [name if stem == "cell" else f"{stem}_{name}" for name in ["row", "column"][2 - rank :]]
+        return [name if stem == "element" else f"{stem}_{name}" for name in ["row", "column"][2 - rank :]]
     return [f"{stem}_{label}" for label in labels[:rank]] or [f"{stem}{d}" for d in range(rank)]
 
 
@@ -179,8 +179,8 @@ def _line(stmt: Stmt) -> str:
             return _declaration(buffer) + (f" = {show_expr(value)}" if value else "")
         case Store():
             return f"{show_expr(stmt.target)} = {show_expr(stmt.value, borders=True)}"
-        case Copy(target, source, cells, asynchronous):
-            return f"{'async ' * asynchronous}copy {cells} cells: {show_expr(target)} = {show_expr(source)}"
+        case Copy(target, source, elements, asynchronous):
+            return f"{'async ' * asynchronous}copy {elements} elements: {show_expr(target)} = {show_expr(source)}"
         case BulkCopy(target, source, corner):
             return f"bulk copy: {target.name} = {source.buffer.name} from [{show_indices(corner)}]"
         case Pick(buffer, copy, copies):
@@ -189,19 +189,19 @@ def _line(stmt: Stmt) -> str:
             return f"to fill {buffer.name}({', '.join(var.name for var in parameters)}):"
         case Run(buffer, arguments):
             return f"fill {buffer.name}({show_indices(arguments)})"
-        case OpenSignal(signal):
-            return f"set up {signal.name}"
-        case RefillFence(signal):
-            return f"fence the copies that report to {signal.name}"
-        case MatrixProduct(instruction, total, operands, term):
+        case InitMbarrier(mbarrier):
+            return f"set up {mbarrier.name}"
+        case RefillFence(mbarrier):
+            return f"fence the copies that report to {mbarrier.name}"
+        case MatrixProduct(instruction, accumulator, operands, term):
             factors = " * ".join(show_expr(operand.value, borders=True) for operand in operands)
-            return f"{instruction}: {total.buffer.name} += {factors} for {term.name}"
+            return f"{instruction}: {accumulator.buffer.name} += {factors} for {term.name}"
         case LoadMatrices(target, source, _, groups):
             return f"load {groups} x 8 rows: {show_expr(target)} = {show_expr(source)}"
-        case Mma(instruction, total, (left, right)):
-            return f"{instruction}: {show_expr(total)} += {show_expr(left)} * {show_expr(right)}"
-        case Transpose(totals):
-            return f"transpose each 8x8 block of {totals.name}"
+        case Mma(instruction, accumulator, (left, right)):
+            return f"{instruction}: {show_expr(accumulator)} += {show_expr(left)} * {show_expr(right)}"
+        case Transpose(accumulators):
+            return f"transpose each 8x8 block of {accumulators.name}"
         case MmaFence(registers):
             return f"hand {', '.join(buffer.name for buffer in registers)} to the tensor cores"
         case MmaCommit():
@@ -212,13 +212,13 @@ def _line(stmt: Stmt) -> str:
             return "proxy fence, for the tensor cores"
         case Commit():
             return "commit async copies"
-        case Wait(signal, pending):
+        case Wait(mbarrier, pending):
             but = f" but the last {pending} groups" if pending else ""
-            return f"wait for {signal.name if signal else 'async copies'}{but}"
+            return f"wait for {mbarrier.name if mbarrier else 'async copies'}{but}"
         case Barrier(team):
             return f"barrier of {team.size} threads" if team else "barrier"
-        case Shuffle(cell, op, distance):
-            return f"{show_expr(cell)} = {op}(it, that of thread ^ {distance})"
+        case Shuffle(element, op, distance):
+            return f"{show_expr(element)} = {op}(it, that of thread ^ {distance})"
         case For(var, _, unroll, start):
             limits = [var.extent] if start == 0 else [start, var.extent]
             steps = f" step {stmt.stride}" * (stmt.stride > 1)
@@ -277,8 +277,8 @@ def outline(body: Body, indent: str) -> Iterator[str]:
                 yield from outline(stmt.body, indent + "  ")
             case Store(target) | Copy(target):
                 yield f"{indent}{target.buffer.name}[...] = ..."
-            case MatrixProduct(instruction, total, operands, term):
+            case MatrixProduct(instruction, accumulator, operands, term):
                 names = ", ".join(var.name for var in (*(operand.row for operand in operands), term))
-                yield f"{indent}{total.buffer.name}[...] += ...  # {instruction} over {names}"
+                yield f"{indent}{accumulator.buffer.name}[...] += ...  # {instruction} over {names}"
             case _:
                 yield from outline(inner(stmt), indent)

@@ -52,8 +52,8 @@ def conv_layer(
 
     channel = f // share(F, groups, "filters") * CG + c if groups > 1 else c
     reached = (x * s + k * d - before for x, s, k, d, (before, _) in zip(points, strides, taps, gaps, pads))
-    cell = sc.border(image, "constant")[order.at(n, channel, *reached)]
-    total = biased(sc.sum(cell * weights[filters.at(f, c, *taps)], order.terms(c, *taps)), bias, f)
+    element = sc.border(image, "constant")[order.at(n, channel, *reached)]
+    total = biased(sc.sum(element * weights[filters.at(f, c, *taps)], order.terms(c, *taps)), bias, f)
     axes = order.of_output(output_layout).at(n, f, *points)
     return define(name or unused_name("conv", image, weights, bias), axes, total, then)
 
@@ -79,15 +79,15 @@ def fully_connected(
 
 
 def elementwise(function: Callable[..., sc.Expr], first: Source, *others: Source, name: str | None = None) -> sc.Func:
-    """`function` of the cells at each point of tensors of one shape, or scalars. It has the first Func's axes."""
+    """`function` of the elements at each point of tensors of one shape, or scalars. It has the first Func's axes."""
     shape = shape_of(first, "each operand")
     for other in (other for other in others if shape_of(other, "each operand")):
         for found, wanted in zip(shape_of(other, "each operand", len(shape)), shape):
             check_equal(found, wanted, f"the shapes of {other.name} and {first.name}")
     named = (tensor.axes for tensor in (first, *others) if isinstance(tensor, sc.Func) and tensor.shape)
     axes = next(named, None) or sc.axes(**{f"i{d}": length for d, length in enumerate(shape)})
-    cells = (tensor[axes if tensor.shape else ()] for tensor in (first, *others))
-    value = applied(function, "the first argument", *cells)
+    elements = (tensor[axes if tensor.shape else ()] for tensor in (first, *others))
+    value = applied(function, "the first argument", *elements)
     return define(name or unused_name("elementwise", first, *others), axes, value)
 
 

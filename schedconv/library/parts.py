@@ -69,7 +69,7 @@ def each(value: Steps, what: str, rank: int, least: int = 1) -> tuple[int, ...]:
 
 
 def margins(padding: Padding, rank: int) -> list[tuple[int, ...]]:
-    """The cells before and after each spatial axis."""
+    """The elements before and after each spatial axis."""
     pairs = [one if isinstance(one, tuple | list) else (one, one) for one in _spread(padding, "padding", rank)]
     if any(len(pair) != 2 for pair in pairs):
         raise AlgorithmError(f"the padding of an axis is one number, or two for before and after; it is {padding!r}")

@@ -23,7 +23,7 @@ def max_pool(
     name: str | None = None,
 ) -> sc.Func:
     pool = Windows(image, size, stride, padding, dilation, ceil_mode, layout)
-    largest = sc.max(pool.cell(identity("maximum", image.dtype).value), pool.window)
+    largest = sc.max(pool.element(identity("maximum", image.dtype).value), pool.window)
     return define(name or unused_name("pool", image), pool.axes, largest, then)
 
 
@@ -49,9 +49,9 @@ def max_pool_with_indices(
         place = place * slide.length + slide.position
         inside += [slide.position >= 0, slide.position < slide.length]
     # One minimum finds both: a NaN ranks below any maximum, and the later it is the lower.
-    cell, nowhere = pool.cell(), sc.cast(2**62, "int64")
-    is_top = functools.reduce(operator.and_, inside, cell == top[pool.axes])
-    rank = sc.min(sc.select(cell != cell, -1 - place, sc.select(is_top, place, nowhere)), pool.window)
+    element, nowhere = pool.element(), sc.cast(2**62, "int64")
+    is_top = functools.reduce(operator.and_, inside, element == top[pool.axes])
+    rank = sc.min(sc.select(element != element, -1 - place, sc.select(is_top, place, nowhere)), pool.window)
     found = sc.select(rank < 0, -1 - rank, sc.select(rank < nowhere, rank, -1))
     return top, define(f"{top.name}_indices", pool.axes, found)
 
@@ -71,8 +71,8 @@ def average_pool(
     name: str | None = None,
 ) -> sc.Func:
     pool = Windows(image, size, stride, padding, dilation, ceil_mode, layout)
-    count = product(slide.cells(count_include_pad) for slide in pool.slides) if divisor is None else divisor
-    return define(name or unused_name("pool", image), pool.axes, sc.sum(pool.cell(), pool.window) / count, then)
+    count = product(slide.elements(count_include_pad) for slide in pool.slides) if divisor is None else divisor
+    return define(name or unused_name("pool", image), pool.axes, sc.sum(pool.element(), pool.window) / count, then)
 
 
 def global_average_pool(image: Source, *, layout: str = "NCHW", then: Then = None, name: str | None = None) -> sc.Func:
@@ -98,7 +98,7 @@ class _Slide(NamedTuple):
     def position(self) -> sc.Expr:
         return self.start + self.tap * self.gap
 
-    def cells(self, with_padding: bool) -> sc.Expr:
+    def elements(self, with_padding: bool) -> sc.Expr:
         """How many of the window's lie in the image, or in the padded image."""
         before, after = self.padding if with_padding else (0, 0)
         if self.gap == 1:
@@ -140,6 +140,6 @@ class Windows:
         self.axes = order.at(self._n, self._c, *(slide.axis for slide in self.slides))
         self.window = [slide.tap for slide in self.slides]
 
-    def cell(self, outside: object = 0) -> sc.Expr:
+    def element(self, outside: object = 0) -> sc.Expr:
         positions = self._order.at(self._n, self._c, *(slide.position for slide in self.slides))
         return sc.border(self._image, "constant", outside)[positions]

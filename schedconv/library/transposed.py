@@ -58,8 +58,8 @@ def conv_transpose(
     ]
 
     channel, own = (c + f // (size := whole(FG, "a group's filters")) * CG, f % size) if groups > 1 else (c, f)
-    cell = sc.border(image, "constant")[order.at(n, channel, *(walk.pixel for walk in walks))]
-    term = cell * sc.border(weights, "constant")[filters.at(channel, own, *(walk.tap for walk in walks))]
+    element = sc.border(image, "constant")[order.at(n, channel, *(walk.pixel for walk in walks))]
+    term = element * sc.border(weights, "constant")[filters.at(channel, own, *(walk.tap for walk in walks))]
     hits = [hit for walk in walks for hit in walk.hits]
     if hits and not plain:
         term = sc.select(_all(hits), term, 0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..ir.hardware import round_up
 from ..ir.index import Size
 from ..ir.program import Program
-from ..lang.algorithm.shapes import cells_of
+from ..lang.algorithm.shapes import elements_of
 
 ALIGNMENT = 512  # as the pools of CuPy and PyTorch give
 
@@ -20,7 +20,7 @@ class Arena:
 def plan_arena(program: Program, sizes: Mapping[Size, int], ready: Collection[str]) -> Arena:
     """The largest first, each at the lowest offset that is free from its first launch to its last."""
     lengths = {
-        buffer.name: round_up(cells_of(buffer, sizes) * buffer.dtype.itemsize, ALIGNMENT)
+        buffer.name: round_up(elements_of(buffer, sizes) * buffer.dtype.itemsize, ALIGNMENT)
         for buffer in program.temporaries
         if buffer.name not in ready
     }

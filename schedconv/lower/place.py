@@ -33,7 +33,7 @@ def _check_room(plan: Plan) -> None:
         way_out = f'leave it in global memory, or stage({buffer.name!r}, "shared")'
         if not all(extent.fixed and extent.const for extent in buffer.shape):
             raise directive.error(
-                f"{buffer.name} has {show_shape(buffer.shape)} cells, and only an array of a fixed size, not empty, "
+                f"{buffer.name} has {show_shape(buffer.shape)} elements, and only an array of a fixed size, not empty, "
                 f"can be placed; declare its shape in numbers, or {way_out}"
             )
         for space in dict.fromkeys((directive.space, "constant")):

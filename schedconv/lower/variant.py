@@ -35,11 +35,11 @@ def multiple_of(value: Index, size: int) -> list[Condition]:
     return [equal(scale % size, 0) for scale in scales.values()]
 
 
-def alignment(access: Access, cells: int) -> list[Condition]:
-    """Conditions under which `cells` cells from `access` on can move as one vector."""
-    conditions = multiple_of(access.address, cells)
+def alignment(access: Access, elements: int) -> list[Condition]:
+    """Conditions under which `elements` elements from `access` on can move as one vector."""
+    conditions = multiple_of(access.address, elements)
     if access.buffer.space == "global":
-        conditions.append(Aligned(access.buffer.name, cells * access.dtype.itemsize))
+        conditions.append(Aligned(access.buffer.name, elements * access.dtype.itemsize))
     return conditions
 
 

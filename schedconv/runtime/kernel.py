@@ -205,7 +205,7 @@ class Kernel:
         sizes: Mapping[Any, int] | None = None,
         **lengths: int,
     ) -> Figure:
-        """A picture of one block: the cells of `tensor` that it reads, and which thread stores each output."""
+        """A picture of one block: the elements of `tensor` that it reads, and which thread stores each output."""
         name = tensor.name if isinstance(tensor, Tensor) else tensor
         return draw_tile(trace_tile(self._variants, self._sizes(sizes, lengths), name, block))
 

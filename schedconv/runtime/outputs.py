@@ -34,7 +34,7 @@ def check_out_shape(found: tuple[int, ...], strides: Iterable[int], shape: tuple
     if found != shape:
         raise ArgumentError(f"out has shape {found}, but the result has shape {shape}")
     if all(shape) and any(extent > 1 and stride == 0 for extent, stride in zip(shape, strides)):
-        raise ArgumentError("out is a broadcast view, whose cells share memory; pass an array of its own")
+        raise ArgumentError("out is a broadcast view, whose elements share memory; pass an array of its own")
 
 
 def _host_out(out: Any, buffer: Buffer, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -15,7 +15,7 @@ from ..ir.ops import is_float
 from ..ir.ranges import type_range
 from ..lang.algorithm.arguments import host_view
 from ..lang.algorithm.pipeline import Pipeline
-from ..lang.algorithm.shapes import by_name, cells_of, declared_shapes, find_sizes, given_sizes, shape_of
+from ..lang.algorithm.shapes import by_name, declared_shapes, elements_of, find_sizes, given_sizes, shape_of
 from ..runtime.kernel import Kernel
 from ..runtime.simulator.memory import SimulationFault
 from .intervals import bounds
@@ -55,9 +55,9 @@ def quick_sizes(pipeline: Pipeline, sizes: dict[Size, int], free: Collection[Siz
 
 
 def simulator_steps(pipeline: Pipeline, sizes: dict[Size, int]) -> int:
-    """A cell costs about as much as several steps of a reduction."""
+    """An element costs about as much as several steps of a reduction."""
     steps = sum(math.prod(a.extent.evaluate(sizes) for a in d.axes + d.reduced) for d in pipeline.definitions.values())
-    return int(steps + 8 * sum(cells_of(b, sizes) for b in (*pipeline.inputs, *pipeline.definitions)))
+    return int(steps + 8 * sum(elements_of(b, sizes) for b in (*pipeline.inputs, *pipeline.definitions)))
 
 
 def _refusal(pipeline: Pipeline, sizes: dict[Size, int]) -> ArgumentError | None:
@@ -146,7 +146,7 @@ def _outside(got: Any, allowed: tuple[Any, Any]) -> str | None:
         return None
     at = tuple(map(int, np.argwhere(wrong)[0]))
     found = f"the first at {at}: {got[at]}, and rounding allows {low[at]} to {high[at]}"
-    return f"on real values, {wrong.sum()} of {wrong.size} cells are off, {found}"
+    return f"on real values, {wrong.sum()} of {wrong.size} elements are off, {found}"
 
 
 def difference(got: Any, want: Any, tolerance: float | None, places: Sequence[Any] = ()) -> str | None:
@@ -162,4 +162,4 @@ def difference(got: Any, want: Any, tolerance: float | None, places: Sequence[An
         return None
     at = tuple(map(int, np.argwhere(wrong)[0]))
     first = f"the first at {tuple(int(axis[n]) for axis, n in zip(places, at)) or at}"
-    return f"{wrong.sum()} of {wrong.size} cells differ, {first}: {got[at]}, and the reference has {want[at]}"
+    return f"{wrong.sum()} of {wrong.size} elements differ, {first}: {got[at]}, and the reference has {want[at]}"

@@ -69,7 +69,7 @@ class Comparison(Printable):
     def __rich__(self) -> RenderableType:
         header = ["schedule", "result", "threads", "shared", "registers", "occupancy", "FLOP/byte", "warnings"]
         header += ["microseconds", "of the limit"] if self.limit_microseconds else ["us, no caches"]
-        lines = [[row.name, *self._cells(row), *[""] * len(header)][: len(header)] for row in self.rows]
+        lines = [[row.name, *self._elements(row), *[""] * len(header)][: len(header)] for row in self.rows]
         notes = [text(f"{row.name}: {row.problem}", "red") for row in self.rows if row.problem]
         if report := _lowest_floor(self.rows):
             limit = f"{amount(report.floor_microseconds)} microseconds, bound by {report.bound}"
@@ -83,15 +83,15 @@ class Comparison(Printable):
             )
         return paragraphs([table(header, lines, words=2), *notes])
 
-    def _cells(self, row: ComparisonRow) -> list[object]:
+    def _elements(self, row: ComparisonRow) -> list[object]:
         if (report := row.report) is None:
             return ["refused"]
-        cells: list[object] = [{True: "right", False: "WRONG", None: "unchecked"}[row.right], report.threads]
-        cells += [amount(report.shared_bytes), amount(report.registers), share(report.occupancy)]
-        cells += [amount(report.flops_per_byte), len(report.warnings)]
+        elements: list[object] = [{True: "right", False: "WRONG", None: "unchecked"}[row.right], report.threads]
+        elements += [amount(report.shared_bytes), amount(report.registers), share(report.occupancy)]
+        elements += [amount(report.flops_per_byte), len(report.warnings)]
         if self.limit_microseconds is None:
-            return [*cells, amount(report.uncached_microseconds)]
-        return [*cells, amount(row.microseconds), share(row.share_of_limit) if row.share_of_limit else "-"]
+            return [*elements, amount(report.uncached_microseconds)]
+        return [*elements, amount(row.microseconds), share(row.share_of_limit) if row.share_of_limit else "-"]
 
 
 def compare(

@@ -67,13 +67,13 @@ def substitute_funcs(root: Expr, lookup: Lookup) -> Expr:
 
 def _spelled(root: Expr) -> tuple[int, int]:
     """The operations as written and as run. A branch or a reduction spells out again what it shares with others."""
-    totals: dict[Expr, tuple[int, int]] = {}
+    accumulators: dict[Expr, tuple[int, int]] = {}
     lazy = [node for node in ir.nodes(root) if not ir.strict_children(node)]
     for part in (*(child for node in lazy for child in ir.children(node)), root):
         size = work = 0
         for node in ir.nodes(part, ir.strict_children):
-            inside = [totals[child] for child in ir.children(node) if not ir.strict_children(node)]
+            inside = [accumulators[child] for child in ir.children(node) if not ir.strict_children(node)]
             steps = math.prod(max(axis.extent.const, 1) for axis in node.axes) if isinstance(node, Reduce) else 1
             size, work = size + 1 + sum(s for s, _ in inside), work + 1 + steps * sum(w for _, w in inside)
-        totals[part] = size, work
-    return totals[root]
+        accumulators[part] = size, work
+    return accumulators[root]

@@ -38,7 +38,7 @@ def join_funcs(funcs: Mapping[Buffer, Definition], first: Buffer, second: Buffer
         return node
 
     (_, result), *siblings = ((buffer, ir.rewrite(result, at_hand)) for buffer, result in results.items())
-    joined = Definition(first, host.axes, reductions, host.totals + guest.totals, result, tuple(siblings))
+    joined = Definition(first, host.axes, reductions, host.accumulators + guest.accumulators, result, tuple(siblings))
     kept = {func: joined if func is first else definition for func, definition in funcs.items() if func is not second}
     makers = {made: func for func, d in kept.items() for made in d.outputs}
     needs = {

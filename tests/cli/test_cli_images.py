@@ -326,12 +326,12 @@ def test_a_result_has_the_bits_that_its_type_or_its_input_has(copy):
 
 @pytest.mark.parametrize("name", ["imagej.tif", "array.tif", "plain.tif", "in.png", "in.pgm", "in.fits"])
 def test_a_file_that_is_cut_short_is_refused(copy, name):
-    cells = np.tile(STACK, (1, 9, 9))
+    elements = np.tile(STACK, (1, 9, 9))
     options = {"imagej.tif": {"imagej": True}, "array.tif": {}, "plain.tif": {"metadata": None, "compression": "lzw"}}
     if name in options:
-        tifffile.imwrite(name, cells, **options[name])
+        tifffile.imwrite(name, elements, **options[name])
     else:
-        np.save("in.npy", cells[0])
+        np.save("in.npy", elements[0])
         copy("in.npy", dtype="uint16", to=name)
     data = Path(name).read_bytes()
     for part in (0.01, 0.3, 0.6):

@@ -151,9 +151,9 @@ def test_a_model_of_bytes_takes_the_stored_values(run):
 
 
 def test_premultiplied_alpha_is_not_applied_twice(run):
-    cells = np.dstack([PIXELS[:, :, 0] // 2, PIXELS[:, :, 0]])
-    tifffile.imwrite("ink.tif", cells, photometric="minisblack", extrasamples=["assocalpha"])
-    want = 1 + cells[:, :, 0] / 255 - cells[:, :, 1] / 255
+    elements = np.dstack([PIXELS[:, :, 0] // 2, PIXELS[:, :, 0]])
+    tifffile.imwrite("ink.tif", elements, photometric="minisblack", extrasamples=["assocalpha"])
+    want = 1 + elements[:, :, 0] / 255 - elements[:, :, 1] / 255
     np.testing.assert_allclose(seen(run, "ink.tif", (1, 1, 4, 6))[0, 0], want, atol=1e-6)
 
 

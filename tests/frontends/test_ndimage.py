@@ -93,7 +93,7 @@ class TestConventions:
 
     @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (1, 1)])
     @pytest.mark.parametrize("dtype", ["int16", "complex64"])
-    def test_no_axes_and_no_cells(self, shape, dtype):
+    def test_no_axes_and_no_elements(self, shape, dtype):
         image = values(shape, dtype)
         Case("correlate", (image, np.full((1,) * len(shape), 2)), {}).check()
         Case("gaussian_filter", (image, 0), {}).check()
@@ -135,13 +135,13 @@ LIBRARIES = ["numpy", "torch cpu", *(pytest.param(name, marks=pytest.mark.gpu) f
 @pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.parametrize(("shape", "dtype"), [((9, 12), "float32"), ((2, 3, 9, 12), "float32"), ((9, 12), "complex64")])
 def test_output_in_any_layout_and_in_place(library, shape, dtype):
-    upload, cells = uploader(library), values(shape, dtype)
-    want = scipy.ndimage.correlate(cells, WEIGHTS, axes=(-2, -1))
+    upload, elements = uploader(library), values(shape, dtype)
+    want = scipy.ndimage.correlate(elements, WEIGHTS, axes=(-2, -1))
     with ndimage.watch(device="cuda" if library in ("cupy", "torch cuda") else "simulator"):
         for _ in range(2):
-            image, turned = upload(cells.copy()), upload(cells.swapaxes(0, -1).copy()).swapaxes(0, -1)
+            image, turned = upload(elements.copy()), upload(elements.swapaxes(0, -1).copy()).swapaxes(0, -1)
             equal(download(ndimage.correlate(turned, WEIGHTS, axes=(-2, -1))), want)
-            for output in (upload(np.zeros_like(cells)), np.zeros_like(cells), turned, image):
+            for output in (upload(np.zeros_like(elements)), np.zeros_like(elements), turned, image):
                 assert ndimage.correlate(image, WEIGHTS, output, axes=(-2, -1)) is output
                 equal(download(output), want)
 
@@ -253,7 +253,7 @@ class TestDask:
         assert len(kernels) == 1
 
     @pytest.mark.parametrize("shape", [(), (0, 5), (1, 1)])
-    def test_no_axes_and_no_cells(self, algorithms, lazy, shape):
+    def test_no_axes_and_no_elements(self, algorithms, lazy, shape):
         Case("uniform_filter", (values(shape, "float32"),), {}).check(lambda image: lazy(image, -1))
 
     def test_refusals(self, lazy):

@@ -220,7 +220,7 @@ def test_the_conventions_that_are_easy_to_miss():
     agree("simulator", "conv2d", tensor(1, 4, 3, 3), tensor(4, 2, 1, 1, seed=1), groups=2)  # is not depthwise
 
 
-def test_the_index_of_a_window_of_minus_infinity_is_its_first_cell():
+def test_the_index_of_a_window_of_minus_infinity_is_its_first_element():
     volume = tensor(1, 2, 4, 2, 2, last=True).fill_(-np.inf)
     assert nn.max_pool3d(volume, 2, return_indices=True)[1][0, 0].flatten().tolist() == [0, 8]
 

@@ -76,9 +76,9 @@ def test_old_habits_of_exporters():
     graph = model.graph
     nodes = list(graph.node)[::-1]
     for tensor in graph.initializer:  # listed as inputs too, and with no raw bytes
-        cells = numpy_helper.to_array(tensor)
-        tensor.CopyFrom(helper.make_tensor(tensor.name, tensor.data_type, cells.shape, cells.ravel().tolist()))
-        graph.input.insert(0, helper.make_tensor_value_info(tensor.name, tensor.data_type, cells.shape))
+        elements = numpy_helper.to_array(tensor)
+        tensor.CopyFrom(helper.make_tensor(tensor.name, tensor.data_type, elements.shape, elements.ravel().tolist()))
+        graph.input.insert(0, helper.make_tensor_value_info(tensor.name, tensor.data_type, elements.shape))
     graph.input[-1].type.tensor_type.shape.dim[0].dim_value = -1
     del graph.node[:]
     graph.node.extend(nodes)
@@ -162,8 +162,8 @@ def test_any_changed_byte_gives_a_network_or_one_of_our_errors(graph):
     model, random, loaded = graph().model(), np.random.default_rng(0), 0
     data, weights = model.SerializeToString(), [tensor.raw_data for tensor in model.graph.initializer]
     structure = np.ones(len(data), bool)
-    for cells in (cells for cells in weights if len(cells) > 16):
-        structure[data.index(cells) :][: len(cells)] = False
+    for elements in (elements for elements in weights if len(elements) > 16):
+        structure[data.index(elements) :][: len(elements)] = False
     for place in np.flatnonzero(structure).repeat(2):
         changed = bytearray(data)
         changed[place] = random.choice([0, 1, 2, 3, 7, 127, data[place] ^ 1, random.integers(256)])

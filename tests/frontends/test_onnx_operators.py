@@ -89,9 +89,12 @@ def test_a_pool(data, dtype, operator, opset):
 def test_the_places_of_maxima(data, dtype, order):
     g, (lengths, attributes) = Graph(), window(data.draw)
     assume("SAME" not in attributes["auto_pad"])
-    cells = g.random.integers(-3, 4, (2, 3, *lengths)).astype(dtype)  # with ties
+    elements = g.random.integers(-3, 4, (2, 3, *lengths)).astype(dtype)  # with ties
     g.MaxPool(
-        g.input(*cells.shape, dtype=dtype, cells=cells, open_batch=True), outputs=2, storage_order=order, **attributes
+        g.input(*elements.shape, dtype=dtype, elements=elements, open_batch=True),
+        outputs=2,
+        storage_order=order,
+        **attributes,
     )
     check(g)
 
@@ -175,7 +178,7 @@ def test_lrn(size, bias):
 
 def test_an_even_lrn_reaches_further_up_than_down():
     g = Graph()
-    g.LRN(g.input(1, 3, 1, cells=np.float32([[[1], [2], [3]]])), size=2, alpha=2.0, beta=1.0, bias=0.0)
+    g.LRN(g.input(1, 3, 1, elements=np.float32([[[1], [2], [3]]])), size=2, alpha=2.0, beta=1.0, bias=0.0)
     found = schedconv.onnx.load(g.model(), device="simulator")(*g.arrays)
     np.testing.assert_allclose(found.ravel(), [1 / (1 + 4), 2 / (4 + 9), 3 / 9], rtol=1e-6)
 
@@ -253,7 +256,7 @@ def test_clip_in_old_opsets_and_with_bounds_that_are_inputs():
 def test_statistics_that_are_inputs_are_not_folded():
     g = Graph(15)
     x = g.Conv(g.input(2, 3, 4), g.filters(5, 3, 1))
-    g.BatchNormalization(x, g.input(5), g.normal(5), g.input(5), g.input(5, cells=np.float32([1, 2, 3, 4, 5])))
+    g.BatchNormalization(x, g.input(5), g.normal(5), g.input(5), g.input(5, elements=np.float32([1, 2, 3, 4, 5])))
     check(g)
 
 
@@ -292,7 +295,7 @@ def test_other_types_keep_theirs(dtype):
 
 def test_narrow_integers_wrap_at_each_node():
     g = Graph(14)
-    x = g.input(3, dtype="int8", cells=np.int8([100, -100, 3]))
+    x = g.input(3, dtype="int8", elements=np.int8([100, -100, 3]))
     assert schedconv.onnx.load(g.model(g.Relu(g.Add(x, x))), device="simulator")(*g.arrays).tolist() == [0, 56, 6]
 
 

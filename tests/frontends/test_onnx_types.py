@@ -12,9 +12,9 @@ import schedconv.onnx
 WIDE = ["int32", "int64", "uint32", "uint64"]
 
 
-def given(g, cells, dtype=None, **options):
-    cells = np.asarray(cells, dtype)
-    return g.input(*cells.shape, dtype=cells.dtype, cells=cells, **options)
+def given(g, elements, dtype=None, **options):
+    elements = np.asarray(elements, dtype)
+    return g.input(*elements.shape, dtype=elements.dtype, elements=elements, **options)
 
 
 def anywhere(g, dtype, *shape):

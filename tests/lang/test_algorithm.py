@@ -28,8 +28,8 @@ def test_the_reference_is_scipys_correlation(mode, shape, taps):
     sizes = sc.sizes(" ".join("ABCD"[: len(shape)]))
     at, over = sc.axes(**dict(zip("abcd", sizes))), sc.axes(**dict(zip("pqrs", taps)))
     padded = sc.border(sc.Input("data", sizes, "float32"), mode, 2)
-    cell = padded[tuple(a + t - n // 2 for a, t, n in zip(at, over, taps))]
-    func = define(at, sc.sum(cell * sc.Input("weights", taps, "float32")[over], over))
+    element = padded[tuple(a + t - n // 2 for a, t, n in zip(at, over, taps))]
+    func = define(at, sc.sum(element * sc.Input("weights", taps, "float32")[over], over))
     data, weights = whole(shape), whole(taps, seed=1)
     want = ndimage.correlate(data, weights, mode=mode, cval=2)
     np.testing.assert_array_equal(sc.reference(func, data=data, weights=weights), want, strict=True)

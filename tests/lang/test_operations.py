@@ -38,8 +38,8 @@ def agree(device, formulas, dtypes, tolerance=0):
     columns = zip(*itertools.product(*map(awkward, dtypes)))
     arrays = {name: np.array(column, dtype) for name, column, dtype in zip("ab", columns, dtypes)}
     (i,) = sc.axes(i=N)
-    cells = [sc.Input(name, (N,), dtype)[i] for name, dtype in zip("ab", dtypes)]
-    values = sorted((formula(*cells) for formula in formulas), key=lambda value: value.dtype.name)
+    elements = [sc.Input(name, (N,), dtype)[i] for name, dtype in zip("ab", dtypes)]
+    values = sorted((formula(*elements) for formula in formulas), key=lambda value: value.dtype.name)
     for _, group in itertools.groupby(values, key=lambda value: value.dtype):
         value, *others = group
         (row,) = sc.axes(row=1 + len(others))
@@ -124,9 +124,9 @@ def test_a_cast_to_bfloat16_rounds_once(device, dtype, shifts):
     cases = [(257, -1, 256), (257, 0, 256), (257, 1, 258), (259, -1, 258), (259, 0, 260), (259, 1, 260)]
     pairs = [(tie * 2**n + off, to * 2**n) for n in shifts for tie, off, to in cases]
     a, want = (np.array([*side, *(-v for v in side)], kind) for side, kind in zip(zip(*pairs), (dtype, float)))
-    cell = sc.Input("a", a.shape, dtype)
+    element = sc.Input("a", a.shape, dtype)
     (i,), plain, clamped = sc.axes(i=len(a)), sc.Func("plain"), sc.Func("clamped")
-    plain[i], clamped[i] = sc.cast(cell[i], "bfloat16"), sc.cast(cell[i], "bfloat16", saturate=True)
+    plain[i], clamped[i] = sc.cast(element[i], "bfloat16"), sc.cast(element[i], "bfloat16", saturate=True)
     for got in (*sc.reference((plain, clamped), a=a), *sc.compile((plain, clamped), device=device)(a=a)):
         np.testing.assert_array_equal(got.astype(float), want)
 

@@ -23,8 +23,8 @@ def define(value, *axes, name="result"):
 
 def summed(formula, *dtypes, length=K, **options):
     (k,) = sc.axes(k=length)
-    cells = (sc.Input(name, (length,), dtype)[k] for name, dtype in zip("abc", dtypes))
-    return define(sc.sum(formula(*cells), k, **options))
+    elements = (sc.Input(name, (length,), dtype)[k] for name, dtype in zip("abc", dtypes))
+    return define(sc.sum(formula(*elements), k, **options))
 
 
 def product(dtype, length=K, rows=8, columns=8, then=lambda total: total):
@@ -156,7 +156,7 @@ OPERATIONS = [
     lambda a, b: sc.select(a < b, abs(a), ~b),
     lambda a, b: sc.cast(-a, b.dtype),
 ]
-CELLS = {
+ELEMENTS = {
     dtype: np.resize(np.array([low, low + 1, low // 3, 0, 1, 2, 31, high // 3, high], dtype), 9)
     for dtype in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
     for low, high in [(np.iinfo(dtype).min, np.iinfo(dtype).max)]
@@ -166,13 +166,13 @@ CELLS = {
 @settings(max_examples=150)
 @given(st.data())
 def test_a_range_holds_every_value_and_unused_bits_change_none(data):
-    axes, dtypes = sc.axes(i=9, j=9), data.draw(st.lists(st.sampled_from(list(CELLS)), min_size=2, max_size=2))
+    axes, dtypes = sc.axes(i=9, j=9), data.draw(st.lists(st.sampled_from(list(ELEMENTS)), min_size=2, max_size=2))
     values = [sc.Input(name, (9,), dtype)[axis] for name, dtype, axis in zip("ab", dtypes, axes)]
     values += [values[0] * 0 + values[1] * 0 + data.draw(st.sampled_from([-3, 0, 5, 255])), sc.sum(values[1], axes[1])]
     values[-1] = define(values[-1], name="total") + sc.sum(values[0] * 3, sc.axes(k=2))
     for _ in range(data.draw(st.integers(1, 4))):
         values.append(data.draw(st.sampled_from(OPERATIONS))(*(data.draw(st.sampled_from(values)) for _ in "ab")))
-    value, inputs = values[-1], {name: CELLS[dtype] for name, dtype in zip("ab", dtypes)}
+    value, inputs = values[-1], {name: ELEMENTS[dtype] for name, dtype in zip("ab", dtypes)}
     funcs = define(value, *axes), define(sc.cast(value, "int32"), *axes, name="cut"), define(values[2], *axes, name="c")
     (low, high), (want, *_) = value_range(value._node), sc.reference(funcs, **inputs)
     assert low <= int(want.min()) and int(want.max()) <= high

@@ -194,6 +194,6 @@ def test_a_masked_term_leaves_its_total_alone(device, reduce, neutral):
     func[i] = reduce(sc.select(mask[k], values[i + k] * 2, neutral), k)
     total = "masked_sum" if reduce is sc.sum else "masked_max"
     assert (f": {total};" in source(func, S)) == (neutral != 1)
-    cells = whole((40,))
-    cells[7] = np.nan
-    testing.check(func, S, {"values": cells, "mask": np.array([True, False, True])}, device=device)
+    elements = whole((40,))
+    elements[7] = np.nan
+    testing.check(func, S, {"values": elements, "mask": np.array([True, False, True])}, device=device)

@@ -110,16 +110,16 @@ def test_interleaved_bytes_move_in_words(device):
 
 
 def test_traffic_is_counted_by_memory():
-    data, cells = arguments((56, 56)), 56 * 56
+    data, elements = arguments((56, 56)), 56 * 56
     runs = {
         name: sc.compile(correlation(mode="wrap"), s, device="simulator").simulate(**data) for name, s in LADDER.items()
     }
-    assert runs["basic"].loaded["global"] == cells * 25 * 8
-    assert runs["constant"].loaded["global"] == runs["constant"].loaded["constant"] == cells * 25 * 4
+    assert runs["basic"].loaded["global"] == elements * 25 * 8
+    assert runs["constant"].loaded["global"] == runs["constant"].loaded["constant"] == elements * 25 * 4
     assert runs["input tile"].loaded["global"] == runs["input tile"].stored["shared"] == 4 * 32 * 32 * 4
-    assert runs["input tile"].loaded["shared"] == cells * 25 * 4
-    assert runs["output tile"].loaded["global"] < runs["cached halo"].loaded["global"] < cells * 25
-    assert {run.stored["global"] for run in runs.values()} == {cells * 4}
+    assert runs["input tile"].loaded["shared"] == elements * 25 * 4
+    assert runs["output tile"].loaded["global"] < runs["cached halo"].loaded["global"] < elements * 25
+    assert {run.stored["global"] for run in runs.values()} == {elements * 4}
 
 
 def test_the_loops_and_the_ir_are_text():
@@ -144,7 +144,7 @@ def test_an_unrolled_outer_loop_leaves_the_others_to_the_grid():
     assert "256 threads" in source(correlation(), S.unroll("y", by=2))
 
 
-def test_a_fused_chain_whose_border_cells_would_never_finish_is_refused():
+def test_a_fused_chain_whose_border_elements_would_never_finish_is_refused():
     H, W = sc.sizes("H W")
     y, x, ky, kx = sc.axes(y=H, x=W, ky=3, kx=3)
     func, schedule = sc.Input("image", (H, W), "float32"), S.tile(y=16, x=32)
@@ -163,7 +163,7 @@ def test_the_inner_loop_of_a_fused_stencil_holds_no_fold():
     for func, read in ((first, sc.Input("image", (H, W), "float32")), (second, first)):
         func[y, x] = sc.sum(sc.border(read, "reflect")[y + ky - 1, x + kx - 1], (ky, kx))
     text = source(second, S.tile(y=8, x=32).on(first).compute_at("shared").stage("image", "shared"))
-    assert "first_sum += image_tile[" in text and "cells of first past its edge" in text
+    assert "first_sum += image_tile[" in text and "elements of first past its edge" in text
     assert "past its edge" not in source(separable(25), FUSED)
 
 

@@ -168,9 +168,9 @@ def test_a_fused_func_of_few_rows_is_folded(device, space, mode, rows, shift):
     inner, outer = sc.Func("inner"), sc.Func("outer")
     inner[y, x] = sc.sum(sc.border(image, "wrap")[2 * y + k, x], k)
     outer[y, x] = sc.sum(sc.border(inner, mode)[y + k + shift, x], k)
-    cells = np.arange(120, dtype="int32").reshape(6, 20) ** 2
+    elements = np.arange(120, dtype="int32").reshape(6, 20) ** 2
     kernel = sc.compile(outer, S.tile(x=8).on(inner).compute_at(space), device=device)
-    np.testing.assert_array_equal(kernel(image=cells), sc.reference(outer, image=cells))
+    np.testing.assert_array_equal(kernel(image=elements), sc.reference(outer, image=elements))
 
 
 @pytest.mark.parametrize("space, options", [("registers", {"vector": 1}), ("shared", {"per": "x", "gather": ("j",)})])

@@ -40,8 +40,8 @@ def fetched(array):
 def test_tails(device, schedule):
     kernel = sc.compile(BLUR, schedule, device=device)
     for shape in ((1, 1), (7, 9), (9, 7), (13, 31), (9, 12)):
-        data, cells = arguments(shape), shape[0] * shape[1]
-        sentinels = placed(np.full(cells + 128, 77, "float32"), device)
+        data, elements = arguments(shape), shape[0] * shape[1]
+        sentinels = placed(np.full(elements + 128, 77, "float32"), device)
         out = sentinels[64:-64].reshape(shape)
         assert kernel(**data, out=out) is out
         np.testing.assert_array_equal(fetched(out), sc.reference(BLUR, **data))
@@ -178,7 +178,7 @@ def test_scalars(device):
             kernel(gain=1, offset=offset)
 
 
-def test_more_cells_than_32_bits_count():
+def test_more_elements_than_32_bits_count():
     def text(side):
         call = Call({Size("H"): side, Size("W"): side}, {}, frozenset())
         return print_cuda(lower(pipeline_of(BLUR), TILED, ARCHS["sm_90"], call)).text

@@ -31,10 +31,10 @@ def test_ping_pong_starts_the_next_copy_before_the_arithmetic_and_needs_one_barr
     assert (loop.count("__syncthreads"), source(layer(), SLICED).count("__syncthreads")) == (1, 2)
 
 
-@pytest.mark.parametrize(("name", "cells"), [("c_slice", "2x5x16"), ("mine_slice", "2x5x16"), ("c_outer", "6x5x16")])
-def test_a_split_whose_outer_part_is_named_as_a_slice_is_where_stages_are_filled(name, cells):
+@pytest.mark.parametrize(("name", "elements"), [("c_slice", "2x5x16"), ("mine_slice", "2x5x16"), ("c_outer", "6x5x16")])
+def test_a_split_whose_outer_part_is_named_as_a_slice_is_where_stages_are_filled(name, elements):
     schedule = S.tile(f=4, y=3, x=8).split("c", 2, outer=name).stage("image", "shared")
-    assert f"Copy {cells} cells of image" in source(layer(6), schedule)
+    assert f"Copy {elements} elements of image" in source(layer(6), schedule)
 
 
 def test_a_card_with_no_asynchronous_copies_fills_a_ring_plainly(device):
@@ -155,18 +155,18 @@ def test_softmax_is_one_kernel_whose_dead_steps_give_the_identity(device):
 @pytest.mark.parametrize("lanes", [5, 16, 96])
 def test_any_threads_share_any_reduction(device, dtype, threads, lanes):
     i, k = sc.axes(i=N, k=K)
-    cell, top = sc.Input("a", (N, K), dtype)[i, k], sc.Func("top")
-    top[i] = sc.max(cell, k) + sc.sum(cell, k)
+    element, top = sc.Input("a", (N, K), dtype)[i, k], sc.Func("top")
+    top[i] = sc.max(element, k) + sc.sum(element, k)
     schedule = S.split("i", 2, outer="block").blocks("block").split("k", lanes, inner="lane").threads(*threads)
     testing.check(top, schedule, {"a": whole((5, 203), dtype)}, device=device, tolerance=0)
 
 
 def test_a_shared_maximum_keeps_a_nan(device):
     (k,) = sc.axes(k=64)
-    top, cells = sc.Func("top"), whole(64)
+    top, elements = sc.Func("top"), whole(64)
     top[()] = sc.max(sc.Input("a", (64,), "float32")[k], k)
-    cells[45] = np.nan
-    assert np.isnan(sc.compile(top, S.threads("k"), device=device)(a=cells))
+    elements[45] = np.nan
+    assert np.isnan(sc.compile(top, S.threads("k"), device=device)(a=elements))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ WAYS = {
     "descriptors": (64, STAGED, "wgmma(product_sum, descriptor"),
     "registers": (64, {"right": {}}, "wgmma(product_sum, left_fragments"),
     "ldmatrix": (16, STAGED, "load_last("),
-    "cells": (16, {}, " mma(product_sum, left_fragments"),
+    "elements": (16, {}, " mma(product_sum, left_fragments"),
 }
 
 
@@ -82,9 +82,9 @@ def windowed(lengths, taps):
     image, weights = sc.Input("image", (*lengths, 16), "float16"), sc.Input("weights", (8, *taps, 16), "float16")
     *points, f = sc.axes(**dict(zip("zyx"[-len(taps) :], lengths)), f=8)
     *steps, c = sc.axes(**{f"k{d}": length for d, length in enumerate(taps)}, c=16)
-    cell = sc.border(image, "constant")[(*(p + k - 1 for p, k in zip(points, steps)), c)]
+    element = sc.border(image, "constant")[(*(p + k - 1 for p, k in zip(points, steps)), c)]
     func = sc.Func("conv")
-    func[(*points, f)] = sc.sum(cell * weights[(f, *steps, c)], (*steps, c))
+    func[(*points, f)] = sc.sum(element * weights[(f, *steps, c)], (*steps, c))
     return func
 
 
@@ -262,7 +262,7 @@ REFUSED = [
     (
         layer(16, 64),
         S.tile(y=4, x=13, f=64).tensorize("f", ("y", "x"), "c", pitch=14).stage("image", "shared"),
-        "the 1x6x15x16 cells of image: .* not evenly spaced groups of 8 neighbours.*the box's width as the pitch",
+        "the 1x6x15x16 elements of image: .* not evenly spaced groups of 8 neighbours.*the box's width as the pitch",
     ),
 ]
 

@@ -67,17 +67,17 @@ def define(name, axes, value):
 def chains(draw):
     """Filters of one axis, each with its own border, footprint and rate, and a length at which all have outputs."""
     tensor, length = sc.Input("image", (W,), "int64"), draw(st.integers(1, 90))
-    cells, tensors = length, []
+    elements, tensors = length, []
     for n in range(draw(st.integers(1, 3))):
         taps, dilation, origin = draw(st.integers(1, 5)), draw(st.integers(-3, 3)), draw(st.integers(-6, 6))
         up, down = draw(st.sampled_from([(1, 1), (1, 1), (1, 1), (1, 2), (2, 1), (3, 2)]))
-        extra = max(draw(st.sampled_from([0, 0, 0, -4, 1, 7])), 1 - cells)
-        extent, cells = (((size + extra) * up + down - 1) // down for size in (tensor.shape[0], cells))
+        extra = max(draw(st.sampled_from([0, 0, 0, -4, 1, 7])), 1 - elements)
+        extent, elements = (((size + extra) * up + down - 1) // down for size in (tensor.shape[0], elements))
         x, k = sc.axes(x=extent, k=taps)
-        cell = sc.border(tensor, draw(st.sampled_from(MODES)), 3)[x * down // up + k * dilation + origin]
+        element = sc.border(tensor, draw(st.sampled_from(MODES)), 3)[x * down // up + k * dilation + origin]
         if tensors and draw(st.booleans()):
-            cell -= sc.border(tensor, draw(st.sampled_from(MODES)))[x * down // up - origin]
-        tensors.append(tensor := define(f"f{n}", x, sc.sum(cell * (7 * k + 1), k)))
+            element -= sc.border(tensor, draw(st.sampled_from(MODES)))[x * down // up - origin]
+        tensors.append(tensor := define(f"f{n}", x, sc.sum(element * (7 * k + 1), k)))
     return tuple(tensors) if draw(st.booleans()) else tensor, length
 
 
@@ -197,7 +197,7 @@ def test_sizes_come_from_small_inputs_and_from_the_call():
 
 
 @pytest.mark.parametrize("shape", [(0, 9), (9, 0), (1, 1)])
-def test_arrays_with_no_cell_or_one(shape):
+def test_arrays_with_no_element_or_one(shape):
     inputs = {"image": whole(shape), "weights": whole((5, 5))}
     check(correlation(), inputs, {"image": da.from_array(inputs["image"], 4)})
 

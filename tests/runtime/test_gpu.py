@@ -120,9 +120,9 @@ def test_device_arrays_in_any_layout(cp, torch):
 def test_a_call_that_differs_a_little_from_the_last_is_not_taken_for_it(cp, torch, schedule, library):
     kernel, weights = sc.compile(BLUR, schedule), DATA["weights"]
     upload = cp.asarray if library == "cupy" else lambda a: torch.from_numpy(a).cuda()
-    cells = upload(whole(64 * 64 + 4))
-    image = cells[:-4].reshape(64, 64)
-    variations = [image, cells[1:-3].reshape(64, 64), image.T, image.reshape(32, 128)]
+    elements = upload(whole(64 * 64 + 4))
+    image = elements[:-4].reshape(64, 64)
+    variations = [image, elements[1:-3].reshape(64, 64), image.T, image.reshape(32, 128)]
     for array in variations * 2:
         for taps in (weights, weights.T, weights.astype(">f4"), weights * 2, upload(weights), upload(weights).T):
             want = sc.reference(BLUR, image=array, weights=taps)
@@ -264,7 +264,7 @@ def test_a_graph_keeps_its_temporaries(cp):
         assert (later == 7).all()
 
 
-def test_more_than_two_billion_cells(cp):
+def test_more_than_two_billion_elements(cp):
     if cp.cuda.Device().mem_info[0] < 14 << 30:
         pytest.skip("needs 14 GiB of GPU memory")
     blur = correlation(3, "wrap", "uint8")

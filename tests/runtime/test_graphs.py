@@ -108,10 +108,10 @@ def test_algorithms_that_differ_only_in_a_shared_reduction_are_kept_apart(own_ca
             func[x] = last[x] + n
         return func
 
-    cells = whole((5, 4), "int32")
+    elements = whole((5, 4), "int32")
     for func in map(algorithm, (True, False, True)):
         np.testing.assert_array_equal(
-            sc.compile(func, S, device="simulator")(values=cells), sc.reference(func, values=cells)
+            sc.compile(func, S, device="simulator")(values=elements), sc.reference(func, values=elements)
         )
     assert len(own_cache) == 2
 
@@ -225,16 +225,16 @@ def test_weights_from_the_host_reach_the_gpu_only_packed(cp, on_host):
     image, weights = sc.Input("image", (1, 9, 9, 16), "float16"), sc.Input("weights", (24, 3, 3, 16), "float16")
     layer, data = library.conv_layer(image, weights, layout="NHWC"), whole(weights.shape, "float16")
     schedule = S.tile(y=4, x=8, f=8).stage(weights, "global", order=(1, 2, 3, 0))
-    bound, cells = (
+    bound, elements = (
         sc.compile(layer, schedule).bind(weights=data if on_host else cp.asarray(data)),
         whole(image.shape, "float16"),
     )
     assert isinstance(bound._bound["weights"], np.ndarray) == on_host
-    want = sc.reference(layer, image=cells, weights=data)
+    want = sc.reference(layer, image=elements, weights=data)
     for _ in range(3):
-        np.testing.assert_array_equal(bound(image=cp.asarray(cells)).get(), want)
+        np.testing.assert_array_equal(bound(image=cp.asarray(elements)).get(), want)
     assert not any(plan.room.sent for plan in bound._runner._plans._values.values())
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(bound))(image=cells), want)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(bound))(image=elements), want)
 
 
 @pytest.mark.host

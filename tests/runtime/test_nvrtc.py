@@ -56,7 +56,7 @@ def test_ptxas_adds_no_fence_or_wait_of_its_own_to_a_wgmma(channels, schedule):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("rows", [14, 28])
 def test_ptxas_leaves_the_totals_alone_until_their_wait(dtype, rows):
-    """With no bias, and stores of single cells, only a conversion stands between the totals and memory."""
+    """With no bias, and stores of single elements, only a conversion stands between the totals and memory."""
     if not find_tool("nvdisasm"):
         pytest.skip("nvdisasm is not installed")
     image, weights = sc.Input("image", (32, rows, rows, 128), dtype), sc.Input("weights", (128, 3, 3, 128), dtype)
@@ -76,7 +76,7 @@ def test_a_threads_array_is_filled_before_a_falling_index_reads_it():
     schedule = S.tile(y=8, x=12).persist(teams=2).split("turn", 5, outer="round")
     schedule = schedule.stage("a", "shared", at="round", per="team").stage("a", "registers", at="round")
     before, load, _ = disassemble(source(flipped, schedule.pipeline("round", 2)), "sm_90").partition("LDL")
-    assert load and re.search(r"STL\S* \[R1\]", before), "the first cell is stored too late"
+    assert load and re.search(r"STL\S* \[R1\]", before), "the first element is stored too late"
 
 
 @settings(max_examples=50)

@@ -13,7 +13,7 @@ from schedconv.runtime.simulator import machine
 from schedconv.runtime.simulator.memory import SimulationFault
 
 H, W = sc.sizes("H W")
-CELLS = np.arange(5, dtype="int32")
+ELEMENTS = np.arange(5, dtype="int32")
 
 
 @pytest.fixture
@@ -44,15 +44,15 @@ def run(func, schedule=S, **inputs):
 )
 def test_an_index_or_a_step_to_it_overflows(request, position, mode, reached):
     func = gathered(position, mode)
-    np.testing.assert_array_equal(run(func, a=CELLS), sc.reference(func, a=CELLS))
+    np.testing.assert_array_equal(run(func, a=ELEMENTS), sc.reference(func, a=ELEMENTS))
     request.getfixturevalue("narrow")
     with pytest.raises(SimulationFault, match=f"overflow in f: working out .* reaches {reached}, which 32 bits"):
-        run(func, a=CELLS)
+        run(func, a=ELEMENTS)
 
 
 def test_threads_that_a_test_keeps_out_do_not_overflow(narrow):
     func = gathered(lambda i: i * 2**29)
-    np.testing.assert_array_equal(run(func, a=CELLS[:4]), sc.reference(func, a=CELLS[:4]))
+    np.testing.assert_array_equal(run(func, a=ELEMENTS[:4]), sc.reference(func, a=ELEMENTS[:4]))
 
 
 def test_the_period_of_a_border_overflows(narrow):
@@ -75,7 +75,7 @@ def test_the_last_step_of_a_loop_overflows():
     loop = For(Var("step", index(2**31 - 1)), (), step=2**30)
     planted = replace(program, launches=(replace(launch, body=(loop, *launch.body)),))
     with pytest.raises(SimulationFault, match=f"working out step \\+ {2**30} reaches {2**31},"):
-        machine.simulate(planted, {"a": CELLS, "f": np.empty_like(CELLS)}, {size: 5})
+        machine.simulate(planted, {"a": ELEMENTS, "f": np.empty_like(ELEMENTS)}, {size: 5})
 
 
 @pytest.mark.parametrize("name", LADDER)
@@ -85,7 +85,7 @@ def test_an_ordinary_kernel_is_cleared_at_once(monkeypatch, name):
 
 
 def test_an_address_whose_terms_pass_32_bits_before_they_cancel_is_wide():
-    (y,), func, cells = sc.axes(y=2 * H - 2), sc.Func("f"), np.zeros((2, 100, 10**7), "int8")
+    (y,), func, elements = sc.axes(y=2 * H - 2), sc.Func("f"), np.zeros((2, 100, 10**7), "int8")
     func[y] = sc.Input("a", (2, H, W), "int8")[1, y - y // 2, 0]
-    cells[1, :, 0] = range(100)
-    assert run(func, a=cells).tolist() == [n - n // 2 for n in range(198)]
+    elements[1, :, 0] = range(100)
+    assert run(func, a=elements).tolist() == [n - n // 2 for n in range(198)]

@@ -244,7 +244,7 @@ def test_each_test_of_each_guard_is_missed(case):
     assert unnoticed == (["act_y < H", "act_x < W"] if case == "sliced" else [])
 
 
-def test_a_missing_copy_leaves_cells_uninitialised():
+def test_a_missing_copy_leaves_elements_uninitialised():
     planter = Planter("async")
     copies = [section for section in planter.all(Section) if section.comment.startswith("Copy")]
     assert [planter.fault(copy, find(copy.body, Declare)) for copy in copies] == [

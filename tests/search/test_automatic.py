@@ -136,7 +136,7 @@ def test_two_heads_of_one_shape_both_take_tensor_cores():
 
 
 def test_a_long_chain_of_filters_is_fused_into_short_kernels(device):
-    """A fold reaches the window of a Func two stages back, and its edge cells must not unroll in registers."""
+    """A fold reaches the window of a Func two stages back, and its edge elements must not unroll in registers."""
     func = sc.Input("image", sc.sizes("H W"), "int32")
     y, x, k = sc.axes(y=func.shape[0], x=func.shape[1], k=3)
     for n in range(6):
@@ -286,9 +286,9 @@ def test_a_transpose_reads_and_writes_whole_sectors():
     y, x = sc.axes(y=256, x=512)
     turned = sc.Func("turned")
     turned[y, x] = source[x, y]
-    cells = np.arange(512 * 256, dtype="float32").reshape(512, 256)
+    elements = np.arange(512 * 256, dtype="float32").reshape(512, 256)
     kernel = compiled(turned)
-    assert np.array_equal(kernel(source=cells), cells.T)
+    assert np.array_equal(kernel(source=elements), elements.T)
     assert "float4*)&source[" in kernel.source
     [store] = [access for access in kernel.report().launches[0].accesses if access.action == "store"]
     assert store.transactions == store.fewest

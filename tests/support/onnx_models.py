@@ -23,15 +23,15 @@ class Graph:
     def filters(self, *shape):
         return self.normal(*shape, scale=np.prod(shape[1:]) ** -0.5)
 
-    def input(self, *shape, open_batch=False, dtype="float32", name=None, cells=None):
+    def input(self, *shape, open_batch=False, dtype="float32", name=None, elements=None):
         name, kind = name or f"input{len(self.inputs)}", helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self.inputs.append(helper.make_tensor_value_info(name, kind, ("batch", *shape[1:]) if open_batch else shape))
         spread = 1 if np.dtype(dtype).kind == "f" else 40
-        self.arrays.append(self.normal(*shape, scale=spread).astype(dtype) if cells is None else cells)
+        self.arrays.append(self.normal(*shape, scale=spread).astype(dtype) if elements is None else elements)
         return name
 
-    def constant(self, cells):
-        self.constants.append(numpy_helper.from_array(np.asarray(cells), f"cells{len(self.constants)}"))
+    def constant(self, elements):
+        self.constants.append(numpy_helper.from_array(np.asarray(elements), f"elements{len(self.constants)}"))
         return self.constants[-1].name
 
     def __getattr__(self, operator):

@@ -10,8 +10,8 @@ from schedconv.runtime.cuda.device import card_arch
 ARCHS = ("sm_90", "sm_80")  # with wgmma and bulk copies, and with mma.sync and cp.async
 
 
-def factor(cell, kind):
-    return sc.cast(cell, kind) if kind == "tf32" else cell
+def factor(element, kind):
+    return sc.cast(element, kind) if kind == "tf32" else element
 
 
 def matmul(M=64, N=32, K=64, kinds=("float16", "float16"), turned=False):

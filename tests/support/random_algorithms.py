@@ -64,14 +64,16 @@ class Builder:
         axes = self.axes([plan[0] for plan in plans])
         taps = {a.name: sc.axes(**{f"k{a.name}": plan[1]})[0] for a, plan in zip(axes, plans) if plan[1] > 1}
         at = tuple(a * s + taps.get(a.name, 0) * d + o for a, (_, _, s, d, o) in zip(axes, plans))
-        cell, over = (source if valid else self.bordered(source))[at], tuple(taps.values())
+        element, over = (source if valid else self.bordered(source))[at], tuple(taps.values())
         kind = self.pick("weighted", "weighted", "max", "weighted", "spread")
         if kind == "weighted":
             weights = sc.Input(
                 self.name("w"), [tap.extent for tap in over], self.weight_type(source, "float32", "int8")
             )
-            return self.define(axes, sc.sum(cell * weights[over], over))
-        return self.define(axes, sc.max(cell, over) if kind == "max" else sc.sum(cell, over) - sc.min(cell, over))
+            return self.define(axes, sc.sum(element * weights[over], over))
+        return self.define(
+            axes, sc.max(element, over) if kind == "max" else sc.sum(element, over) - sc.min(element, over)
+        )
 
     def channels(self, source):
         """Mixes the first axis into new channels, as a layer does."""
@@ -81,10 +83,10 @@ class Builder:
         bias = sc.Input(self.name("b"), (axes[0].extent,), weights.dtype)
         at = [c, *axes[1:]]
         at[-1] = at[-1] + k - 1
-        cell = self.bordered(source)[tuple(at)]
+        element = self.bordered(source)[tuple(at)]
         if weights.dtype == "float32" and self.pick(False, True):
-            cell = sc.cast(cell, "tf32")
-        total = sc.sum(cell * weights[axes[0], c, k], (c, k))
+            element = sc.cast(element, "tf32")
+        total = sc.sum(element * weights[axes[0], c, k], (c, k))
         return self.define(axes, sc.maximum(total + bias[axes[0]], 0))
 
     def pointwise(self, source, first):
@@ -105,8 +107,8 @@ class Builder:
         """Another output of the same shape, which can mostly share the kernel of `func`."""
         axes = self.axes(func.shape)
         (kx,) = sc.axes(kx=3)
-        cell = self.bordered(source)[(*axes[:-1], axes[-1] + kx)]
-        return self.define(axes, self.pick(func[axes] * 2, sc.max(cell, kx), sc.sum(cell, kx) - func[axes]))
+        element = self.bordered(source)[(*axes[:-1], axes[-1] + kx)]
+        return self.define(axes, self.pick(func[axes] * 2, sc.max(element, kx), sc.sum(element, kx) - func[axes]))
 
     def resample(self, source):
         axes = self.axes([*source.shape[:-1], source.shape[-1] * 2])

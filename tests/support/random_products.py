@@ -14,12 +14,12 @@ class ProductBuilder(Builder):
         return sc.sizes(name)[0] if choice is None else choice
 
     def operand(self, name, shape, kind):
-        """A tensor, and how its cells become factors."""
+        """A tensor, and how its elements become factors."""
         tensor = sc.Input(name, shape, "float32" if kind == "tf32" else kind)
         if self.pick(*[False] * 5, True):
             axes = sc.axes(**{f"i{d}": length for d, length in enumerate(shape)})
             tensor = self.define(axes, sc.cast(sc.minimum(tensor[axes], 2), tensor.dtype))
-        return tensor, (lambda cell: sc.cast(cell, "tf32")) if kind == "tf32" else (lambda cell: cell)
+        return tensor, (lambda element: sc.cast(element, "tf32")) if kind == "tf32" else (lambda element: element)
 
     def matrices(self, kinds):
         M, N, K = self.length("M", 64, 17, 70), self.length("N", 32, 3, 1), self.length("K", 64, 17, 48)
@@ -44,9 +44,9 @@ class ProductBuilder(Builder):
         )
         *steps, c = sc.axes(**{f"k{a}": n for a, n in zip("zyx"[-rank:], taps)}, c=channels)
         padded = sc.border(image, "constant") if self.pick(True, True, False) else self.bordered(image)
-        cell = padded[(*(p * stride + k * dilation - 1 for p, k in zip(points, steps)), f // filters * channels + c)]
+        element = padded[(*(p * stride + k * dilation - 1 for p, k in zip(points, steps)), f // filters * channels + c)]
         return self.pick((*points, f), (*points, f), (f, *points)), sc.sum(
-            left(cell) * right(weights[f, *steps, c]), (*steps, c)
+            left(element) * right(weights[f, *steps, c]), (*steps, c)
         )
 
     def product(self):

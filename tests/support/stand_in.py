@@ -35,44 +35,44 @@ def handle(thing):
 
 
 class Array:
-    def __init__(self, shape, dtype, cells=None, gpu=None):
-        if cells is None:
+    def __init__(self, shape, dtype, elements=None, gpu=None):
+        if elements is None:
             size = int(np.prod(shape)) * np.dtype(dtype).itemsize
             room = np.full(size + 512, 0xFF, "uint8")
-            cells = np.ndarray(shape, dtype, room, -room.ctypes.data % 512)
+            elements = np.ndarray(shape, dtype, room, -room.ctypes.data % 512)
             LIVE["bytes"] += size
             weakref.finalize(room, LIVE.subtract, bytes=size)
-        self.cells = cells
-        self.data = SimpleNamespace(ptr=cells.ctypes.data, device_id=MACHINE.current if gpu is None else gpu)
-        self._c_contiguous = cells.flags.c_contiguous
+        self.elements = elements
+        self.data = SimpleNamespace(ptr=elements.ctypes.data, device_id=MACHINE.current if gpu is None else gpu)
+        self._c_contiguous = elements.flags.c_contiguous
 
     def __getattr__(self, name):
         if name in ("shape", "dtype", "strides", "nbytes", "itemsize", "ndim", "size", "tolist"):
-            return getattr(self.cells, name)
+            return getattr(self.elements, name)
         raise AttributeError(name)
 
     def __getitem__(self, key):
-        return Array(None, None, self.cells[key], self.data.device_id)
+        return Array(None, None, self.elements[key], self.data.device_id)
 
     def __setitem__(self, key, value):
-        self.cells[key] = getattr(value, "cells", value)
+        self.elements[key] = getattr(value, "elements", value)
 
     @property
     def __cuda_array_interface__(self):
-        return self.cells.__array_interface__
+        return self.elements.__array_interface__
 
     def get(self):
-        return self.cells.copy()
+        return self.elements.copy()
 
     def copy(self, order="C"):
-        return asarray(self.cells)
+        return asarray(self.elements)
 
 
-def asarray(cells, dtype=None):
-    if isinstance(cells, Array):
-        return cells
-    array = Array((cells := np.asarray(cells, dtype)).shape, cells.dtype)
-    array[...] = cells
+def asarray(elements, dtype=None):
+    if isinstance(elements, Array):
+        return elements
+    array = Array((elements := np.asarray(elements, dtype)).shape, elements.dtype)
+    array[...] = elements
     return array
 
 

@@ -113,7 +113,7 @@ def counts(tile):
     return {label.replace(" memory", ""): count for n, label in enumerate(KINDS) if (count := (kinds == n).sum())}
 
 
-def test_the_tile_its_halo_and_its_ghost_cells():
+def test_the_tile_its_halo_and_its_ghost_elements():
     schedule = S.tile(y=8, x=8).stage("image", "shared", vector=1)
     corner, inner = (counts(traced(correlation(), schedule, block, H=64, W=64)) for block in (0, 9))
     assert corner == {"tile, in shared": 64, "halo, in shared": 36, "ghost: outside the array": 44}

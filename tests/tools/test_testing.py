@@ -56,7 +56,7 @@ def test_a_wrong_value_is_reported_with_its_place(monkeypatch):
     )
     data = {"image": np.ones((2, 3), "float32"), "weights": np.ones((1, 1), "float32")}
     with pytest.raises(
-        AssertionError, match=r"6 of 6 cells differ, the first at \(0, 0\): 2.0, and the reference has 1.0"
+        AssertionError, match=r"6 of 6 elements differ, the first at \(0, 0\): 2.0, and the reference has 1.0"
     ):
         testing.check(correlation(1), S, data, device="simulator")
 

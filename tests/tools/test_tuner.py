@@ -119,7 +119,7 @@ def gpu(monkeypatch, small_space):
         random_array=lambda shape, dtype, low, high, seed: whole(shape, dtype, seed).view(Array),
         sets_past_the_cache=lambda _: 2,
         scribble=lambda array: array.fill(85),
-        cells_at=np.take,
+        elements_at=np.take,
         sample_microseconds=lambda _: 1.0,
         queued_microseconds=lambda calls, _: timed(calls[0]),
         quickest_copy_microseconds=lambda *_: 1.0,
@@ -335,20 +335,20 @@ def test_a_crop_is_the_reference_at_its_places(data):
     pipeline, inputs = pipeline_of(func), data.draw(testing.inputs(func))
     want = sc.reference(func, **inputs)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(crop, "_MOST_CELLS", data.draw(st.sampled_from([1, 20, 300])))
+        patch.setattr(crop, "_MOST_ELEMENTS", data.draw(st.sampled_from([1, 20, 300])))
         found = crop.Crop(pipeline, given_sizes(pipeline, inputs["sizes"]), inputs)
     assert found.fault(want if pipeline.several else [want]) is None
 
 
-@pytest.mark.parametrize("cell", [(0, 0), (0, 1499), (999, 0), (999, 1499), (130, 130)])
-def test_a_crop_holds_several_tiles_and_every_corner(cell):
+@pytest.mark.parametrize("element", [(0, 0), (0, 1499), (999, 0), (999, 1499), (130, 130)])
+def test_a_crop_holds_several_tiles_and_every_corner(element):
     pipeline, inputs = pipeline_of(func := separable(3, "wrap")), {"image": whole((1000, 1500)), "taps": whole(3)}
     found, result = (
         crop.Crop(pipeline, given_sizes(pipeline, {"H": 1000, "W": 1500}), inputs),
         sc.reference(func, **inputs),
     )
-    result[cell] += 1
-    assert f"1 of {found._parts['blur'].cells.size} cells differ, the first at {cell}" in found.fault([result])
+    result[element] += 1
+    assert f"1 of {found._parts['blur'].elements.size} elements differ, the first at {element}" in found.fault([result])
 
 
 def test_a_large_layer_of_fixed_sizes_has_a_small_crop():
@@ -446,8 +446,8 @@ def test_progress_shows_in_a_terminal_and_a_notebook_and_nowhere_else(monkeypatc
         show(terminal)
         assert b"7 tried" in screen.read(1 << 16)
     shown = []
-    cell = SimpleNamespace(update=lambda what, **_: shown.append(what))
-    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=lambda *_, **__: cell))
+    element = SimpleNamespace(update=lambda what, **_: shown.append(what))
+    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=lambda *_, **__: element))
     show(SimpleNamespace(parent_header={}))
     assert "7 tried" in shown[0]._repr_mimebundle_([], [])["text/plain"]
 

@@ -1,4 +1,4 @@
-"""Draws one block: its input tile with halo and ghost cells, beside the outputs of each thread."""
+"""Draws one block: its input tile with halo and ghost elements, beside the outputs of each thread."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ KINDS = {
 }
 _WARPS = ("#ffffff", "#d9d3ee", "#f1effa")
 _CHOSEN = "#c81e3c"
-_WIDTH, _LARGEST_CELL, _TALLEST = 10.0, 0.36, 5.0  # in inches
+_WIDTH, _LARGEST_ELEMENT, _TALLEST = 10.0, 0.36, 5.0  # in inches
 _FINEST_GRID, _THINNEST = 0.045, 0.4
 
 
@@ -35,21 +35,21 @@ def draw_tile(tile: Tile) -> Figure:
     rows, columns = zip(*([high - low + 1 for low, high in window] for window in windows))
     stacked = max(columns) > 2 * max(rows)
     down, across = (sum(rows), max(columns)) if stacked else (max(rows), sum(columns))
-    cell = min(_LARGEST_CELL, (_WIDTH - 1.4) / across, _TALLEST / down)
-    heights, widths = ([max(length * cell, _THINNEST) for length in lengths] for lengths in (rows, columns))
+    element = min(_LARGEST_ELEMENT, (_WIDTH - 1.4) / across, _TALLEST / down)
+    heights, widths = ([max(length * element, _THINNEST) for length in lengths] for lengths in (rows, columns))
     figure = new_figure(_WIDTH, sum(heights) + 2.8 if stacked else max(heights) + 1.9)
     layout: dict[str, Any] = {"nrows": len(rows), "height_ratios": heights}
     layout = layout if stacked else {"ncols": len(rows), "width_ratios": widths}
     panels = figure.subplots(squeeze=False, **layout).flat
-    handles = _draw_reads(panels[0], tile.reads, cell) if tile.reads else []
-    outline = _draw_outputs(panels[-1], tile, cell)
+    handles = _draw_reads(panels[0], tile.reads, element) if tile.reads else []
+    outline = _draw_outputs(panels[-1], tile, element)
     panels[-1].set(ylabel=literal(tile.axes[0]), xlabel=literal(tile.axes[1]))
     figure.legend(handles=[*handles, outline], loc="outside lower center", ncols=4, frameon=False, fontsize=9)
     return figure
 
 
 def kinds_of(reads: Reads) -> NDArray[Any]:
-    """Each cell's place in `KINDS`."""
+    """Each element's place in `KINDS`."""
     rows, columns = np.ix_(*(np.arange(low, high + 1) for low, high in reads.window))
 
     def within(box: Box) -> Any:
@@ -60,28 +60,30 @@ def kinds_of(reads: Reads) -> NDArray[Any]:
     return np.select([~within(reads.array), ~loaded, ~needed], [5, 0, 6], kinds)
 
 
-def _draw_reads(axes: Axes, reads: Reads, cell: float) -> list[Any]:
+def _draw_reads(axes: Axes, reads: Reads, element: float) -> list[Any]:
     from matplotlib.patches import Patch
 
     kinds = kinds_of(reads)
-    _show(axes, kinds, list(KINDS.values()), reads.window, cell)
+    _show(axes, kinds, list(KINDS.values()), reads.window, element)
     _outline(axes, reads.by_thread)
     plain = len(reads.extents) <= 2 and reads.plane != (1, 0)
     down, across = ("" if d is None or plain else f"axis {d}" for d in reads.plane)
     axes.set(ylabel=down, xlabel=across)
-    axes.set_title(f"{literal(reads.name)}: the block needs {' x '.join(map(str, reads.extents))} cells", fontsize=10)
+    axes.set_title(
+        f"{literal(reads.name)}: the block needs {' x '.join(map(str, reads.extents))} elements", fontsize=10
+    )
     used = ((label, colour) for n, (label, colour) in enumerate(KINDS.items()) if (kinds == n).any())
     return [Patch(facecolor=colour, edgecolor="#888888", label=label) for label, colour in used]
 
 
-def _draw_outputs(axes: Axes, tile: Tile, cell: float) -> Any:
+def _draw_outputs(axes: Axes, tile: Tile, element: float) -> Any:
     """Draws a block's outputs.
 
-    Neighbouring warps get different shades, and a line goes between cells of different threads.
+    Neighbouring warps get different shades, and a line goes between elements of different threads.
     """
     threads, (top, _), (left, _) = tile.threads, *tile.window
-    _show(axes, np.where(threads < 0, 0, 1 + threads // WARP % 2), list(_WARPS), tile.window, cell)
-    style: dict[str, Any] = {"color": "#55506e", "linewidth": min(cell * 6, 0.8)}
+    _show(axes, np.where(threads < 0, 0, 1 + threads // WARP % 2), list(_WARPS), tile.window, element)
+    style: dict[str, Any] = {"color": "#55506e", "linewidth": min(element * 6, 0.8)}
     rows, columns = np.nonzero(np.diff(threads, axis=0))
     axes.hlines(top + rows + 1, left + columns, left + columns + 1, **style)
     rows, columns = np.nonzero(np.diff(threads, axis=1))
@@ -91,9 +93,9 @@ def _draw_outputs(axes: Axes, tile: Tile, cell: float) -> Any:
         box = [(top + rows.min(), top + rows.max()), (left + columns.min(), left + columns.max())]
         height, width = (high - low + 1 for low, high in box)
         y, x = ((low + high + 1) / 2 for low, high in box)
-        if len(rows) < height * width:  # its cells lie apart, so the first takes the label
+        if len(rows) < height * width:  # its elements lie apart, so the first takes the label
             height, width, y, x = 1, 1, top + rows[0] + 0.5, left + columns[0] + 0.5
-        size = min(9, 72 * cell * min(height * 0.8, 1.35 * width / len(str(threads.max()))))
+        size = min(9, 72 * element * min(height * 0.8, 1.35 * width / len(str(threads.max()))))
         if size >= 4.5:
             axes.text(x, y, str(thread), ha="center", va="center_baseline", fontsize=size, in_layout=False)
         if thread == tile.chosen:
@@ -105,17 +107,17 @@ def _draw_outputs(axes: Axes, tile: Tile, cell: float) -> Any:
     return outline
 
 
-def _show(axes: Axes, cells: NDArray[Any], colours: list[str], window: Box, cell: float) -> None:
+def _show(axes: Axes, elements: NDArray[Any], colours: list[str], window: Box, element: float) -> None:
     from matplotlib.colors import ListedColormap
     from matplotlib.ticker import MaxNLocator, NullLocator
 
     (top, bottom), (left, right) = ((low, high + 1) for low, high in window)
     shades: dict[str, Any] = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": len(colours) - 0.5}
-    thin = cell * min(bottom - top, right - left) < _THINNEST / 2
+    thin = element * min(bottom - top, right - left) < _THINNEST / 2
     axes.imshow(
-        cells, extent=(left, right, bottom, top), interpolation="nearest", aspect="auto" if thin else 1, **shades
+        elements, extent=(left, right, bottom, top), interpolation="nearest", aspect="auto" if thin else 1, **shades
     )
-    if cell >= _FINEST_GRID:
+    if element >= _FINEST_GRID:
         axes.hlines(range(top + 1, bottom), left, right, color="white", linewidth=0.5)
         axes.vlines(range(left + 1, right), top, bottom, color="white", linewidth=0.5)
     for axis, length in ((axes.xaxis, right - left), (axes.yaxis, bottom - top)):

@@ -25,28 +25,28 @@ def on_levels(
     came from, and None if that had no white.
     """
     if kind == "PFM":
-        cells, depth = (values / (white or 1)).astype(np.float32), None
+        elements, depth = (values / (white or 1)).astype(np.float32), None
     elif depth is None and kind in _ANY_TYPE:
-        cells = values
+        elements = values
     else:
         white = white or (65535 if (values >= 255.5).any() else 255)
         depth = _depth_in(kind, depth or max(white, 255), path)
-        cells = _levels(values, white, depth, path)
-    if like and like.bands == cells.shape[-1]:
-        photo = Photo(cells, depth, profile=like.profile, rgb=like.rgb)
+        elements = _levels(values, white, depth, path)
+    if like and like.bands == elements.shape[-1]:
+        photo = Photo(elements, depth, profile=like.profile, rgb=like.rgb)
     else:
-        photo = from_samples(cells, depth)
+        photo = from_samples(elements, depth)
     if not like:
         return photo
     photo = replace(photo, durations=like.durations if like.pages == photo.pages else ())
-    if like.alpha is None or photo.alpha is not None or like.alpha.shape[:-1] != cells.shape[:-1] or kind in _OPAQUE:
+    if like.alpha is None or photo.alpha is not None or like.alpha.shape[:-1] != elements.shape[:-1] or kind in _OPAQUE:
         return photo
     cover = like.alpha / like.opaque
-    alpha = cover * photo.opaque if cells.dtype.kind == "f" else np.rint(cover * photo.opaque)
+    alpha = cover * photo.opaque if elements.dtype.kind == "f" else np.rint(cover * photo.opaque)
     if like.premultiplied and kind != "TIFF":  # the only format that can say so
-        straight = np.divide(cells, cover, out=np.zeros(cells.shape), where=cover > 0)
-        photo = replace(photo, pixels=np.rint(np.minimum(straight, photo.opaque)).astype(cells.dtype))
-    return replace(photo, alpha=alpha.astype(cells.dtype), premultiplied=like.premultiplied and kind == "TIFF")
+        straight = np.divide(elements, cover, out=np.zeros(elements.shape), where=cover > 0)
+        photo = replace(photo, pixels=np.rint(np.minimum(straight, photo.opaque)).astype(elements.dtype))
+    return replace(photo, alpha=alpha.astype(elements.dtype), premultiplied=like.premultiplied and kind == "TIFF")
 
 
 def _depth_in(kind: str, wanted: int, path: Path) -> int:

@@ -28,7 +28,7 @@ from .support import INCLUDES, SUPPORT
 MARK = "// Exported by schedconv, which replaces this file when it exports again."
 # On the include path, a header of one of these names would hide the system's.
 _SYSTEM_HEADERS = """alloca assert complex ctype cuda elf endian err errno error fcntl features fenv glob inttypes
-limits link locale malloc math memory mma paths poll pthread regex sched search setjmp signal stdarg stdbool stddef
+limits link locale malloc math memory mma paths poll pthread regex sched search setjmp mbarrier stdarg stdbool stddef
 stdint stdio stdlib string strings time unistd values wait wchar wctype"""
 _PURPOSES = {
     "usual": "For aligned arrays, rows of whole vectors, and indices of 32 bits.",
@@ -106,8 +106,8 @@ def _array(name: str, values: NDArray[Any], on_device: bool) -> Iterator[str]:
     place = f"alignas({VECTOR_BYTES}) __device__" if on_device else "const"
     yield f"{place} uint{8 * values.itemsize}_t {name}[{max(words.size, 1)}] = {{"
     each = (WIDTH - 2) // (2 * values.itemsize + 4)
-    cells = [f"{word:#0{2 * values.itemsize + 2}x}," for word in words.tolist()]
-    yield from ("  " + " ".join(cells[start : start + each]) for start in range(0, len(cells), each))
+    elements = [f"{word:#0{2 * values.itemsize + 2}x}," for word in words.tolist()]
+    yield from ("  " + " ".join(elements[start : start + each]) for start in range(0, len(elements), each))
     yield "};"
 
 

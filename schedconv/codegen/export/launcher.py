@@ -124,7 +124,7 @@ class Launcher(ExprPrinter):
                 memory = self.names.declare((buffer.name, "memory"), f"{buffer.name}_memory")
                 yield f"{self._support('Scratch')}<{self.ctype(buffer.dtype)}> {memory};"
                 yield f"RETURN_IF_FAILED({memory}.allocate({self.index(product(buffer.shape))}, stream));"
-                yield f"{self.ctype(buffer.dtype)}* const {name} = {memory}.cells;"
+                yield f"{self.ctype(buffer.dtype)}* const {name} = {memory}.elements;"
         for buffer in (*program.inputs, *program.temporaries):
             name, kind = self.names[buffer.name], source.structs.get(buffer.name) or self.ctype(buffer.dtype)
             if buffer.name in held and buffer.space == "parameter":

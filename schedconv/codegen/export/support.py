@@ -16,13 +16,13 @@ bool overlap(const void* a, double a_bytes, const void* b, double b_bytes) {
 // Device memory for one call, taken and given back in the order of its stream.
 template <class T>
 struct Scratch {
-  T* cells = nullptr;
+  T* elements = nullptr;
   cudaStream_t stream = nullptr;
   cudaError_t allocate(size_t count, cudaStream_t on) {
     stream = on;
-    return count ? cudaMallocAsync((void**)&cells, count * sizeof(T), stream) : cudaSuccess;
+    return count ? cudaMallocAsync((void**)&elements, count * sizeof(T), stream) : cudaSuccess;
   }
-  ~Scratch() { if (cells) cudaFreeAsync(cells, stream); }
+  ~Scratch() { if (elements) cudaFreeAsync(elements, stream); }
 };""",
     "Turn": """\
 // A __constant__ symbol holds one call's values at a time, so calls on different streams take turns on the GPU.
@@ -47,10 +47,10 @@ class Turn {
   ~Turn() { if (event) cudaEventRecord(event, stream); }
 };""",
     "encode_map": """\
-// Describes an array, and a box of cells `steps` apart in it, to the bulk copy engine. Axes go innermost first.
+// Describes an array, and a box of elements `steps` apart in it, to the bulk copy engine. Axes go innermost first.
 // The driver's function is looked up, so that there is no libcuda to link.
 template <int RANK>
-cudaError_t encode_map(TensorMap& map, const void* array, int cell_bytes, const int64_t (&shape)[RANK],
+cudaError_t encode_map(TensorMap& map, const void* array, int element_bytes, const int64_t (&shape)[RANK],
                        const uint32_t (&box)[RANK], const uint32_t (&steps)[RANK], int swizzle_bytes = 0) {
   void* found = nullptr;
   RETURN_IF_FAILED(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault));
@@ -60,10 +60,10 @@ cudaError_t encode_map(TensorMap& map, const void* array, int cell_bytes, const 
   int64_t strides[RANK];
   uint32_t spans[RANK];
   for (int d = 0; d < RANK; ++d) {
-    strides[d] = (d ? strides[d - 1] : cell_bytes) * shape[d];
+    strides[d] = (d ? strides[d - 1] : element_bytes) * shape[d];
     spans[d] = box[d] * steps[d];
   }
-  const int type = cell_bytes == 8 ? 4 : cell_bytes / 2;  // the unsigned one of that size
+  const int type = element_bytes == 8 ? 4 : element_bytes / 2;  // the unsigned one of that size
   const int swizzle = swizzle_bytes == 128 ? 3 : swizzle_bytes / 32;
   const int interleave = 0, promote_128_bytes = 2, fill_with_zeros = 0;
   if (encode(&map, type, RANK, array, shape, strides, spans, steps, interleave, swizzle, promote_128_bytes,

@@ -15,11 +15,11 @@ def _bulk_copy(rank: int, ring: bool) -> Helper:
         // Asks the copy engine for the box at this corner; it reports to `arrived`.
         __device__ inline void bulk_copy(void* tile, int bytes, const TensorMap& map, {arrived},
                                          {", ".join(f"int {name}" for name in corner)}) {{
-          const unsigned signal = shared_address(&arrived);
-          asm volatile({expect} ::"r"(signal), "r"(bytes) : "memory");
+          const unsigned mbarrier = shared_address(&arrived);
+          asm volatile({expect} ::"r"(mbarrier), "r"(bytes) : "memory");
           asm volatile("cp.async.bulk.tensor.{rank}d.shared::cta.global.mbarrier::complete_tx::bytes"
                        " [%0], [%1, {{{places}}}], [%2];"
-                       ::"r"(shared_address(tile)), "l"(&map), "r"(signal),
+                       ::"r"(shared_address(tile)), "l"(&map), "r"(mbarrier),
                        {", ".join(f'"r"({name})' for name in reversed(corner))} : "memory");
         }}""",
         "TensorMap",
@@ -30,7 +30,7 @@ def _bulk_copy(rank: int, ring: bool) -> Helper:
 
 HELPERS = {
     "shared_address": helper(
-        "__device__ inline unsigned shared_address(void* cell) { return __cvta_generic_to_shared(cell); }",
+        "__device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }",
         ptx=True,
     ),
     "Copies": helper(
@@ -103,9 +103,9 @@ HELPERS = {
         ptx=True,
     ),
     **{f"bulk_copy{rank}": _bulk_copy(rank, ring=False) for rank in range(1, BULK_RANK + 1)},
-    "open_signal": helper(
+    "init_mbarrier": helper(
         """
-        __device__ inline void open_signal(unsigned long long (&arrived)[2]) {  // a barrier, and its next phase
+        __device__ inline void init_mbarrier(unsigned long long (&arrived)[2]) {  // a barrier, and its next phase
           arrived[1] = 0;
           asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;"
                        ::"r"(shared_address(&arrived)) : "memory");

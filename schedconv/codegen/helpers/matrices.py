@@ -33,10 +33,10 @@ HELPERS = {
         "__device__ inline int same_in_warp(int value) { return __shfl_sync(~0u, value, 0) & 1023; }", ptx=True
     ),
     "swizzled": helper("""
-        // Where a cell of the tile really lies: each row trades its 16-byte runs, to spread a column over the banks.
+        // Where a tile's element really lies: each row trades its 16-byte runs, to spread a column over the banks.
         template <int ROW_BYTES, class T>
-        __device__ inline T& swizzled(void* tile, T& cell) {
-          const unsigned place = (char*)&cell - (char*)tile;
+        __device__ inline T& swizzled(void* tile, T& element) {
+          const unsigned place = (char*)&element - (char*)tile;
           return *(T*)((char*)tile + (place ^ (place >> 3 & (ROW_BYTES - 16))));
         }"""),
     "load_first": _load_matrices("load_first", 16, (0, 2, 1, 3)),
@@ -58,12 +58,12 @@ HELPERS = {
     "pin": helper(
         """
         // Keeps the compiler from moving a use of these registers across this point.
-        [[maybe_unused]] __device__ inline void pin(float& cell) { asm volatile("" : "+f"(cell)::"memory"); }
-        [[maybe_unused]] __device__ inline void pin(int& cell) { asm volatile("" : "+r"(cell)::"memory"); }
+        [[maybe_unused]] __device__ inline void pin(float& element) { asm volatile("" : "+f"(element)::"memory"); }
+        [[maybe_unused]] __device__ inline void pin(int& element) { asm volatile("" : "+r"(element)::"memory"); }
         template <class T, int N>
-        __device__ inline void pin(T (&cells)[N]) {
+        __device__ inline void pin(T (&elements)[N]) {
           #pragma unroll
-          for (int n = 0; n < N; ++n) pin(cells[n]);
+          for (int n = 0; n < N; ++n) pin(elements[n]);
         }""",
         ptx=True,
     ),
@@ -84,23 +84,23 @@ HELPERS = {
     "wgmma_wait": helper(
         """
         template <int LATEST, class... T>  // for all the committed groups of wgmma but the latest few
-        __device__ inline void wgmma_wait(T&... totals) {
+        __device__ inline void wgmma_wait(T&... accumulators) {
           asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LATEST) : "memory");
-          // ptxas 13.0 may read the totals ahead of that wait, but moves nothing across a profiler's event.
-          if (sizeof...(totals)) asm volatile("pmevent 0;" ::: "memory");
-          (pin(totals), ...);
+          // ptxas 13.0 may read the accumulators ahead of that wait, but moves nothing across a profiler's event.
+          if (sizeof...(accumulators)) asm volatile("pmevent 0;" ::: "memory");
+          (pin(accumulators), ...);
         }""",
         "pin",
         ptx=True,
     ),
     "transpose_blocks": helper(
         """
-        // Transposes each 8 x 8 block of a warp's totals. The instruction moves 16 bits, so the halves go apart.
+        // Transposes each 8 x 8 block of a warp's accumulators. The instruction moves 16 bits, so the halves go apart.
         template <class T>
-        __device__ inline void transpose_blocks(T& totals) {
-          unsigned* words = (unsigned*)&totals;
+        __device__ inline void transpose_blocks(T& accumulators) {
+          unsigned* words = (unsigned*)&accumulators;
           #pragma unroll
-          for (int n = 0; n < sizeof totals / 4; n += 2) {
+          for (int n = 0; n < sizeof accumulators / 4; n += 2) {
             unsigned low = __byte_perm(words[n], words[n + 1], 0x5410);
             unsigned high = __byte_perm(words[n], words[n + 1], 0x7632);
             asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(low));

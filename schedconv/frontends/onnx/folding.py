@@ -13,7 +13,7 @@ from .model import GEMM_OF_ANY_RANK, Model, Node
 from .shapes import as_shape, fixed, flattened, integers, reshaped
 
 Array = NDArray[Any]
-_MOST_CELLS = 2**31  # of a constant that a few bytes describe
+_MOST_ELEMENTS = 2**31  # of a constant that a few bytes describe
 
 
 def simplified(model: Model, operators: Collection[str]) -> Model:
@@ -43,10 +43,10 @@ def _constant(node: Node) -> Array:
 
 
 def _filled(node: Node, shape: Array) -> Array:
-    cells = np.broadcast_to(node.get("value", np.zeros(1, np.float32)).reshape(()), integers(shape, "shape"))
-    if cells.size > _MOST_CELLS:
-        raise AlgorithmError(f"a constant of shape {cells.shape} is too large")
-    return cells
+    elements = np.broadcast_to(node.get("value", np.zeros(1, np.float32)).reshape(()), integers(shape, "shape"))
+    if elements.size > _MOST_ELEMENTS:
+        raise AlgorithmError(f"a constant of shape {elements.shape} is too large")
+    return elements
 
 
 def _axes(node: Node, axes: Array | None) -> Any:
@@ -54,8 +54,10 @@ def _axes(node: Node, axes: Array | None) -> Any:
     return None if found is None else tuple(found)
 
 
-def _reshape(node: Node, cells: Array, shape: Array) -> Array:
-    return cells.reshape(fixed(reshaped(as_shape(cells.shape), integers(shape, "shape"), node.get("allowzero")), ""))
+def _reshape(node: Node, elements: Array, shape: Array) -> Array:
+    return elements.reshape(
+        fixed(reshaped(as_shape(elements.shape), integers(shape, "shape"), node.get("allowzero")), "")
+    )
 
 
 def _concat(node: Node, *parts: Array) -> Array:
@@ -67,13 +69,15 @@ def _concat(node: Node, *parts: Array) -> Array:
 _ON_CONSTANTS: dict[str, Callable[..., Array]] = {
     "Constant": _constant,
     "ConstantOfShape": _filled,
-    "Identity": lambda node, cells: cells,
+    "Identity": lambda node, elements: elements,
     "Reshape": _reshape,
-    "Flatten": lambda node, cells: cells.reshape(fixed(flattened(as_shape(cells.shape), node.get("axis")), "")),
+    "Flatten": lambda node, elements: elements.reshape(
+        fixed(flattened(as_shape(elements.shape), node.get("axis")), "")
+    ),
     "Concat": _concat,
-    "Transpose": lambda node, cells: cells.transpose(node.get("perm")),
-    "Squeeze": lambda node, cells, axes=None: cells.squeeze(_axes(node, axes)),
-    "Unsqueeze": lambda node, cells, axes=None: np.expand_dims(cells, _axes(node, axes)),
+    "Transpose": lambda node, elements: elements.transpose(node.get("perm")),
+    "Squeeze": lambda node, elements, axes=None: elements.squeeze(_axes(node, axes)),
+    "Unsqueeze": lambda node, elements, axes=None: np.expand_dims(elements, _axes(node, axes)),
 }
 
 

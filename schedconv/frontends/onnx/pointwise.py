@@ -1,4 +1,4 @@
-"""The operators that combine or move single cells."""
+"""The operators that combine or move single elements."""
 
 import functools
 import operator
@@ -35,11 +35,11 @@ def combine(
     if (host := max(hosts, key=lambda value: (value.product, value.reduces), default=None)) is None:
         orders = [order_of(v) for v in whole if len(v.shape) == len(shape) and not isinstance(v, np.ndarray)]
         host = Open(node.name, axes_for(shape), fn.cast(0, dtype), next(iter(orders), planar(len(shape))), dtype)
-    cells = [host.value if value is host else _cell(build, host, value, role) for value in whole]
-    return replace(host, value=function(*cells), dtype=dtype)
+    elements = [host.value if value is host else _element(build, host, value, role) for value in whole]
+    return replace(host, value=function(*elements), dtype=dtype)
 
 
-def _cell(build: Builder, host: Open, value: Value, role: str) -> Expr:
+def _element(build: Builder, host: Open, value: Value, role: str) -> Expr:
     point = host.axes
     if isinstance(value, Open) and not value.reduces and value.shape == host.shape:
         return value[point]
@@ -49,8 +49,8 @@ def _cell(build: Builder, host: Open, value: Value, role: str) -> Expr:
         return fn.cast(np.asarray(value, widened(value.dtype)).item(), widened(value.dtype))
     skipped = len(point) - value.ndim
     live = [axis for axis in host.order if axis >= skipped and value.shape[axis - skipped] != 1]
-    cells = value.squeeze().transpose([sorted(live).index(axis) for axis in live])
-    return build.constant(f"{host.name}_{role}", cells, value.dtype)[tuple(point[axis] for axis in live)]
+    elements = value.squeeze().transpose([sorted(live).index(axis) for axis in live])
+    return build.constant(f"{host.name}_{role}", elements, value.dtype)[tuple(point[axis] for axis in live)]
 
 
 def common_type(*operands: Value | None) -> DType:
@@ -73,7 +73,7 @@ def layer_type(values: Value, *weights: Value | None) -> DType:
 
 
 def add(build: Builder, node: Node, *terms: Value) -> Value:
-    return combine(build, node, lambda *cells: functools.reduce(operator.add, cells), common_type(*terms), *terms)
+    return combine(build, node, lambda *elements: functools.reduce(operator.add, elements), common_type(*terms), *terms)
 
 
 def multiply(build: Builder, node: Node, left: Value, right: Value) -> Value:
@@ -81,11 +81,11 @@ def multiply(build: Builder, node: Node, left: Value, right: Value) -> Value:
 
 
 def relu(build: Builder, node: Node, value: Value) -> Value:
-    return combine(build, node, lambda cell: fn.maximum(cell, 0), value.dtype, value)
+    return combine(build, node, lambda element: fn.maximum(element, 0), value.dtype, value)
 
 
 def sigmoid(build: Builder, node: Node, value: Value) -> Value:
-    return combine(build, node, lambda cell: 1 / (1 + fn.exp(-cell)), value.dtype, value)
+    return combine(build, node, lambda element: 1 / (1 + fn.exp(-element)), value.dtype, value)
 
 
 def clip(build: Builder, node: Node, value: Value, low: Value | None = None, high: Value | None = None) -> Value:
@@ -116,10 +116,10 @@ def batch_norm(build: Builder, node: Node, value: Value, *statistics: Value) -> 
     columns = [with_shape(build, node, each, column) for each in statistics]
     if len(known := [each for each in columns if isinstance(each, np.ndarray)]) == len(columns):
         factors = (part.astype(widened(value.dtype)) for part in scale_and_shift(node, *known))
-        return combine(build, node, lambda cell, scale, shift: cell * scale + shift, value.dtype, value, *factors)
+        return combine(build, node, lambda element, scale, shift: element * scale + shift, value.dtype, value, *factors)
 
-    def normalised(cell: Expr, gain: Expr, offset: Expr, mean: Expr, variance: Expr) -> Expr:
-        return (cell - mean) / fn.sqrt(variance + node.get("epsilon")) * gain + offset
+    def normalised(element: Expr, gain: Expr, offset: Expr, mean: Expr, variance: Expr) -> Expr:
+        return (element - mean) / fn.sqrt(variance + node.get("epsilon")) * gain + offset
 
     return combine(build, node, normalised, value.dtype, value, *columns)
 
@@ -160,13 +160,13 @@ def concat(build: Builder, node: Node, *parts: Value) -> Value:
     over = axes_for((*found[0][:axis], end, *found[0][axis + 1 :]))
     sources = [build.stored(part, f"{node.name}_part") for part in parts]
 
-    def cell(source: Stored, start: Expr | int) -> Expr:
+    def element(source: Stored, start: Expr | int) -> Expr:
         # A select reads both of its sides, so each needs a border.
         point = (*over[:axis], over[axis] - start, *over[axis + 1 :])
         bordered = border(source.tensor, ["constant" if each == axis else None for each in source.order])
         return bordered[tuple(point[each] for each in source.order)]
 
-    value = cell(sources[0], 0)
+    value = element(sources[0], 0)
     for source, start in zip(sources[1:], map(wrap_extent, starts[1:])):
-        value = fn.select(over[axis] < start, value, cell(source, start))
+        value = fn.select(over[axis] < start, value, element(source, start))
     return Open(node.name, over, value, sources[0].order, dtype)

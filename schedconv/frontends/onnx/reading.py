@@ -168,11 +168,13 @@ class _Reader:
     def dense(self, sparse: Any) -> NDArray[Any]:
         values, places = self.array(sparse.values), self.array(sparse.indices)
         try:
-            cells = np.zeros(tuple(sparse.dims), values.dtype)
-            cells.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), cells.shape)] = values
+            elements = np.zeros(tuple(sparse.dims), values.dtype)
+            elements.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), elements.shape)] = (
+                values
+            )
         except (ValueError, TypeError, IndexError, MemoryError) as error:
             raise ArgumentError(f"the sparse tensor {_text(sparse.values.name)!r} is damaged: {error}") from None
-        return cells
+        return elements
 
     def _external(self, tensor: Any, what: str) -> bytes:
         entries = {entry.key: _text(entry.value) for entry in tensor.external_data}

@@ -99,23 +99,23 @@ def _mean(build: Builder, node: Node, value: Value, along: Sequence[int], keep: 
     shape, summed = source.shape, [axis for axis in source.order if axis in along]
     window = axes_for(shape, "w")
     over = axes_for(tuple(product(()) if axis in summed else length for axis, length in enumerate(shape)))
-    cell = source[[window[axis] if axis in summed else at for axis, at in enumerate(over)]]
+    element = source[[window[axis] if axis in summed else at for axis, at in enumerate(over)]]
     terms, count = [window[axis] for axis in summed], wrap_extent(product(shape[axis] for axis in summed))
-    mean = fn.sum(cell, terms) / count if is_float(source.dtype) else _whole_mean(cell, terms, count)
+    mean = fn.sum(element, terms) / count if is_float(source.dtype) else _whole_mean(element, terms, count)
     kept = [axis for axis in range(len(shape)) if keep or axis not in summed]
     order = tuple(kept.index(axis) for axis in source.order if axis in kept)
     return Open(node.name, tuple(over[axis] for axis in kept), mean, order, source.dtype)
 
 
-def _whole_mean(cell: Expr, terms: Sequence[Axis], count: Expr | int) -> Expr:
+def _whole_mean(element: Expr, terms: Sequence[Axis], count: Expr | int) -> Expr:
     """The mean of integers: exact, and rounded towards zero.
 
     Quotients and remainders are summed apart, since no type holds the whole sum.
     """
-    wide = "uint64" if cell.dtype.kind == "u" else "int64"
-    cell, divisor = fn.cast(cell, wide), fn.cast(count, wide)
-    rest = fn.sum(cell % divisor, terms)
-    floor = fn.sum(cell // divisor, terms) + rest // divisor
+    wide = "uint64" if element.dtype.kind == "u" else "int64"
+    element, divisor = fn.cast(element, wide), fn.cast(count, wide)
+    rest = fn.sum(element % divisor, terms)
+    floor = fn.sum(element // divisor, terms) + rest // divisor
     return floor if wide == "uint64" else fn.select((floor < 0) & (rest % divisor != 0), floor + 1, floor)
 
 
@@ -142,7 +142,7 @@ def softmax(build: Builder, node: Node, value: Value) -> Value:
     over, window = axes_for(source.shape), axes_for(source.shape, "w")
     along = [axis for axis in source.order if axis == first or (axis > first and not single)]
     rest, terms = tuple(over[axis] for axis in source.order if axis not in along), [window[axis] for axis in along]
-    cell = source[[window[axis] if axis in along else at for axis, at in enumerate(over)]]
-    top = build.define(f"{node.name}_top", rest, fn.max(fn.cast(cell, widened(source.dtype)), terms))
-    total = build.define(f"{node.name}_total", rest, fn.sum(fn.exp(cell - top[rest]), terms))
+    element = source[[window[axis] if axis in along else at for axis, at in enumerate(over)]]
+    top = build.define(f"{node.name}_top", rest, fn.max(fn.cast(element, widened(source.dtype)), terms))
+    total = build.define(f"{node.name}_total", rest, fn.sum(fn.exp(element - top[rest]), terms))
     return Open(node.name, over, fn.exp(source[over] - top[rest]) / total[rest], source.order, source.dtype)

@@ -65,10 +65,10 @@ def flattened(shape: Shape, axis: int) -> Shape:
 def reshaped(shape: Shape, wanted: Sequence[int], allow_zero: bool) -> Shape:
     """The shape after a Reshape. A 0 keeps a length, and a -1 takes what is left."""
     lengths = [shape[d] if n == 0 and not allow_zero and d < len(shape) else index(n) for d, n in enumerate(wanted)]
-    cells = product(shape)
+    elements = product(shape)
     if wanted.count(-1) == 1 and (rest := product(n for n in lengths if n != -1)) != 0:
-        lengths[wanted.index(-1)] = cells // rest if rest.fixed else index(cells.stride // rest.stride)
-    if product(lengths) != cells or min(wanted, default=0) < -1 or wanted.count(-1) > 1:
-        way = "" if cells.fixed else " for every batch; fix the batch with shapes="
+        lengths[wanted.index(-1)] = elements // rest if rest.fixed else index(elements.stride // rest.stride)
+    if product(lengths) != elements or min(wanted, default=0) < -1 or wanted.count(-1) > 1:
+        way = "" if elements.fixed else " for every batch; fix the batch with shapes="
         raise AlgorithmError(f"a tensor of shape {shown(shape)} cannot take the shape {tuple(wanted)}{way}")
     return tuple(lengths)

@@ -140,19 +140,19 @@ class Builder:
         self.funcs[func.name] = func
         return func
 
-    def constant(self, wish: str, cells: NDArray[Any], dtype: DType) -> Input:
+    def constant(self, wish: str, elements: NDArray[Any], dtype: DType) -> Input:
         name = self.fresh(wish)
         if name not in self.weights:
             try:
                 with np.errstate(over="raise", under="ignore", invalid="ignore"):
-                    self.weights[name] = cells.astype(dtype, order="C")
+                    self.weights[name] = elements.astype(dtype, order="C")
             except FloatingPointError:
-                largest = np.abs(cells[np.isfinite(cells)]).max()
+                largest = np.abs(elements[np.isfinite(elements)]).max()
                 raise AlgorithmError(
                     f'a weight of {largest:.3g} is too large for {dtype}; use dtype="bfloat16", or a float32 model'
                 ) from None
             self.weights[name].flags.writeable = False
-        return Input(name, cells.shape, dtype)
+        return Input(name, elements.shape, dtype)
 
     def store(self, value: Open, order: Order, dtype: DType) -> Func:
         return self.define(value.name, (value.axes[axis] for axis in order), cast(value.value, dtype))
@@ -196,7 +196,7 @@ class Builder:
         return self._made[value, order].tensor
 
     def reshape(self, value: Reshaped, order: Order) -> Open:
-        """Takes the source's cells with its axes in `order`. Any source but a product is computed in the new shape."""
+        """Takes the source with its axes in `order`. Any source but a product is computed in the new shape."""
         source, over = value.source, axes_for(value.shape)
         if isinstance(source, Open) and source.product:
             source = self.stored(source, source.name)

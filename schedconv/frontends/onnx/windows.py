@@ -145,31 +145,31 @@ def _pooled(name: str, pool: Windows, source: Stored, value: Expr) -> Open:
 
 def average_pool(build: Builder, node: Node, image: Value) -> Value:
     pool, source = _windows(build, node, image)
-    count = product(slide.cells(bool(node.get("count_include_pad"))) for slide in pool.slides)
+    count = product(slide.elements(bool(node.get("count_include_pad"))) for slide in pool.slides)
     # A dilated window may miss the image.
-    return _pooled(node.name, pool, source, fn.sum(pool.cell(), pool.window) / fn.maximum(count, 1))
+    return _pooled(node.name, pool, source, fn.sum(pool.element(), pool.window) / fn.maximum(count, 1))
 
 
 def max_pool(build: Builder, node: Node, image: Value) -> Sequence[Value]:
     pool, source = _windows(build, node, image)
-    cell = pool.cell(identity("maximum", source.tensor.dtype).value)
-    top = _pooled(node.name, pool, source, fn.max(cell, pool.window))
+    element = pool.element(identity("maximum", source.tensor.dtype).value)
+    top = _pooled(node.name, pool, source, fn.max(element, pool.window))
     if not any(node.outputs[1:]):
         return (top,)
     # The first maximum in the window's own order, and then its place in the whole tensor.
     held = Stored(build.store(top, top.order, source.tensor.dtype), top.order, top.dtype, source.at_edge)
     pool, _ = _windows(build, node, source)
-    over, slides = _pooled("", pool, source, cell).axes, pool.slides
+    over, slides = _pooled("", pool, source, element).axes, pool.slides
     place, inside = fn.cast(0, "int64"), []
     for slide in slides:
         place = place * slide.length + slide.position
         inside += [slide.position >= 0, slide.position < slide.length]
-    is_top = functools.reduce(operator.and_, inside, ~(pool.cell() < held[over]))
-    cells = product(slide.length for slide in slides)
-    first = fn.min(fn.select(is_top, place, cells), pool.window)
+    is_top = functools.reduce(operator.and_, inside, ~(pool.element() < held[over]))
+    elements = product(slide.length for slide in slides)
+    first = fn.min(fn.select(is_top, place, elements), pool.window)
     if node.get("storage_order"):
         rest, first = first, fn.cast(0, "int64")
         for slide in reversed(slides):
             rest, first = rest // slide.length, first * slide.length + rest % slide.length
     plane = fn.cast(over[0] * over[1].extent + over[1], "int64")
-    return held, Open(f"{node.name}_indices", over, plane * cells + first, source.order, np.dtype("int64"))
+    return held, Open(f"{node.name}_indices", over, plane * elements + first, source.order, np.dtype("int64"))

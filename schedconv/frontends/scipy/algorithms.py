@@ -86,7 +86,7 @@ class Writer:
             places[axis] = places[axis] + tap - centre
         has_parts = len(tensor.shape) > len(places)
 
-        def cell(*part: Expr) -> Expr:
+        def element(*part: Expr) -> Expr:
             value = sc.cast(padded[(*places, *part[:has_parts])], sweep.work)
             if part and not has_parts:
                 value = sc.select(part[0] == 0, value, 0)
@@ -110,12 +110,12 @@ class Writer:
             return extreme(value, over) if extreme else sc.sum(value, over, sweep.work)
 
         if not sweep.weights or len(sweep.weights.shape) == len(taps):
-            return total(cell(*self._part))
+            return total(element(*self._part))
         if has_parts or (isinstance(sweep.fill, tuple) and len(sweep.fill) == 2):
             (part,) = self._part
-            straight, crossed = total(cell(part), 0), total(cell(1 - part), 1)
+            straight, crossed = total(element(part), 0), total(element(1 - part), 1)
             return sc.select(part == 0, straight - crossed, straight + crossed)
-        return total(cell(), *self._part)
+        return total(element(), *self._part)
 
     def _finished(self, total: Expr, sweep: Sweep, source: DType, target: DType) -> Expr:
         if sweep.operation == "mean":
@@ -148,7 +148,7 @@ def _whole_within_rounding(total: Expr, taps: int, source: DType) -> Expr:
 
     Truncation would take a level off such a sum, which is what a flat region gives.
     """
-    # Terms of both signs can be larger than their sum, by about as much as a cell holds.
+    # Terms of both signs can be larger than their sum, by about as much as an element holds.
     cancelled = 256 ** min(source.itemsize, 2)
     whole, rounding = sc.round(total), (taps + 2) * float(np.finfo(total.dtype).eps)
     return sc.select(abs(total - whole) <= (abs(total) + cancelled) * rounding, whole, total)

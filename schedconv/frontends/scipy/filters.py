@@ -18,7 +18,7 @@ class Data(NamedTuple):
 
 @dataclass(frozen=True)
 class Window:
-    """One sweep: at each cell, an operation on `lengths` cells along `axes`, of which `centres` lie before it."""
+    """One sweep: at each element, an operation on `lengths` elements along `axes`, of which `centres` lie before it."""
 
     operation: Operation
     axes: tuple[int, ...] = ()  # rising

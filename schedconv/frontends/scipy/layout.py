@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 
 _MOST_CHANNELS = 4  # a last axis this short is compiled in: a tile must hold all of it
 _NARROW, _TYPICAL_NARROW = 24, 16
-_SMALL, _TYPICAL_SMALL, _TYPICAL_LARGE = 2**20, 2**18, 2**26  # cells
+_SMALL, _TYPICAL_SMALL, _TYPICAL_LARGE = 2**20, 2**18, 2**26  # elements
 
 
 class AxisLayout:
     """The axes that a kernel sees.
 
-    Each filtered axis stays, and each run of others becomes one axis, or none if it has one cell.
+    Each filtered axis stays, and each run of others becomes one axis, or none if it has one element.
     """
 
     def __init__(self, shape: Sequence[int], filtered: Collection[int]) -> None:
@@ -34,9 +34,9 @@ class AxisLayout:
 
     def typical(self) -> tuple[int, ...]:
         """The shape to choose a schedule for. It is the same for all arrays of a class, whichever comes first."""
-        cells, last = _TYPICAL_SMALL if self.small else _TYPICAL_LARGE, [self._columns] if self._columns else []
+        elements, last = _TYPICAL_SMALL if self.small else _TYPICAL_LARGE, [self._columns] if self._columns else []
         rank = len(self.groups) - len(last)
-        return (*[1 << round(math.log2(cells / math.prod(last)) / rank)] * rank, *last)
+        return (*[1 << round(math.log2(elements / math.prod(last)) / rank)] * rank, *last)
 
     def _letters(self, filtered: Collection[int]) -> tuple[str, ...]:
         """The axes' names.

@@ -17,7 +17,7 @@ def correlate(
     *,
     axes: Any = None,
 ) -> Any:
-    """The sum of each window times the weights, conjugated if complex. Cells under a zero weight are not read."""
+    """The sum of each window times the weights, conjugated if complex. Elements under a zero weight are not read."""
     return filtered(ndimage_filters.correlation, input, output, weights, mode, cval, origin, axes, False)
 
 
@@ -31,7 +31,7 @@ def convolve(
     *,
     axes: Any = None,
 ) -> Any:
-    """The sum of each window times the flipped weights. Cells under a zero weight are not read."""
+    """The sum of each window times the flipped weights. Elements under a zero weight are not read."""
     return filtered(ndimage_filters.correlation, input, output, weights, mode, cval, origin, axes, True)
 
 
@@ -103,14 +103,14 @@ def uniform_filter(
     *,
     axes: Any = None,
 ) -> Any:
-    """The mean of `size` cells along each axis in turn."""
+    """The mean of `size` elements along each axis in turn."""
     return filtered(ndimage_filters.uniform, input, output, None, size, mode, cval, origin, axes)
 
 
 def uniform_filter1d(
     input: Any, size: int, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: int = 0
 ) -> Any:
-    """The mean of `size` cells along one axis."""
+    """The mean of `size` elements along one axis."""
     return filtered(ndimage_filters.uniform1d, input, output, None, size, axis, mode, cval, origin)
 
 
@@ -125,7 +125,7 @@ def minimum_filter(
     *,
     axes: Any = None,
 ) -> Any:
-    """The least of the cells in a box of `size`, or of those where `footprint` is true. A NaN spreads."""
+    """The least of the elements in a box of `size`, or of those where `footprint` is true. A NaN spreads."""
     _warn_if_both(size, footprint)
     return filtered(ndimage_filters.extreme, input, output, footprint, size, mode, cval, origin, axes, "min")
 
@@ -141,7 +141,7 @@ def maximum_filter(
     *,
     axes: Any = None,
 ) -> Any:
-    """The greatest of the cells in a box of `size`, or of those where `footprint` is true. A NaN spreads."""
+    """The greatest of the elements in a box of `size`, or of those where `footprint` is true. A NaN spreads."""
     _warn_if_both(size, footprint)
     return filtered(ndimage_filters.extreme, input, output, footprint, size, mode, cval, origin, axes, "max")
 

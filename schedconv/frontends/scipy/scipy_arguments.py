@@ -60,7 +60,7 @@ def border_mode(mode: Any) -> str:
 
 
 def centre(origin: Any, length: int, flipped: bool = False) -> int:
-    """How many of a window's cells lie before the output's own."""
+    """How many of a window's elements lie before the output's own."""
     before = length // 2 + whole(origin, "origin")
     if not 0 <= before < length:
         raise ValueError(f"invalid origin {origin}: for {length} taps it is {-(length // 2)} to {(length - 1) // 2}")

@@ -52,10 +52,10 @@ def promoted_type(first: DType, second: DType) -> DType:
 
 def _fill(fillvalue: Any, dtype: DType) -> complex:
     try:
-        cells = np.array(fillvalue, dtype)
+        elements = np.array(fillvalue, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"could not cast fillvalue, {fillvalue!r}, to the result's type, {dtype}") from error
-    if cells.size != 1:
-        raise ValueError(f"fillvalue must be a scalar or an array with one element, not {cells.size}")
-    value: complex = cells.item()
+    if elements.size != 1:
+        raise ValueError(f"fillvalue must be a scalar or an array with one element, not {elements.size}")
+    value: complex = elements.item()
     return value

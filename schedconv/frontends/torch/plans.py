@@ -17,7 +17,7 @@ from . import tracing
 from .tensors import Array, ArrayView, TensorFacts, check_readable
 
 FIXED_SHAPES = 4  # of a layer's input get a kernel of their own
-_SCALES = 2**18, 2**24  # cells of an input at which another schedule is worth a compilation
+_SCALES = 2**18, 2**24  # elements of an input at which another schedule is worth a compilation
 _MOST_PLANS = _MOST_LAYERS = 1024
 
 
@@ -90,7 +90,7 @@ def plan_for(recipe: LayerRecipe) -> LayerPlan:
     history = _HISTORIES.get(layer) or _HISTORIES.add(layer, _History())
     expected = {recipe.axes[axis]: view.shape[axis] for axis in history.open_axes(view.shape)}
     shape = tuple(letter if letter in expected else n for letter, n in zip(recipe.axes, view.shape))
-    scale = sum(math.prod(view.shape) >= cells for cells in _SCALES) if expected else None
+    scale = sum(math.prod(view.shape) >= elements for elements in _SCALES) if expected else None
 
     def algorithm() -> Outputs:
         first = image.name, tuple(sizes(n)[0] if isinstance(n, str) else n for n in shape), image.dtype

@@ -59,7 +59,7 @@ class TensorFacts:
 
     name: str
     shape: tuple[int, ...]
-    strides: tuple[int, ...]  # in cells
+    strides: tuple[int, ...]  # in elements
     dtype: str
     device: str | None  # known for PyTorch's alone
 

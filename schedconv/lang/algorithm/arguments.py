@@ -65,13 +65,13 @@ def host_array(value: Any, buffer: Buffer) -> NDArray[Any]:
         return np.array(value, buffer.dtype)
     if isinstance(value, types.Number | np.generic | list | tuple):
         try:
-            cells = np.array(value, dtype=object)
+            elements = np.array(value, dtype=object)
         except ValueError as error:
             raise ArgumentError(f"{buffer.name} is a ragged list; give its rows one length") from error
-        numbers = [cell.item() if isinstance(cell, np.generic) else cell for cell in cells.flat]
+        numbers = [element.item() if isinstance(element, np.generic) else element for element in elements.flat]
         for number in numbers:
             if not (isinstance(number, types.Number) and types.holds(buffer.dtype, number)):
                 raise ArgumentError(f"{buffer.name} is declared {buffer.dtype}, which cannot hold {number!r}")
-        return np.array(numbers, buffer.dtype).reshape(cells.shape)
+        return np.array(numbers, buffer.dtype).reshape(elements.shape)
     array = np.asarray(host_view(value, buffer.name, buffer), buffer.dtype, order="C")
     return array if array.flags.aligned else array.copy()

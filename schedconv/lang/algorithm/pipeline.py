@@ -18,7 +18,7 @@ Outputs: TypeAlias = Func | Sequence[Func]
 
 @dataclass(frozen=True, eq=False)
 class Definition:
-    """A Func whose own `reductions` all run over the same axes. `result` reads each as its `total`.
+    """A Func whose own `reductions` all run over the same axes. `result` reads each as its `accumulator`.
 
     `siblings` are other outputs that are stored at the same points, each with its own result.
     """
@@ -26,7 +26,7 @@ class Definition:
     buffer: Buffer
     axes: tuple[Var, ...]
     reductions: tuple[Reduce, ...]
-    totals: tuple[Buffer, ...]
+    accumulators: tuple[Buffer, ...]
     result: Expr
     siblings: tuple[tuple[Buffer, Expr], ...] = ()
 
@@ -45,7 +45,7 @@ class Definition:
     @property
     def body(self) -> Expr:
         """The Func's value as one expression."""
-        return replace_reads(self.result, dict(zip(self.totals, self.reductions)))
+        return replace_reads(self.result, dict(zip(self.accumulators, self.reductions)))
 
     def map(self, change: Callable[[Expr], Expr]) -> Definition:
         reductions = tuple(replace(reduction, term=change(reduction.term)) for reduction in self.reductions)
@@ -53,7 +53,7 @@ class Definition:
 
     def reads(self) -> Iterator[Access]:
         for root in self.exprs:
-            yield from (read for read in reads(root) if read.buffer not in self.totals)
+            yield from (read for read in reads(root) if read.buffer not in self.accumulators)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +130,7 @@ def tensors_behind(outputs: Sequence[Buffer]) -> list[Buffer]:
 def _define(func: Defined, definitions: dict[Buffer, Definition], names: set[str]) -> None:
     """Keeps the first reduction and those beside it over the same axes, and lifts every other into a Func."""
     reductions: list[Reduce] = []
-    totals: list[Buffer] = []
+    accumulators: list[Buffer] = []
 
     def lift(node: Expr) -> Expr:
         if not isinstance(node, Reduce):
@@ -147,8 +147,10 @@ def _define(func: Defined, definitions: dict[Buffer, Definition], names: set[str
         if not isinstance(node, Reduce) or (reductions and set(node.axes) != set(reductions[0].axes)):
             return lift(node)
         reductions.append(replace(node, term=ir.rewrite(node.term, lift, ir.strict_children)))
-        totals.append(Buffer(f"{func.name}_{'sum' if node.op == 'add' else node.op[:3]}", node.dtype, (), "registers"))
-        return totals[-1][()]
+        accumulators.append(
+            Buffer(f"{func.name}_{'sum' if node.op == 'add' else node.op[:3]}", node.dtype, (), "registers")
+        )
+        return accumulators[-1][()]
 
     result = ir.rewrite(without_unused_bits(func.body), keep, ir.strict_children)
-    definitions[func] = Definition(func, func.axes, tuple(reductions), tuple(totals), result)
+    definitions[func] = Definition(func, func.axes, tuple(reductions), tuple(accumulators), result)

@@ -16,7 +16,7 @@ from .arguments import check_names, host_array, refuse_positional
 from .pipeline import Outputs, pipeline_of
 from .shapes import check_reads, find_sizes
 
-_MOST_CELLS = 1 << 20  # of a reduction's terms held at once
+_MOST_ELEMENTS = 1 << 20  # of a reduction's terms held at once
 
 
 def reference(func: Outputs, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Any:
@@ -36,11 +36,11 @@ def reference(func: Outputs, /, *arrays: Any, sizes: Mapping[Any, int] | None = 
 def tabulate(value: Expr, axes: Sequence[Var], sizes: Mapping[Size, int], known: dict[Buffer, Any]) -> NDArray[Any]:
     """The value at every point of the axes."""
     shape = tuple(axis.extent.evaluate(sizes) for axis in axes)
-    cells = np.empty(shape, value.dtype)
+    elements = np.empty(shape, value.dtype)
     if all(shape):
         with np.errstate(all="ignore"):
-            cells[...] = _evaluate(value, {**sizes, **dict(zip(axes, np.ix_(*map(np.arange, shape))))}, shape, known)
-    return cells
+            elements[...] = _evaluate(value, {**sizes, **dict(zip(axes, np.ix_(*map(np.arange, shape))))}, shape, known)
+    return elements
 
 
 def _evaluate(root: Expr, at: dict[Any, Any], shape: tuple[int, ...], known: dict[Buffer, Any]) -> Any:
@@ -82,8 +82,8 @@ def _read(read: Access, at: dict[Any, Any], array: NDArray[Any]) -> Any:
         if mode == "constant":
             outside = outside | (value < 0) | (value >= length)
         positions.append(value if mode is None else fold_values(mode.replace("constant", "nearest"), value, length))
-    cells = array[tuple(positions)]
-    return np.where(outside, read.border.fill.value, cells) if read.border and outside.any() else cells
+    elements = array[tuple(positions)]
+    return np.where(outside, read.border.fill.value, elements) if read.border and outside.any() else elements
 
 
 def _reduce(node: Reduce, at: dict[Any, Any], shape: tuple[int, ...], known: dict[Buffer, Any]) -> Any:
@@ -91,7 +91,7 @@ def _reduce(node: Reduce, at: dict[Any, Any], shape: tuple[int, ...], known: dic
     dtype = np.dtype("float64") if node.op == "add" and ops.is_float(node.dtype) else node.dtype
     total = np.full(shape, ops.identity(node.op, node.dtype).value, dtype)
     combine: Any = ops.OPS[node.op]
-    room, pieces = max(_MOST_CELLS // math.prod(shape), 1), []
+    room, pieces = max(_MOST_ELEMENTS // math.prod(shape), 1), []
     for axis in node.axes:
         extent = axis.extent.evaluate(at)
         taken = max(min(extent, room), 1)

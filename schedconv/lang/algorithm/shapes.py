@@ -18,7 +18,7 @@ def shape_of(buffer: Buffer, sizes: Mapping[Size, int]) -> tuple[int, ...]:
     return tuple(extent.evaluate(sizes) for extent in buffer.shape)
 
 
-def cells_of(buffer: Buffer, sizes: Mapping[Size, int]) -> int:
+def elements_of(buffer: Buffer, sizes: Mapping[Size, int]) -> int:
     return math.prod(shape_of(buffer, sizes))
 
 

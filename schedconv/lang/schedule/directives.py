@@ -240,7 +240,7 @@ LoopDirective: TypeAlias = (
 )
 # Those that say where a Func is computed.
 PlacementDirective: TypeAlias = ComputeAtDirective | ComputeRootDirective | InlineDirective
-# Those that give some of a tensor's cells a buffer.
+# Those that give some of a tensor's elements a buffer.
 BufferDirective: TypeAlias = StageDirective | ComputeAtDirective
 Directive: TypeAlias = (
     OnDirective

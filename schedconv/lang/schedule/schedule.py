@@ -102,7 +102,7 @@ class Schedule:
     def threads(self, *loops: Loop) -> Schedule:
         """Gives each iteration of these loops a thread; the last runs fastest.
 
-        Threads over a reduction combine their totals by shuffles, and past a warp through shared memory.
+        Threads over a reduction combine their accumulators by shuffles, and past a warp through shared memory.
         """
         return self._add(d.ThreadsDirective, loops)
 
@@ -120,7 +120,7 @@ class Schedule:
 
         Each is rounded up: m to 16 or 64, n to a multiple of 8 up to 256, and k to 32 bytes of the operands.
 
-        for m < 64: for n < 32: for k < 16: total += a[m, k] * b[n, k]   ->   threads warp, lane: total += a @ b.T
+        for m < 64: for n < 32: for k < 16: acc += a[m, k] * b[n, k]   ->   threads warp, lane: acc += a @ b.T
         """
         return self._add(d.MmaDirective, m, n, k)
 
@@ -178,8 +178,8 @@ class Schedule:
     ) -> Schedule:
         """Copies the box that the block, or the thread, reads in each iteration of `at` to faster memory.
 
-        `per` makes a copy for each value of a thread loop. `gather` holds a cell for each point of those loops, in
-        place of a box. `vector` is the copy's width in cells and `copy` its engine. `block="input"` gives each cell
+        `per` makes a copy for each value of a thread loop. `gather` holds an element for each point of those loops, in
+        place of a box. `vector` is the copy's width and `copy` its engine. `block="input"` gives each element
         a thread. `order` permutes the axes and `pad` lengthens the rows. "global" repacks the whole tensor in a
         kernel of its own, which `bind` runs once.
         """

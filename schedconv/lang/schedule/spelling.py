@@ -105,7 +105,7 @@ def _check_layout(stage: d.StageDirective) -> None:
     if gather is not None and not (isinstance(gather, tuple) and gather):
         raise stage.error('gather= takes a tuple of loops, such as ("ky", "kx")')
     if pad is not None and (type(pad) is not int or not 0 <= pad <= _LARGEST):
-        raise stage.error(f"pad= takes a whole number of cells, 0 or more and {_LARGEST:,} at most, not {pad!r}")
+        raise stage.error(f"pad= takes a whole number of elements, 0 or more and {_LARGEST:,} at most, not {pad!r}")
     whole = isinstance(order, tuple) and all(type(axis) is int for axis in order)
     if order is not None and not (whole and sorted(order) == list(range(len(order)))):
         raise stage.error("order= lists the number of each axis once, outermost first, as in (1, 2, 0)")
@@ -125,4 +125,4 @@ def _check_stage(stage: d.StageDirective) -> None:
         takes = listing(f"{key}=" for key in _STAGE_OPTIONS[space])
         raise stage.error(f'a stage in "{space}" takes {takes}, and not {listing(strays)}')
     if stage.block == "input" and vector > 1:
-        raise stage.error('block="input" has a thread copy one cell; leave out vector=')
+        raise stage.error('block="input" has a thread copy one element; leave out vector=')

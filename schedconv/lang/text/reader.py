@@ -24,7 +24,7 @@ MOST_WEIGHT = 20_000
 MOST_TOTAL_WEIGHT = 200_000
 MOST_FUNCS = 500
 MOST_DIRECTIVES = 5000
-MOST_CELLS = 1000  # of a tuple, with those of the tuples in it
+MOST_ELEMENTS = 1000  # of a tuple, with those of the tuples in it
 _CONSTANTS = {"None": None, "True": True, "False": False, "inf": math.inf, "nan": math.nan, "pi": math.pi}
 _FIELDS = {Axis: ("extent",), Func: ("axes",), Tensor: ("shape", "name"), Expr: ("dtype",)}
 _BLANK = r"(?:\s|#[^\n]*)*+"
@@ -114,7 +114,7 @@ class Reader(Generic[S]):
             name = _normal(target)
             if inspect.ismethod(value):
                 raise self._source.error(sign, f"expected ( after .{value.__name__}, to make a schedule", ScheduleError)
-            if isinstance(value, tuple) and any(isinstance(cell, self._schedule_type) for cell in value):
+            if isinstance(value, tuple) and any(isinstance(element, self._schedule_type) for element in value):
                 raise self._source.error(sign, "expected one schedule for a name, and a comma makes this a tuple")
             self.variables.pop(name, None)  # so that it counts as the latest
             self.variables[name], self.places[name] = value, target
@@ -165,10 +165,10 @@ class Reader(Generic[S]):
         values = tuple(map(self._value, _items(node)))
         pending, count = [(values, 1)], 0
         while pending:
-            cells, depth = pending.pop()
-            pending += [(cell, depth + 1) for cell in cells if isinstance(cell, tuple)]
-            if (count := count + len(cells)) > MOST_CELLS or depth > MOST_NESTING:
-                message = f"a tuple may hold {MOST_CELLS:,} values, {MOST_NESTING} deep, at most"
+            elements, depth = pending.pop()
+            pending += [(element, depth + 1) for element in elements if isinstance(element, tuple)]
+            if (count := count + len(elements)) > MOST_ELEMENTS or depth > MOST_NESTING:
+                message = f"a tuple may hold {MOST_ELEMENTS:,} values, {MOST_NESTING} deep, at most"
                 raise self._source.error(_start(node), message)
         return values
 
@@ -240,7 +240,7 @@ class Reader(Generic[S]):
             for what, count, most in (
                 ("Funcs in one text", len(self.funcs), MOST_FUNCS),
                 ("directives in one schedule", len(result) if inspect.ismethod(function) else 0, MOST_DIRECTIVES),
-                ("values in one tuple", len(result) if isinstance(result, tuple) else 0, MOST_CELLS),
+                ("values in one tuple", len(result) if isinstance(result, tuple) else 0, MOST_ELEMENTS),
             ):
                 if count > most:
                     raise Error(f"there may be {most:,} {what} at most")

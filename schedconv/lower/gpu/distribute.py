@@ -79,8 +79,8 @@ def _strided(variables: Sequence[Var], start: Index, step: int, body: Body, unro
     unroll = unroll if unroll and points >= unroll * step else None
     if len(variables) == 1:
         return (For(variables[0], body, unroll, start * variables[0].step, step * variables[0].step),)
-    cell = Var("cell", index(points))
-    return (For(cell, _lets(variables, index(cell)) + body, unroll, start, step),)
+    element = Var("element", index(points))
+    return (For(element, _lets(variables, index(element)) + body, unroll, start, step),)
 
 
 def _unrolled(variables: Sequence[Var], name: str, start: Index, step: int, body: Body) -> Body:

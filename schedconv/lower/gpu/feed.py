@@ -1,4 +1,4 @@
-"""Gives each matrix product its operands: by descriptor, by `ldmatrix`, or cell by cell as any other value."""
+"""Gives each matrix product its operands: by descriptor, by `ldmatrix`, or element by element as any other value."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ _MOST_REGISTERS = 48  # of fragments that are loaded ahead of their instructions
 
 @dataclass(frozen=True)
 class _Fed:
-    """An operand's first cell. The `loads` go before the innermost `ahead` loops."""
+    """An operand's first element. The `loads` go before the innermost `ahead` loops."""
 
     first: Access
     stride: int = 0
@@ -62,16 +62,18 @@ def feed_products(body: Body, forms: Mapping[Var, Form]) -> Body:
 def _feed(product: MatrixProduct, nest: Sequence[For], form: Form) -> Body:
     """One product's loads and instruction. `nest` is the loops that hold nothing else, outermost first."""
     left, right = fed = [_operand(Role(product, operand), nest, form) for operand in product.operands]
-    body: Body = (Mma(product.instruction, product.total, (left.first, right.first), (left.stride, right.stride)),)
+    body: Body = (
+        Mma(product.instruction, product.accumulator, (left.first, right.first), (left.stride, right.stride)),
+    )
     for level in range(len(nest) + 1):
         body = (replace(nest[-level], body=body),) if level else body
         if product.instruction.asynchronous and level == (left.ahead if left.loads else len(nest)):
             fragments = (left.first.buffer,) * bool(left.loads)
             # Fragments must stay as they are until the instructions that read them are done.
             body = (
-                MmaFence((product.total.buffer, *fragments)),
+                MmaFence((product.accumulator.buffer, *fragments)),
                 *body,
-                *(MmaWait(0, product.total.buffer),) * len(fragments),
+                *(MmaWait(0, product.accumulator.buffer),) * len(fragments),
             )
         body = tuple(load for operand in fed if operand.ahead == level for load in operand.loads) + body
     return body
@@ -84,7 +86,7 @@ def _operand(role: Role, nest: Sequence[For], form: Form) -> _Fed:
         fault = role.why_no_descriptor(value.address, value.dtype.itemsize, value.buffer.swizzle)
         if role.product.instruction.asynchronous and not fault:
             return _Fed(value.buffer[tuple(map(role.first, value.indices))], role.group_stride(value.address))
-        name = f"the {show_shape(value.buffer.shape)} cells of {name}"
+        name = f"the {show_shape(value.buffer.shape)} elements of {name}"
         reason = f"{fault}; or gather it, with {role.row.name} and {role.term.name} among the loops"
     if role.needs_descriptor:
         raise form.directive.error(

@@ -40,7 +40,7 @@ def map_persistent(body: Body, block: Var, tile_loops: Iterable[Var]) -> tuple[B
 def fits_32_bits(body: Body, grid: Sequence[Index], variant: Variant, plan: Plan) -> bool:
     """Bounds every index, every step on the way to one, and every array by one polynomial in the sizes."""
     values = {value: None for stmt in walk(body) for value in own_indices(stmt)}
-    values |= {product(cell.buffer.shape) + _taken_back(cell.address): None for cell in all_accesses(body)}
+    values |= {product(element.buffer.shape) + _taken_back(element.address): None for element in all_accesses(body)}
     terms: dict[Atom, int] = {}
     const = 0
     parts = {part: None for value in (*values, product(grid)) for part in _parts(value)}

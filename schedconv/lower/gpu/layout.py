@@ -8,7 +8,7 @@ from ...ir.hardware import BULK_ALIGNMENT, STATIC_SHARED_BYTES, VECTOR_BYTES, ro
 from ...ir.index import Index, Size
 from ...ir.program import Allocation, Launch
 from ...ir.stmt import Body, BulkCopy, Copy, LoadMatrices, Mma, Pick, all_accesses, find, own_indices, walk
-from ...ir.tensor_cores import GROUP, RUN_BYTES, described_cell
+from ...ir.tensor_cores import GROUP, RUN_BYTES, described_element
 from ...ir.text import show_shape
 from ...lang.schedule.directives import BufferDirective, PersistDirective, StageDirective, ThreadsDirective
 from ..plan import Plan
@@ -25,13 +25,15 @@ def make_launch(
     """Parameters come in the `order` given, after any tensor maps."""
     bulk = find(body, BulkCopy)
     copies = {stmt.buffer: stmt.copies for stmt in find(body, Pick)}
-    buffers = dict.fromkeys([*(b for s in bulk for b in (s.target, s.signal)), *(c.buffer for c in all_accesses(body))])
+    buffers = dict.fromkeys(
+        [*(b for s in bulk for b in (s.target, s.mbarrier)), *(c.buffer for c in all_accesses(body))]
+    )
     buffers |= dict.fromkeys(copies)
     alignments = {stmt.target: BULK_ALIGNMENT for stmt in bulk}
     for stmt in walk(body):
-        if isinstance(stmt, Copy) and stmt.cells > 1:
+        if isinstance(stmt, Copy) and stmt.elements > 1:
             for buffer in (stmt.target.buffer, stmt.source.buffer):
-                alignments[buffer] = max(alignments.get(buffer, 1), stmt.cells * buffer.dtype.itemsize)
+                alignments[buffer] = max(alignments.get(buffer, 1), stmt.elements * buffer.dtype.itemsize)
     reach: dict[Buffer, int] = {}
     for buffer, end in _matrices(body):
         reach[buffer] = max(reach.get(buffer, 0), end)
@@ -75,18 +77,18 @@ def _matrices(body: Body) -> Iterator[tuple[Buffer, int]]:
             yield from ((first.buffer, 0) for first in stmt.operands)
             for first, stride, rows in stmt.described:
                 swizzle, size = first.buffer.swizzle, first.dtype.itemsize
-                last = described_cell(rows - 1, stmt.instruction.depth, swizzle // size, stride)
+                last = described_element(rows - 1, stmt.instruction.depth, swizzle // size, stride)
                 yield first.buffer, round_up((int(first.address.range[1]) + last) * size, swizzle)
 
 
 def check_shared(launch: Launch, plan: Plan, causes: Mapping[Buffer, BufferDirective]) -> None:
-    signals = {stmt.signal for stmt in find(launch.body, BulkCopy)}
-    places = [place for place in launch.shared if place.buffer not in signals]
+    mbarriers = {stmt.mbarrier for stmt in find(launch.body, BulkCopy)}
+    places = [place for place in launch.shared if place.buffer not in mbarriers]
 
     def room(place: Allocation) -> int:
         """The bytes to allow for a stage.
 
-        Every variant must fit, so a stage is counted as the bulk engine would need it: aligned, with a signal.
+        Every variant must fit, so a stage is counted as the bulk engine would need it: aligned, with an mbarrier.
         """
         bulk = isinstance(cause := causes.get(place.buffer), StageDirective) and cause.copy == "bulk"
         size = round_up(place.buffer.nbytes, GROUP * place.buffer.swizzle or 1)

@@ -25,9 +25,9 @@ from ...ir.stmt import (
     Event,
     For,
     If,
+    InitMbarrier,
     MmaWait,
     Nested,
-    OpenSignal,
     Pick,
     RefillFence,
     Routine,
@@ -54,17 +54,19 @@ from .fences import described, in_flight, plainly_used
 class _Stage:
     wait: Event
     fill: Stmt
-    signal: Buffer | None
+    mbarrier: Buffer | None
     live: Predicates  # of the steps that use it
     counters: tuple[Var, ...]  # those of the ring that its fill depends on
-    plain: bool  # whether threads load or store its cells themselves
+    plain: bool  # whether threads load or store its elements themselves
 
     @property
     def fence(self) -> Body:
-        return (ThreadFor((), (RefillFence(self.signal),), team=self.wait.team),) if self.signal and self.plain else ()
+        return (
+            (ThreadFor((), (RefillFence(self.mbarrier),), team=self.wait.team),) if self.mbarrier and self.plain else ()
+        )
 
     def picks(self, step: Index, depth: int) -> Body:
-        return _picks(self.wait, self.signal, step, depth)
+        return _picks(self.wait, self.mbarrier, step, depth)
 
     def routine(self, depth: int, aliases: list[Alias]) -> Routine:
         own, copy = {var: replace(var) for var in self.counters}, Var("copy", index(depth))
@@ -74,44 +76,44 @@ class _Stage:
 
 def build_rings(body: Body, depths: Mapping[Buffer, int]) -> Body:
     waiting = {buffer: depth for buffer, depth in depths.items() if depth > 1}
-    signals = {stmt.target: stmt.signal for stmt in find(body, BulkCopy)}
+    mbarriers = {stmt.target: stmt.mbarrier for stmt in find(body, BulkCopy)}
 
     def pick(stmt: Stmt) -> Body:
         if isinstance(stmt, Event) and stmt.kind == "fill" and stmt.team and stmt.buffer not in waiting:
-            return *_picks(stmt, signals.get(stmt.buffer), index(0), 1), stmt
-        if isinstance(stmt, BulkCopy) and stmt.signal.shape and stmt.target in fenced:
-            return RefillFence(stmt.signal), stmt
+            return *_picks(stmt, mbarriers.get(stmt.buffer), index(0), 1), stmt
+        if isinstance(stmt, BulkCopy) and stmt.mbarrier.shape and stmt.target in fenced:
+            return RefillFence(stmt.mbarrier), stmt
         return (stmt,)
 
-    lone = (signals.keys() & depths.keys()) - waiting.keys()  # a ring of one buffer is refilled where it stands
+    lone = (mbarriers.keys() & depths.keys()) - waiting.keys()  # a ring of one buffer is refilled where it stands
     fenced = lone and lone & plainly_used(body)
     body = transform(body, pick)
     while waiting:
         # Outer rings first: an inner one moves guards down round their statements.
-        body = _ring(body, min((next(_paths(body, buffer)) for buffer in waiting), key=len), waiting, signals)
-    first = next((n for n, stmt in enumerate(body) if _ring_signals((stmt,))), 0)
-    return *body[:first], *_open_signals(body), *body[first:]
+        body = _ring(body, min((next(_paths(body, buffer)) for buffer in waiting), key=len), waiting, mbarriers)
+    first = next((n for n, stmt in enumerate(body) if _ring_mbarriers((stmt,))), 0)
+    return *body[:first], *_init_mbarriers(body), *body[first:]
 
 
-def _ring_signals(body: Body) -> list[Buffer]:
-    return list({stmt.signal: None for stmt in find(body, BulkCopy) if stmt.signal.shape})
+def _ring_mbarriers(body: Body) -> list[Buffer]:
+    return list({stmt.mbarrier: None for stmt in find(body, BulkCopy) if stmt.mbarrier.shape})
 
 
-def _open_signals(body: Body) -> Body:
+def _init_mbarriers(body: Body) -> Body:
     copies = {stmt.buffer: stmt.copies for stmt in find(body, Pick)}
     opening: Body = ()
-    for signal in _ring_signals(body):
-        copy = Var("copy", index(copies.get(signal, 1)))
-        picks = (Pick(signal, index(copy), copies[signal]),) if signal in copies else ()
-        opening += (ThreadFor((copy,), (*picks, OpenSignal(signal))),)
-    return (Section("Set up the signals of the rings' bulk copies.", (*opening, Barrier())),) if opening else ()
+    for mbarrier in _ring_mbarriers(body):
+        copy = Var("copy", index(copies.get(mbarrier, 1)))
+        picks = (Pick(mbarrier, index(copy), copies[mbarrier]),) if mbarrier in copies else ()
+        opening += (ThreadFor((copy,), (*picks, InitMbarrier(mbarrier))),)
+    return (Section("Set up the mbarriers of the rings' bulk copies.", (*opening, Barrier())),) if opening else ()
 
 
-def _picks(event: Event, signal: Buffer | None, step: Index, depth: int) -> Body:
-    """The `Pick` of a buffer for this step, and then that of its signal if it has one."""
+def _picks(event: Event, mbarrier: Buffer | None, step: Index, depth: int) -> Body:
+    """The `Pick` of a buffer for this step, and then that of its mbarrier if it has one."""
     team = event.team
     copy, copies = (team.number * depth if team else index(0)) + step % depth, (team.count if team else 1) * depth
-    return tuple(Pick(buffer, copy, copies) for buffer in (event.buffer, signal) if buffer and copies > 1)
+    return tuple(Pick(buffer, copy, copies) for buffer in (event.buffer, mbarrier) if buffer and copies > 1)
 
 
 def _paths(body: Body, buffer: Buffer) -> Iterator[list[Stmt]]:
@@ -122,7 +124,7 @@ def _paths(body: Body, buffer: Buffer) -> Iterator[list[Stmt]]:
         yield from ([stmt, *rest] for rest in _paths(inner(stmt), buffer))
 
 
-def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int], signals: Mapping[Buffer, Buffer]) -> Body:
+def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int], mbarriers: Mapping[Buffer, Buffer]) -> Body:
     """Rebuilds the loop at the end of `path`, and takes its stages out of `waiting`."""
     loop = inner(path[-1])
     events = {n: stmt for n, stmt in enumerate(loop) if isinstance(stmt, Event) and stmt.buffer in waiting}
@@ -147,7 +149,7 @@ def _ring(body: Body, path: list[Stmt], waiting: dict[Buffer, int], signals: Map
         fill, live = fills[wait.buffer], tuple(test for test in tests if uniform(test, wait.team))
         used = {symbol for stmt in walk((fill,)) for value in own_indices(stmt) for symbol in value.symbols}
         own = tuple(var for var in counters if var in used)
-        return _Stage(wait, fill, signals.get(wait.buffer), live, own, wait.buffer in plain)
+        return _Stage(wait, fill, mbarriers.get(wait.buffer), live, own, wait.buffer in plain)
 
     plain = plainly_used(loop)
     stages = [stage_of(event) for event in events.values() if event.kind == "wait"]

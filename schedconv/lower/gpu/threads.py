@@ -45,11 +45,11 @@ def map_threads(body: Body, threads: int) -> Body:
     thread = Var("thread", index(threads))
     divergent = {thread, *(var for stmt in find(body, ThreadFor) for var in stmt.vars)}
     # Asking for a bulk copy and waiting for it take a warp hundreds of cycles, so each stage's fall to another warp.
-    signals = list({stmt.signal: None for stmt in find(body, BulkCopy)})
+    mbarriers = list({stmt.mbarrier: None for stmt in find(body, BulkCopy)})
 
     def may_enclose(test: Predicate, stmt: Stmt) -> bool:
         """Whether the threads that must get to the statement together agree on the test."""
-        together = isinstance(stmt, _TOGETHER) or (isinstance(stmt, Wait) and not stmt.signal)
+        together = isinstance(stmt, _TOGETHER) or (isinstance(stmt, Wait) and not stmt.mbarrier)
         if not together or test.symbols.isdisjoint(divergent):
             return True
         if not (isinstance(stmt, ThreadFor | Run | Barrier) and (team := stmt.team)):
@@ -63,8 +63,8 @@ def map_threads(body: Body, threads: int) -> Body:
         for stmt in body:
             if isinstance(stmt, ThreadFor):
                 size = stmt.team.size if stmt.team else threads
-                if signal := _signal_of(stmt):
-                    leader = signals.index(signal) * WARP % size if size % WARP == 0 else 0
+                if mbarrier := _mbarrier_of(stmt):
+                    leader = mbarriers.index(mbarrier) * WARP % size if size % WARP == 0 else 0
                     done += guarded(unproven([equal(index(thread) % size, leader)]), stmt.body)
                 else:
                     done += expand(distribute(stmt, index(thread) % size, size))
@@ -78,10 +78,10 @@ def map_threads(body: Body, threads: int) -> Body:
     return Let(thread, index(THREAD_INDEX)), *_mark_uniform(mapped, body, thread)
 
 
-def _signal_of(phase: ThreadFor) -> Buffer | None:
-    """The signal of a phase whose one point asks for a bulk copy, fences one, or waits for one."""
+def _mbarrier_of(phase: ThreadFor) -> Buffer | None:
+    """The mbarrier of a phase whose one point asks for a bulk copy, fences one, or waits for one."""
     steps = () if phase.vars else phase.body
-    return next((stmt.signal for stmt in steps if isinstance(stmt, BulkCopy | RefillFence | Wait)), None)
+    return next((stmt.mbarrier for stmt in steps if isinstance(stmt, BulkCopy | RefillFence | Wait)), None)
 
 
 def _mark_uniform(mapped: Body, body: Body, thread: Var) -> Body:

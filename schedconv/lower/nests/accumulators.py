@@ -23,37 +23,37 @@ _SHORTEST_RUN = 16  # terms that are worth a second set of registers
 
 @dataclass(frozen=True)
 class Accumulator:
-    """Terms go into `partial`. In a long sum that is another register than `total`, and is carried into it in runs."""
+    """Terms go into `partial`. In a long sum that is another register, carried into `accumulator` in runs."""
 
     reduction: Reduce
-    total: Access
+    accumulator: Access
     partial: Access
     tile: Sequence[Loop]  # the output loops that index both
 
     @property
     def carries(self) -> bool:
-        return self.partial is not self.total
+        return self.partial is not self.accumulator
 
     def set_up(self) -> Body:
         body: Body = ()
-        for cell in dict.fromkeys((self.total, self.partial)):
-            start = ops.identity(self.reduction.op, cell.dtype)
+        for element in dict.fromkeys((self.accumulator, self.partial)):
+            start = ops.identity(self.reduction.op, element.dtype)
             if not self.tile or not any(start.bits):
-                body += (Declare(cell.buffer, start),)
+                body += (Declare(element.buffer, start),)
             else:
-                body += Declare(cell.buffer), *_unrolled(self.tile, (Store(cell, start),))
+                body += Declare(element.buffer), *_unrolled(self.tile, (Store(element, start),))
         return body
 
     def update(self, term: Expr) -> Store:
         """Where a condition makes the term neutral, the register is left alone: one predicated instruction."""
-        cell, op = self.partial, self.reduction.op
+        element, op = self.partial, self.reduction.op
 
         def updated(value: Expr) -> Expr:
-            return Op(op, (cell, in_type(value, cell.dtype)), cell.dtype)
+            return Op(op, (element, in_type(value, element.dtype)), element.dtype)
 
         if isinstance(term, Op) and term.name == "select" and term.operands[2] == ops.identity(op, term.dtype):
-            return Store(cell, Op("select", (term.operands[0], updated(term.operands[1]), cell), cell.dtype))
-        return Store(cell, updated(term))
+            return Store(element, Op("select", (term.operands[0], updated(term.operands[1]), element), element.dtype))
+        return Store(element, updated(term))
 
     def carry_within(self, inner: Sequence[Loop], loops: Loops) -> dict[Var, Body]:
         """The carry at the head of the innermost loop that is longer than a run, if one of `inner` is."""
@@ -75,8 +75,8 @@ class Accumulator:
         return _unrolled(self.tile, (self._add_partial(),)) if self.carries else ()
 
     def _add_partial(self) -> Store:
-        total = self.total
-        return Store(total, Op("add", (total, in_type(self.partial, total.dtype)), total.dtype))
+        accumulator = self.accumulator
+        return Store(accumulator, Op("add", (accumulator, in_type(self.partial, accumulator.dtype)), accumulator.dtype))
 
     def mend_nans(self, outputs: Mapping[Var, Index], live: Predicates, unstaged: Callable[[Expr], Expr]) -> Body:
         """Makes again each sum that came out NaN, if the update took in terms that are to be left out."""
@@ -87,24 +87,26 @@ class Accumulator:
         term = unstaged(ir.substitute(exact.term.then, outputs))
         tests = tuple(test.substitute(outputs) for test in exact.term.tests)
 
-        def again(cell: Access) -> Body:
-            update = Store(cell, Op("add", (cell, in_type(term, cell.dtype)), cell.dtype))
+        def again(element: Access) -> Body:
+            update = Store(element, Op("add", (element, in_type(term, element.dtype)), element.dtype))
             steps = plain_loops(exact.axes, guarded(tests, (update,)), unroll=1)
             named = (Alias(f"nan_{axis.name}", position) for axis, position in outputs.items())
-            return *named, *guarded(live, (Rarely(_is_nan(cell), (Store(cell, Const.of(0, cell.dtype)), *steps)),))
+            return *named, *guarded(
+                live, (Rarely(_is_nan(element), (Store(element, Const.of(0, element.dtype)), *steps)),)
+            )
 
         comment = "A NaN may come from a term that is to be left out, so such a sum is made again without those."
         if not self.tile:
-            return (Section(comment, again(self.total)),)
+            return (Section(comment, again(self.accumulator)),)
         # Rolled loops keep this short. They index a copy, since they would push the registers out to memory.
-        total, found = self.total, Buffer("any_nan", BOOL, (), "registers")[()]
-        copy = replace(total, buffer=replace(total.buffer, name=f"{total.buffer.name}_copy"))
-        look = guarded(live, (Store(found, Op("or", (found, _is_nan(total)), BOOL)),))
+        accumulator, found = self.accumulator, Buffer("any_nan", BOOL, (), "registers")[()]
+        copy = replace(accumulator, buffer=replace(accumulator.buffer, name=f"{accumulator.buffer.name}_copy"))
+        look = guarded(live, (Store(found, Op("or", (found, _is_nan(accumulator)), BOOL)),))
         mend = (
             Declare(copy.buffer),
-            *_unrolled(self.tile, (Store(copy, total),)),
+            *_unrolled(self.tile, (Store(copy, accumulator),)),
             *plain_loops((loop.var for loop in self.tile), again(copy), unroll=1),
-            *_unrolled(self.tile, (Store(total, copy),)),
+            *_unrolled(self.tile, (Store(accumulator, copy),)),
         )
         body = Declare(found.buffer, Const.of(False, BOOL)), *_unrolled(self.tile, look), Rarely(found, mend)
         return (Section(comment, body),)
@@ -125,16 +127,16 @@ def accumulators(loops: Loops, tile: Sequence[Loop], dtypes: Sequence[DType]) ->
                 f"{loop.name} is inside the reduction, so a thread needs a register for each of its values, but "
                 "its extent is known only at the call; split it, and move only the inner part inside"
             )
-    shape, cell = [loop.extent for loop in tile], [index(loop.var) for loop in tile]
+    shape, element = [loop.extent for loop in tile], [index(loop.var) for loop in tile]
     if loops.form:
-        shape[-2:], cell[-2:] = map(index, loops.form.instruction.totals_shape), loops.form.register
+        shape[-2:], element[-2:] = map(index, loops.form.instruction.accumulators_shape), loops.form.register
     found = []
-    for reduction, named, dtype in zip(loops.definition.reductions, loops.definition.totals, dtypes):
-        total = partial = Buffer(named.name, dtype, tuple(shape), "registers")[cell]
+    for reduction, named, dtype in zip(loops.definition.reductions, loops.definition.accumulators, dtypes):
+        accumulator = partial = Buffer(named.name, dtype, tuple(shape), "registers")[element]
         # One sum a thread waits for its loads, which hides slow arithmetic. A tile of them does not.
         if dtype != reduction.term.dtype and tile and longest_run(reduction) >= _SHORTEST_RUN:
-            partial = Buffer(f"{named.name}_part", reduction.term.dtype, tuple(shape), "registers")[cell]
-        found.append(Accumulator(reduction, total, partial, tile))
+            partial = Buffer(f"{named.name}_part", reduction.term.dtype, tuple(shape), "registers")[element]
+        found.append(Accumulator(reduction, accumulator, partial, tile))
     return found
 
 
@@ -142,5 +144,5 @@ def _unrolled(tile: Sequence[Loop], body: Body) -> Body:
     return plain_loops((loop.var for loop in tile), body, FULLY)
 
 
-def _is_nan(cell: Access) -> Expr:
-    return Op("not_equal", (cell, cell), BOOL)
+def _is_nan(element: Access) -> Expr:
+    return Op("not_equal", (element, element), BOOL)

@@ -1,4 +1,4 @@
-"""Brings together the totals of threads that share a reduction: by shuffles in a warp, then through shared memory.
+"""Combines the accumulators of threads that share a reduction: by shuffles in a warp, then through shared memory.
 
 The order is fixed by the schedule, so a result repeats exactly.
 """
@@ -16,8 +16,8 @@ from ...ir.stmt import loops as plain_loops
 from .loops import Loops
 
 
-def combine(loops: Loops, totals: Sequence[Buffer], team: Team | None, finish: Body) -> Body:
-    """Runs `finish` in the first thread of each reduction, once its `totals` are whole."""
+def combine(loops: Loops, accumulators: Sequence[Buffer], team: Team | None, finish: Body) -> Body:
+    """Runs `finish` in the first thread of each reduction, once its `accumulators` are whole."""
     threads = [loop.var for loop in loops.thread_loops]
     sharing = [var for var in threads if var.reduces and var.extent.const > 1]
     if not sharing:
@@ -29,27 +29,32 @@ def combine(loops: Loops, totals: Sequence[Buffer], team: Team | None, finish: B
     lanes |= {var: math.gcd(var.extent.const, warp // strides[var]) for var in sharing if warp % strides[var] == 0}
     distances = sorted(strides[var] << bit for var in sharing for bit in range(lanes[var].bit_length() - 1))
 
-    counters = [Var("cell", extent) for extent in totals[0].shape]
-    cells = [(total[counters], reduction.op) for total, reduction in zip(totals, loops.definition.reductions)]
-    shuffles = tuple(Shuffle(cell, op, distance) for cell, op in cells for distance in reversed(distances))
+    counters = [Var("element", extent) for extent in accumulators[0].shape]
+    elements = [
+        (accumulator[counters], reduction.op)
+        for accumulator, reduction in zip(accumulators, loops.definition.reductions)
+    ]
+    shuffles = tuple(Shuffle(element, op, distance) for element, op in elements for distance in reversed(distances))
     body = plain_loops(counters, shuffles, FULLY) if shuffles else ()
 
     parts = {var: Var("part", var.extent // lanes[var]) for var in sharing if var.extent != lanes[var]}
     first = tuple(equal(var, 0) for var in sharing)
-    comment = f"Combine the totals of {math.prod(var.extent.const for var in sharing)} threads."
+    comment = f"Combine the accumulators of {math.prod(var.extent.const for var in sharing)} threads."
     if not parts:
         return Section(comment, body), *guarded(first, finish)
 
     places = {var: index(var) // lanes[var] for var in threads if var.extent != lanes[var]}
-    shape = (*totals[0].shape, *(var.extent // lanes[var] for var in places))
-    buffers = [Buffer(f"{total.name}_parts", total.dtype, shape, "shared") for total in totals]
-    writes = tuple(Store(buffer[[*counters, *places.values()]], cell) for buffer, (cell, _) in zip(buffers, cells))
+    shape = (*accumulators[0].shape, *(var.extent // lanes[var] for var in places))
+    buffers = [Buffer(f"{accumulator.name}_parts", accumulator.dtype, shape, "shared") for accumulator in accumulators]
+    writes = tuple(
+        Store(buffer[[*counters, *places.values()]], element) for buffer, (element, _) in zip(buffers, elements)
+    )
     writers = unproven(equal(index(var) % lanes[var], 0) for var in sharing)
     gathered: list[Index] = [*map(index, counters), *(index(parts.get(var, var)) for var in places)]
     reads: Body = ()
-    for buffer, (cell, op) in zip(buffers, cells):
-        update = Store(cell, Op(op, (cell, Access(buffer, tuple(gathered))), cell.dtype))
-        reads += (Store(cell, ops.identity(op, cell.dtype)), *plain_loops(parts.values(), (update,)))
+    for buffer, (element, op) in zip(buffers, elements):
+        update = Store(element, Op(op, (element, Access(buffer, tuple(gathered))), element.dtype))
+        reads += (Store(element, ops.identity(op, element.dtype)), *plain_loops(parts.values(), (update,)))
     return (
         *(Event("fill", buffer, team) for buffer in buffers),
         Section(comment, body + guarded(writers, plain_loops(counters, writes, FULLY))),

@@ -157,7 +157,7 @@ class Loops:
         return [*self.tiles, *(loop.var for loop in self.block_loops + self.thread_loops + self.serial)]
 
     def any_loop(self, name: str, directive: Directive, stored: bool) -> Var:
-        """The loop of this name, of any kind. Where totals are `stored`, an instruction's is the thread's own part."""
+        """The loop of this name, of any kind. Where results are `stored`, an instruction's is the thread's part."""
         own = self.form.own if self.form and stored else self.in_instruction
         known = [*self.counters, *own]
         if found := next((var for var in reversed(known) if var.name == name), None):

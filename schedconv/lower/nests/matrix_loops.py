@@ -24,7 +24,7 @@ class Surroundings:
 
     packed: Collection[str] = ()  # the tensors that are repacked in whatever order an instruction reads them
     reordered: Collection[str] = ()  # and those that a stage gives some other order
-    coordinates: Callable[[list[Index]], Sequence[Index]] = list  # of a cell of a fused Func's box
+    coordinates: Callable[[list[Index]], Sequence[Index]] = list  # of an element of a fused Func's box
 
 
 class MatrixLoops(Loops):
@@ -69,7 +69,7 @@ class MatrixLoops(Loops):
             whole.append(var := Var(loop.name, index(size), reduces=loop.reduces))
             self._replace({loop: index(var)}, loop, [])
             self.tests[loop.reduces] += [less(var, loop.extent)] * (loop.extent != size)
-        own = tuple(Var(name, index(size)) for name, size in zip(names, instruction.totals_shape))
+        own = tuple(Var(name, index(size)) for name, size in zip(names, instruction.accumulators_shape))
         warp, lane = Var("warp", index(instruction.threads // WARP)), Var("lane", index(WARP))
         self.form = mma.Form(self._now, instruction, factors, tuple(whole[:2]), whole[2], own, warp, lane)
         self.thread_loops += [Loop(warp, LoopRole.INSTRUCTION), Loop(lane, LoopRole.INSTRUCTION)]
@@ -145,7 +145,7 @@ class MatrixLoops(Loops):
     def _may_renumber(self, name: str, factors: Sequence[mma.Factor]) -> bool:
         """Whether the loop runs along the output's rows, and what changes with it can be read in any order.
 
-        That is so of a packed tensor, and of one whose own rows lie along the loop, which is read cell by cell.
+        That is so of a packed tensor, and of one whose own rows lie along the loop, which is read element by element.
         """
         var, around = self.find(name, self._now).var, self._surroundings
 
@@ -162,7 +162,7 @@ class MatrixLoops(Loops):
         )
 
     def _renumber(self, name: str, columns: int) -> None:
-        """Makes neighbours of the two rows of a thread's totals, or of this many of its columns."""
+        """Makes neighbours of the two rows of a thread's accumulators, or of this many of its columns."""
         pair, run, lane = f"{name}_pair", f"{name}_run", f"{name}_lane"
         self._split(name, 2, inner=pair)
         if columns == 1:

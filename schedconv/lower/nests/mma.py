@@ -14,7 +14,7 @@ from ...ir.expr import Access, Border, Branch, Const, Expr, Named, Op
 from ...ir.hardware import WGMMA_SPARE_REGISTERS, Arch, registers_for
 from ...ir.index import Index, Var, index, inexact
 from ...ir.stmt import MatrixProduct, Operand
-from ...ir.tensor_cores import ELEMENTS, MOST_COLUMNS, ROWS, Instruction, column_of, columns_for, depth_of, row_of
+from ...ir.tensor_cores import MOST_COLUMNS, OPERAND_TYPES, ROWS, Instruction, column_of, columns_for, depth_of, row_of
 from ...ir.text import show_expr, show_index
 from ...lang.algorithm.pipeline import Definition
 from ...lang.schedule.directives import Directive
@@ -42,7 +42,7 @@ Factors: TypeAlias = tuple[Factor, Factor]
 
 @dataclass(frozen=True)
 class Form:
-    """The loops that an `mma` took. A thread stores its totals in the loops `own`, which have the names of `rows`."""
+    """The loops that an `mma` took. A thread stores its results in the loops `own`, which have the names of `rows`."""
 
     directive: Directive
     instruction: Instruction
@@ -52,11 +52,11 @@ class Form:
     own: tuple[Var, ...]
     warp: Var
     lane: Var
-    turned: bool = False  # whether a warp transposes its totals in blocks of 8 x 8 before it stores them
+    turned: bool = False  # whether a warp transposes its accumulators in blocks of 8 x 8 before it stores them
 
     @property
     def held(self) -> dict[Var, Index]:
-        """The m and n of a thread's totals."""
+        """The m and n of a thread's accumulators."""
         warp, lane = index(self.warp), index(self.lane)
         row, column = map(index, self.own)
         if self.turned:
@@ -65,7 +65,7 @@ class Form:
 
     @property
     def register(self) -> tuple[Index, Index]:
-        """Where the thread has the total that `held` names."""
+        """Where the thread has the accumulator that `held` names."""
         row, column = map(index, self.own)
         return (row // 2, column * 2 + row % 2) if self.turned else (row, column)
 
@@ -90,7 +90,10 @@ def factors_of(definition: Definition, arch: Arch, error: Callable[[str], Schedu
             "or into a factor"
         )
     left, right = map(_factor, term.operands)
-    known = all(factor.type in ELEMENTS and ELEMENTS[factor.type].total == term.dtype.name for factor in (left, right))
+    known = all(
+        factor.type in OPERAND_TYPES and OPERAND_TYPES[factor.type].accumulator == term.dtype.name
+        for factor in (left, right)
+    )
     if not known or (left.type != right.type and term.dtype.name != "int32"):
         raise error(
             f"{func} multiplies {left.type} by {right.type}, and tensor cores take two of float16, of bfloat16 or of "
@@ -193,7 +196,7 @@ def is_asynchronous(rows: int, arch: Arch) -> bool:
 
 
 def product_of(
-    form: Form, total: Access, values: Mapping[Var, Index], steps: Predicates, outputs: Predicates
+    form: Form, accumulator: Access, values: Mapping[Var, Index], steps: Predicates, outputs: Predicates
 ) -> MatrixProduct:
     """The matrix product that stands for a Func's update.
 
@@ -209,7 +212,7 @@ def product_of(
         wanted = tuple(test for test in outputs if row in test.symbols and other not in test.symbols)
         wanted += _first_is_live(outputs, other, row, ir.free_axes(value))
         operands.append(_zero_past_the_end(Operand(value, row, live, wanted)))
-    return MatrixProduct(form.instruction, total, tuple(operands), form.term, form.warp, form.lane)
+    return MatrixProduct(form.instruction, accumulator, tuple(operands), form.term, form.warp, form.lane)
 
 
 def _first_is_live(outputs: Predicates, other: Var, row: Var, moving: Collection[Var]) -> Predicates:

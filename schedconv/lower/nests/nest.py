@@ -20,19 +20,19 @@ from .loops import Loop, Loops
 from .mma import Form, product_of, term_at
 from .vectorize import vector_lanes, vector_store
 
-_WORTH_TRANSPOSING = 4  # cells in a store
+_WORTH_TRANSPOSING = 4  # elements in a store
 _LONGEST_STEM = 10  # letters of a Func's name that its coordinates repeat
 
 
 @dataclass(frozen=True)
 class Points:
-    """Which values of the Func the cells of the target hold, in terms of the nest's loops."""
+    """Which values of the Func the elements of the target hold, in terms of the nest's loops."""
 
     coordinates: tuple[Index, ...]
-    exists: Predicates = ()  # no one uses a cell that fails these
-    inside: Predicates = ()  # a cell that fails these holds `fill`
+    exists: Predicates = ()  # no one uses an element that fails these
+    inside: Predicates = ()  # an element that fails these holds `fill`
     fill: Const | None = None
-    computed: Predicates = ()  # a cell that fails these is left to other statements
+    computed: Predicates = ()  # an element that fails these is left to other statements
 
 
 @dataclass
@@ -85,14 +85,17 @@ def build_nest(
         body += _nest(inner, unproven(loops.tests[True]), lambda tests: guarded(tests, updates), heads=carries)
     body += tuple(stmt for each in sums for stmt in each.last_carry())
 
-    stores, short = [], any(each.total.dtype.itemsize < each.reduction.dtype.itemsize for each in sums)
-    cells = {total: in_type(each.total, total.dtype) for total, each in zip(definition.totals, sums)}
+    stores, short = [], any(each.accumulator.dtype.itemsize < each.reduction.dtype.itemsize for each in sums)
+    elements = {
+        accumulator: in_type(each.accumulator, accumulator.dtype)
+        for accumulator, each in zip(definition.accumulators, sums)
+    }
     for buffer, result in ((target, definition.result), *definition.siblings):
-        result = replace_reads(ir.substitute(ir.fresh_reductions(result), values), cells)
+        result = replace_reads(ir.substitute(ir.fresh_reductions(result), values), elements)
         result = narrowed(result) if short else result
         result = ir.branch(points.inside, result, points.fill) if points.fill else result
-        cell = buffer[[position.substitute(held) for position in place]]
-        stores.append(Store(cell, ir.substitute(result, held) if held else result))
+        element = buffer[[position.substitute(held) for position in place]]
+        stores.append(Store(element, ir.substitute(result, held) if held else result))
     stored, exists = (tuple(test.substitute(held) for test in tests) for tests in (tile_tests, points.exists))
     if form and not any(loop.vectorized for loop in tile):
         tile = [replace(loop, vectorized=form.directive) if loop.var is vector else loop for loop in tile]
@@ -102,7 +105,7 @@ def build_nest(
     outputs = {axis: values[axis].substitute(held) for axis in definition.axes}
     wanted = unproven(test.substitute(held) for test in wanted)
     mending = tuple(stmt for each in sums for stmt in each.mend_nans(outputs, wanted, unstaged))
-    body += combine(loops, [each.total.buffer for each in sums], team, mending + finish)
+    body += combine(loops, [each.accumulator.buffer for each in sums], team, mending + finish)
 
     # Under `persist`, a thread's first output is known only inside the loops over tiles.
     turns = max((n + 1 for n, loop in enumerate(outer) if loops.picks_tile(loop.var)), default=0)
@@ -123,7 +126,7 @@ def build_nest(
 def _multiply(
     form: Form,
     loops: Loops,
-    cell: Access,
+    element: Access,
     values: dict[Var, Index],
     inner: Sequence[Loop],
     outputs: Predicates,
@@ -131,19 +134,25 @@ def _multiply(
 ) -> Body:
     """The update, in which an instruction stands for the loops that it took."""
     steps = unproven(loops.tests[True])
-    total = cell.buffer[[*cell.indices[:-2], 0, 0]]
-    product = product_of(form, total, values, steps, outputs)
+    accumulator = element.buffer[[*element.indices[:-2], 0, 0]]
+    product = product_of(form, accumulator, values, steps, outputs)
     guards = tuple(test for test in steps + outputs if test.symbols.isdisjoint((*form.rows, form.term)))
     body = _nest(inner, guards, lambda tests: guarded(tests, (product,)), heads=carries)
-    return body + (MmaWait(0, cell.buffer),) * form.instruction.asynchronous + (Transpose(cell.buffer),) * form.turned
+    return (
+        body
+        + (MmaWait(0, element.buffer),) * form.instruction.asynchronous
+        + (Transpose(element.buffer),) * form.turned
+    )
 
 
-def _widest_store(form: Form, cells: Sequence[Access], may_turn: bool) -> tuple[Form, Var | None]:
+def _widest_store(form: Form, elements: Sequence[Access], may_turn: bool) -> tuple[Form, Var | None]:
     """The loop over a thread's own rows or columns, if those are neighbours in the output, or can be made so."""
     for choice, least in ((form, 2), (form.transposed(), _WORTH_TRANSPOSING))[: 1 + may_turn]:
-        held = [cell.buffer[[position.substitute(choice.held) for position in cell.indices]] for cell in cells]
+        held = [
+            element.buffer[[position.substitute(choice.held) for position in element.indices]] for element in elements
+        ]
         for var in choice.own:
-            if all(vector_lanes(Loop(var), cell) >= least for cell in held):
+            if all(vector_lanes(Loop(var), element) >= least for element in held):
                 return choice, var
     return form, None
 

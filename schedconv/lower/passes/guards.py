@@ -58,7 +58,7 @@ def settle_guards(body: Body, facts: Predicates = ()) -> Body:
 
 def _in_bounds(body: Body, facts: Predicates) -> bool:
     for stmt in body:
-        cells = (cell for root in own_exprs(stmt) for cell in ir.accesses(root, facts))
-        if any(unproven(cell.bounds, known) for cell, known in cells) or not _in_bounds(inner(stmt), facts):
+        elements = (element for root in own_exprs(stmt) for element in ir.accesses(root, facts))
+        if any(unproven(element.bounds, known) for element, known in elements) or not _in_bounds(inner(stmt), facts):
             return False
     return True

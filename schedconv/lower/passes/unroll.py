@@ -37,7 +37,7 @@ from ..plan import Plan
 MOST_STATEMENTS = 50_000
 _FOLD_STATEMENTS = 25  # a fold branches and divides, which is what makes a compiler slow
 _MANY_FOLDS = 64
-_MOST_REGISTER_CELLS = 2048  # far past the 255 registers of a thread: a slow schedule is allowed, an absurd one not
+_MOST_REGISTERS = 2048  # far past the 255 registers of a thread: a slow schedule is allowed, an absurd one not
 _CAUSES = (
     UnrollDirective,
     PerThreadDirective,
@@ -55,18 +55,18 @@ def unroll_register_loops(body: Body, plan: Plan) -> Body:
             return stmt
         stmt = map_bodies(stmt, lambda body: tuple(map(visit, body)))
         if isinstance(stmt, For) and stmt.var.extent.fixed and stmt.start.fixed:
-            cells = (cell for cell in all_accesses(stmt.body) if cell.buffer.space == "registers")
-            if any(stmt.var in position.symbols for cell in cells for position in cell.indices):
+            elements = (element for element in all_accesses(stmt.body) if element.buffer.space == "registers")
+            if any(stmt.var in position.symbols for element in elements for position in element.indices):
                 return replace(stmt, unroll=FULLY)
         return stmt
 
     body = tuple(map(visit, body))
     for buffer in (stmt.buffer for stmt in find(body, Declare)):
-        if (cells := math.prod(buffer.fixed_shape)) > _MOST_REGISTER_CELLS:
+        if (elements := math.prod(buffer.fixed_shape)) > _MOST_REGISTERS:
             raise plan.blame(
                 _CAUSES[1:],
-                f"{buffer.name} needs {show_shape(buffer.shape)} = {cells} registers a thread; a thread has 255, and "
-                f"more than {_MOST_REGISTER_CELLS} are refused; give a thread fewer outputs, or stage at an inner loop",
+                f"{buffer.name} needs {show_shape(buffer.shape)} = {elements} registers a thread; a thread has 255, and "
+                f"more than {_MOST_REGISTERS} are refused; give a thread fewer outputs, or stage at an inner loop",
             )
     if (count := count_statements(body)) > MOST_STATEMENTS:
         raise plan.blame(
@@ -93,11 +93,11 @@ def count_statements(body: Body) -> int:
 
 
 def _count(body: Body, routines: dict[Buffer, Body]) -> int:
-    total = 0
+    accumulator = 0
     for stmt in (stmt for stmt in body if not isinstance(stmt, Routine)):
         inside = routines[stmt.buffer] if isinstance(stmt, Run) else inner(stmt)
-        total += _copies(stmt) * max(_count(inside, routines), 1) + _FOLD_STATEMENTS * _folds(stmt)
-    return total
+        accumulator += _copies(stmt) * max(_count(inside, routines), 1) + _FOLD_STATEMENTS * _folds(stmt)
+    return accumulator
 
 
 def _copies(stmt: Stmt) -> int:

@@ -28,13 +28,13 @@ def spell_values(body: Body, variant: Variant) -> Body:
 
 
 def _spell_stores(stores: list[Store], variant: Variant) -> Iterator[Stmt]:
-    """A cell that one store has put in a variable serves those that follow, if none of them writes its buffer."""
+    """An element that one store has put in a variable serves those that follow, if none of them writes its buffer."""
     known: dict[tuple[object, ...], Expr] = {}
-    cells: dict[Expr, Expr] = {}
+    elements: dict[Expr, Expr] = {}
     written = {store.target.buffer for store in stores}
     for store in stores:
-        before, value, variables = _spell(_shared(store.value, known), cells, variant)
-        cells = {n: local for n, local in variables.items() if isinstance(n, Access) and n.buffer not in written}
+        before, value, variables = _spell(_shared(store.value, known), elements, variant)
+        elements = {n: local for n, local in variables.items() if isinstance(n, Access) and n.buffer not in written}
         yield from (*before, Store(store.target, value))
 
 
@@ -71,8 +71,8 @@ def _spell(root: Expr, outside: dict[Expr, Expr], variant: Variant) -> tuple[Bod
             value = value.value if _is_short(value.value) else declare(value.name, node, value.value)
         elif isinstance(node, Reduce):
             inner, term, _ = _spell(node.term, variables, variant)
-            total = declare("total", node, ops.identity(node.op, accumulator_type(node, variant)))
-            update = Store(total, Op(node.op, (total, in_type(term, total.dtype)), total.dtype))
+            accumulator = declare("acc", node, ops.identity(node.op, accumulator_type(node, variant)))
+            update = Store(accumulator, Op(node.op, (accumulator, in_type(term, accumulator.dtype)), accumulator.dtype))
             before += loops(node.axes, (*_repeated_folds(node.term), *inner, update))
             value = variables[node]
         elif isinstance(node, Branch):
@@ -82,8 +82,8 @@ def _spell(root: Expr, outside: dict[Expr, Expr], variant: Variant) -> tuple[Bod
                 before += first + second
                 value = declare(_name(node), node, Branch(node.tests, then, otherwise, node.dtype))
             else:
-                value = cell = declare(_name(node), node, None)
-                before.append(If(node.tests, (*first, Store(cell, then)), (*second, Store(cell, otherwise))))
+                value = element = declare(_name(node), node, None)
+                before.append(If(node.tests, (*first, Store(element, then)), (*second, Store(element, otherwise))))
         elif not _is_short(value) and (uses[node] > 1 or (length > _LONGEST and node is not root)):
             value = declare(_name(node), node, value)
         spelled[node], lengths[node] = value, 1 if _is_short(value) else length

@@ -1,6 +1,6 @@
 """Assembles one kernel: the nest of its output, with fused Funcs and staged tensors put in at their sites.
 
-Both are stages: cells of some source, filled at a site, to which the reads under that site are redirected.
+Both are stages: elements of some source, filled at a site, to which the reads under that site are redirected.
 Tensors are taken from consumers to producers, so all the reads of one are in place when its turn comes.
 """
 

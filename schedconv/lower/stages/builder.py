@@ -91,7 +91,7 @@ class KernelBuilder:
         surroundings = Surroundings(
             packed=packed_tensors(self.plan, definition),
             reordered={s.tensor.name for s in self.plan.stagings if s.directive.order},
-            coordinates=lambda cell: fused_points(definition, *part, cell).coordinates if part else cell,
+            coordinates=lambda element: fused_points(definition, *part, element).coordinates if part else element,
         )
         loops = MatrixLoops(definition, target.shape, target.space, self.plan.arch, surroundings)
         for change in self.plan.loops[func]:

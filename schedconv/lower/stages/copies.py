@@ -1,4 +1,4 @@
-"""Fills a stage from memory: wide and fast inside the array, cell by cell where a border is touched."""
+"""Fills a stage from memory: wide and fast inside the array, element by element where a border is touched."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def corner_aliases(box: Box, prefix: str = "") -> Body:
 
 
 def merged_axis(box: Box, source: Buffer) -> int:
-    """The axis along which cells lie side by side: the box covers those after it whole."""
+    """The axis along which elements lie side by side: the box covers those after it whole."""
     d = len(box.shape) - 1
     while d > 0 and box.base[d] == 0 and source.shape[d] == box.shape[d] and box.stays(d - 1) and not box.pad:
         if box.steps[d - 1] > 1:
@@ -56,11 +56,11 @@ def merged_axis(box: Box, source: Buffer) -> int:
 
 
 def widest_vector(source: Buffer, directive: StageDirective) -> int:
-    """The cells that `vector=` asks for, or else the most that one access moves."""
+    """The elements that `vector=` asks for, or else the most that one access moves."""
     asked, most = directive.vector, hardware.VECTOR_BYTES // source.dtype.itemsize
     if asked and asked > most:
         raise directive.error(
-            f"{asked} cells of {source.dtype} are {asked * source.dtype.itemsize} bytes, and one access moves at "
+            f"{asked} elements of {source.dtype} are {asked * source.dtype.itemsize} bytes, and one access moves at "
             f"most {hardware.VECTOR_BYTES}; use vector={most}"
         )
     if asked and (directive.pad or 0) % asked:
@@ -69,14 +69,14 @@ def widest_vector(source: Buffer, directive: StageDirective) -> int:
 
 
 def grow(box: Box, source: Buffer, directive: StageDirective, may_grow: bool) -> tuple[Box, int]:
-    """The box out to vector boundaries, and the cells of a vector."""
+    """The box out to vector boundaries, and the elements of a vector."""
     asked, most = directive.vector, widest_vector(source, directive)
     if not box.shape or source.space not in ("global", "shared") or not (asked or may_grow):
         return box, 1
     if not box.stays(len(box.shape) - 1):
         if most > 1 and asked:
             raise directive.error(
-                f"that order= parts cells that lie side by side in {source.name}, so they move one at a time; leave "
+                f"that order= parts elements that lie side by side in {source.name}, so they move one at a time; leave "
                 'out vector=, or reorder once with a "global" stage'
             )
         return box, 1
@@ -89,7 +89,7 @@ def grow(box: Box, source: Buffer, directive: StageDirective, may_grow: bool) ->
         if asked and not fits:
             raise directive.error(
                 f"the box of {source.name} is {box.shape[d]} wide from {show_index(box.base[d])}, which is not on a "
-                f"boundary of {unit} cells{'' if may_grow else ' and cannot grow'}; "
+                f"boundary of {unit} elements{'' if may_grow else ' and cannot grow'}; "
                 f"make the tile and each thread's part a multiple of {unit}, or leave out vector="
             )
         modest = grown.shape[d] <= min(2 * box.shape[d] + 2, source.shape[d].range[1]) and box.shape[d] >= unit - 1
@@ -101,19 +101,19 @@ def grow(box: Box, source: Buffer, directive: StageDirective, may_grow: bool) ->
 
 
 def _vectors(box: Box, source: Buffer, width: int, merge: bool = True) -> tuple[list[Var], Access, list[Index]]:
-    """Counters over the box's vectors, the source of each, and its first cell in the box."""
+    """Counters over the box's vectors, the source of each, and its first element in the box."""
     d = merged_axis(box, source) if width > 1 and merge else len(box.shape) - 1
     extents = [*box.shape[:d], math.prod(box.shape[d:])][: len(box.shape)]
     steps = [1] * d + [width]
     names = axis_names(len(extents), box.labels)
     counters = [Var(name, index(n), step) for name, n, step in zip(names, extents, steps)]
-    cell = [*map(index, counters[:-1]), *unflatten(index(counters[-1]), box.shape[d:])] if counters else []
-    return counters, Access(source, tuple(box.coordinates(cell)), direct=True), cell
+    element = [*map(index, counters[:-1]), *unflatten(index(counters[-1]), box.shape[d:])] if counters else []
+    return counters, Access(source, tuple(box.coordinates(element)), direct=True), element
 
 
 @dataclass(frozen=True)
 class Mover:
-    """How cells get to `target`. `one_each` gives every cell a thread."""
+    """How elements get to `target`. `one_each` gives every element a thread."""
 
     target: Buffer
     variant: Variant
@@ -128,8 +128,8 @@ class Mover:
             return loops(counters, body, FULLY)
         return (ThreadFor(tuple(counters), body, self.one_each, unroll, self.team),)
 
-    def asynchronous(self, source: Buffer, cells: int) -> bool:
-        able = self.arch.has_async_copy and cells * self.target.dtype.itemsize in hardware.ASYNC_COPY_BYTES
+    def asynchronous(self, source: Buffer, elements: int) -> bool:
+        able = self.arch.has_async_copy and elements * self.target.dtype.itemsize in hardware.ASYNC_COPY_BYTES
         return able and self.engine != "plain" and source.space == "global"
 
 
@@ -144,14 +144,16 @@ class Filler:
     def statements(self, vector: int, one_path: bool) -> Body:
         interior = self._interior()
         if one_path:
-            return self._any_cells()
+            return self._any_elements()
         never_inside = any(lowest(gap) > 0 for test in interior for gap in test.gaps)
         bulk = self._bulk() if self._zero_outside() or not never_inside else ()
         if bulk and self._zero_outside():
             return bulk
         if never_inside:
-            return self._any_vectors(vector) or self._any_cells()
-        return guarded(interior, bulk or self._inner_cells(vector), self._any_vectors(vector) or self._any_cells())
+            return self._any_vectors(vector) or self._any_elements()
+        return guarded(
+            interior, bulk or self._inner_elements(vector), self._any_vectors(vector) or self._any_elements()
+        )
 
     def _interior(self) -> Predicates:
         tests = []
@@ -165,32 +167,32 @@ class Filler:
         zeros = border is None or (set(border.modes) <= {None, "constant"} and not any(border.fill.bits))
         return zeros and not any(self.view.folds)
 
-    def _cell(self, cell: Sequence[Index]) -> Access:
-        return self.mover.target[self.box.stored(cell)]
+    def _element(self, element: Sequence[Index]) -> Access:
+        return self.mover.target[self.box.stored(element)]
 
-    def _asynchronous(self, cells: int) -> bool:
-        return self.mover.asynchronous(self.view.buffer, cells)
+    def _asynchronous(self, elements: int) -> bool:
+        return self.mover.asynchronous(self.view.buffer, elements)
 
-    def _inner_cells(self, vector: int) -> Body:
+    def _inner_elements(self, vector: int) -> Body:
         source = self.view.buffer
         fits = (w for w in widths(vector) if self.mover.variant.ask(alignment(_vectors(self.box, source, w)[1], w)))
         width = next(fits, 1)
-        counters, read, cell = _vectors(self.box, source, width)
-        return self.mover.over(counters, (Copy(self._cell(cell), read, width, self._asynchronous(width)),), FULLY)
+        counters, read, element = _vectors(self.box, source, width)
+        return self.mover.over(counters, (Copy(self._element(element), read, width, self._asynchronous(width)),), FULLY)
 
-    def _any_cells(self) -> Body:
-        counters, _, cell = _vectors(self.box, self.view.buffer, 1)
-        return self.mover.over(counters, self._one_cell(cell), _BORDER_UNROLL)
+    def _any_elements(self) -> Body:
+        counters, _, element = _vectors(self.box, self.view.buffer, 1)
+        return self.mover.over(counters, self._one_element(element), _BORDER_UNROLL)
 
-    def _one_cell(self, cell: Sequence[Index]) -> Body:
-        straight = self.box.coordinates(cell)
-        read, target = self.view.read(straight), self._cell(cell)
+    def _one_element(self, element: Sequence[Index]) -> Body:
+        straight = self.box.coordinates(element)
+        read, target = self.view.read(straight), self._element(element)
         body: Body = (Store(target, read),)
         if self._asynchronous(1):
             plain, tests = unborder(read)
             fill = (Store(target, read.border.fill),) if read.border else ()
             body = guarded(tests, (Copy(target, plain, 1, asynchronous=True),), fill)
-        aliases = tuple(map(Alias, axis_names(len(cell), self.box.labels, "source"), straight))
+        aliases = tuple(map(Alias, axis_names(len(element), self.box.labels, "source"), straight))
         return aliases + guarded(unproven(read.bounds), body)
 
     def _any_vectors(self, width: int) -> Body:
@@ -201,25 +203,25 @@ class Filler:
         source, last = self.view.buffer, len(self.box.shape) - 1
         if width == 1 or not self._asynchronous(width) or self.box.shape[last] % width or self.view.folds[last]:
             return ()
-        counters, straight, cell = _vectors(self.box, source, width, merge=False)
+        counters, straight, element = _vectors(self.box, source, width, merge=False)
         folded, tests = unborder(self.view.read(straight.indices))
         read = replace(folded, indices=(*folded.indices[:last], straight.indices[last]))
         if not self.mover.variant.ask(alignment(read, width)):
             return ()
         ends = at_most(0, read.indices[last]), at_most(read.indices[last] + width, source.shape[last])
-        copy = (Copy(self._cell(cell), read, width, True),)
-        inside = guarded(unproven((*tests, *read.bounds), ends), copy, self._border_vector(cell, width))
+        copy = (Copy(self._element(element), read, width, True),)
+        inside = guarded(unproven((*tests, *read.bounds), ends), copy, self._border_vector(element, width))
         if not (doubts := unproven(ends)):
             return self.mover.over(counters, inside, 1)
         # The vectors past either end of a row are left out here, so that no warp takes both ways in each round.
         return self.mover.over(counters, guarded(doubts, inside), 1) + self._row_ends(width)
 
-    def _border_vector(self, cell: Sequence[Index], width: int) -> Body:
+    def _border_vector(self, element: Sequence[Index], width: int) -> Body:
         """Fills a vector whose whole row lies in a constant border."""
         border, lane = self.view.border, Var("lane", index(width))
         if border is None or "constant" not in border.modes[:-1]:
             return ()
-        return loops([lane], (Store(self._cell([*cell[:-1], cell[-1] + lane]), border.fill),), FULLY)
+        return loops([lane], (Store(self._element([*element[:-1], element[-1] + lane]), border.fill),), FULLY)
 
     def _row_ends(self, width: int) -> Body:
         *rows, last = _vectors(self.box, self.view.buffer, 1)[0]
@@ -232,9 +234,9 @@ class Filler:
         lanes = min(max(_EDGE_THREADS // math.prod(self.box.shape[:-1]), 1), length)
         lane = Var("lane", index(lanes))
         place = (before + step) % length
-        cell = Alias(last.name, place), *self._one_cell([*map(index, rows), place])
-        loop = For(step, cell, 1, after - before + lane, lanes)
-        comment = "The cells past a row's last whole vector go one by one, and on round to those before its first."
+        element = Alias(last.name, place), *self._one_element([*map(index, rows), place])
+        loop = For(step, element, 1, after - before + lane, lanes)
+        comment = "The elements past a row's last whole vector go one by one, and on round to those before its first."
         return (Section(comment, self.mover.over([*rows, lane], (Alias("before", before), loop), 1)),)
 
     def _bulk(self) -> Body:
@@ -242,8 +244,8 @@ class Filler:
         source, box, mover, target = self.view.buffer, self.box, self.mover, self.mover.target
         if not (mover.engine == "bulk" and mover.arch.has_bulk_copy and source.space == "global" and box.shape):
             return ()
-        cells = hardware.VECTOR_BYTES // source.dtype.itemsize
-        d = merged_axis(box, source) if box.shape[-1] % cells else len(box.shape) - 1
+        elements = hardware.VECTOR_BYTES // source.dtype.itemsize
+        d = merged_axis(box, source) if box.shape[-1] % elements else len(box.shape) - 1
         if not box.stays(0) or (target.swizzle and d < len(box.shape) - 1):
             return ()
         extents = (*box.shape[:d], math.prod(target.fixed_shape[d:]))  # a row's padding is copied too
@@ -256,12 +258,14 @@ class Filler:
         widest = max(extent * step for extent, step in zip(extents, steps))
         if widest > hardware.BULK_EXTENT or len(extents) > hardware.BULK_RANK or max(steps) > hardware.BULK_STEP:
             return ()
-        needs: list[Condition] = [c for n in (index(extents[-1]), corner[-1], shape[-1]) for c in multiple_of(n, cells)]
+        needs: list[Condition] = [
+            c for n in (index(extents[-1]), corner[-1], shape[-1]) for c in multiple_of(n, elements)
+        ]
         needs += [test for extent in shape for test in (less(0, extent), less(extent, 2**30))]
         if not self.mover.variant.ask([*needs, Aligned(source.name, hardware.VECTOR_BYTES)]):
             return ()
-        signal = Buffer(f"{source.name}_arrived", np.dtype("uint64"), (index(2),) * mover.ring, "shared")
-        copy = BulkCopy(target, TensorMap(source, shape, extents, steps, target.swizzle), corner, signal)
+        mbarrier = Buffer(f"{source.name}_arrived", np.dtype("uint64"), (index(2),) * mover.ring, "shared")
+        copy = BulkCopy(target, TensorMap(source, shape, extents, steps, target.swizzle), corner, mbarrier)
         return (ThreadFor((), (copy,), team=mover.team),)
 
 

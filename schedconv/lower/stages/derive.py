@@ -24,7 +24,7 @@ def packed_tensors(plan: Plan, definition: Definition) -> set[str]:
 
 
 def _may_gather(staging: Staging, definition: Definition) -> bool:
-    """Whether a gather is allowed: not where that would hold a cell many times over, as it would an image's."""
+    """Whether a gather is allowed: not where that would hold an element many times over, as it would an image's."""
     again = any(overlaps(read) for read in definition.reads() if read.buffer.name == staging.tensor.name)
     stage = staging.directive
     given = any(option is not None for option in (stage.gather, stage.order, stage.pad))
@@ -32,7 +32,7 @@ def _may_gather(staging: Staging, definition: Definition) -> bool:
 
 
 def overlaps(read: Access) -> bool:
-    """Whether two loops can meet at one cell, as an output and a tap do. The digits of a number cannot."""
+    """Whether two loops can meet at one element, as an output and a tap do. The digits of a number cannot."""
     for position in read.indices:
         if sum(isinstance(symbol, Var) for symbol in position.symbols) > 1:
             reach: float = 0
@@ -52,12 +52,12 @@ def packs(plan: Plan, nest: Nest, reads: Reads, roles: Roles) -> bool:
 
 
 def wants_gather(staging: Staging, nest: Nest, reads: Reads, outer: Collection[Var], roles: Roles) -> bool:
-    """Whether the instruction needs the cells of any other stage in another order than a box's."""
+    """Whether the instruction needs the elements of any other stage in another order than a box's."""
     (read, _), *others = reads
     form, directive = nest.loops.form, staging.directive
     if not form or others or not _may_gather(staging, nest.loops.definition):
         return False
-    if directive.space == "registers":  # a thread's totals are far apart
+    if directive.space == "registers":  # a thread's accumulators are far apart
         return form.lane in free_axes(read) and not directive.vector
     if read not in roles or not roles[read].needs_descriptor:
         return False
@@ -77,7 +77,7 @@ def operand_box(box: Box, uses: Sequence[Use], roles: Roles) -> tuple[Box, int]:
 
 
 def _widen_to_pitch(box: Box, use: Use, role: Role) -> Box:
-    """Rows fused with a pitch are one run of cells only in a box that wide."""
+    """Rows fused with a pitch are one run of elements only in a box that wide."""
     for d, position in enumerate(use.coordinates):
         pitches = [a.divisor.const for a in position.terms if isinstance(a, Mod) and a.index == index(role.row)]
         if pitches and pitches[0] > box.shape[d]:
@@ -85,13 +85,13 @@ def _widen_to_pitch(box: Box, use: Use, role: Role) -> Box:
     return box
 
 
-def derive_layout(cell: Sequence[Index], shape: Sequence[int], role: Role, itemsize: int) -> tuple[int, int]:
-    """The spare cells after each row, and the swizzle, that keep the reads of `cell` free of bank conflicts."""
-    address = flatten(cell, [index(extent) for extent in shape])
+def derive_layout(element: Sequence[Index], shape: Sequence[int], role: Role, itemsize: int) -> tuple[int, int]:
+    """The spare elements after each row, and the swizzle, that keep the reads of `element` free of bank conflicts."""
+    address = flatten(element, [index(extent) for extent in shape])
     if role.why_not_in_runs(address, itemsize):
         return 0, 0
     row, apart = shape[-1] * itemsize, role.step(address, 1) * itemsize
-    if role.term in flatten(cell[:-1], [index(extent) for extent in shape[:-1]]).symbols:
+    if role.term in flatten(element[:-1], [index(extent) for extent in shape[:-1]]).symbols:
         return 0, 0
     if role.product.instruction.asynchronous and apart == row and row <= SWIZZLES[-1]:
         swizzle = next(size for size in SWIZZLES if size >= row)
@@ -101,10 +101,10 @@ def derive_layout(cell: Sequence[Index], shape: Sequence[int], role: Role, items
 
 
 def _box_serves(box: Box, use: Use, role: Role) -> bool:
-    cell, size = box.stored(box.place_of(use)), use.read.dtype.itemsize
-    pad, swizzle = derive_layout(cell, box.shape, role, size)
+    element, size = box.stored(box.place_of(use)), use.read.dtype.itemsize
+    pad, swizzle = derive_layout(element, box.shape, role, size)
     shape = [index(extent) for extent in replace(box, pad=pad).padded]
-    return not use.unfolded and not role.why_no_descriptor(flatten(cell, shape), size, swizzle)
+    return not use.unfolded and not role.why_no_descriptor(flatten(element, shape), size, swizzle)
 
 
 def matrix_order(loops: Sequence[Var], role: Role) -> list[Var]:

@@ -56,8 +56,8 @@ class Use:
 class Box:
     """The part of a tensor that some reads reach.
 
-    A stage holds the axes in `order`, if one is given, with `pad` spare cells after each row. Along each axis, its
-    cells lie `steps` apart in the tensor.
+    A stage holds the axes in `order`, if one is given, with `pad` spare elements after each row. Along each axis, its
+    elements lie `steps` apart in the tensor.
     """
 
     base: tuple[Index, ...]
@@ -75,12 +75,12 @@ class Box:
         """Where in the box the read falls, in the tensor's order of axes."""
         return [(position - base) // step for position, base, step in zip(use.coordinates, self.base, self.steps)]
 
-    def coordinates(self, cell: Sequence[Index]) -> list[Index]:
-        """Where in the tensor a cell of the box lies."""
-        return [base + position * step for base, position, step in zip(self.base, cell, self.steps)]
+    def coordinates(self, element: Sequence[Index]) -> list[Index]:
+        """Where in the tensor an element of the box lies."""
+        return [base + position * step for base, position, step in zip(self.base, element, self.steps)]
 
-    def stored(self, cell: Sequence[T]) -> list[T]:
-        return [cell[d] for d in self.order or range(len(cell))]
+    def stored(self, element: Sequence[T]) -> list[T]:
+        return [element[d] for d in self.order or range(len(element))]
 
     @property
     def padded(self) -> list[int]:

@@ -1,8 +1,8 @@
-"""What the cells of a fused Func hold where its box crosses a border.
+"""What the elements of a fused Func hold where its box crosses a border.
 
-Cell `i` holds the bordered value at `i`. Where the Func passes an axis straight to its reads, its nest computes at
-the folded coordinate, and the fold ends up in their copies. On any other axis the nest skips the cells past the edge,
-and the blocks that have such cells compute them apart, from global memory.
+Element `i` holds the bordered value at `i`. Where the Func passes an axis straight to its reads, its nest computes at
+the folded coordinate, and the fold ends up in their copies. On any other axis the nest skips what lies past the edge,
+and the blocks that have such elements compute them apart, from global memory.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,8 +22,8 @@ from ..plan import Plan
 from .footprint import Box, View
 
 
-def fused_points(definition: Definition, view: View, box: Box, cell: Sequence[Index]) -> Points:
-    straight = [base + position for base, position in zip(box.base, cell)]
+def fused_points(definition: Definition, view: View, box: Box, element: Sequence[Index]) -> Points:
+    straight = [base + position for base, position in zip(box.base, element)]
     read = view.read(straight)
     plain, within = unborder(read)
     coordinates = list(plain.indices)
@@ -31,7 +31,7 @@ def fused_points(definition: Definition, view: View, box: Box, cell: Sequence[In
     for d, axis in enumerate(definition.axes):
         if coordinates[d] != straight[d] and not _passes_through(definition, axis):
             # Inside every extent of the chain, no fold moves the coordinate. The view lists them, as the index
-            # may not: a fold into one cell is just 0.
+            # may not: a fold into one element is just 0.
             extents = [view.buffer.shape[d]] * (read.modes[d] not in (None, "constant"))
             extents += [extent for _, extent in view.folds[d]]
             unfolded += tuple(test for extent in extents for test in inside(straight[d], extent))
@@ -45,10 +45,10 @@ def _passes_through(definition: Definition, axis: Var) -> bool:
     return all(position.atom is axis for position in positions if axis in position.symbols)
 
 
-def edge_cells(
+def edge_elements(
     plan: Plan, funcs: Mapping[Buffer, Definition], view: View, box: Box, target: Buffer, team: Team | None
 ) -> Body:
-    """Computes the cells that the nest skips."""
+    """Computes the elements that the nest skips."""
     counters = [Var(name, index(extent)) for name, extent in zip(axis_names(len(box.shape), box.labels), box.shape)]
     points = fused_points(funcs[view.buffer], view, box, [index(counter) for counter in counters])
     if not points.computed:
@@ -62,7 +62,7 @@ def edge_cells(
     )
     corners = ({counter: 0 for counter in counters}, {counter: counter.extent - 1 for counter in counters})
     interior = unproven(test.substitute(corners[test.relation == "<"]) for test in points.computed)
-    return (Section(f"Compute the cells of {view.buffer.name} past its edge.", (If(interior, (), body),)),)
+    return (Section(f"Compute the elements of {view.buffer.name} past its edge.", (If(interior, (), body),)),)
 
 
 def unstaged(plan: Plan, funcs: Mapping[Buffer, Definition], root: Expr) -> Expr:

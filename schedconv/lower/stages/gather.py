@@ -1,4 +1,4 @@
-"""Stages with a cell for each point of some loops, in place of a box: the operands of an implicit matrix product."""
+"""Stages with an element for each point of some loops, and no box: the operands of an implicit matrix product."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,13 +24,13 @@ from .operands import Role
 class Gathered:
     """A stage that is laid out by loops.
 
-    Cell `counters` holds `read` if it is `live`, and zero otherwise. `cells` says where each reader finds it.
+    Element `counters` holds `read` if it is `live`, and zero otherwise. `elements` says where each reader finds it.
     """
 
     counters: tuple[Var, ...]
     read: Access
     live: Predicates
-    cells: dict[Access, tuple[Index, ...]]
+    elements: dict[Access, tuple[Index, ...]]
     zeroed: Predicates = ()  # `live`, as the readers spell it
 
 
@@ -41,7 +41,7 @@ def gather_reads(
     roles: Mapping[Access, Role],
     directive: StageDirective,
 ) -> list[Gathered]:
-    """One stage for each distinct read. It has one cell along a loop that the read does not depend on.
+    """One stage for each distinct read. It has one element along a loop that the read does not depend on.
 
     With no `gather=`, the loops are those that the first read needs. With no `order=`, an operand's make a matrix.
     """
@@ -85,7 +85,7 @@ def gather_reads(
         own = tuple(used.get(var) or Var(var.name, index(1)) for var in gathered)
         key = source.buffer, source.indices, source.border
         stage = stages.get(key) or Gathered(own, source, live, {})
-        stage.cells[read] = tuple(found.get(var, index(0)) for var in gathered)
+        stage.elements[read] = tuple(found.get(var, index(0)) for var in gathered)
         live = tuple(test for test in stage.live if test in live)
         stages[key] = replace(stage, live=live, zeroed=tuple(test for test in facts if test.map(put) in live))
     return [_as_rows(stage) if role and gathered[-2] is not role.row else stage for stage in stages.values()]
@@ -97,8 +97,10 @@ def _as_rows(stage: Gathered) -> Gathered:
     row = Var(term.name, step.extent * term.extent)
     parts = {step: index(row) // term.extent, term: index(row) % term.extent}
     read = replace(stage.read, indices=tuple(position.substitute(parts) for position in stage.read.indices))
-    cells = {use: (*cell[:-2], cell[-2] * term.extent + cell[-1]) for use, cell in stage.cells.items()}
-    return Gathered((*others, row), read, tuple(test.substitute(parts) for test in stage.live), cells, stage.zeroed)
+    elements = {
+        use: (*element[:-2], element[-2] * term.extent + element[-1]) for use, element in stage.elements.items()
+    }
+    return Gathered((*others, row), read, tuple(test.substitute(parts) for test in stage.live), elements, stage.zeroed)
 
 
 def _known(symbol: Size | Var | Name, counters: Collection[Var]) -> bool:
@@ -157,7 +159,7 @@ def gather_fill(stage: Gathered, mover: Mover, directive: StageDirective) -> Bod
 
     if widest(Variant(None)) < asked:
         raise directive.error(
-            f"the cells of {last.name} do not make whole, aligned vectors of {asked} in {plain.buffer.name}; end "
+            f"the elements of {last.name} do not make whole, aligned vectors of {asked} in {plain.buffer.name}; end "
             "gather= with the loop that runs along its rows, or leave out vector="
         )
     width = widest(mover.variant)

@@ -80,7 +80,7 @@ def with_stage(
     if not ahead and all(map(is_wait, body[earliest:wait])) and not fill.computes:
         # With nothing to overlap, a bulk copy is waited for where it is asked for, which spares repeating its tests.
         fill = replace(
-            fill, body=transform(fill.body, lambda s: (s, Wait(s.signal)) if isinstance(s, BulkCopy) else (s,))
+            fill, body=transform(fill.body, lambda s: (s, Wait(s.mbarrier)) if isinstance(s, BulkCopy) else (s,))
         )
         landing = tuple(stmt for stmt in landing if stmt == Wait())
     return (
@@ -99,7 +99,7 @@ def _landing(fill: Body) -> Body:
 
     def bulk(stmt: Stmt) -> Body:
         if isinstance(stmt, BulkCopy):
-            return (Wait(stmt.signal),)
+            return (Wait(stmt.mbarrier),)
         return (stmt,) if isinstance(stmt, If | ThreadFor) and inner(stmt) else ()
 
     asynchronous = any(copy.asynchronous for copy in find(fill, Copy))

@@ -22,7 +22,7 @@ from .builder import KernelBuilder
 from .copies import Filler, Mover, corner_aliases, grow, merged_axis
 from .derive import derive_layout, operand_box, packs, wants_gather
 from .footprint import Box, Reads, Use, footprint, group_reads, middle, thinned
-from .fusion import edge_cells, fused_points, unstaged
+from .fusion import edge_elements, fused_points, unstaged
 from .gather import Gathered, gather_fill, gather_reads
 from .operands import Role, without_zeros
 from .repack import repack_gathered, repack_whole
@@ -57,9 +57,9 @@ def computed_stages(builder: KernelBuilder, directive: ComputeAtDirective, at: R
         definition = builder.funcs[func]
         loops = builder.make_loops(definition, replace(target, shape=tuple(map(index, box.shape))), (view, box))
         points = fused_points(definition, view, box, [loops.values[axis] for axis in definition.axes])
-        comment = f"Compute {_cells(box.shape)} of {func.name} in {_where(target, at.team)}."
+        comment = f"Compute {_elements(box.shape)} of {func.name} in {_where(target, at.team)}."
         nest = builder.add_nest(loops, target, points, at.team, comment)
-        edge = edge_cells(builder.plan, builder.funcs, view, box, target, at.team)
+        edge = edge_elements(builder.plan, builder.funcs, view, box, target, at.team)
         fill = replace(nest, body=corner_aliases(box, f"{func.name}_") + nest.body + edge)
         yield Stage(target, func, fill, {use.read: _served(builder, use, box, target, False) for use in uses})
 
@@ -106,7 +106,7 @@ def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at:
         elif space == "shared" and not one_each:
             box = thinned(box, uses)
         if one_each and math.prod(box.shape) > MAX_THREADS:
-            raise directive.error(_too_many_cells(box, nest.loops, builder.plan))
+            raise directive.error(_too_many_elements(box, nest.loops, builder.plan))
         box = replace(box, order=builder.order_of(source, directive), pad=directive.pad or 0)
         exact = one_each or cached
         box, vector = grow(box, source, directive, may_grow=not exact)
@@ -117,7 +117,7 @@ def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at:
         target = _buffer(builder, source, space, shape, box.order, at, directive, swizzle)
         filler = Filler(view, box, _mover(builder, target, source, at, directive))
         fill = filler.statements(vector, one_path=exact and vector == 1)
-        comment = f"Copy {_cells(box.shape)} of {staging.tensor.name} to {_where(target, at.team)}."
+        comment = f"Copy {_elements(box.shape)} of {staging.tensor.name} to {_where(target, at.team)}."
         served = {use.read: _served(builder, use, box, target, cached) for use in uses}
         yield Stage(target, source, Section(comment, corner_aliases(box) + fill), served)
 
@@ -127,19 +127,19 @@ def _gathered(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, 
     if staging.cache_halo:
         raise staging.cache_halo.error("a gathered stage has no halo; leave out this or gather=")
     for stage in gather_reads(at.reads, nest, at.outer, at.roles, directive):
-        source, cells = stage.read.buffer, [counter.extent.const for counter in stage.counters]
-        if directive.block == "input" and math.prod(cells) > MAX_THREADS:
-            raise directive.error(_too_many_cells(Box((), tuple(cells), ()), nest.loops, builder.plan))
+        source, elements = stage.read.buffer, [counter.extent.const for counter in stage.counters]
+        if directive.block == "input" and math.prod(elements) > MAX_THREADS:
+            raise directive.error(_too_many_elements(Box((), tuple(elements), ()), nest.loops, builder.plan))
         pad, swizzle = directive.pad, 0
-        if pad is None and (read := next((read for read in stage.cells if read in at.roles), None)):
+        if pad is None and (read := next((read for read in stage.elements if read in at.roles), None)):
             role = replace(role := at.roles[read], operand=without_zeros(role.operand, stage.zeroed))
-            pad, swizzle = derive_layout(stage.cells[read], cells, role, source.dtype.itemsize)
-        row = cells[-1] + (pad or 0)
-        shape = [*cells[:-1], -(-row // pitch) * pitch if space == "shared" else row]
+            pad, swizzle = derive_layout(stage.elements[read], elements, role, source.dtype.itemsize)
+        row = elements[-1] + (pad or 0)
+        shape = [*elements[:-1], -(-row // pitch) * pitch if space == "shared" else row]
         target = _buffer(builder, source, space, [max(extent, 1) for extent in shape], stage, at, directive, swizzle)
-        fill = gather_fill(stage, _mover(builder, target, source, at, directive), directive) if all(cells) else ()
-        comment = f"Gather {_cells(cells)} of {staging.tensor.name} in {_where(target, at.team)}."
-        served = {read: target[cell] for read, cell in stage.cells.items()}
+        fill = gather_fill(stage, _mover(builder, target, source, at, directive), directive) if all(elements) else ()
+        comment = f"Gather {_elements(elements)} of {staging.tensor.name} in {_where(target, at.team)}."
+        served = {read: target[element] for read, element in stage.elements.items()}
         yield Stage(target, source, Section(comment, fill), served, stage.zeroed)
 
 
@@ -201,17 +201,17 @@ def _first_taps(loops: Loops, source: Buffer, outer: set[Var]) -> list[Use]:
 
 
 def _served(builder: KernelBuilder, use: Use, box: Box, target: Buffer, cached: bool) -> Expr:
-    """The read from the stage, or, where the stage does not hold its cell, from the source."""
+    """The read from the stage, or, where the stage does not hold its element, from the source."""
     positions = box.place_of(use)
     tests = use.unfolded
     if cached:
         tests += tuple(test for position, n in zip(positions, box.shape) for test in inside(position, n))
-    tests, cell = unproven(tests), target[box.stored(positions)]
-    return ir.branch(tests, cell, unstaged(builder.plan, builder.funcs, use.read)) if tests else cell
+    tests, element = unproven(tests), target[box.stored(positions)]
+    return ir.branch(tests, element, unstaged(builder.plan, builder.funcs, use.read)) if tests else element
 
 
-def _cells(shape: Sequence[int]) -> str:
-    return "one cell" if math.prod(shape) == 1 else f"{show_shape(n for n in shape if n != 1)} cells"
+def _elements(shape: Sequence[int]) -> str:
+    return "one element" if math.prod(shape) == 1 else f"{show_shape(n for n in shape if n != 1)} elements"
 
 
 def _where(buffer: Buffer, team: Team | None) -> str:
@@ -220,14 +220,14 @@ def _where(buffer: Buffer, team: Team | None) -> str:
     return f"shared memory, for each {team.vars[-1].name}" if team and team.count > 1 else "shared memory"
 
 
-def _too_many_cells(box: Box, loops: Loops, plan: Plan) -> str:
+def _too_many_elements(box: Box, loops: Loops, plan: Plan) -> str:
     tiles = (each for each in plan.loops[loops.definition.buffer] if isinstance(each, TileDirective))
     asked = {name: size for each in tiles for name, size in each.sizes}
     tile = {axis.name: asked[axis.name] for axis in loops.definition.axes if asked.get(axis.name, 1) > 1}
-    cells, start = [extent for extent in box.shape if extent > 1], show_shape(tile.values())
+    elements, start = [extent for extent in box.shape if extent > 1], show_shape(tile.values())
     way_out = 'use a smaller tile, or leave out block="input"'
-    if len(cells) == len(tile):
-        halos = {name: extent - size for (name, size), extent in zip(tile.items(), cells)}
+    if len(elements) == len(tile):
+        halos = {name: extent - size for (name, size), extent in zip(tile.items(), elements)}
         tile = {name: min(size, MAX_THREADS) for name, size in tile.items()}
         while math.prod(tile[name] + halos[name] for name in tile) > MAX_THREADS and max(tile.values()) > 0:
             tile[max(tile, key=tile.__getitem__)] -= 1

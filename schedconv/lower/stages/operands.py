@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ...ir.expr import Access
 from ...ir.index import Index, Var, index
 from ...ir.stmt import Body, MatrixProduct, Operand, find
-from ...ir.tensor_cores import DEPTH_BYTES, GROUP, RUN_BYTES, described_cell
+from ...ir.tensor_cores import DEPTH_BYTES, GROUP, RUN_BYTES, described_element
 from ...ir.text import show_index
 
 
@@ -28,7 +28,7 @@ class Role:
 
     @property
     def loops(self) -> set[Var]:
-        """The loops that tell its matrices' cells apart, even where the read does not: dead steps hold zeros."""
+        """The loops that tell its matrices' elements apart, even where the read does not: dead steps hold zeros."""
         steps = (symbol for test in self.operand.live for symbol in test.symbols if isinstance(symbol, Var))
         return {self.row, self.term, *steps}
 
@@ -37,14 +37,14 @@ class Role:
         return self.product.instruction.asynchronous and self.operand is self.product.operands[1]
 
     def why_not_in_runs(self, address: Index, itemsize: int) -> str | None:
-        """What keeps `ldmatrix`, and a descriptor too, from reading the cells at this address, and a way out."""
+        """What keeps `ldmatrix`, and a descriptor too, from reading the elements at this address, and a way out."""
         start, run = address.substitute({self.term: 0}), RUN_BYTES // itemsize
         if self.operand.live:
             return (
                 f"dead steps of {self.term.name} are not zero there; take them in multiples of {self.term.extent.const}"
             )
         if address - start != index(self.term):
-            return f"the cells of {self.term.name} do not lie side by side; put their axis last with order="
+            return f"the elements of {self.term.name} do not lie side by side; put their axis last with order="
         if start.stride % run or start.const % run:
             return f"its rows do not start at multiples of {RUN_BYTES} bytes; leave out pad="
         if start.range[0] < 0 or math.isinf(start.range[1]):
@@ -63,7 +63,7 @@ class Role:
             )
         # Split, so that the algebra sees through a division of the row.
         parts = index(Var("group", self.row.extent // GROUP)) * GROUP + Var("row", index(GROUP))
-        expected = first + described_cell(parts, 0, row, stride)
+        expected = first + described_element(parts, 0, row, stride)
         if stride < 0 or stride % row or address.substitute({self.row: parts, self.term: 0}) != expected:
             return (
                 f"the rows of {self.row.name} are not evenly spaced groups of {GROUP} neighbours; use patches "

@@ -16,7 +16,7 @@ from ...lang.algorithm.pipeline import Definition, Pipeline, reads, sizes_of
 from ...lang.schedule.schedule import Schedule
 from .gather import Gathered
 
-_RUN = 64  # cells of a row of the source that neighbouring threads read
+_RUN = 64  # elements of a row of the source that neighbouring threads read
 _NEW_LOOPS = ("line", "run", "sector", "half")
 
 
@@ -29,7 +29,7 @@ def repack_whole(
     repack = _repack(name, [axes[d] for d in order], source[axes], (), pad)
 
     def served(read: Access) -> Expr:
-        # The spare cells would move the edge of a border along the rows.
+        # The spare elements would move the edge of a border along the rows.
         plain, tests = unborder(read) if pad and read.modes[order[-1]] else (read, ())
         border = plain.border and replace(plain.border, modes=tuple(plain.modes[d] for d in order))
         return or_fill(read, tests, Access(repack.buffer, tuple(plain.indices[d] for d in order), border))
@@ -39,13 +39,13 @@ def repack_whole(
 
 def repack_gathered(name: str, stage: Gathered, pad: int) -> tuple[Repack, dict[Access, Expr]]:
     repack = _repack(name, stage.counters, stage.read, stage.live, pad)
-    return repack, {read: repack.buffer[cell] for read, cell in stage.cells.items()}
+    return repack, {read: repack.buffer[element] for read, element in stage.elements.items()}
 
 
 def _repack(name: str, counters: Sequence[Var], read: Access, live: Predicates, pad: int) -> Repack:
     *others, last = counters
     row, zero = Var(last.name, last.extent + pad), Const.of(0, read.dtype)
-    # A border on every axis keeps dead cells in bounds.
+    # A border on every axis keeps dead elements in bounds.
     modes = tuple(mode or "constant" for mode in read.modes)
     read = replace(read, border=Border(modes, read.border.fill if read.border else zero))
     value = ir.substitute(ir.branch(unproven(live), read, zero), {last: row})
@@ -65,11 +65,11 @@ def schedule_for(repack: Repack) -> Schedule:
     turned = len(names) > 1 and read and read.indices[-1].atom is repack.axes[-2]
     if not turned or not length.fixed or length.const % 4 or len({*names, *_NEW_LOOPS}) < len(names) + len(_NEW_LOOPS):
         return Schedule()
-    cells = math.gcd(VECTOR_BYTES // repack.buffer.dtype.itemsize, length.const)
+    elements = math.gcd(VECTOR_BYTES // repack.buffer.dtype.itemsize, length.const)
     line, run, sector, half = _NEW_LOOPS
     schedule = Schedule().fuse(*others[-2:], into=line) if len(others) > 1 else Schedule()
     line = line if schedule else others[-1]
-    schedule = schedule.split(line, _RUN, outer=run).split(last, cells, outer=half).split(half, 2, outer=sector)
+    schedule = schedule.split(line, _RUN, outer=run).split(last, elements, outer=half).split(half, 2, outer=sector)
     return schedule.reorder(sector, line).unroll(last).vectorize(last)
 
 

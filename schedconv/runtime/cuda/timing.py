@@ -133,8 +133,8 @@ def scribble(array: Any) -> None:
     array.data.memset_async(0x55, array.nbytes)
 
 
-def cells_at(array: Any, addresses: NDArray[Any]) -> Any:
-    """Brings to the host some cells of a contiguous array, by their row-major addresses."""
+def elements_at(array: Any, addresses: NDArray[Any]) -> Any:
+    """Brings to the host some elements of a contiguous array, by their row-major addresses."""
     bits = array.reshape(-1).view(f"u{array.itemsize}")
     return bits.take(cupy.asarray(addresses.ravel())).get().view(array.dtype).reshape(addresses.shape)
 

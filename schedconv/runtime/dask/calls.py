@@ -95,10 +95,12 @@ def map_pieces(function: Callable[[Any], Any], array: Any, halo: Sequence[Reach 
     _check_chunks(array, "the input")
     cuts: dict[str, Cut] = {}
     axes = []
-    for d, (cells, reach) in enumerate(zip(array.shape, halo, strict=True)):
-        if reach and cells:
-            cuts[str(d)] = Cut(cells, reach)
-        axes.append(Along(Span(cells), str(d)) if str(d) in cuts else Along(Span(cells), why="the filter needs it"))
+    for d, (elements, reach) in enumerate(zip(array.shape, halo, strict=True)):
+        if reach and elements:
+            cuts[str(d)] = Cut(elements, reach)
+        axes.append(
+            Along(Span(elements), str(d)) if str(d) in cuts else Along(Span(elements), why="the filter needs it")
+        )
     source, target = (CutInput("the input", np.dtype(one), tuple(axes)) for one in (array.dtype, dtype))
     return graph.build("filtered", functools.partial(_map, function), [array], [source], [target], cuts)[0]
 

@@ -51,9 +51,9 @@ class Cuts:
         return CutInput(buffer.name, buffer.dtype, tuple(map(self._along, buffer.shape)))
 
     def _along(self, extent: Index) -> Along:
-        cells = extent.evaluate(self._sizes)
+        elements = extent.evaluate(self._sizes)
         for size, reach in self._reaches.items():
             if rate := rate_of(extent, size, reach.period):
-                return Along(Span(cells, rate), size.name)
+                return Along(Span(elements, rate), size.name)
         reasons = (why for size, why in self._whole.items() if size in extent.symbols)
-        return Along(Span(cells), why=next(reasons, f"its length is declared as {show_index(extent)}"))
+        return Along(Span(elements), why=next(reasons, f"its length is declared as {show_index(extent)}"))

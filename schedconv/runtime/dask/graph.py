@@ -84,11 +84,11 @@ def _windows(
 
 def _unit(size: str, operand: CutInput) -> int:
     """The steps along the size that fill a vector, if it runs along the rows, or those of interleaved channels."""
-    cells = 1
+    elements = 1
     for axis in reversed(operand.axes):
-        if axis.size == size and cells < VECTOR_BYTES:
-            return VECTOR_BYTES // math.gcd(VECTOR_BYTES, cells * operand.dtype.itemsize)
-        cells *= axis.span.cells
+        if axis.size == size and elements < VECTOR_BYTES:
+            return VECTOR_BYTES // math.gcd(VECTOR_BYTES, elements * operand.dtype.itemsize)
+        elements *= axis.span.elements
     return 1
 
 
@@ -117,7 +117,9 @@ class _Source:
         axes, chunks = self._operand.axes, self._array.chunks
         merged = [f"axis {d}, since {axis.why}" for d, axis in enumerate(axes) if axis.why and len(chunks[d]) > 1]
         longest = (
-            max(sum(map(len, window.runs(axis.span))) for window in along[axis.size]) if axis.size else axis.span.cells
+            max(sum(map(len, window.runs(axis.span))) for window in along[axis.size])
+            if axis.size
+            else axis.span.elements
             for axis in axes
         )
         size = math.prod(longest) * self._operand.dtype.itemsize
@@ -127,7 +129,7 @@ class _Source:
 
 
 def _runs(axis: Along, piece: Piece) -> list[range]:
-    return piece[axis.size].runs(axis.span) if axis.size else [range(axis.span.cells)]
+    return piece[axis.size].runs(axis.span) if axis.size else [range(axis.span.elements)]
 
 
 def _parts(edges: Sequence[int], runs: Sequence[range]) -> Iterator[tuple[int, int, int]]:
@@ -149,13 +151,13 @@ class _Target:
     name: str
 
     def __post_init__(self) -> None:
-        # For each axis, the cells of each window that has any. A shorter output has none in the last ones.
-        self._cells = [self._chunks(axis.size, axis.span) for axis in self.operand.axes]
-        self._blocks = [{n: block for block, n in enumerate(cells)} for cells in self._cells]
+        # For each axis, the elements of each window that has any. A shorter output has none in the last ones.
+        self._elements = [self._chunks(axis.size, axis.span) for axis in self.operand.axes]
+        self._blocks = [{n: block for block, n in enumerate(elements)} for elements in self._elements]
 
     def _chunks(self, size: str | None, span: Span) -> dict[int, int]:
         if size is None:
-            return {0: span.cells}
+            return {0: span.elements}
         crops = (window.crop(span) for window in self.along[size])
         return {n: crop.stop - crop.start for n, crop in enumerate(crops) if crop.stop > crop.start}
 
@@ -175,7 +177,7 @@ class _Target:
 
     def array(self, tasks: dict[Any, Any], arrays: Sequence[Any], meta: Any) -> Any:
         graph = HighLevelGraph.from_collections(self.name, tasks, dependencies=arrays)
-        chunks = tuple(tuple(cells.values()) for cells in self._cells)
+        chunks = tuple(tuple(elements.values()) for elements in self._elements)
         return da.Array(graph, self.name, chunks, meta=meta_from_array(meta, len(chunks), self.operand.dtype))
 
 

@@ -1,8 +1,8 @@
 """Finds whether an algorithm can be cut along a size, and how far its outputs then read.
 
 A piece is the same algorithm at a smaller size. That is sound if taking a `period` off the size takes a constant number
-of cells off each axis, and moves each read by just those cells. Distances are in units of the size: an axis of
-`(H + 1) // 2` has the `rate` 1/2, and its cell y lies at 2 * y.
+of elements off each axis, and moves each read by just those elements. Distances are in units of the size: an axis of
+`(H + 1) // 2` has the `rate` 1/2, and its element y lies at 2 * y.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ def reach_along(pipeline: Pipeline, size: Size, sizes: Mapping[Size, int], cut: 
 
 def _shift(value: Index, steps: Mapping[Size | Var, int]) -> Index:
     """How much the index grows when these symbols do."""
-    # Substituting also drops the axes of one cell, so both sides go through it.
+    # Substituting also drops the axes of one element, so both sides go through it.
     old, new = (value.substitute({s: Index({s: 1}, step * times) for s, step in steps.items()}) for times in (0, 1))
     return new - old
 
@@ -99,7 +99,7 @@ class _ReachWalk:
         return rate_of(extent, self.size, self.period)
 
     def last(self, tensor: Buffer) -> Fraction:
-        """Where its last cell lies."""
+        """Where its last element lies."""
         (extent,) = filter(self.rate, tensor.shape)
         return Fraction(extent.evaluate(self.sizes) - 1) / self.rate(extent)
 
@@ -107,7 +107,7 @@ class _ReachWalk:
         lasts = {output: self.last(output) for output in pipeline.outputs if any(map(self.rate, output.shape))}
         if not lasts:
             raise Whole(f"no output has an axis that follows {self.size.name}")
-        # A piece past the end of a shorter output still makes a cell of it, since no extent may be negative.
+        # A piece past the end of a shorter output still makes an element of it, since no extent may be negative.
         needs = {output: (max(lasts.values()) - last, Fraction(0)) for output, last in lasts.items()}
         wraps = False
         for func, definition in reversed(pipeline.definitions.items()):
@@ -124,13 +124,15 @@ class _ReachWalk:
         return Reach(math.ceil(before), math.ceil(after), wraps, self.period)
 
     def step(self, definition: Definition, read: Access, d: int) -> tuple[Fraction, Fraction]:
-        """How far behind a cell and ahead of it the read can land along its axis `d`, once its border has folded it."""
+        """How far behind and ahead the read can land along its axis `d`, once its border has folded it."""
         (axis,) = (axis for axis in definition.axes if self.rate(axis.extent))
         others = (other for other in definition.axes + definition.reduced if other is not axis)
         fixed = {other: Var(other.name, index(other.extent.evaluate(self.sizes))) for other in others}
         box = footprint([Use(read, (read.indices[d].substitute({**self.sizes, **fixed}),), (), ())], [axis])
         own, rate = self.rate(axis.extent), self.rate(read.buffer.shape[d])
-        starts = [box.base[0].evaluate({axis: cell}) / rate - cell / own for cell in range(int(own * self.period))]
+        starts = [
+            box.base[0].evaluate({axis: element}) / rate - element / own for element in range(int(own * self.period))
+        ]
         overhang = max(self.last(definition.buffer) - self.last(read.buffer), Fraction(0))
         back, ahead = max(-min(starts), overhang), max(max(starts) + (box.shape[0] - 1) / rate, Fraction(0))
         if read.modes[d] in ("reflect", "mirror"):

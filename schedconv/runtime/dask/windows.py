@@ -1,6 +1,6 @@
-"""Which cells a piece holds along one axis.
+"""Which elements a piece holds along one axis.
 
-A piece is the array with runs of cells left out. It keeps each true edge that its outputs can reach, so the kernel's
+A piece is the array with runs of elements left out. It keeps each true edge that its outputs can reach, so the kernel's
 own borders act there, and what they do at a cut spoils only the halo. To wrap, it keeps both ends and leaves out the
 middle: so one axis may mix that mode with the others.
 """
@@ -20,9 +20,9 @@ _LEAST_UNITS = 8  # pieces any shorter than this are not worth lengthening
 
 
 class Span(NamedTuple):
-    """An axis of an array: its cells, and how many of them there are to a unit of the size that is cut."""
+    """An axis of an array: its elements, and how many of them there are to a unit of the size that is cut."""
 
-    cells: int
+    elements: int
     rate: Fraction = Fraction(1)
 
 
@@ -40,9 +40,9 @@ class PieceWindow:
     tail: int
 
     def runs(self, span: Span) -> list[range]:
-        """The cells of an input that the piece holds."""
+        """The elements of an input that the piece holds."""
         head, gap, tail = (int(units * span.rate) for units in (self.head, self.gap, self.tail))
-        runs = [range(head), range(head + gap, span.cells - tail)] if gap else [range(span.cells - tail)]
+        runs = [range(head), range(head + gap, span.elements - tail)] if gap else [range(span.elements - tail)]
         return [run for run in runs if run]
 
     def crop(self, span: Span) -> slice:
@@ -52,7 +52,7 @@ class PieceWindow:
 
 
 def _made(start: Fraction, stop: Fraction | None, span: Span) -> range:
-    end = span.cells if stop is None else min(math.ceil(stop * span.rate), span.cells)
+    end = span.elements if stop is None else min(math.ceil(stop * span.rate), span.elements)
     return range(min(math.ceil(start * span.rate), end), end)
 
 

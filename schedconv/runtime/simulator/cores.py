@@ -1,4 +1,4 @@
-"""Runs tensor-core instructions from their table. A `wgmma` keeps its operands and totals busy until its wait."""
+"""Runs tensor-core instructions from their table. A `wgmma` keeps its operands and accumulators busy until its wait."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 from ...ir import ops
 from ...ir.hardware import WARP
 from ...ir.stmt import Mma
-from ...ir.tensor_cores import DEPTH_BYTES, GROUP, RUN_BYTES, column_of, described_cell, row_of, run_of
+from ...ir.tensor_cores import DEPTH_BYTES, GROUP, RUN_BYTES, column_of, described_element, row_of, run_of
 from .memory import Lanes, Registers, SharedMemory, SimulationFault
 
-Place = tuple[Any, Lanes]  # a memory, and each lane's address of a matrix's first cell
+Place = tuple[Any, Lanes]  # a memory, and each lane's address of a matrix's first element
 Matrix = tuple[NDArray[Any], NDArray[Any]]  # values and poison, as (crew, row, term)
 
 
 @dataclass
 class _PendingMma:
-    """The cells that crews read by descriptor. `age` counts the commits that each crew has passed since."""
+    """The elements that crews read by descriptor. `age` counts the commits that each crew has passed since."""
 
     memory: SharedMemory
     at: NDArray[Any]
@@ -41,7 +41,7 @@ class Crews:
         found: NDArray[Any] = np.broadcast_to(values, self.lanes)[self.blocks, self.threads]
         return found
 
-    def cells(self, first: Lanes, shape: tuple[int, int]) -> tuple[Any, ...]:
+    def elements(self, first: Lanes, shape: tuple[int, int]) -> tuple[Any, ...]:
         """Indexes a matrix of each thread's registers, as (crew, thread, row, column)."""
         assert not np.ndim(first), "registers are indexed by constants"
         own = first + np.arange(shape[0] * shape[1]).reshape(shape)
@@ -62,16 +62,16 @@ class Cores:
         givers[run_of(lane, side)] = lane
         own = np.ogrid[:groups, : terms // 4]
         row, term = row_of(0, lane[:, None, None], own[0]), column_of(lane[:, None, None], own[1], 4 // size)
-        cells = address[:, givers[row, term // run]] + term % run
+        elements = address[:, givers[row, term // run]] + term % run
         starts, threads = crews.of(shared.starts(crews.running)), crews.threads
-        found = shared.read_rows(starts[..., None, None], cells, [threads[..., None, None]])
+        found = shared.read_rows(starts[..., None, None], elements, [threads[..., None, None]])
         shared.used_plainly(found[2])
-        at = crews.cells(first, (groups, terms // 4))
-        registers.cells[at], registers.poison[at] = found[:2]
+        at = crews.elements(first, (groups, terms // 4))
+        registers.elements[at], registers.poison[at] = found[:2]
 
-    def multiply(self, crews: Crews, stmt: Mma, total: Place, operands: list[Place]) -> None:
-        instruction, (registers, first) = stmt.instruction, total
-        for held in (memory for memory, _ in (total, *operands) if isinstance(memory, Registers)):
+    def multiply(self, crews: Crews, stmt: Mma, accumulator: Place, operands: list[Place]) -> None:
+        instruction, (registers, first) = stmt.instruction, accumulator
+        for held in (memory for memory, _ in (accumulator, *operands) if isinstance(memory, Registers)):
             if instruction.asynchronous and crews.of(held.unfenced).any():
                 raise SimulationFault("race", held.buffer.name, "wgmma uses registers that were written with no fence")
             held.busy[crews.blocks, crews.threads] |= instruction.asynchronous
@@ -79,10 +79,10 @@ class Cores:
         if "tf32" in instruction.types:
             a, b = (ops.apply("tf32", [side], side.dtype) for side in (a, b))
         products = a.astype(np.float64) @ b.astype(np.float64).swapaxes(1, 2)
-        thread, own = np.arange(crews.size)[:, None, None], np.ogrid[:2, : instruction.totals_shape[1]]
+        thread, own = np.arange(crews.size)[:, None, None], np.ogrid[:2, : instruction.accumulators_shape[1]]
         row, column = row_of(thread // WARP, thread % WARP, own[0]), column_of(thread % WARP, own[1])
-        at = crews.cells(first, instruction.totals_shape)
-        registers.cells[at] += products[:, row, column].astype(instruction.total)
+        at = crews.elements(first, instruction.accumulators_shape)
+        registers.elements[at] += products[:, row, column].astype(instruction.accumulator)
         if bad_a.any() or bad_b.any():
             bad = np.maximum(bad_a.max(2)[:, row], bad_b.max(2)[:, column])
             registers.poison[at] = np.maximum(registers.poison[at], bad)
@@ -99,11 +99,11 @@ class Cores:
             column_of(thread % WARP, own[1], 4 // size),
         )
         values, poison, at = (
-            np.zeros(shape, memory.cells.dtype),
+            np.zeros(shape, memory.elements.dtype),
             np.zeros(shape, np.uint16),
-            crews.cells(first, fragment),
+            crews.elements(first, fragment),
         )
-        values[:, row, term], poison[:, row, term] = memory.cells[at], memory.poison[at]
+        values[:, row, term], poison[:, row, term] = memory.elements[at], memory.poison[at]
         return values, poison
 
     def _described(
@@ -116,11 +116,11 @@ class Cores:
         if (offsets % (GROUP * buffer.swizzle)).any() or (first * size % DEPTH_BYTES).any():
             raise SimulationFault("misaligned", buffer.name, "a descriptor is off its swizzle's boundaries")
         row, term = np.ogrid[: shape[1], : shape[2]]
-        cells = first[:, :1, None] + described_cell(row, term, buffer.swizzle // size, stride)
+        elements = first[:, :1, None] + described_element(row, term, buffer.swizzle // size, stride)
         ends = [crews.threads[:, n, None, None] for n in (0, -1)]
-        values, poison, at = memory.read_rows(starts[:, :1, None], cells, ends)
+        values, poison, at = memory.read_rows(starts[:, :1, None], elements, ends)
         if (hidden := memory.unfenced[at] >= 0).any():
-            detail = "a descriptor reads a cell that was written with no proxy fence since"
+            detail = "a descriptor reads an element that was written with no proxy fence since"
             poison = np.where(hidden, memory.poisons.code("race", buffer, detail), poison)
         at = at.reshape(len(at), -1)
         np.add.at(memory.busy, at, 1)
@@ -132,8 +132,8 @@ class Cores:
         registers.check_free(crews.running)
         lane, own = np.ogrid[:WARP, :2]
         row, column = row_of(0, lane, 0), column_of(lane, own)
-        at = crews.cells(0, (len(registers.cells) // 2, 2))
-        for held in (registers.cells, registers.poison):
+        at = crews.elements(0, (len(registers.elements) // 2, 2))
+        for held in (registers.elements, registers.poison):
             pairs = held[at].swapaxes(1, 2)
             blocks = np.empty((*pairs.shape[:2], GROUP, GROUP), held.dtype)
             blocks[..., column, row] = pairs

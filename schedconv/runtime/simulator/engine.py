@@ -12,9 +12,9 @@ from .memory import NOBODY, Lanes, SharedMemory, SimulationFault
 
 @dataclass
 class _Flight:
-    """One entry for each cell. A bulk copy's `tag` is its copy of the signal; any other's, the commits since."""
+    """One entry for each element. A bulk copy's `tag` is its copy of the mbarrier; any other's, the commits since."""
 
-    signal: Buffer | None
+    mbarrier: Buffer | None
     target: SharedMemory
     at: NDArray[Any]
     blocks: NDArray[Any]
@@ -32,47 +32,53 @@ class Engine:
         return np.broadcast_to(True if values is None else values, self._lanes)
 
     def send(
-        self, signal: SharedMemory | None, target: SharedMemory, at: Any, blocks: Any, threads: Any, values: Any
+        self, mbarrier: SharedMemory | None, target: SharedMemory, at: Any, blocks: Any, threads: Any, values: Any
     ) -> None:
-        early = target.poisons.code("race", target.buffer, "a cell is read before the wait for its asynchronous copy")
+        early = target.poisons.code(
+            "race", target.buffer, "an element is read before the wait for its asynchronous copy"
+        )
         target.write(at, threads, 0, early)
-        if signal and target.plain and target.plain.unfenced(at, blocks, threads):
-            detail = "a bulk copy refills a cell that a thread loaded or stored, with no proxy fence since"
+        if mbarrier and target.plain and target.plain.unfenced(at, blocks, threads):
+            detail = "a bulk copy refills an element that a thread loaded or stored, with no proxy fence since"
             raise SimulationFault("race", target.buffer.name, detail)
-        tag = self._each(signal.copy if signal else 0)[blocks, threads]
-        self._flights.append(_Flight(signal.buffer if signal else None, target, at, blocks, threads, values, tag))
+        tag = self._each(mbarrier.copy if mbarrier else 0)[blocks, threads]
+        self._flights.append(_Flight(mbarrier.buffer if mbarrier else None, target, at, blocks, threads, values, tag))
 
     def commit(self, mask: Lanes) -> None:
         for flight in self._flights:
-            if not flight.signal:
+            if not flight.mbarrier:
                 flight.tag += self._each(mask)[flight.blocks, flight.threads]
 
-    def wait(self, signal: SharedMemory | None, pending: int | None, mask: Lanes) -> None:
+    def wait(self, mbarrier: SharedMemory | None, pending: int | None, mask: Lanes) -> None:
         waiting, answered = self._each(mask), np.zeros(self._lanes, bool)
         flights, self._flights = self._flights, []
         for flight in flights:
-            lands = waiting[flight.blocks, flight.threads] & (flight.signal is (signal.buffer if signal else None))
-            if signal:
-                lands &= flight.tag == self._each(signal.copy)[flight.blocks, flight.threads]
+            lands = waiting[flight.blocks, flight.threads] & (
+                flight.mbarrier is (mbarrier.buffer if mbarrier else None)
+            )
+            if mbarrier:
+                lands &= flight.tag == self._each(mbarrier.copy)[flight.blocks, flight.threads]
             elif pending is not None:
                 lands &= flight.tag > pending
             at, threads, target = flight.at[lands], flight.threads[lands], flight.target
             answered[flight.blocks[lands], threads] = True
             # It counts as a write made now, so other threads still need a barrier to see it.
             target.writes.add(at, threads)
-            target.cells[at], target.poison[at] = flight.values[lands], 0
-            target.unfenced[at] = NOBODY if signal else threads
-            if not signal:
+            target.elements[at], target.poison[at] = flight.values[lands], 0
+            target.unfenced[at] = NOBODY if mbarrier else threads
+            if not mbarrier:
                 target.used_plainly(at)
             if not lands.all():
                 parts = (flight.at, flight.blocks, flight.threads, flight.values, flight.tag)
-                self._flights.append(_Flight(flight.signal, target, *(part[~lands] for part in parts)))
-        if signal and (waiting & ~answered).any():
-            raise SimulationFault("deadlock", signal.buffer.name, "a thread waits for a bulk copy that was never begun")
+                self._flights.append(_Flight(flight.mbarrier, target, *(part[~lands] for part in parts)))
+        if mbarrier and (waiting & ~answered).any():
+            raise SimulationFault(
+                "deadlock", mbarrier.buffer.name, "a thread waits for a bulk copy that was never begun"
+            )
 
     def finish(self) -> None:
         for flight in self._flights:
-            if flight.signal:
+            if flight.mbarrier:
                 raise SimulationFault(
                     "race", flight.target.buffer.name, "the block ends while a bulk copy is in flight"
                 )

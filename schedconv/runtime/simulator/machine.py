@@ -26,7 +26,7 @@ from .memory import GlobalMemory, Lanes, Memory, Poisons, Registers, SharedMemor
 from .overflow import LEAST, MOST, Subexpressions, may_overflow
 
 _LANES = 1 << 16
-_CELLS = 1 << 23  # of registers and shared memory simulated at once
+_ELEMENTS = 1 << 23  # of registers and shared memory simulated at once
 _TURNS = 7
 
 Traffic = Counter[tuple[str, str]]  # bytes, by memory space and "load" or "store"
@@ -51,7 +51,9 @@ def simulate(
         grid = grid_of(launch, sizes)
         steps = Subexpressions() if not program.wide and may_overflow(launch, sizes, grid) else None
         registers = sum(s.buffer.nbytes for s in ir.find(launch.body, ir.Declare))
-        batch = max(min(_LANES // launch.threads, _CELLS // (launch.shared_bytes + registers * launch.threads + 1)), 1)
+        batch = max(
+            min(_LANES // launch.threads, _ELEMENTS // (launch.shared_bytes + registers * launch.threads + 1)), 1
+        )
         for first in range(0, math.prod(grid), batch):
             numbers = np.arange(first, min(first + batch, math.prod(grid)))[:, None]
             indices = {place: numbers // math.prod(grid[:d]) % grid[d] for d, place in enumerate(BLOCK_INDEX)}
@@ -62,7 +64,7 @@ def simulate(
             blocks.engine.finish()
         for output in launch.outputs:
             if (written := memory[output].written) is not None and not written.all():
-                raise SimulationFault("uninitialised", output.name, "a cell of the output is never written")
+                raise SimulationFault("uninitialised", output.name, "an element of the output is never written")
     return traffic
 
 
@@ -102,7 +104,7 @@ class _Blocks:
                         old.check_free(mask)
                     registers = self.memory[buffer] = Registers(buffer, self.lanes, self.poisons)
                     if value is not None:
-                        registers.cells[...], poison = self.evaluate(value, mask)
+                        registers.elements[...], poison = self.evaluate(value, mask)
                         registers.poison[...] = 0 if poison is None else poison
                 case ir.Store(target, value):
                     address = self.locate(target, mask, "store")
@@ -119,14 +121,14 @@ class _Blocks:
                     routine = self.routines[buffer]
                     self.symbols |= zip(routine.parameters, [self.index(value, mask) for value in arguments])
                     self.run(routine.body, mask)
-                case ir.OpenSignal(signal):
-                    self.shared[signal].store(0, 0, None, mask, self.lanes)
+                case ir.InitMbarrier(mbarrier):
+                    self.shared[mbarrier].store(0, 0, None, mask, self.lanes)
                 case ir.RefillFence():
                     self.refill_fence(mask)
                 case ir.Commit():
                     self.engine.commit(mask)
-                case ir.Wait(signal, pending):
-                    self.engine.wait(self.shared[signal] if signal else None, pending, mask)
+                case ir.Wait(mbarrier, pending):
+                    self.engine.wait(self.shared[mbarrier] if mbarrier else None, pending, mask)
                 case ir.Barrier(team):
                     self.barrier(team, mask)
                 case ir.Shuffle():
@@ -155,9 +157,9 @@ class _Blocks:
                 crews = Crews(self.together(WARP, mask, "ldmatrix"), WARP)
                 self.cores.load_matrices(crews, place(target), place(source), side, groups)
                 self.traffic["shared", "load"] += len(crews.blocks) * groups * GROUP * DEPTH_BYTES
-            case ir.Mma(instruction, total, operands):
+            case ir.Mma(instruction, accumulator, operands):
                 crews = Crews(self.together(instruction.threads, mask, instruction.name), instruction.threads)
-                self.cores.multiply(crews, stmt, place(total), [place(first) for first in operands])
+                self.cores.multiply(crews, stmt, place(accumulator), [place(first) for first in operands])
                 self.traffic["shared", "load"] += len(crews.blocks) * stmt.described_bytes
             case ir.MmaFence(buffers):
                 for registers in map(self.registers, buffers):
@@ -235,14 +237,14 @@ class _Blocks:
 
     def shuffle(self, shuffle: ir.Shuffle, mask: Lanes) -> None:
         self.together(self.lanes[1], mask, "shuffle")
-        memory, address = self.memory[shuffle.cell.buffer], self.locate(shuffle.cell, mask, "store")
+        memory, address = self.memory[shuffle.element.buffer], self.locate(shuffle.element, mask, "store")
         values, poison = memory.load(address, mask)
         partners = self.threads[0] ^ shuffle.distance
-        absent = np.where(partners < self.lanes[1], np.uint16(0), self.poisons.unwritten(shuffle.cell.buffer))
+        absent = np.where(partners < self.lanes[1], np.uint16(0), self.poisons.unwritten(shuffle.element.buffer))
         partners = np.minimum(partners, self.lanes[1] - 1)
         poison = absent if poison is None else np.maximum(np.maximum(poison, poison[:, partners]), absent)
-        total = ops.apply(shuffle.op, [values, values[:, partners]], shuffle.cell.dtype)
-        memory.store(address, total, poison, mask, self.lanes)
+        accumulator = ops.apply(shuffle.op, [values, values[:, partners]], shuffle.element.dtype)
+        memory.store(address, accumulator, poison, mask, self.lanes)
 
     def evaluate(self, node: Expr, mask: Lanes) -> tuple[Lanes, Lanes]:
         """The values, and their poison or None."""
@@ -267,7 +269,7 @@ class _Blocks:
                 return np.where(taking, a, b), None if clean else np.where(taking, *poisons)
         raise AssertionError(f"{type(node).__name__} outlived lowering")
 
-    def locate(self, access: Access, mask: Lanes, action: str, cells: int = 1) -> Lanes:
+    def locate(self, access: Access, mask: Lanes, action: str, elements: int = 1) -> Lanes:
         """The checked address of each lane; 0 for one that does not run."""
         buffer, memory = access.buffer, self.memory[access.buffer]
         self.check_steps(access, mask)
@@ -283,27 +285,27 @@ class _Blocks:
                     raise SimulationFault("out of bounds", buffer.name, detail)
                 value = np.where(outside, 0, value)
             address = address * extent + value
-        if cells > 1:
+        if elements > 1:
             address = address if mask is None else np.where(mask, address, 0)
-            size = cells * buffer.dtype.itemsize
+            size = elements * buffer.dtype.itemsize
             if active((memory.offset + address * buffer.dtype.itemsize) % size, mask, self.lanes).any():
                 raise SimulationFault(
                     "misaligned", buffer.name, f"a {size}-byte {action} is not at a multiple of {size}"
                 )
-            if np.max(address) + cells > math.prod(memory.shape):
+            if np.max(address) + elements > math.prod(memory.shape):
                 raise SimulationFault("out of bounds", buffer.name, f"a {size}-byte {action} runs past the end")
         if buffer.space != "registers":
             running = math.prod(self.lanes)
             running = running if mask is None else running // mask.size * np.count_nonzero(mask)
-            self.traffic[buffer.space, action] += int(running) * cells * buffer.dtype.itemsize
+            self.traffic[buffer.space, action] += int(running) * elements * buffer.dtype.itemsize
         return address
 
     def copy(self, copy: ir.Copy, mask: Lanes) -> None:
         source, target = (
-            self.locate(copy.source, mask, "load", copy.cells),
-            self.locate(copy.target, mask, "store", copy.cells),
+            self.locate(copy.source, mask, "load", copy.elements),
+            self.locate(copy.target, mask, "store", copy.elements),
         )
-        for lane in range(copy.cells):
+        for lane in range(copy.elements):
             values, poison = self.memory[copy.source.buffer].load(source + lane, mask)
             if copy.asynchronous:
                 shared = self.shared[copy.target.buffer]
@@ -321,16 +323,16 @@ class _Blocks:
             raise SimulationFault("misaligned", copy.source.buffer.name, "a bulk copy is not on 16-byte boundaries")
         if (swizzle := copy.target.swizzle) and (box[-1] * size, copy.source.swizzle) != (swizzle, swizzle):
             raise SimulationFault("misaligned", copy.target.name, "a bulk copy's rows are not those of the swizzle")
-        unset = self.shared[copy.signal].load(0, mask)[1] if copy.signal.shape else None
+        unset = self.shared[copy.mbarrier].load(0, mask)[1] if copy.mbarrier.shape else None
         if unset is not None and active(unset, mask, self.lanes).any():
-            raise SimulationFault("uninitialised", copy.signal.name, "a ring's signal is used before it is set up")
-        if not copy.signal.shape:  # setting its signal up takes the same fence
+            raise SimulationFault("uninitialised", copy.mbarrier.name, "a ring's mbarrier is used before it is set up")
+        if not copy.mbarrier.shape:  # setting its mbarrier up takes the same fence
             self.refill_fence(mask)
-        cells = np.arange(math.prod(box))
-        offsets = np.unravel_index(cells, box)
+        elements = np.arange(math.prod(box))
+        offsets = np.unravel_index(elements, box)
         positions = [start + offset * step for start, offset, step in zip(corner, offsets, copy.source.steps)]
         exists = reduce(np.logical_and, ((p >= 0) & (p < extent) for p, extent in zip(positions, shape)))
-        values = source.cells[np.ravel_multi_index(positions, shape, mode="clip")]
+        values = source.elements[np.ravel_multi_index(positions, shape, mode="clip")]
         values[~exists] = 0
         self.traffic["global", "load"] += int(exists.sum()) * size
         self.traffic["shared", "store"] += values.nbytes
@@ -338,8 +340,8 @@ class _Blocks:
         starts, *lanes = (
             active(p, mask, self.lanes)[:, None] for p in (target.starts(mask), self.blocks, self.threads)
         )
-        parts = (part.reshape(-1) for part in np.broadcast_arrays(starts + cells, *lanes, values))
-        self.engine.send(self.shared[copy.signal], target, *parts)
+        parts = (part.reshape(-1) for part in np.broadcast_arrays(starts + elements, *lanes, values))
+        self.engine.send(self.shared[copy.mbarrier], target, *parts)
 
 
 def _both(mask: Lanes, holds: Lanes) -> Lanes:

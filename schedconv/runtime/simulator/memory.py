@@ -1,6 +1,6 @@
 """Simulated memory. Values have the shape (blocks, threads), or broadcast to it.
 
-Reading an unwritten or racing cell gives poison: a number that stands for the reason. Dead iterations may
+Reading an unwritten or racing element gives poison: a number that stands for the reason. Dead iterations may
 compute with poison; it is a fault once it reaches global memory.
 """
 
@@ -42,7 +42,7 @@ class Poisons:
         return np.uint16(self.reasons.index((kind, buffer.name, detail)) + 1)
 
     def unwritten(self, buffer: Buffer) -> np.uint16:
-        return self.code("uninitialised", buffer, "a cell is read that was never written")
+        return self.code("uninitialised", buffer, "an element is read that was never written")
 
 
 def active(values: Lanes, mask: Lanes, shape: tuple[int, int]) -> NDArray[Any]:
@@ -66,12 +66,12 @@ class GlobalMemory:
 
     def __init__(self, buffer: Buffer, array: NDArray[Any], poisons: Poisons, output: bool) -> None:
         self.buffer, self.poisons, self.shape = buffer, poisons, array.shape
-        self.cells = array.reshape(-1) if array.size else np.zeros(1, array.dtype)
+        self.elements = array.reshape(-1) if array.size else np.zeros(1, array.dtype)
         self.offset = array.ctypes.data
         self.written = np.zeros(array.size, bool) if output else None
 
     def load(self, address: Lanes, mask: Lanes) -> tuple[Lanes, Lanes]:
-        return self.cells[address], None
+        return self.elements[address], None
 
     def store(self, address: Lanes, values: Lanes, poison: Lanes, mask: Lanes, lanes: tuple[int, int]) -> None:
         assert self.written is not None
@@ -80,9 +80,9 @@ class GlobalMemory:
             raise SimulationFault(kind, name, f"{detail}, and its value reaches {self.buffer.name}")
         address = active(address, mask, lanes)
         if self.written[address].any() or (np.diff(np.sort(address)) == 0).any():
-            raise SimulationFault("race", self.buffer.name, "a cell is written twice")
+            raise SimulationFault("race", self.buffer.name, "an element is written twice")
         self.written[address] = True
-        self.cells[address] = active(values, mask, lanes)
+        self.elements[address] = active(values, mask, lanes)
 
 
 class Registers:
@@ -92,7 +92,7 @@ class Registers:
         self.busy, self.unfenced = np.zeros(lanes, bool), np.ones(lanes, bool)
         self.fenced_once = False
         size = (max(math.prod(self.shape), 1), *lanes)
-        self.cells = np.zeros(size, buffer.dtype)
+        self.elements = np.zeros(size, buffer.dtype)
         self.poison = np.full(size, poisons.unwritten(buffer))
         self.lanes = np.ogrid[: lanes[0], : lanes[1]]
 
@@ -110,26 +110,26 @@ class Registers:
     def load(self, address: Lanes, mask: Lanes) -> tuple[Lanes, Lanes]:
         self.check_free(mask)
         poison = self.poison[self._at(address)]
-        return self.cells[self._at(address)], poison if poison.any() else None
+        return self.elements[self._at(address)], poison if poison.any() else None
 
     def store(self, address: Lanes, values: Lanes, poison: Lanes, mask: Lanes, lanes: tuple[int, int]) -> None:
         self.check_free(mask)
         if self.fenced_once:
             self.unfenced |= True if mask is None else mask
         at = self._at(address)
-        for held, new in ((self.cells, values), (self.poison, 0 if poison is None else poison)):
+        for held, new in ((self.elements, values), (self.poison, 0 if poison is None else poison)):
             held[at] = new if mask is None else np.where(mask, new, held[at])
 
 
 class _Touches:
-    """The lowest and highest thread that touched each cell since the block's last barrier.
+    """The lowest and highest thread that touched each element since the block's last barrier.
 
     Where a team that holds both has passed a barrier of its own since, `settled` is that team's size.
     """
 
-    def __init__(self, cells: int) -> None:
-        self.low, self.high = np.full(cells, MAX_THREADS, np.int16), np.full(cells, NOBODY, np.int16)
-        self.settled = np.ones(cells, np.int16)
+    def __init__(self, elements: int) -> None:
+        self.low, self.high = np.full(elements, MAX_THREADS, np.int16), np.full(elements, NOBODY, np.int16)
+        self.settled = np.ones(elements, np.int16)
 
     def add(self, at: NDArray[Any], threads: NDArray[Any]) -> None:
         np.minimum.at(self.low, at, threads.astype(np.int16, copy=False))
@@ -160,10 +160,10 @@ class _Touches:
 
 
 class _PlainUses:
-    """When threads last loaded or stored each cell of a buffer that bulk copies fill. Barriers count the time."""
+    """When threads last loaded or stored each element of a buffer that bulk copies fill. Barriers count the time."""
 
-    def __init__(self, cells: int, lanes: tuple[int, int]) -> None:
-        self._now, self._used = 0, np.full(cells, -1, np.int32)
+    def __init__(self, elements: int, lanes: tuple[int, int]) -> None:
+        self._now, self._used = 0, np.full(elements, -1, np.int32)
         self._last_barrier, self._fenced_until = np.zeros(lanes, np.int32), np.zeros(lanes, np.int32)
 
     def add(self, at: NDArray[Any]) -> None:
@@ -181,7 +181,7 @@ class _PlainUses:
 
 
 class SharedMemory:
-    """Remembers which threads wrote and read each cell, and so finds the accesses that no barrier orders."""
+    """Remembers which threads wrote and read each element, and so finds the accesses that no barrier orders."""
 
     def __init__(
         self, place: Allocation, lanes: tuple[int, int], poisons: Poisons, arena_bytes: int, by_bulk: bool
@@ -190,13 +190,13 @@ class SharedMemory:
         self.place, self.buffer, self.poisons, self.lanes = place, place.buffer, poisons, lanes
         self.shape = place.buffer.fixed_shape
         self.threads = np.arange(lanes[1], dtype=np.int16)[None, :]
-        self.cells = np.zeros(lanes[0] * place.copies * math.prod(self.shape), place.buffer.dtype)
-        self.poison = np.full(self.cells.size, poisons.unwritten(place.buffer))
-        self.writes, self.reads = _Touches(self.cells.size), _Touches(self.cells.size)
+        self.elements = np.zeros(lanes[0] * place.copies * math.prod(self.shape), place.buffer.dtype)
+        self.poison = np.full(self.elements.size, poisons.unwritten(place.buffer))
+        self.writes, self.reads = _Touches(self.elements.size), _Touches(self.elements.size)
         self.pick(0)
-        self.busy = np.zeros(self.cells.size, np.int16)  # how many `wgmma` may still read each cell
-        self.unfenced = np.full(self.cells.size, NOBODY, np.int16)  # who wrote it, if descriptors cannot see that
-        self.plain = _PlainUses(self.cells.size, lanes) if by_bulk else None
+        self.busy = np.zeros(self.elements.size, np.int16)  # how many `wgmma` may still read each element
+        self.unfenced = np.full(self.elements.size, NOBODY, np.int16)  # who wrote it, if descriptors cannot see that
+        self.plain = _PlainUses(self.elements.size, lanes) if by_bulk else None
 
     @property
     def offset(self) -> Lanes:
@@ -209,7 +209,7 @@ class SharedMemory:
         self._starts = (np.arange(self.lanes[0])[:, None] * self.place.copies + within) * math.prod(self.shape)
 
     def starts(self, mask: Lanes) -> Lanes:
-        """The first cell of each lane's copy, numbered across all blocks."""
+        """The first element of each lane's copy, numbered across all blocks."""
         if self.place.copies > 1 and self._strays.any() and active(self._strays, mask, self.lanes).any():
             raise SimulationFault("out of bounds", self.buffer.name, f"a copy past the {self.place.copies} is used")
         return self._starts
@@ -229,10 +229,10 @@ class SharedMemory:
         poison = self._racing(address, self.threads, self.poison[address])
         self.reads.add(at := active(address, mask, self.lanes), active(self.threads, mask, self.lanes))
         self.used_plainly(at)
-        return self.cells[address], poison if poison.any() else None
+        return self.elements[address], poison if poison.any() else None
 
     def read_rows(self, starts: Lanes, address: Lanes, readers: list[Lanes]) -> tuple[Lanes, Lanes, Lanes]:
-        """The values, poison and numbers of cells that tensor cores read. Past the buffer's end lies poison."""
+        """The values, poison and numbers of elements that tensor cores read. Past the buffer's end lies poison."""
         size = math.prod(self.shape)
         if np.min(address) < 0 or np.max(address) >= self.reach:
             raise SimulationFault("out of bounds", self.buffer.name, "a matrix reaches outside shared memory")
@@ -242,12 +242,12 @@ class SharedMemory:
         for threads in (np.broadcast_to(reader, at.shape) for reader in readers):
             poison = self._racing(at, threads, poison)
             self.reads.add(at.reshape(-1), threads.reshape(-1))
-        return self.cells[at], poison, at
+        return self.elements[at], poison, at
 
     def _racing(self, at: Lanes, threads: Lanes, poison: Lanes) -> Lanes:
         if not (racing := self.writes.race(at, threads)).any():
             return poison
-        detail = "a cell is read that another thread wrote with no barrier since"
+        detail = "an element is read that another thread wrote with no barrier since"
         return np.where(racing, self.poisons.code("race", self.buffer, detail), poison)
 
     def proxy_fence(self, running: NDArray[Any]) -> None:
@@ -261,20 +261,20 @@ class SharedMemory:
         self.used_plainly(at)
 
     def write(self, at: NDArray[Any], threads: NDArray[Any], values: Lanes, poison: Lanes) -> None:
-        """Cells are numbered across all blocks here."""
+        """Elements are numbered across all blocks here."""
         if self.buffer.swizzle:
             if self.busy[at].any():
-                raise SimulationFault("race", self.buffer.name, "a cell is written while a wgmma may be reading it")
+                raise SimulationFault("race", self.buffer.name, "an element is written while a wgmma may be reading it")
             self.unfenced[at] = threads
         for touches, past in ((self.reads, "read"), (self.writes, "wrote")):
             if touches.race(at, threads).any():
-                detail = f"a cell is written that another thread {past} with no barrier since"
+                detail = f"an element is written that another thread {past} with no barrier since"
                 raise SimulationFault("race", self.buffer.name, detail)
             touches.clear(at)
         self.writes.add(at, threads)
         if (self.writes.low[at] != self.writes.high[at]).any():
-            raise SimulationFault("race", self.buffer.name, "two threads write one cell at once")
-        self.cells[at], self.poison[at] = values, poison
+            raise SimulationFault("race", self.buffer.name, "two threads write one element at once")
+        self.elements[at], self.poison[at] = values, poison
 
 
 Memory = GlobalMemory | Registers | SharedMemory

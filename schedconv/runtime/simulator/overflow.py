@@ -115,7 +115,7 @@ class Subexpressions(ExprPrinter):
         return f"_{self._numbers.setdefault(symbol, len(self._numbers))}"
 
     def of(self, value: Index | Access, symbols: Mapping[Any, Any]) -> list[Lanes]:
-        """Every value that C computes on the way to an index, or to a cell."""
+        """Every value that C computes on the way to an index, or to an element."""
         if isinstance(value, Index):
             texts = [self.index(value)]
         elif value.buffer.space == "global":

@@ -47,29 +47,29 @@ inline void async_commit() {}
 template <int LATEST> void async_wait_but() {}
 
 alignas(1024) static char arena[256 << 10];
-inline unsigned shared_address(void* cell) { return (char*)cell - arena; }
-inline char* __swizzle(char* cell, long long row_bytes) {
-  return row_bytes ? arena + ((cell - arena) ^ (cell - arena) / 128 % (row_bytes / 16) * 16) : cell;
+inline unsigned shared_address(void* element) { return (char*)element - arena; }
+inline char* __swizzle(char* element, long long row_bytes) {
+  return row_bytes ? arena + ((element - arena) ^ (element - arena) / 128 % (row_bytes / 16) * 16) : element;
 }
 
-struct TensorMap { const char* cells; long long size, swizzle, shape[5], box[5], steps[5]; };
-template <class Signal, class... Corner>
-void bulk_copy(void* tile, int bytes, const TensorMap& map, Signal&, Corner... at) {
+struct TensorMap { const char* elements; long long size, swizzle, shape[5], box[5], steps[5]; };
+template <class Mbarrier, class... Corner>
+void bulk_copy(void* tile, int bytes, const TensorMap& map, Mbarrier&, Corner... at) {
   const long long corner[] = {at...};
-  for (long long cell = 0; cell * map.size < bytes; ++cell) {
-    long long rest = cell, address = 0, stride = map.size;
+  for (long long element = 0; element * map.size < bytes; ++element) {
+    long long rest = element, address = 0, stride = map.size;
     bool exists = true;
     for (int d = sizeof...(at) - 1; d >= 0; rest /= map.box[d], stride *= map.shape[d--]) {
       const long long position = corner[d] + rest % map.box[d] * map.steps[d];
       exists &= position >= 0 && position < map.shape[d];
       address += position * stride;
     }
-    char* target = __swizzle((char*)tile + cell * map.size, map.swizzle);
-    for (int b = 0; b < map.size; ++b) target[b] = exists ? map.cells[address + b] : 0;
+    char* target = __swizzle((char*)tile + element * map.size, map.swizzle);
+    for (int b = 0; b < map.size; ++b) target[b] = exists ? map.elements[address + b] : 0;
   }
 }
 inline void bulk_wait(unsigned long long&) {}
-inline void open_signal(unsigned long long (&)[2]) {}
+inline void init_mbarrier(unsigned long long (&)[2]) {}
 inline void refill_fence() {}
 inline void ring_wait(unsigned long long (&)[2]) {}
 
@@ -148,10 +148,10 @@ template <class... T> void wgmma_fence(T&...) {}
 template <int LATEST, class... T> void wgmma_wait(T&...) {}
 
 namespace __shim {
-template <class T> double number(T cell) {
-  if constexpr (__is_class(T)) return to_float(cell);
-  else if constexpr (sizeof(T) == 4) return __uint_as_float(__float_as_uint(cell) & 0xffffe000);
-  else return cell;
+template <class T> double number(T element) {
+  if constexpr (__is_class(T)) return to_float(element);
+  else if constexpr (sizeof(T) == 4) return __uint_as_float(__float_as_uint(element) & 0xffffe000);
+  else return element;
 }
 
 inline void load_matrices(void* fragment, void* half_row, int count, const int (&words)[4]) {
@@ -163,20 +163,20 @@ inline void load_matrices(void* fragment, void* half_row, int count, const int (
   barrier(32);
 }
 
-// A cell of an operand: in shared memory, or in the fragment of some lane of this warp.
-template <class T> double cell(const Descriptor<T>& matrix, const void**, int row, int k) {
+// An element of an operand: in shared memory, or in the fragment of some lane of this warp.
+template <class T> double element(const Descriptor<T>& matrix, const void**, int row, int k) {
   const int row_bytes = 256 >> (matrix.bits >> 62), group_bytes = (matrix.bits >> 32 & 0x3fff) * 16;
   char* first = arena + (matrix.bits & 0x3fff) * 16;
   return number(*(T*)__swizzle(first + row / 8 * group_bytes + row % 8 * row_bytes + k * sizeof(T), row_bytes));
 }
-template <class T, int GROUPS, int K> double cell(const T (&)[GROUPS][K], const void** lanes, int row, int k) {
+template <class T, int GROUPS, int K> double element(const T (&)[GROUPS][K], const void** lanes, int row, int k) {
   const int word = k / (K / 2);
   return number(((const T*)lanes[row % 8 * 4 + word % 4])[row / 8 % GROUPS * K + word / 4 * (K / 2) + k % (K / 2)]);
 }
 template <class T> int depth(const Descriptor<T>&) { return 32 / sizeof(T); }
 template <class T, int GROUPS, int K> int depth(const T (&)[GROUPS][K]) { return 4 * K; }
-inline void add(float& total, double sum) { total += sum; }
-inline void add(int& total, double sum) { total = (unsigned)total + (unsigned)(int)sum; }
+inline void add(float& accumulator, double sum) { accumulator += sum; }
+inline void add(int& accumulator, double sum) { accumulator = (unsigned)accumulator + (unsigned)(int)sum; }
 }  // namespace __shim
 
 inline void load_first(void* fragment, void* half_row) { __shim::load_matrices(fragment, half_row, 4, {0, 2, 1, 3}); }
@@ -191,17 +191,17 @@ template <class D, int N, class A, class B> void mma(D (&d)[2][N], const A& a, c
     const int row = thread / 32 % 4 * 16 + n / N * 8 + lane / 4, column = n % N / 2 * 8 + lane % 4 * 2 + n % 2;
     double sum = 0;
     for (int k = 0; k < __shim::depth(a); ++k)
-      sum += __shim::cell(a, firsts + thread - lane, row, k) * __shim::cell(b, seconds + thread - lane, column, k);
+      sum += __shim::element(a, firsts + thread - lane, row, k) * __shim::element(b, seconds + thread - lane, column, k);
     __shim::add(d[n / N][n % N], sum);
   }
   __shim::barrier(32);
 }
 #define wgmma mma
 
-template <class T> void transpose_blocks(T& totals) {
+template <class T> void transpose_blocks(T& accumulators) {
   static unsigned pairs[1024][2];
   const int thread = threadIdx.x, lane = thread % 32;
-  for (unsigned* pair = (unsigned*)&totals; pair < (unsigned*)(&totals + 1); pair += 2) {
+  for (unsigned* pair = (unsigned*)&accumulators; pair < (unsigned*)(&accumulators + 1); pair += 2) {
     pairs[thread][0] = pair[0], pairs[thread][1] = pair[1], __shim::barrier(32);
     for (int e = 0; e < 2; ++e) pair[e] = pairs[thread - lane + (lane % 4 * 2 + e) * 4 + lane / 8][lane / 4 % 2];
     __shim::barrier(32);

@@ -157,8 +157,8 @@ def _few_rows(product: Contraction, goal: Goal) -> int:
 
     As reductions, rows each read all the weights, which is cheap only while those stay in the cache.
     """
-    cells = math.prod(map(goal.length, product.weights.loops))
-    if cells * product.weights.size > _CACHED_BYTES:
+    elements = math.prod(map(goal.length, product.weights.loops))
+    if elements * product.weights.size > _CACHED_BYTES:
         return 1 if suits_tensor_cores(product, goal) else _FEW_PIXELS
     return max(_FEW_PIXELS, _FEW_OUTPUTS * goal.multiprocessors // goal.length(product.filters))
 
@@ -177,7 +177,7 @@ def _kernel(group: Sequence[Member], kind: str, placed: Sequence[Buffer], goal: 
 
 
 def _small_weights(pipeline: Pipeline, stencils: Sequence[Member], members: Sequence[Member]) -> list[Buffer]:
-    """The inputs of which all threads read the same cell at once, as constant memory wants."""
+    """The inputs of which all threads read the same element at once, as constant memory wants."""
     placed, room = [], _PLACED_BYTES
     for tensor in pipeline.inputs:
         readers = [(member, pattern) for member in members if (pattern := member.pattern_of(tensor))]

@@ -19,7 +19,7 @@ from .products import find_product
 _CHEAP_OPERATIONS = 12  # of a Func that may as well be computed at each read
 _MANY_FILTERS = 8
 _MOST_FUSED = 6
-_MOST_EDGE_READS = 300  # behind one cell past a folded edge, which is computed from global memory
+_MOST_EDGE_READS = 300  # behind one element past a folded edge, which is computed from global memory
 _USUAL_TILES = {1: (1024,), 2: (64, 64), 3: (8, 16, 32)}  # by the number of axes with a halo
 _MOST_GROWTH = 3.2  # of such a tile, by the halos of fused Funcs
 
@@ -140,9 +140,9 @@ def _pays(group: Sequence[Member], goal: Goal) -> bool:
         return False
     tile = dict(zip(axes, _USUAL_TILES.get(len(axes), ())))
     boxes = boxes_of(group, tile, goal)
-    cells = max((p.cells(boxes[m] | m.all_taps(goal)) for m in group for p in m.patterns), default=0)
-    edge_reads = [_reads_behind(member, group, goal) for member in group[1:] if has_edge_cells(member, group)]
-    return cells <= _MOST_GROWTH * math.prod(tile.values()) and sum(edge_reads) <= _MOST_EDGE_READS
+    elements = max((p.elements(boxes[m] | m.all_taps(goal)) for m in group for p in m.patterns), default=0)
+    edge_reads = [_reads_behind(member, group, goal) for member in group[1:] if has_edge_elements(member, group)]
+    return elements <= _MOST_GROWTH * math.prod(tile.values()) and sum(edge_reads) <= _MOST_EDGE_READS
 
 
 def _reads_behind(member: Member, group: Sequence[Member], goal: Goal) -> int:
@@ -155,7 +155,7 @@ def _reads_behind(member: Member, group: Sequence[Member], goal: Goal) -> int:
     return math.prod(member.all_taps(goal).values()) * sum(each)
 
 
-def has_edge_cells(member: Member, group: Sequence[Member]) -> bool:
+def has_edge_elements(member: Member, group: Sequence[Member]) -> bool:
     """Whether a reader's border folds an axis along which the Func, or one fused behind it, has a window."""
     own = _windowed_dims(member, group)
     for pattern in filter(None, (reader.pattern_of(member.func) for reader in group)):
@@ -182,12 +182,12 @@ def boxes_of(group: Sequence[Member], tile: Mapping[Var, int], goal: Goal) -> di
 
 
 def halos_of(group: Sequence[Member], goal: Goal) -> dict[Var, int]:
-    """For each axis of the first Func, the cells beyond one that an output reaches."""
+    """For each axis of the first Func, the elements beyond one that an output reaches."""
     halos, boxes = dict.fromkeys(group[0].definition.axes, 0), boxes_of(group, {}, goal)
     for member in group:
         for axis, own in zip(halos, member.definition.axes):
             dims = [dim for p in member.patterns if (dim := p.dim_of(own)) and (dim.is_window or not dim.taps)]
-            halos[axis] = max([halos[axis], *(dim.cells(boxes[member] | member.all_taps(goal)) - 1 for dim in dims)])
+            halos[axis] = max([halos[axis], *(dim.elements(boxes[member] | member.all_taps(goal)) - 1 for dim in dims)])
     return halos
 
 

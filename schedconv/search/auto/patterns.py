@@ -12,7 +12,7 @@ from ...lang.algorithm.pipeline import Definition, reads
 
 @dataclass(frozen=True)
 class Dim:
-    """One dimension, read at `axis // divisor * stride + sum(tap * spacing)` and up to `spread` cells further on."""
+    """One dimension, read at `axis // divisor * stride + sum(tap * spacing)` and up to `spread` elements further on."""
 
     axis: Var | None
     stride: int
@@ -20,8 +20,8 @@ class Dim:
     taps: Mapping[Var, int]
     spread: int = 0
 
-    def cells(self, counts: Mapping[Var, int]) -> int:
-        """The cells that this many values of each loop reach; one, of a loop that is not counted."""
+    def elements(self, counts: Mapping[Var, int]) -> int:
+        """The elements that this many values of each loop reach; one, of a loop that is not counted."""
         along = (counts.get(self.axis, 1) - 1) // self.divisor * abs(self.stride) if self.axis else 0
         return along + sum(abs(step) * (counts.get(tap, 1) - 1) for tap, step in self.taps.items()) + self.spread + 1
 
@@ -42,15 +42,15 @@ class Pattern:
     in_terms: bool  # whether all are made inside the reduction
 
     def box(self, counts: Mapping[Var, int]) -> list[int]:
-        return [dim.cells(counts) for dim in self.dims or ()]
+        return [dim.elements(counts) for dim in self.dims or ()]
 
-    def cells(self, counts: Mapping[Var, int]) -> int:
+    def elements(self, counts: Mapping[Var, int]) -> int:
         return math.prod(self.box(counts))
 
     def is_reused(self, counts: Mapping[Var, int]) -> bool:
-        """Whether these loops read the cells of their box more than once, on the whole."""
+        """Whether these loops read the elements of their box more than once, on the whole."""
         reads = len({read.indices for read in self.reads}) * math.prod(counts.get(loop, 1) for loop in self.loops)
-        return bool(self.windows) and reads >= 1.3 * self.cells(counts)
+        return bool(self.windows) and reads >= 1.3 * self.elements(counts)
 
     def dim_of(self, axis: Var) -> Dim | None:
         return next((dim for dim in self.dims or () if dim.axis is axis), None)

@@ -14,7 +14,7 @@ from .patterns import Dim, Pattern, live, patterns_of
 
 @dataclass(frozen=True)
 class Contraction:
-    """All `pixels` share a cell of the `weights`, and a `group` of `filters` share one of the `image`."""
+    """All `pixels` share an element of the `weights`, and a `group` of `filters` share one of the `image`."""
 
     definition: Definition
     image: Pattern
@@ -40,12 +40,12 @@ class Contraction:
         return ceil_div(goal.length(axis), self.pixels[axis].divisor if axis in self.pixels else 1)
 
     def reach(self, axis: Var, count: int, goal: Goal) -> int:
-        """The image's cells behind so many pixels."""
+        """The image's elements behind so many pixels."""
         dim = self.pixels[axis]
-        return dim.cells({axis: count * dim.divisor} | {tap: goal.length(tap) for tap in dim.taps})
+        return dim.elements({axis: count * dim.divisor} | {tap: goal.length(tap) for tap in dim.taps})
 
     def box(self, tile: Mapping[Var, int], goal: Goal) -> int:
-        """The image's cells behind a tile, for one channel."""
+        """The image's elements behind a tile, for one channel."""
         return math.prod(self.reach(axis, tile.get(axis, 1), goal) for axis in self.pixels)
 
     def blocks(self, tile: Mapping[Var, int], goal: Goal) -> int:
@@ -65,7 +65,7 @@ class Contraction:
 
 
 def find_product(definition: Definition) -> Contraction | None:
-    terms = replace(definition, result=definition.totals[0][()], siblings=()) if definition.totals else None
+    terms = replace(definition, result=definition.accumulators[0][()], siblings=()) if definition.accumulators else None
     moving = [p for p in (patterns_of(terms) if terms else ()) if not p.loops.isdisjoint(definition.axes)]
     if len(moving) != 2 or any(len({read.indices for read in p.reads}) > 1 for p in moving):
         return None

@@ -49,8 +49,8 @@ def _by_row(reader: Member, reads: Sequence[Access], is_root: bool) -> bool:
 def rows_schedule(group: Sequence[Member], goal: Goal, choices: Choices) -> Schedule:
     root, *totals = group
     *others, last = live(root.definition.axes)
-    cells = 1 if _few(others, goal) else 16  # of a thread
-    threads = min(round_up(goal.length(last) // cells, WARP), 256)
+    elements = 1 if _few(others, goal) else 16  # of a thread
+    threads = min(round_up(goal.length(last) // elements, WARP), 256)
     threads = choices.pick("threads", threads, (32, 64, 128, 256, 512, 1024))
     schedule = (
         Schedule().split(last.name, threads, outer=fresh(f"{last.name}_step", root.definition)).threads(last.name)

@@ -24,7 +24,7 @@ def _crossed(member: Member) -> tuple[Pattern, Var] | None:
 
 
 def transpose_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
-    """A thread reads a whole sector of a row, and its neighbours store the cells beside its own."""
+    """A thread reads a whole sector of a row, and its neighbours store the elements beside its own."""
     crossed = _crossed(member)
     assert crossed
     pattern, along = crossed

@@ -16,7 +16,7 @@ from ...lower.nests.loops import Loop, Loops
 
 T = TypeVar("T")
 _MOST_THREADS = 256
-_MOST_CELLS = 48  # that one thread holds, or unrolls over
+_MOST_ELEMENTS = 48  # that one thread holds, or unrolls over
 _SMALL_BYTES = 2048
 _TYPICAL_BOX = 6  # stands for a fused Func's extents, which only lowering knows
 
@@ -201,7 +201,7 @@ class Author:
         for loop in loops.serial if last and loops.space != "registers" else ():
             assert last is not None
             rest = loops.values[last] - loop.var
-            even = loop.extent.fixed and loop.extent.const % 2 == 0 and loop.extent.const <= _MOST_CELLS
+            even = loop.extent.fixed and loop.extent.const % 2 == 0 and loop.extent.const <= _MOST_ELEMENTS
             rows = not last.extent.fixed or last.extent.const % 2 == 0
             if even and rows and loop.var not in rest.symbols and rest.stride % 2 == 0 and self.maybe(3):
                 return self.apply(loops, "vectorize", loop.name)
@@ -295,8 +295,8 @@ class Author:
             at = at or self.default_site(loops, tensor)
             inside = loops.serial[names.index(at) + 1 if at else 0 :] + loops.thread_loops * (space == "shared")
             moving = [loop for loop in moving if loop in inside or (loops.form and loop.var in loops.form.own)]
-        cells = math.prod(loop.extent.range[1] for loop in moving)
-        small = cells <= (_MOST_CELLS if space == "registers" else _SMALL_BYTES)
+        elements = math.prod(loop.extent.range[1] for loop in moving)
+        small = elements <= (_MOST_ELEMENTS if space == "registers" else _SMALL_BYTES)
         return self.shuffled(loop.name for loop in moving) if small else []
 
 

@@ -18,23 +18,23 @@ from ..checking import difference
 
 Places: TypeAlias = list[NDArray[Any]]  # the coordinates that are kept along each axis, in order
 _MOST_STEPS = 120_000_000
-_MOST_CELLS = 1 << 17  # of an output, since they are compared for each candidate
+_MOST_ELEMENTS = 1 << 17  # of an output, since they are compared for each candidate
 
 
 @dataclass(frozen=True)
 class _Part:
-    """Some cells of a Func, indexed as the whole array would be."""
+    """Some elements of a Func, indexed as the whole array would be."""
 
     shape: tuple[int, ...]
     places: Places
-    cells: NDArray[Any]
+    elements: NDArray[Any]
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     def __getitem__(self, positions: tuple[Any, ...]) -> Any:
-        return self.cells[tuple(map(np.searchsorted, self.places, positions))]
+        return self.elements[tuple(map(np.searchsorted, self.places, positions))]
 
 
 class Crop:
@@ -48,38 +48,38 @@ class Crop:
         needed = _affordable(pipeline, sizes)
         for func in pipeline.funcs:
             places = needed[func]
-            cells = np.empty(tuple(map(len, places)), func.dtype)
-            if cells.size:
+            elements = np.empty(tuple(map(len, places)), func.dtype)
+            if elements.size:
                 with np.errstate(all="ignore"):
                     at: dict[Any, Any] = {**sizes, **dict(zip(func.axes, np.ix_(*places)))}
-                    cells[...] = _evaluate(func.body, at, cells.shape, known)
-            known[func] = _Part(shape_of(func, sizes), places, cells)
+                    elements[...] = _evaluate(func.body, at, elements.shape, known)
+            known[func] = _Part(shape_of(func, sizes), places, elements)
         self._parts: dict[str, _Part] = {output.name: known[output] for output in pipeline.outputs}
 
     def fault(
         self, results: Sequence[Any], tolerance: float | None = None, fetch: Callable[..., Any] = np.take
     ) -> str | None:
-        """How the results differ from the reference, if they do. `fetch` reads cells by their row-major addresses."""
+        """How the results differ from the reference, if they do. `fetch` reads elements by row-major address."""
         for (name, part), result in zip(self._parts.items(), results):
-            if part.cells.size:
+            if part.elements.size:
                 addresses = np.asarray(np.ravel_multi_index(np.ix_(*part.places), part.shape) if part.shape else 0)
-                if how := difference(np.asarray(fetch(result, addresses)), part.cells, tolerance, part.places):
+                if how := difference(np.asarray(fetch(result, addresses)), part.elements, tolerance, part.places):
                     return f"in a crop of {name}, {how}"
         return None
 
 
 def _affordable(pipeline: Pipeline, sizes: Mapping[Size, int]) -> dict[Buffer, Places]:
-    cells = _MOST_CELLS
+    elements = _MOST_ELEMENTS
     while True:
-        needed = _needed(pipeline, sizes, cells)
+        needed = _needed(pipeline, sizes, elements)
         steps = sum(math.prod(map(len, needed[func])) * _steps(func.body, sizes) for func in pipeline.funcs)
-        if steps <= _MOST_STEPS or cells == 1:
+        if steps <= _MOST_STEPS or elements == 1:
             return needed
-        cells = max(min(cells * _MOST_STEPS // steps, cells * 3 // 4), 1)
+        elements = max(min(elements * _MOST_STEPS // steps, elements * 3 // 4), 1)
 
 
 def _steps(root: ir.Expr, sizes: Mapping[Size, int]) -> int:
-    """The reference's steps for one cell."""
+    """The reference's steps for one element."""
     return sum(
         math.prod(axis.extent.evaluate(sizes) for axis in node.axes) * _steps(ir.unguarded(node.term), sizes)
         if isinstance(node, ir.Reduce)
@@ -88,12 +88,12 @@ def _steps(root: ir.Expr, sizes: Mapping[Size, int]) -> int:
     )
 
 
-def _needed(pipeline: Pipeline, sizes: Mapping[Size, int], cells: int) -> dict[Buffer, Places]:
-    """The places of each Func, for so many cells of each output."""
+def _needed(pipeline: Pipeline, sizes: Mapping[Size, int], elements: int) -> dict[Buffer, Places]:
+    """The places of each Func, for so many elements of each output."""
     needed: dict[Buffer, Places] = {func: [np.arange(0) for _ in func.shape] for func in pipeline.funcs}
     for output in pipeline.outputs:
         counts = list(shape := shape_of(output, sizes))
-        while math.prod(counts) > cells:
+        while math.prod(counts) > elements:
             counts[counts.index(max(counts))] = max(counts) * 3 // 4
         needed[output] = list(map(_places, shape, counts))
     for func in reversed(pipeline.funcs):

@@ -42,7 +42,7 @@ class Judge:
                 for out in bench.outs[0]:
                     timing.scribble(out)
                 (call := bench.call(kernel, 0))()
-            if problem := self._crop.fault(bench.outs[0], self._job.tolerance, timing.cells_at):
+            if problem := self._crop.fault(bench.outs[0], self._job.tolerance, timing.elements_at):
                 return Built("wrong", problem)
             if (once := timing.sample_microseconds(call)) > HOPELESS * best + _LAUNCH_MICROSECONDS:
                 return Entry(schedule, built, once)

@@ -10,7 +10,7 @@ from ...analysis.work import slower_ceiling
 from ...ir.hardware import ARCHS, BANK_BYTES, BANKS, WARP
 from ...ir.index import Size
 from ...ir.program import Launch
-from ...ir.tensor_cores import ELEMENTS
+from ...ir.tensor_cores import OPERAND_TYPES
 from ...lower.gpu.barriers import reserved_barriers
 
 _EXPOSED = 0.25  # the share of its other costs that a kernel's largest does not hide
@@ -28,7 +28,7 @@ class Estimate:
         self._barriers = reserved_barriers(launch)
         grid = launch.grid_at(sizes, self._resident(None) * card.multiprocessors)
         counts = AccessCount(CostTree(launch, sizes, grid))
-        work: dict[Hashable, int] = {name: counts.total(name) for name in ("singles", "doubles", *ELEMENTS)}
+        work: dict[Hashable, int] = {name: counts.total(name) for name in ("singles", "doubles", *OPERAND_TYPES)}
         moved, shared = (
             counts.total((space, "load")) + counts.total((space, "store")) for space in ("global", "shared")
         )

@@ -24,19 +24,19 @@ def progress(seconds: float) -> Iterator[Callable[[str], None]]:
     bar = Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)
     task, start, drawn = bar.add_task("", total=seconds), time.monotonic(), 0.0
     # In a notebook, rich's own live display would need ipywidgets.
-    cell = display and display.display(bar.make_tasks_table(bar.tasks), display_id=True)
+    element = display and display.display(bar.make_tasks_table(bar.tasks), display_id=True)
 
     def show(status: str) -> None:
         nonlocal drawn
         if (now := time.monotonic()) > drawn + _INTERVAL:
             drawn = now
-            bar.update(task, completed=now - start, description=status, refresh=not cell)
-            if cell:
-                cell.update(bar.make_tasks_table(bar.tasks))
+            bar.update(task, completed=now - start, description=status, refresh=not element)
+            if element:
+                element.update(bar.make_tasks_table(bar.tasks))
 
     try:
-        with nullcontext() if cell else bar:
+        with nullcontext() if element else bar:
             yield show
     finally:
-        if cell:
-            cell.update({"text/plain": ""}, raw=True)
+        if element:
+            element.update({"text/plain": ""}, raw=True)

@@ -20,7 +20,7 @@ diagonal_kernel(const float* __restrict__ cube_packed, float* __restrict__ diago
   alignas(16) __shared__ float cube_tile[4][4][4];
   const int thread = threadIdx.x;
 
-  // Copy 4x4x4 cells of cube to shared memory.
+  // Copy 4x4x4 elements of cube to shared memory.
   const int column = thread * 4;
   *(float4*)&((float*)cube_tile)[column] = *(const float4*)&cube_packed[column];
   __syncthreads();

@@ -12,7 +12,7 @@ __device__ inline int reflect(int i, int n) {  // c b a | a b c d | d c b
   if (i >= 2 * n) i %= 2 * n;
   return i < n ? i : 2 * n - 1 - i;
 }
-__device__ inline unsigned shared_address(void* cell) { return __cvta_generic_to_shared(cell); }
+__device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }
 template <int BYTES>  // lands by the next async_wait
 __device__ inline void async_copy(void* to, const void* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES));
@@ -30,7 +30,7 @@ blur_kernel(const float* __restrict__ image, const __grid_constant__ taps_values
   const int x_block = blockIdx.x;
   const int thread = threadIdx.x;
 
-  // Copy 68x72 cells of image to shared memory.
+  // Copy 68x72 elements of image to shared memory.
   const int top = y_block * 64 - 2;
   const int left = x_block * 64 - 4;
   if (top >= 0 && left >= 0 && top + 68 <= H && left + 72 <= W) {
@@ -51,7 +51,7 @@ blur_kernel(const float* __restrict__ image, const __grid_constant__ taps_values
         if (left + column >= 0 && left + column + 4 <= W)
           async_copy<16>(&image_tile[row][column], &image[reflect(top + row, H) * W + left + column]);
     }
-    // The cells past a row's last whole vector go one by one, and on round to those before its first.
+    // The elements past a row's last whole vector go one by one, and on round to those before its first.
     if (thread < 68) {
       const int before = nearest(-left, 73);
       #pragma unroll 1
@@ -65,13 +65,13 @@ blur_kernel(const float* __restrict__ image, const __grid_constant__ taps_values
   async_wait();
   __syncthreads();
 
-  // Compute 68x64 cells of rows in shared memory.
+  // Compute 68x64 elements of rows in shared memory.
   const int y_thread = thread / 8;
   const int x_thread = thread % 8;
   #pragma unroll
   for (int y = 0; y < 2; ++y) {
     float rows_sum[8] = {};
-    // Copy 16 cells of image to registers.
+    // Copy 16 elements of image to registers.
     alignas(16) float image_window[16];
     #pragma unroll
     for (int column = 0; column < 16; column += 4)
@@ -97,7 +97,7 @@ blur_kernel(const float* __restrict__ image, const __grid_constant__ taps_values
     alignas(16) float blur_sum[4][4] = {};
     #pragma unroll
     for (int row = 0; row < 8; ++row) {
-      // Copy 4 cells of rows to registers.
+      // Copy 4 elements of rows to registers.
       alignas(16) float rows_window[4];
       *(float4*)&rows_window[0] = *(const float4*)&rows_tile[y_thread_2 * 4 + row][x_thread_2 * 4];
       #pragma unroll

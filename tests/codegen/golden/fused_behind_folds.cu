@@ -15,12 +15,12 @@ energy_kernel(const float* __restrict__ planes, float* __restrict__ energy, int 
   const int x_block = blockIdx.x;
   const int thread = threadIdx.x;
 
-  // Compute 10x32 cells of slope in shared memory.
+  // Compute 10x32 elements of slope in shared memory.
   const int slope_top = y_block * 8 - 1;
   const int slope_left = x_block * 32;
-  for (int cell = thread; cell < 320; cell += 256) {
-    const int y = cell / 32;
-    const int x = cell % 32;
+  for (int element = thread; element < 320; element += 256) {
+    const int y = element / 32;
+    const int x = element % 32;
     const int slope_y = slope_top + y;
     const int slope_x = slope_left + x;
     if (slope_y >= 0 && slope_y < H) {
@@ -35,23 +35,23 @@ energy_kernel(const float* __restrict__ planes, float* __restrict__ energy, int 
     }
   }
 
-  // Compute the cells of slope past its edge.
+  // Compute the elements of slope past its edge.
   if (!(slope_top >= 0 && slope_top + 9 < H)) {
-    for (int cell = thread; cell < 320; cell += 256) {
-      const int row = cell / 32;
-      const int column = cell % 32;
+    for (int element = thread; element < 320; element += 256) {
+      const int row = element / 32;
+      const int column = element % 32;
       if (!(slope_top + row >= 0 && slope_top + row < H))
         if (slope_left + column < W) {
           const int folded_y = reflect(slope_top + row, H);
           const int folded_x = slope_left + column;
-          float total = 0.0f;
+          float acc = 0.0f;
           for (int k = 0; k < 3; ++k) {
             const int source_column = reflect(folded_y + k - 1, H);
             const float grey = planes[source_column * W + folded_x]
                 + planes[H * W + source_column * W + folded_x];
-            total += grey;
+            acc += grey;
           }
-          slope_tile[row][column] = total;
+          slope_tile[row][column] = acc;
         }
     }
   }

@@ -12,7 +12,7 @@ template <class T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };
 __device__ inline int floor_div(int i, int n) { return i / n - (i % n < 0); }
 template <class T>  // NaN if either is
 __device__ inline T maximum(T a, T b) { return a > b || a != a ? a : b; }
-__device__ inline unsigned shared_address(void* cell) { return __cvta_generic_to_shared(cell); }
+__device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }
 __device__ inline int thread_index() {  // the mask tells the compiler that no division need mind its sign
   return threadIdx.x & 1023;
 }
@@ -30,7 +30,7 @@ __device__ inline void load_second(void* fragment, void* half_row) {
                : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
                : "r"(shared_address(half_row)) : "memory");
 }
-// d += a times the transpose of b, for 64 x 32 totals.
+// d += a times the transpose of b, for 64 x 32 accumulators.
 __device__ inline void mma(float (&d)[2][8], const half (&a)[2][4], const half (&b)[4][4]) {
   const auto& x = (const unsigned (&)[2][2])a;
   const auto& y = (const unsigned (&)[4][2])b;
@@ -70,15 +70,16 @@ conv_kernel(const half* __restrict__ image, const float* __restrict__ bias,
   const int turns = floor_div(14 - block, blocks) + 1;
   const int thread = thread_index();
 
-  // Copy 3x3x32x32 cells of weights to shared memory.
+  // Copy 3x3x32x32 elements of weights to shared memory.
   #pragma unroll
-  for (int cell_ky = 0; cell_ky < 3; ++cell_ky)
+  for (int element_ky = 0; element_ky < 3; ++element_ky)
     #pragma unroll
-    for (int cell_kx = 0; cell_kx < 3; ++cell_kx) {
-      const int cell_f = thread / 4;
-      const int cell_c = thread % 4 * 8;
-      *(Vector<half, 8>*)&weights_tile[cell_ky][cell_kx][cell_f][cell_c] =
-          *(const Vector<half, 8>*)&weights_packed[((cell_ky * 3 + cell_kx) * 32 + cell_f) * 32 + cell_c];
+    for (int element_kx = 0; element_kx < 3; ++element_kx) {
+      const int element_f = thread / 4;
+      const int element_c = thread % 4 * 8;
+      *(Vector<half, 8>*)&weights_tile[element_ky][element_kx][element_f][element_c] =
+          *(const Vector<half, 8>*)&weights_packed[((element_ky * 3 + element_kx) * 32 + element_f) * 32
+          + element_c];
     }
 
   // Compute conv.
@@ -90,31 +91,31 @@ conv_kernel(const half* __restrict__ image, const float* __restrict__ bias,
     const int y_block = tile / 3 % 5;
     const int x_block = tile % 3;
     __syncthreads();
-    // Copy 10x18x32 cells of image to shared memory.
+    // Copy 10x18x32 elements of image to shared memory.
     if (y_block * 8 - 1 >= 0 && x_block * 16 - 1 >= 0 && y_block * 8 + 9 <= 36 && x_block * 16 + 17 <= 48) {
       if (thread < 120) {
         #pragma unroll
-        for (int first_cell_y = 0; first_cell_y < 10; first_cell_y += 5) {
-          const int cell_y = first_cell_y + thread / 24;
+        for (int first_element_y = 0; first_element_y < 10; first_element_y += 5) {
+          const int element_y = first_element_y + thread / 24;
           #pragma unroll
-          for (int first_cell_x = 0; first_cell_x < 18; first_cell_x += 6) {
-            const int cell_x = first_cell_x + thread / 4 % 6;
-            const int cell_c = thread % 4 * 8;
-            *(Vector<half, 8>*)&image_tile[cell_y][cell_x][cell_c] =
-                *(const Vector<half, 8>*)&image[((y_block * 8 + cell_y - 1) * 48 + x_block * 16
-                + cell_x - 1) * 32 + cell_c];
+          for (int first_element_x = 0; first_element_x < 18; first_element_x += 6) {
+            const int element_x = first_element_x + thread / 4 % 6;
+            const int element_c = thread % 4 * 8;
+            *(Vector<half, 8>*)&image_tile[element_y][element_x][element_c] =
+                *(const Vector<half, 8>*)&image[((y_block * 8 + element_y - 1) * 48 + x_block * 16
+                + element_x - 1) * 32 + element_c];
           }
         }
       }
     } else {
-      const int cell_c = thread % 32;
-      for (int cell_y = thread / 64; cell_y < 10; cell_y += 2)
+      const int element_c = thread % 32;
+      for (int element_y = thread / 64; element_y < 10; element_y += 2)
         #pragma unroll 4
-        for (int cell_x = thread / 32 % 2; cell_x < 18; cell_x += 2) {
-          const int source_y = y_block * 8 + cell_y - 1;
-          const int source_x = x_block * 16 + cell_x - 1;
-          image_tile[cell_y][cell_x][cell_c] = source_y >= 0 && source_y < 36 && source_x >= 0
-              && source_x < 48 ? image[(source_y * 48 + source_x) * 32 + cell_c] : to_half(0.0f);
+        for (int element_x = thread / 32 % 2; element_x < 18; element_x += 2) {
+          const int source_y = y_block * 8 + element_y - 1;
+          const int source_x = x_block * 16 + element_x - 1;
+          image_tile[element_y][element_x][element_c] = source_y >= 0 && source_y < 36 && source_x >= 0
+              && source_x < 48 ? image[(source_y * 48 + source_x) * 32 + element_c] : to_half(0.0f);
         }
     }
     float conv_sum[2][2][8] = {};
@@ -148,9 +149,9 @@ conv_kernel(const half* __restrict__ image, const float* __restrict__ bias,
         if (y_block * 8 + warp * 2 + y_x < 36) {
           alignas(16) half conv_vector[8];
           #pragma unroll
-          for (int cell = 0; cell < 8; ++cell)
-            conv_vector[cell] = to_half(maximum(conv_sum[x_part][y_x][cell] + bias[lane % 4 * 8 + cell],
-                0.0f));
+          for (int element = 0; element < 8; ++element)
+            conv_vector[element] = to_half(maximum(conv_sum[x_part][y_x][element]
+                + bias[lane % 4 * 8 + element], 0.0f));
           *(Vector<half, 8>*)&conv[(y_block * 8 + warp * 2 + y_x) * 1536 + x_block * 512 + x_part * 256
               + lane * 8] = *(const Vector<half, 8>*)&conv_vector[0];
         }

@@ -15,7 +15,7 @@ __device__ inline int floor_div(int i, int n) { return i / n - (i % n < 0); }
 __device__ inline int nearest(int i, int n) {  // a a a | a b c d | d d d
   return i < 0 ? 0 : i < n ? i : n - 1;
 }
-__device__ inline unsigned shared_address(void* cell) { return __cvta_generic_to_shared(cell); }
+__device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }
 template <int BYTES>  // lands by the next async_wait
 __device__ inline void async_copy(void* to, const void* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES));
@@ -24,12 +24,12 @@ __device__ inline void async_wait() { asm volatile("cp.async.wait_all;" ::: "mem
 // Asks the copy engine for the box at this corner; it reports to `arrived`.
 __device__ inline void bulk_copy(void* tile, int bytes, const TensorMap& map, unsigned long long& arrived,
                                  int at0, int at1) {
-  const unsigned signal = shared_address(&arrived);
+  const unsigned mbarrier = shared_address(&arrived);
   asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;"
-               "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(signal), "r"(bytes) : "memory");
+               "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(mbarrier), "r"(bytes) : "memory");
   asm volatile("cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%3, %4}], [%2];"
-               ::"r"(shared_address(tile)), "l"(&map), "r"(signal),
+               ::"r"(shared_address(tile)), "l"(&map), "r"(mbarrier),
                "r"(at1), "r"(at0) : "memory");
 }
 __device__ inline void bulk_wait(unsigned long long& arrived) {
@@ -60,7 +60,7 @@ blur_kernel(const __grid_constant__ TensorMap image_map, const half* __restrict_
     const int first_y = y_block * 32 + y_thread * 4;
     const int first_x = x_block * 192 + x_thread * 12;
     __syncthreads();
-    // Copy 36x208 cells of image to shared memory.
+    // Copy 36x208 elements of image to shared memory.
     if (y_block * 32 - 2 >= 0 && x_block * 192 - 8 >= 0 && y_block * 32 + 34 <= H
         && x_block * 192 + 200 <= W) {
       if (thread == 0)
@@ -75,7 +75,7 @@ blur_kernel(const __grid_constant__ TensorMap image_map, const half* __restrict_
             async_copy<16>(&image_tile[row][column],
                 &image[nearest(y_block * 32 + row - 2, H) * W + x_block * 192 + column - 8]);
       }
-      // The cells past a row's last whole vector go one by one, and on round to those before its first.
+      // The elements past a row's last whole vector go one by one, and on round to those before its first.
       if (thread < 108) {
         const int row = thread / 3;
         const int lane = thread % 3;
@@ -98,7 +98,7 @@ blur_kernel(const __grid_constant__ TensorMap image_map, const half* __restrict_
     for (int ky = 0; ky < 5; ++ky)
       #pragma unroll
       for (int y = 0; y < 4; ++y) {
-        // Copy 20 cells of image to registers.
+        // Copy 20 elements of image to registers.
         alignas(8) half image_window[20];
         #pragma unroll
         for (int column = 0; column < 20; column += 4)

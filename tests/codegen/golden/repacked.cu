@@ -17,8 +17,8 @@ weights_packed_kernel(const float* __restrict__ weights, float* __restrict__ wei
   if (thread / 2 % 64 < 9 && thread % 2 < 1 && block * 256 + thread < 640) {
     alignas(16) float weights_packed_vector[4];
     #pragma unroll
-    for (int cell = 0; cell < 4; ++cell)
-      weights_packed_vector[cell] = weights[((cell * 5 + out_c) * 3 + out_ky) * 3 + out_kx];
+    for (int element = 0; element < 4; ++element)
+      weights_packed_vector[element] = weights[((element * 5 + out_c) * 3 + out_ky) * 3 + out_kx];
     *(float4*)&weights_packed[((out_c * 3 + out_ky) * 3 + out_kx) * 4] =
         *(const float4*)&weights_packed_vector[0];
   }

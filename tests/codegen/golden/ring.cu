@@ -7,7 +7,7 @@ __device__ inline int nearest(int i, int n) {  // a a a | a b c d | d d d
 }
 template <class T>  // NaN if either is
 __device__ inline T maximum(T a, T b) { return a > b || a != a ? a : b; }
-__device__ inline unsigned shared_address(void* cell) { return __cvta_generic_to_shared(cell); }
+__device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }
 template <class T, int BYTES_APART>  // of a buffer in shared memory, for a ring's steps or a block's teams
 struct Copies {
   char* first;
@@ -46,81 +46,81 @@ act_kernel(const float* __restrict__ image, const float* __restrict__ weights, f
 
   auto fill_weights_tile = [&](int c_slice, int copy) {
     auto& weights_tile = weights_tile_copies[copy];
-    // Copy 4x2x3x3 cells of weights to shared memory.
+    // Copy 4x2x3x3 elements of weights to shared memory.
     const int start_c = c_slice * 2;
     if (start_c + 2 <= 5) {
       if (thread < 36) {
         #pragma unroll
-        for (int first_cell_f = 0; first_cell_f < 4; first_cell_f += 2) {
-          const int cell_f = first_cell_f + thread / 18;
-          const int cell_c = thread / 9 % 2;
-          const int cell_ky = thread / 3 % 3;
-          const int cell_kx = thread % 3;
-          async_copy<4>(&weights_tile[cell_f][cell_c][cell_ky][cell_kx],
-              &weights[((cell_f * 5 + start_c + cell_c) * 3 + cell_ky) * 3 + cell_kx]);
+        for (int first_element_f = 0; first_element_f < 4; first_element_f += 2) {
+          const int element_f = first_element_f + thread / 18;
+          const int element_c = thread / 9 % 2;
+          const int element_ky = thread / 3 % 3;
+          const int element_kx = thread % 3;
+          async_copy<4>(&weights_tile[element_f][element_c][element_ky][element_kx],
+              &weights[((element_f * 5 + start_c + element_c) * 3 + element_ky) * 3 + element_kx]);
         }
       }
     } else if (thread < 36) {
-      const int cell_kx = thread % 3;
-      const int cell_ky = thread / 3 % 3;
-      const int cell_c = thread / 9 % 2;
-      for (int cell_f = thread / 18; cell_f < 4; cell_f += 2) {
-        const int source_c = start_c + cell_c;
+      const int element_kx = thread % 3;
+      const int element_ky = thread / 3 % 3;
+      const int element_c = thread / 9 % 2;
+      for (int element_f = thread / 18; element_f < 4; element_f += 2) {
+        const int source_c = start_c + element_c;
         if (source_c < 5)
-          async_copy<4>(&weights_tile[cell_f][cell_c][cell_ky][cell_kx],
-              &weights[((cell_f * 5 + source_c) * 3 + cell_ky) * 3 + cell_kx]);
+          async_copy<4>(&weights_tile[element_f][element_c][element_ky][element_kx],
+              &weights[((element_f * 5 + source_c) * 3 + element_ky) * 3 + element_kx]);
       }
     }
   };
 
   auto fill_image_tile = [&](int c_slice, int copy) {
     auto& image_tile = image_tile_copies[copy];
-    // Copy 2x5x16 cells of image to shared memory.
+    // Copy 2x5x16 elements of image to shared memory.
     const int start_c = c_slice * 2;
     const int start_y = y_block * 3 - 1;
     const int start_x = x_block * 8 - 4;
     if (start_y >= 0 && start_x >= 0 && start_c + 2 <= 5 && start_y + 5 <= H && start_x + 16 <= W) {
       if (thread < 40) {
-        const int cell_c = thread / 20;
-        const int cell_y = thread / 4 % 5;
-        const int cell_x = thread % 4 * 4;
-        async_copy<16>(&image_tile[cell_c][cell_y][cell_x],
-            &image[((start_c + cell_c) * H + start_y + cell_y) * W + start_x + cell_x]);
+        const int element_c = thread / 20;
+        const int element_y = thread / 4 % 5;
+        const int element_x = thread % 4 * 4;
+        async_copy<16>(&image_tile[element_c][element_y][element_x],
+            &image[((start_c + element_c) * H + start_y + element_y) * W + start_x + element_x]);
       }
     } else {
       if (thread < 40) {
-        const int cell_c = thread / 20;
-        const int cell_y = thread / 4 % 5;
-        const int cell_x = thread % 4 * 4;
-        if (start_x + cell_x >= 0 && start_x + cell_x + 4 <= W) {
-          if (start_y + cell_y >= 0 && start_y + cell_y < H && start_c + cell_c < 5) {
-            async_copy<16>(&image_tile[cell_c][cell_y][cell_x],
-                &image[((start_c + cell_c) * H + start_y + cell_y) * W + start_x + cell_x]);
+        const int element_c = thread / 20;
+        const int element_y = thread / 4 % 5;
+        const int element_x = thread % 4 * 4;
+        if (start_x + element_x >= 0 && start_x + element_x + 4 <= W) {
+          if (start_y + element_y >= 0 && start_y + element_y < H && start_c + element_c < 5) {
+            async_copy<16>(&image_tile[element_c][element_y][element_x],
+                &image[((start_c + element_c) * H + start_y + element_y) * W + start_x + element_x]);
           } else {
             #pragma unroll
             for (int lane = 0; lane < 4; ++lane)
-              image_tile[cell_c][cell_y][cell_x + lane] = 0.0f;
+              image_tile[element_c][element_y][element_x + lane] = 0.0f;
           }
         }
       }
-      // The cells past a row's last whole vector go one by one, and on round to those before its first.
+      // The elements past a row's last whole vector go one by one, and on round to those before its first.
       const int lane = thread % 12;
-      const int cell_c = thread / 24;
+      const int element_c = thread / 24;
       #pragma unroll 1
-      for (int cell_y = thread / 12 % 2; cell_y < 5; cell_y += 2) {
+      for (int element_y = thread / 12 % 2; element_y < 5; element_y += 2) {
         const int before = nearest(-start_x, 17);
         #pragma unroll 1
         for (int step = nearest(W / 4 * 4 - start_x, 17) - before + lane; step < 16; step += 12) {
-          const int cell_x = (before + step) % 16;
-          const int source_c = start_c + cell_c;
-          const int source_y = start_y + cell_y;
-          const int source_x = start_x + cell_x;
+          const int element_x = (before + step) % 16;
+          const int source_c = start_c + element_c;
+          const int source_y = start_y + element_y;
+          const int source_x = start_x + element_x;
           if (source_c < 5) {
             if (source_y >= 0 && source_y < H && source_x >= 0 && source_x < W) {
-              async_copy<4>(&image_tile[cell_c][cell_y][cell_x],
+              async_copy<4>(&image_tile[element_c][element_y][element_x],
                   &image[(source_c * H + source_y) * W + source_x]);
             } else {
-              image_tile[cell_c][cell_y][cell_x] = 0.0f;
+              image_tile[element_c][element_y][element_x] = 0.0f;
             }
           }
         }

@@ -22,25 +22,26 @@ act_kernel(const float* __restrict__ image, const float* __restrict__ weights, f
   float act_sum = 0.0f;
   for (int c_slice = 0; c_slice < 5; ++c_slice) {
     __syncthreads();
-    // Copy 10x34 cells of image to shared memory.
+    // Copy 10x34 elements of image to shared memory.
     const int start_y = y_block * 8 - 1;
     const int start_x = x_block * 32 - 1;
     if (start_y >= 0 && start_x >= 0 && start_y + 10 <= H && start_x + 34 <= W) {
       if (thread < 238) {
         #pragma unroll
-        for (int first_cell_y = 0; first_cell_y < 10; first_cell_y += 7)
-          if (first_cell_y + thread / 34 < 10) {
-            const int cell_y = first_cell_y + thread / 34;
-            const int cell_x = thread % 34;
-            image_tile[cell_y][cell_x] = image[(c_slice * H + start_y + cell_y) * W + start_x + cell_x];
+        for (int first_element_y = 0; first_element_y < 10; first_element_y += 7)
+          if (first_element_y + thread / 34 < 10) {
+            const int element_y = first_element_y + thread / 34;
+            const int element_x = thread % 34;
+            image_tile[element_y][element_x] =
+                image[(c_slice * H + start_y + element_y) * W + start_x + element_x];
           }
       }
     } else if (thread < 238) {
-      const int cell_x = thread % 34;
-      for (int cell_y = thread / 34; cell_y < 10; cell_y += 7) {
-        const int source_y = start_y + cell_y;
-        const int source_x = start_x + cell_x;
-        image_tile[cell_y][cell_x] = source_y >= 0 && source_y < H && source_x >= 0 && source_x < W
+      const int element_x = thread % 34;
+      for (int element_y = thread / 34; element_y < 10; element_y += 7) {
+        const int source_y = start_y + element_y;
+        const int source_x = start_x + element_x;
+        image_tile[element_y][element_x] = source_y >= 0 && source_y < H && source_x >= 0 && source_x < W
             ? image[(c_slice * H + source_y) * W + source_x] : 0.0f;
       }
     }

@@ -12,7 +12,7 @@ __device__ inline int reflect(int i, int n) {  // c b a | a b c d | d c b
   if (i >= 2 * n) i %= 2 * n;
   return i < n ? i : 2 * n - 1 - i;
 }
-__device__ inline unsigned shared_address(void* cell) { return __cvta_generic_to_shared(cell); }
+__device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }
 template <int BYTES>  // lands by the next async_wait
 __device__ inline void async_copy(void* to, const void* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES));
@@ -29,7 +29,7 @@ blur_kernel(const float* __restrict__ image, const __grid_constant__ weights_val
   const int x_block = blockIdx.x;
   const int thread = threadIdx.x;
 
-  // Copy 36x136 cells of image to shared memory.
+  // Copy 36x136 elements of image to shared memory.
   const int top = y_block * 32 - 2;
   const int left = x_block * 128 - 4;
   if (top >= 0 && left >= 0 && top + 36 <= H && left + 136 <= W) {
@@ -50,7 +50,7 @@ blur_kernel(const float* __restrict__ image, const __grid_constant__ weights_val
         if (left + column >= 0 && left + column + 4 <= W)
           async_copy<16>(&image_tile[row][column], &image[reflect(top + row, H) * W + left + column]);
     }
-    // The cells past a row's last whole vector go one by one, and on round to those before its first.
+    // The elements past a row's last whole vector go one by one, and on round to those before its first.
     if (thread < 108) {
       const int row = thread / 3;
       const int lane = thread % 3;
@@ -74,7 +74,7 @@ blur_kernel(const float* __restrict__ image, const __grid_constant__ weights_val
   alignas(16) float blur_sum[4][4] = {};
   #pragma unroll
   for (int row = 0; row < 8; ++row) {
-    // Copy 12 cells of image to registers.
+    // Copy 12 elements of image to registers.
     alignas(16) float image_window[12];
     #pragma unroll
     for (int column = 0; column < 12; column += 4)

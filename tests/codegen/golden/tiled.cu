@@ -11,7 +11,7 @@ blur_kernel(const float* __restrict__ image, float* __restrict__ blur, int H, in
   const int x_block = blockIdx.x;
   const int thread = threadIdx.x;
 
-  // Copy 36x40 cells of image to shared memory.
+  // Copy 36x40 elements of image to shared memory.
   const int top = y_block * 32 - 2;
   const int left = x_block * 32 - 4;
   if (top >= 0 && left >= 0 && top + 36 <= H && left + 40 <= W) {

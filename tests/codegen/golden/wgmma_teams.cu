@@ -19,7 +19,7 @@ struct alignas(64) TensorMap { unsigned long long opaque[16]; };
 __device__ inline int floor_div(int i, int n) { return i / n - (i % n < 0); }
 template <class T>  // NaN if either is
 __device__ inline T maximum(T a, T b) { return a > b || a != a ? a : b; }
-__device__ inline unsigned shared_address(void* cell) { return __cvta_generic_to_shared(cell); }
+__device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }
 template <class T, int BYTES_APART>  // of a buffer in shared memory, for a ring's steps or a block's teams
 struct Copies {
   char* first;
@@ -32,15 +32,15 @@ __device__ inline void sync_warps(int first) {
 // Asks the copy engine for the box at this corner; it reports to `arrived`.
 __device__ inline void bulk_copy(void* tile, int bytes, const TensorMap& map, unsigned long long& arrived,
                                  int at0, int at1, int at2, int at3) {
-  const unsigned signal = shared_address(&arrived);
+  const unsigned mbarrier = shared_address(&arrived);
   asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;"
-               "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(signal), "r"(bytes) : "memory");
+               "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(mbarrier), "r"(bytes) : "memory");
   asm volatile("cp.async.bulk.tensor.4d.shared::cta.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%3, %4, %5, %6}], [%2];"
-               ::"r"(shared_address(tile)), "l"(&map), "r"(signal),
+               ::"r"(shared_address(tile)), "l"(&map), "r"(mbarrier),
                "r"(at3), "r"(at2), "r"(at1), "r"(at0) : "memory");
 }
-__device__ inline void open_signal(unsigned long long (&arrived)[2]) {  // a barrier, and its next phase
+__device__ inline void init_mbarrier(unsigned long long (&arrived)[2]) {  // a barrier, and its next phase
   arrived[1] = 0;
   asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;"
                ::"r"(shared_address(&arrived)) : "memory");
@@ -48,11 +48,11 @@ __device__ inline void open_signal(unsigned long long (&arrived)[2]) {  // a bar
 // Asks the copy engine for the box at this corner; it reports to `arrived`.
 __device__ inline void bulk_copy(void* tile, int bytes, const TensorMap& map, unsigned long long (&arrived)[2],
                                  int at0, int at1, int at2, int at3) {
-  const unsigned signal = shared_address(&arrived);
-  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(signal), "r"(bytes) : "memory");
+  const unsigned mbarrier = shared_address(&arrived);
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(mbarrier), "r"(bytes) : "memory");
   asm volatile("cp.async.bulk.tensor.4d.shared::cta.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%3, %4, %5, %6}], [%2];"
-               ::"r"(shared_address(tile)), "l"(&map), "r"(signal),
+               ::"r"(shared_address(tile)), "l"(&map), "r"(mbarrier),
                "r"(at3), "r"(at2), "r"(at1), "r"(at0) : "memory");
 }
 __device__ inline void ring_wait(unsigned long long (&arrived)[2]) {
@@ -79,12 +79,12 @@ __device__ inline Descriptor<T> descriptor(void* tile, T& first) {
   return {start | GROUP_BYTES / 16ull << 32 | swizzle << 62};
 }
 // Keeps the compiler from moving a use of these registers across this point.
-[[maybe_unused]] __device__ inline void pin(float& cell) { asm volatile("" : "+f"(cell)::"memory"); }
-[[maybe_unused]] __device__ inline void pin(int& cell) { asm volatile("" : "+r"(cell)::"memory"); }
+[[maybe_unused]] __device__ inline void pin(float& element) { asm volatile("" : "+f"(element)::"memory"); }
+[[maybe_unused]] __device__ inline void pin(int& element) { asm volatile("" : "+r"(element)::"memory"); }
 template <class T, int N>
-__device__ inline void pin(T (&cells)[N]) {
+__device__ inline void pin(T (&elements)[N]) {
   #pragma unroll
-  for (int n = 0; n < N; ++n) pin(cells[n]);
+  for (int n = 0; n < N; ++n) pin(elements[n]);
 }
 template <class... T>  // hands these registers to the wgmma after it
 __device__ inline void wgmma_fence(T&... registers) {
@@ -93,13 +93,13 @@ __device__ inline void wgmma_fence(T&... registers) {
 }
 __device__ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int LATEST, class... T>  // for all the committed groups of wgmma but the latest few
-__device__ inline void wgmma_wait(T&... totals) {
+__device__ inline void wgmma_wait(T&... accumulators) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LATEST) : "memory");
-  // ptxas 13.0 may read the totals ahead of that wait, but moves nothing across a profiler's event.
-  if (sizeof...(totals)) asm volatile("pmevent 0;" ::: "memory");
-  (pin(totals), ...);
+  // ptxas 13.0 may read the accumulators ahead of that wait, but moves nothing across a profiler's event.
+  if (sizeof...(accumulators)) asm volatile("pmevent 0;" ::: "memory");
+  (pin(accumulators), ...);
 }
-// d += a times the transpose of b, for 64 x 64 totals.
+// d += a times the transpose of b, for 64 x 64 accumulators.
 __device__ inline void wgmma(float (&d)[2][16], Descriptor<half> a, Descriptor<half> b) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, "
@@ -144,14 +144,14 @@ conv_kernel(const __grid_constant__ TensorMap weights_packed_map,
   const int turns = floor_div(3 - block, blocks) + 1;
   const int thread = thread_index();
 
-  // Copy 3x3x64x32 cells of weights to shared memory.
+  // Copy 3x3x64x32 elements of weights to shared memory.
   if (thread == 0)
     bulk_copy(weights_tile, sizeof weights_tile, weights_packed_map, weights_packed_arrived, 0, 0, 0, 0);
 
-  // Set up the signals of the rings' bulk copies.
+  // Set up the mbarriers of the rings' bulk copies.
   if (thread < 4) {
     auto& image_arrived = image_arrived_copies[thread];
-    open_signal(image_arrived);
+    init_mbarrier(image_arrived);
   }
   __syncthreads();
 
@@ -160,7 +160,7 @@ conv_kernel(const __grid_constant__ TensorMap weights_packed_map,
   const int warp = thread / 32 % 4;
   const int lane = thread % 32;
 
-  // Gather 16 cells of bias in registers.
+  // Gather 16 elements of bias in registers.
   alignas(16) float bias_window[16];
   #pragma unroll
   for (int column = 0; column < 16; column += 4)
@@ -172,7 +172,7 @@ conv_kernel(const __grid_constant__ TensorMap weights_packed_map,
     const int xb = (group * blocks + block) % 2;
     auto& image_tile = image_tile_copies[group * 2 + copy];
     auto& image_arrived = image_arrived_copies[group * 2 + copy];
-    // Copy 10x10x32 cells of image to shared memory, for each group.
+    // Copy 10x10x32 elements of image to shared memory, for each group.
     if (thread % 128 == 32)
       bulk_copy(image_tile, sizeof image_tile, image_map, image_arrived, 0, yb * 8 - 1, xb * 8 - 1, 0);
   };
@@ -218,9 +218,9 @@ conv_kernel(const __grid_constant__ TensorMap weights_packed_map,
             for (int column = 0; column < 16; column += 8) {
               alignas(16) half conv_vector[8];
               #pragma unroll
-              for (int cell = 0; cell < 8; ++cell)
-                conv_vector[cell] = to_half(maximum(conv_sum[pixel][column + cell]
-                    + bias_window[column + cell], 0.0f));
+              for (int element = 0; element < 8; ++element)
+                conv_vector[element] = to_half(maximum(conv_sum[pixel][column + element]
+                    + bias_window[column + element], 0.0f));
               *(Vector<half, 8>*)&conv[((yb * 8 + warp * 2 + pixel) * 13 + xb * 8 + lane / 4) * 64
                   + lane % 4 * 8 + column * 4] = *(const Vector<half, 8>*)&conv_vector[0];
             }

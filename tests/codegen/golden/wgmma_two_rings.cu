@@ -18,13 +18,13 @@ template <class T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };
 struct alignas(64) TensorMap { unsigned long long opaque[16]; };
 template <class T>  // NaN if either is
 __device__ inline T maximum(T a, T b) { return a > b || a != a ? a : b; }
-__device__ inline unsigned shared_address(void* cell) { return __cvta_generic_to_shared(cell); }
+__device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }
 template <class T, int BYTES_APART>  // of a buffer in shared memory, for a ring's steps or a block's teams
 struct Copies {
   char* first;
   __device__ T& operator[](int copy) const { return *(T*)(first + copy * BYTES_APART); }
 };
-__device__ inline void open_signal(unsigned long long (&arrived)[2]) {  // a barrier, and its next phase
+__device__ inline void init_mbarrier(unsigned long long (&arrived)[2]) {  // a barrier, and its next phase
   arrived[1] = 0;
   asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;"
                ::"r"(shared_address(&arrived)) : "memory");
@@ -32,21 +32,21 @@ __device__ inline void open_signal(unsigned long long (&arrived)[2]) {  // a bar
 // Asks the copy engine for the box at this corner; it reports to `arrived`.
 __device__ inline void bulk_copy(void* tile, int bytes, const TensorMap& map, unsigned long long (&arrived)[2],
                                  int at0, int at1, int at2, int at3) {
-  const unsigned signal = shared_address(&arrived);
-  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(signal), "r"(bytes) : "memory");
+  const unsigned mbarrier = shared_address(&arrived);
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(mbarrier), "r"(bytes) : "memory");
   asm volatile("cp.async.bulk.tensor.4d.shared::cta.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%3, %4, %5, %6}], [%2];"
-               ::"r"(shared_address(tile)), "l"(&map), "r"(signal),
+               ::"r"(shared_address(tile)), "l"(&map), "r"(mbarrier),
                "r"(at3), "r"(at2), "r"(at1), "r"(at0) : "memory");
 }
 // Asks the copy engine for the box at this corner; it reports to `arrived`.
 __device__ inline void bulk_copy(void* tile, int bytes, const TensorMap& map, unsigned long long (&arrived)[2],
                                  int at0, int at1, int at2, int at3, int at4) {
-  const unsigned signal = shared_address(&arrived);
-  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(signal), "r"(bytes) : "memory");
+  const unsigned mbarrier = shared_address(&arrived);
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(mbarrier), "r"(bytes) : "memory");
   asm volatile("cp.async.bulk.tensor.5d.shared::cta.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];"
-               ::"r"(shared_address(tile)), "l"(&map), "r"(signal),
+               ::"r"(shared_address(tile)), "l"(&map), "r"(mbarrier),
                "r"(at4), "r"(at3), "r"(at2), "r"(at1), "r"(at0) : "memory");
 }
 __device__ inline void ring_wait(unsigned long long (&arrived)[2]) {
@@ -67,12 +67,12 @@ __device__ inline Descriptor<T> descriptor(void* tile, T& first) {
   return {start | GROUP_BYTES / 16ull << 32 | swizzle << 62};
 }
 // Keeps the compiler from moving a use of these registers across this point.
-[[maybe_unused]] __device__ inline void pin(float& cell) { asm volatile("" : "+f"(cell)::"memory"); }
-[[maybe_unused]] __device__ inline void pin(int& cell) { asm volatile("" : "+r"(cell)::"memory"); }
+[[maybe_unused]] __device__ inline void pin(float& element) { asm volatile("" : "+f"(element)::"memory"); }
+[[maybe_unused]] __device__ inline void pin(int& element) { asm volatile("" : "+r"(element)::"memory"); }
 template <class T, int N>
-__device__ inline void pin(T (&cells)[N]) {
+__device__ inline void pin(T (&elements)[N]) {
   #pragma unroll
-  for (int n = 0; n < N; ++n) pin(cells[n]);
+  for (int n = 0; n < N; ++n) pin(elements[n]);
 }
 template <class... T>  // hands these registers to the wgmma after it
 __device__ inline void wgmma_fence(T&... registers) {
@@ -81,18 +81,18 @@ __device__ inline void wgmma_fence(T&... registers) {
 }
 __device__ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int LATEST, class... T>  // for all the committed groups of wgmma but the latest few
-__device__ inline void wgmma_wait(T&... totals) {
+__device__ inline void wgmma_wait(T&... accumulators) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LATEST) : "memory");
-  // ptxas 13.0 may read the totals ahead of that wait, but moves nothing across a profiler's event.
-  if (sizeof...(totals)) asm volatile("pmevent 0;" ::: "memory");
-  (pin(totals), ...);
+  // ptxas 13.0 may read the accumulators ahead of that wait, but moves nothing across a profiler's event.
+  if (sizeof...(accumulators)) asm volatile("pmevent 0;" ::: "memory");
+  (pin(accumulators), ...);
 }
-// Transposes each 8 x 8 block of a warp's totals. The instruction moves 16 bits, so the halves go apart.
+// Transposes each 8 x 8 block of a warp's accumulators. The instruction moves 16 bits, so the halves go apart.
 template <class T>
-__device__ inline void transpose_blocks(T& totals) {
-  unsigned* words = (unsigned*)&totals;
+__device__ inline void transpose_blocks(T& accumulators) {
+  unsigned* words = (unsigned*)&accumulators;
   #pragma unroll
-  for (int n = 0; n < sizeof totals / 4; n += 2) {
+  for (int n = 0; n < sizeof accumulators / 4; n += 2) {
     unsigned low = __byte_perm(words[n], words[n + 1], 0x5410);
     unsigned high = __byte_perm(words[n], words[n + 1], 0x7632);
     asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(low));
@@ -100,7 +100,7 @@ __device__ inline void transpose_blocks(T& totals) {
     words[n] = __byte_perm(low, high, 0x5410), words[n + 1] = __byte_perm(low, high, 0x7632);
   }
 }
-// d += a times the transpose of b, for 64 x 48 totals.
+// d += a times the transpose of b, for 64 x 48 accumulators.
 __device__ inline void wgmma(float (&d)[2][12], Descriptor<half> a, Descriptor<half> b) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n48k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, "
@@ -142,14 +142,14 @@ conv_kernel(const __grid_constant__ TensorMap image_map,
   const int yb = blockIdx.x;
   const int thread = thread_index();
 
-  // Set up the signals of the rings' bulk copies.
+  // Set up the mbarriers of the rings' bulk copies.
   if (thread < 2) {
     auto& image_arrived = image_arrived_copies[thread];
-    open_signal(image_arrived);
+    init_mbarrier(image_arrived);
   }
   if (thread < 4) {
     auto& weights_packed_arrived = weights_packed_arrived_copies[thread];
-    open_signal(weights_packed_arrived);
+    init_mbarrier(weights_packed_arrived);
   }
   __syncthreads();
 
@@ -162,7 +162,7 @@ conv_kernel(const __grid_constant__ TensorMap image_map,
   auto fill_image_tile = [&](int chunk, int copy) {
     auto& image_tile = image_tile_copies[copy];
     auto& image_arrived = image_arrived_copies[copy];
-    // Copy 5x15x32 cells of image to shared memory.
+    // Copy 5x15x32 elements of image to shared memory.
     if (thread == 0)
       bulk_copy(image_tile, sizeof image_tile, image_map, image_arrived, 0, first_y - 1, -1, chunk * 32);
   };
@@ -173,7 +173,7 @@ conv_kernel(const __grid_constant__ TensorMap image_map,
   auto fill_weights_tile = [&](int chunk, int ky, int kx, int copy) {
     auto& weights_tile = weights_tile_copies[copy];
     auto& weights_packed_arrived = weights_packed_arrived_copies[copy];
-    // Copy 64x32 cells of weights to shared memory.
+    // Copy 64x32 elements of weights to shared memory.
     if (thread == 32)
       bulk_copy(weights_tile, sizeof weights_tile, weights_packed_map, weights_packed_arrived, ky, kx, 0,
           chunk * 64, 0);
@@ -228,9 +228,9 @@ conv_kernel(const __grid_constant__ TensorMap image_map,
         && pixel * 8 + lane / 4 < 43) {
       alignas(8) half conv_vector[4];
       #pragma unroll
-      for (int cell = 0; cell < 4; ++cell)
-        conv_vector[cell] = to_half(maximum(conv_sum[cell / 2][pixel * 2 + cell % 2]
-            + bias[warp * 16 + lane % 4 * 4 + cell], 0.0f));
+      for (int element = 0; element < 4; ++element)
+        conv_vector[element] = to_half(maximum(conv_sum[element / 2][pixel * 2 + element % 2]
+            + bias[warp * 16 + lane % 4 * 4 + element], 0.0f));
       *(Vector<half, 4>*)&conv[((first_y + (pixel * 8 + lane / 4) / 15) * 13
           + (pixel * 8 + lane / 4) % 15) * 64 + warp * 16 + lane % 4 * 4] =
           *(const Vector<half, 4>*)&conv_vector[0];

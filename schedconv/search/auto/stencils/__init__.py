@@ -9,7 +9,7 @@ from ....ir.index import Var
 from ....lang.schedule.schedule import Schedule
 from ..choices import Choices, Engine, Goal
 from ..fitting import by_name, can_vectorize, ceil_div, fresh, joined, last_where, tiled
-from ..groups import Member, boxes_of, has_edge_cells
+from ..groups import Member, boxes_of, has_edge_elements
 from ..patterns import Pattern, live
 from .form import MOST_TERMS, StencilForm
 from .tiles import choose_tiling
@@ -83,7 +83,7 @@ class _Kernel:
         shared = math.prod(self.boxes[member].values()) / math.prod(self.boxes[reader].values())
         tested = any("constant" in read.modes for read in pattern.reads) and not member.definition.reductions
         pays = (private - shared) * math.prod(member.all_taps(self.goal).values()) <= _SPARE_TERMS and not tested
-        able = not more and math.prod(box) <= _MOST_HELD and not has_edge_cells(member, self.group)
+        able = not more and math.prod(box) <= _MOST_HELD and not has_edge_elements(member, self.group)
         if able and choices.pick("in registers", pays, (False, True)):
             self.in_registers.add(member.func)
             repeats = self.repeats[reader] * ceil_div(math.prod(whole), math.prod(box))
@@ -132,7 +132,7 @@ class _Kernel:
         for member, box in self.boxes.items():
             counts = box | member.all_taps(self.goal) | self.tiling.sliced
             for pattern in member.patterns:
-                tensor, size = pattern.tensor, pattern.cells(counts) * pattern.size
+                tensor, size = pattern.tensor, pattern.elements(counts) * pattern.size
                 if tensor in {*self.shared, *self.in_registers, *self.placed} or not pattern.dims:
                     continue
                 if pattern.is_reused(counts) and size <= self.goal.arch.shared_bytes * 3 // 4:
@@ -154,7 +154,7 @@ class _Kernel:
     def _holds(self, weights: Pattern, member: Member) -> bool:
         """Whether a thread keeps all of its weights in registers."""
         steady = not (self.tiling.sliced or self.walks[member].rolled or member.func in self.in_registers)
-        return steady and weights.cells(self._window(member)) <= _MOST_HELD
+        return steady and weights.elements(self._window(member)) <= _MOST_HELD
 
     def _registers(self, member: Member) -> Schedule:
         schedule, walked = Schedule(), self.walks[member]
@@ -164,7 +164,7 @@ class _Kernel:
                 continue
             if _is_weights(pattern, member) and self._holds(pattern, member):
                 # Neighbouring threads should load neighbours.
-                # That is worth a repack only of cells that are read many times.
+                # That is worth a repack only of elements that are read many times.
                 reused = not pattern.loops.issuperset(live(member.definition.axes))
                 order = last_where([dim.axis is member.definition.axes[-1] for dim in dims]) if reused else None
                 schedule = (schedule.stage(name, "global", order=order) if order else schedule).stage(name, "registers")
@@ -173,12 +173,12 @@ class _Kernel:
         return schedule
 
     def _worth_a_window(self, pattern: Pattern, member: Member, counts: Mapping[Var, int]) -> bool:
-        """Whether vectors could load it, with few cells to spare."""
+        """Whether vectors could load it, with few elements to spare."""
         reads = len(pattern.reads) * math.prod(counts.get(loop, 1) for loop in pattern.loops)
-        # From global memory, a window that may cross a border is spelled out twice: plainly, and cell by cell.
+        # From global memory, a window that may cross a border is spelled out twice: plainly, and element by element.
         bordered = pattern.tensor not in self.shared and any(read.border for read in pattern.reads)
-        long = bordered and pattern.cells(self._window(member)) * self.repeats[member] > _MOST_HELD
-        return pattern.box(counts)[-1] > 1 and pattern.cells(counts) <= min(2 * reads, _MOST_REGISTERS) and not long
+        long = bordered and pattern.elements(self._window(member)) * self.repeats[member] > _MOST_HELD
+        return pattern.box(counts)[-1] > 1 and pattern.elements(counts) <= min(2 * reads, _MOST_REGISTERS) and not long
 
 
 def _is_weights(pattern: Pattern, member: Member) -> bool:

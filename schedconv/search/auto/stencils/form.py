@@ -60,7 +60,7 @@ def _flat_part(form: StencilForm) -> dict[Var, int]:
     total_size = max([4, *(r.term.dtype.itemsize for member in form.group for r in member.definition.reductions)])
     one_total = len(root.definition.reductions) < 2
 
-    # A vector of cells for each thread. Narrow cells make that many outputs, which only a short filter can afford.
+    # A vector for each thread. Narrow elements make that many outputs, which only a short filter can afford.
     most = 32 // total_size if taps <= 9 and form.goal.length(x) >= 256 else 4
     columns = max(min(VECTOR_BYTES // size, most) // form.stride // (1 if one_total else 2), 1)
     tall = [axis for axis in form.rows if form.halos[axis]]
@@ -80,7 +80,7 @@ def _flat_part(form: StencilForm) -> dict[Var, int]:
         columns *= 5 if not tall and 3 * taps * columns > MOST_TERMS else 3
         if MOST_TERMS / 4 < (form.halos[x] + 1) * columns <= MOST_TERMS / 2:  # so that the whole row is unrolled
             rows = [min(count, 2) for count in rows]
-    elif not can_vectorize(x) and taps <= 25:  # single cells are stored well only by neighbouring threads
+    elif not can_vectorize(x) and taps <= 25:  # single elements are stored well only by neighbouring threads
         columns, rows = 1, [2 * count for count in rows]
     return dict(zip(form.rows, rows)) | {x: columns}
 

@@ -77,15 +77,15 @@ def _spread(
     counts = dict.fromkeys(fitted(axis, limit, goal, part[axis]) for limit in limits)
     tiles = (_spread(form, others, part, width, threads // n) | {axis: n * part[axis]} for n in counts)
 
-    def cells(tile: Mapping[Var, int]) -> float:
-        """The cells that a tiling moves. Those of the halo come mostly from the caches, and so count half."""
+    def elements(tile: Mapping[Var, int]) -> float:
+        """The elements that a tiling moves. Those of the halo come mostly from the caches, and so count half."""
         return math.prod(ceil_div(goal.length(a), n) * (n + form.halos[a] / 2) for a, n in tile.items())
 
-    return min(tiles, key=cells)
+    return min(tiles, key=elements)
 
 
 def _slices(form: StencilForm, tile: Mapping[Var, int], room: int) -> dict[Var, int]:
-    """Taps are taken a slice at a time where they have no fixed number, or shared memory cannot hold their cells."""
+    """Taps are taken a slice at a time where they have no fixed number, or shared memory cannot hold their elements."""
     counts = form.group[0].all_taps(form.goal)
     sliced = {tap: even_part(counts[tap], 32 if len(counts) > 1 else 64, 8) for tap in counts if not tap.extent.fixed}
     while len(form.group) == 1 and counts and (size := _shared_bytes(form, tile, sliced)) > room:
@@ -105,6 +105,6 @@ def _shared_bytes(form: StencilForm, tile: Mapping[Var, int], sliced: Mapping[Va
     for member, box in boxes_of(form.group, tile, form.goal).items():
         counts = box | member.all_taps(form.goal) | dict(sliced)
         for pattern in (pattern for pattern in member.patterns if pattern.is_reused(counts)):
-            size = pattern.cells(counts) * pattern.size * pattern.views
+            size = pattern.elements(counts) * pattern.size * pattern.views
             largest[pattern.tensor] = max(largest.get(pattern.tensor, 0), size)
     return sum(largest.values())

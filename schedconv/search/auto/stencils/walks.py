@@ -1,4 +1,4 @@
-"""The loops of one thread over its outputs and their taps, ordered so that it loads each cell once."""
+"""The loops of one thread over its outputs and their taps, ordered so that it loads each element once."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -71,7 +71,7 @@ def walk(
             schedule = schedule.slide(axis.name, tap_of_axis.name, into=rows[axis])
             whole.remove(tap_of_axis)
 
-    # The taps of the lanes' own axes stay inside the site, where neighbouring outputs share their cells.
+    # The taps of the lanes' own axes stay inside the site, where neighbouring outputs share their elements.
     dims = [dim for pattern in member.patterns for dim in pattern.dims or () if dim.axis in lanes]
     inner = [tap for tap in whole if any(tap in dim.taps for dim in dims)]
     apart = [axis for axis in outputs if axis not in lanes and axis not in rows]

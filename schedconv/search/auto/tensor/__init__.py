@@ -11,12 +11,12 @@ from ....lower.nests.mma import factors_of
 from ..choices import Choices, Goal
 from ..products import Contraction
 from .layer import MANY_TURNS, TEAM, Layer
+from .pipelined import pipelined_schedule
 from .planar import is_planar, planar_schedule
-from .resident import can_widen, fetched_schedule, held_schedule, wide_schedule
+from .resident import can_widen, loaded_once_schedule, resident_schedule, wide_schedule
 from .runs import runs_schedule
-from .streamed import streamed_schedule
 
-_MOST_PLANAR_WORK = 130  # with `mma.sync`: multiply-adds for each cell that is read or written
+_MOST_PLANAR_WORK = 130  # with `mma.sync`: multiply-adds for each element that is read or written
 
 
 def suits_tensor_cores(product: Contraction, goal: Goal) -> bool:
@@ -39,8 +39,8 @@ def tensor_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sched
     if can_widen(layer) and choices.pick("wide", layer.turns > 1, (False, True)):
         return wide_schedule(layer, choices.within("wide"))
     if layer.filters > MOST_COLUMNS or not layer.one_set_of_filters or layer.buffers(layer.patch(TEAM)) < 2:
-        return streamed_schedule(layer, choices)
-    ways = {"fetched": fetched_schedule, "held": held_schedule, "streamed": streamed_schedule}
+        return pipelined_schedule(layer, choices)
+    ways = {"fetched": loaded_once_schedule, "held": resident_schedule, "streamed": pipelined_schedule}
     way = choices.pick("filters", _way(layer), ways)
     return ways[way](layer, choices.within(way))
 

@@ -31,7 +31,7 @@ class Layer:
         self.channels = math.prod(map(goal.length, product.channels[-1:]))
         self.taps = [tap.name for tap in product.taps]
         self.tap_count = math.prod(map(goal.length, product.taps))
-        self.strided = product.strided and bool(self.taps)  # with no taps, a box holds only the cells that are read
+        self.strided = product.strided and bool(self.taps)  # with no taps, a box holds only the elements that are read
         self.stores_filters = product.definition.axes[-1] is product.filters  # whether those are the output's rows
         self.plane = list(product.pixels)[-2:]  # the axes that a tile spans
         self.width = product.length(self.plane[-1], goal)
@@ -121,7 +121,7 @@ class Layer:
     def channels_last(self, schedule: Schedule) -> Schedule:
         """The schedule with the image's channels last.
 
-        An image in any other layout is repacked first, which costs less than reading it cell by cell.
+        An image in any other layout is repacked first, which costs less than reading it element by element.
         """
         if self.product.channels_last:
             return schedule
@@ -143,11 +143,11 @@ class Layer:
         return schedule
 
     def with_residuals(self, schedule: Schedule, choices: Choices) -> Schedule:
-        """Fetches ahead, in vectors, what the store reads for each output. It would wait for one cell after another."""
+        """Fetches ahead, in vectors, what the store reads for each output. It would wait for each in turn."""
         for pattern in self.residuals if self.residuals and choices.pick("residuals", True, (False, True)) else ():
             schedule = schedule.stage(pattern.tensor.name, "registers")
         return schedule
 
-    def residual_registers(self, totals: int) -> int:
-        """The registers for residuals, of a thread with this many totals."""
-        return sum(totals * pattern.size // 4 for pattern in self.residuals)
+    def residual_registers(self, accumulators: int) -> int:
+        """The registers for residuals, of a thread with this many accumulators."""
+        return sum(accumulators * pattern.size // 4 for pattern in self.residuals)

@@ -17,7 +17,7 @@ def is_planar(layer: Layer) -> bool:
 def planar_schedule(layer: Layer, choices: Choices) -> Schedule:
     """The schedule of a planar layer.
 
-    The image is read cell by cell as it lies, in the order that makes the stores widest.
+    The image is read element by element as it lies, in the order that makes the stores widest.
     """
     teams = layer.goal.arch.has_wgmma and layer.channels > layer.chunk
     return _by_teams(layer, choices) if choices.pick("by teams", teams, (False, True)) else _by_warps(layer, choices)
@@ -26,7 +26,7 @@ def planar_schedule(layer: Layer, choices: Choices) -> Schedule:
 def _by_teams(layer: Layer, choices: Choices) -> Schedule:
     """A planar schedule for `wgmma`.
 
-    With the pixels as the instruction's rows, each cell is read once for all of a block's filters.
+    With the pixels as the instruction's rows, each element is read once for all of a block's filters.
     """
     x, channel = layer.plane[-1], layer.channel.name
     filters = min(even_part(layer.filters, choices.pick("most filters", 128, (64, 256)), GROUP), layer.filters)

@@ -59,7 +59,7 @@ def find_pooled(pool: Member, layer: Layer) -> Pooled | None:
     n, *plane, c = pattern.dims
     if len(axes) != 4 or [dim.axis for dim in (*plane, c)] != list(axes[1:]) or n.is_window or c.is_window:
         return None
-    spans = [dim.cells(taps) for dim in plane]
+    spans = [dim.elements(taps) for dim in plane]
     if max(spans) > _SIDE or any(dim.stride < 1 or dim.divisor > 1 for dim in plane) or c.stride != 1:
         return None
     tile = {axis: (_SIDE - span) // dim.stride + 1 for axis, dim, span in zip(axes[1:], plane, spans)}
@@ -74,7 +74,7 @@ def _filter_bytes(layer: Layer) -> int:
 
 def pooled_schedule(pooled: Pooled, choices: Choices) -> Schedule:
     layer, definition, last = pooled.layer, pooled.pool.definition, pooled.pool.definition.axes[-1]
-    # The pool takes as few cells a thread as lets the layer's threads cover its tile.
+    # The pool takes as few elements a thread as lets the layer's threads cover its tile.
     widths = [n for n in (1, 2, 4, 8) if pooled.tile[last] % n == 0 and n * layer.size <= VECTOR_BYTES]
     part = next((n for n in widths if math.prod(pooled.tile.values()) <= n * TEAM_THREADS), widths[-1])
     schedule = tiled(Schedule(), definition.axes, pooled.tile)

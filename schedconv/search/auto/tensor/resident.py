@@ -16,7 +16,7 @@ _WIDE_TEAMS = 3  # of up to 128 filters each; a fourth leaves too few registers
 _LIGHT_FILTERS = 40 * KB  # up to which memory is the bound
 
 
-def fetched_schedule(layer: Layer, choices: Choices) -> Schedule:
+def loaded_once_schedule(layer: Layer, choices: Choices) -> Schedule:
     """A schedule in which each block has one tile, and loads the filters for it.
 
     Memory is the bound, and many small blocks keep it busiest. Each has one tile.
@@ -33,7 +33,7 @@ def fetched_schedule(layer: Layer, choices: Choices) -> Schedule:
     return layer.with_residuals(layer.with_biases(schedule) if early else schedule, choices)
 
 
-def held_schedule(layer: Layer, choices: Choices) -> Schedule:
+def resident_schedule(layer: Layer, choices: Choices) -> Schedule:
     """Blocks persist, and each team takes tiles of the image through a ring of its own."""
     product, channel, filters = layer.product, layer.channel.name, layer.product.filters.name
     thin = layer.row_bytes(layer.chunk) <= DEPTH_BYTES and layer.filters <= 64 and layer.turns >= MANY_TURNS
@@ -56,7 +56,7 @@ def held_schedule(layer: Layer, choices: Choices) -> Schedule:
     schedule = schedule.tensorize(layer.names(tile), filters, channel, columns=128 if halves else None)
     schedule = layer.channels_last(schedule.threads(f"{filters}_part") if halves else schedule)
     # The bulk engine takes a box a pixel at a time, which is too slow for small pixels at the speed of memory.
-    schedule = held_stages(layer, schedule, at, depth, choices.engine("async" if light else "bulk"))
+    schedule = resident_stages(layer, schedule, at, depth, choices.engine("async" if light else "bulk"))
     return layer.with_residuals(schedule, choices)
 
 
@@ -84,7 +84,9 @@ def wide_schedule(layer: Layer, choices: Choices) -> Schedule:
 
     schedule = layer.tiled(tile, teams * each).persist(teams=1).split(channel, layer.full_chunk, outer=chunk)
     schedule = schedule.tensorize(pixels, filters, channel, pitch=pitch, columns=each).threads(f"{filters}_part")
-    return held_stages(layer, schedule, chunk, choices.pick("depth", min(_wide_buffers(layer), 6), (3, 4, 8)), "bulk")
+    return resident_stages(
+        layer, schedule, chunk, choices.pick("depth", min(_wide_buffers(layer), 6), (3, 4, 8)), "bulk"
+    )
 
 
 def _wide_tile(layer: Layer) -> dict[Var, int]:
@@ -103,14 +105,14 @@ def _wide_tile(layer: Layer) -> dict[Var, int]:
     return min([{x: widths[0]}, *tiles], key=cost)
 
 
-def held_stages(layer: Layer, schedule: Schedule, at: str, depth: int, copy: Engine) -> Schedule:
+def resident_stages(layer: Layer, schedule: Schedule, at: str, depth: int, copy: Engine) -> Schedule:
     schedule = layer.with_biases(layer.packed(schedule).stage(layer.weights, "shared", copy="bulk"))
     return schedule.stage(layer.image, "shared", at=at, per="team", copy=copy).pipeline(at, depth)
 
 
 def _most_teams(layer: Layer, tile: Mapping[Var, int]) -> int:
-    """The most teams that have the registers for their totals and biases, and for `mma.sync` their fragments."""
-    totals = math.prod(tile.values()) * round_up(layer.filters, GROUP) // TEAM_THREADS
-    needed = totals + layer.filters // 4 + WGMMA_SPARE_REGISTERS + (10 if layer.goal.arch.has_wgmma else 50)
-    needed += layer.residual_registers(totals)
+    """The most teams that have the registers for their accumulators and biases, and for `mma.sync` their fragments."""
+    accumulators = math.prod(tile.values()) * round_up(layer.filters, GROUP) // TEAM_THREADS
+    needed = accumulators + layer.filters // 4 + WGMMA_SPARE_REGISTERS + (10 if layer.goal.arch.has_wgmma else 50)
+    needed += layer.residual_registers(accumulators)
     return max((teams for teams in TEAMS if registers_for(TEAM_THREADS * teams) >= needed), default=1)

@@ -10,7 +10,7 @@ from ....lang.schedule.schedule import Schedule
 from ..choices import Choices
 from ..fitting import ceil_div, even_part, fresh
 from .layer import SPARE_BYTES, TEAM, Layer
-from .resident import TEAMS, held_stages
+from .resident import TEAMS, resident_stages
 
 
 def runs_schedule(layer: Layer, choices: Choices) -> Schedule:
@@ -30,7 +30,7 @@ def runs_schedule(layer: Layer, choices: Choices) -> Schedule:
     schedule, term = as_one_run(layer, layer.tiled(tile, filters).persist(teams=teams))
     schedule = schedule.tensorize(layer.names(tile), product.filters.name, term)
     depth = choices.pick("depth", 2 if buffers * 3 // 4 >= 2 * teams and box < 8 * KB else 1, (1, 2, 3))
-    return held_stages(layer, schedule, "turn", depth, "bulk")
+    return resident_stages(layer, schedule, "turn", depth, "bulk")
 
 
 def _runs(layer: Layer) -> tuple[list[Var], list[Var], int]:

@@ -18,7 +18,7 @@ _SPARE_BYTES = 2 * KB
 _L2_BYTES_A_CYCLE = 43  # that a multiprocessor gets while all are asking
 _START_CYCLES = 2800  # until a block's first operands are in
 _RING_CYCLES = 470  # the least that a step of a ring takes
-_STORE_CYCLES = 16  # for a column of a team's totals
+_STORE_CYCLES = 16  # for a column of a team's accumulators
 _FRAGMENT_CYCLES = 100
 _OPERAND_CYCLES = 24  # for a first operand to come from shared memory
 
@@ -33,7 +33,7 @@ class Stream:
     filters: int
     pitch: int | None
     across: bool  # whether the pixels are the instruction's columns, and the filters its rows
-    tapwise: bool  # whether each tap has a box of its own, which leaves out the cells that a stride skips
+    tapwise: bool  # whether each tap has a box of its own, which leaves out the elements that a stride skips
     taps: int = 1  # of a step of the filters' ring
     channels: int = 0  # of a slice
     resident: int = 1  # blocks of a multiprocessor
@@ -54,7 +54,7 @@ class Stream:
         return round_up(self.run if self.across else self.filters, GROUP)
 
     @property
-    def totals(self) -> int:
+    def accumulators(self) -> int:
         """The columns of all of a team's."""
         return self.width * (self.images if self.across else 1 if self.pitch else ceil_div(self.run, TEAM))
 
@@ -86,10 +86,10 @@ class Stream:
         if not layer.goal.arch.has_wgmma:
             # A warp loads a fragment for each row and each column of its own part.
             lone = self.pitch and not self.across
-            return self.teams * (self.totals + (0.8 * self.width if lone else _FRAGMENT_CYCLES))
+            return self.teams * (self.accumulators + (0.8 * self.width if lone else _FRAGMENT_CYCLES))
         each = max(self.width / 2, _OPERAND_CYCLES + self.width / 4)
         waits = 2.5 if layer.strided and not self.tapwise else 1  # for `ldmatrix`, which nothing then overlaps
-        return self.teams * self.totals / self.width * each * waits
+        return self.teams * self.accumulators / self.width * each * waits
 
     def cycles(self, layer: Layer) -> float:
         ring_steps = self.slices(layer) * layer.tap_count / self.taps
@@ -100,7 +100,7 @@ class Stream:
             pixels *= layer.channels / round_up(layer.channels, self.channels)
         busy = steps * _longer(self.multiply_cycles(layer), (self.filters + pixels) * DEPTH_BYTES / _L2_BYTES_A_CYCLE)
         scattered = not layer.stores_filters and not (self.across and self.columns >= min(layer.width, 32))
-        store: float = _STORE_CYCLES * self.teams * self.totals * (1 + 2 * scattered)
+        store: float = _STORE_CYCLES * self.teams * self.accumulators * (1 + 2 * scattered)
         store *= 1 + len(layer.residuals) * (0.75 if self.across else 0.25)  # loads are as wide as the stores
         if layer.goal.arch.has_wgmma and self.across:  # past the last filter, each store has a test
             store *= 1.25 if layer.filters % TEAM else 1
@@ -161,9 +161,9 @@ def _filter_counts(layer: Layer, across: bool) -> list[int]:
 def _registers(tile: Stream, layer: Layer) -> int:
     biases = 0 if tile.across else tile.filters // 4
     return (
-        tile.totals // 2
+        tile.accumulators // 2
         + biases
-        + layer.residual_registers(tile.totals // 2)
+        + layer.residual_registers(tile.accumulators // 2)
         + (40 if layer.goal.arch.has_wgmma else 80)
     )
 
@@ -173,7 +173,7 @@ def _fits(tile: Stream, layer: Layer) -> bool:
     reach = max(layer.product.reach(axis, count, layer.goal) for axis, count in spans)
     few = (
         tile.teams <= 4
-        and tile.totals <= MOST_COLUMNS
+        and tile.accumulators <= MOST_COLUMNS
         and _registers(tile, layer) <= registers_for(TEAM_THREADS * tile.teams)
     )
     return few and (reach <= BULK_EXTENT or tile.run <= 32)

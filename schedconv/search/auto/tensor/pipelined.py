@@ -17,7 +17,7 @@ _LATENCY_CYCLES = 1500  # of a copy
 _WORTH_PACKING = 512  # pixels that read each weight
 
 
-def streamed_schedule(layer: Layer, choices: Choices) -> Schedule:
+def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
     product, goal, channel = layer.product, layer.goal, layer.channel.name
     if not (streams := streams_of(layer)):
         return plain_schedule(product.definition, goal, choices)
