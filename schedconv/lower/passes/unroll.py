@@ -65,7 +65,7 @@ def unroll_register_loops(body: Body, plan: Plan) -> Body:
         if (elements := math.prod(buffer.fixed_shape)) > _MOST_REGISTERS:
             raise plan.blame(
                 _CAUSES[1:],
-                f"{buffer.name} needs {show_shape(buffer.shape)} = {elements} registers a thread; a thread has 255, and "
+                f"{buffer.name} needs {show_shape(buffer.shape)} = {elements} registers a thread; it has 255, and "
                 f"more than {_MOST_REGISTERS} are refused; give a thread fewer outputs, or stage at an inner loop",
             )
     if (count := count_statements(body)) > MOST_STATEMENTS:
