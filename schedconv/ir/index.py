@@ -260,7 +260,15 @@ def fold(mode: str, position: Index, extent: Index) -> Index:
         return index(int(fold_values(mode, position.const, extent.const)))
     if position.range[0] >= 0 and position.range[1] < extent.range[0]:
         return position
-    return index(Fold(mode, position, extent))
+    return index(Fold(mode, unwrapped(position, extent) if mode == "wrap" else position, extent))
+
+
+def unwrapped(position: Index, extent: Index) -> Index:
+    """An index that wraps round this extent to the same place, with no term that is wrapped round it already."""
+    inner = [atom for atom in position.terms if isinstance(atom, Fold) and (atom.mode, atom.extent) == ("wrap", extent)]
+    for atom in inner:
+        position += (atom.index - atom) * position.terms[atom]
+    return position
 
 
 def fold_values(mode: str, position: Any, extent: int) -> Any:

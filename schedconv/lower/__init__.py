@@ -28,7 +28,7 @@ from .passes.unroll import unroll_register_loops
 from .passes.values import spell_values
 from .place import place_inputs
 from .plan import Plan, loop_directives, make_plan
-from .siblings import join_outputs
+from .siblings import join_outputs, join_readers
 from .stages.assembly import assemble
 from .stages.builder import KernelBuilder
 from .stages.repack import definition_of, schedule_for
@@ -87,7 +87,7 @@ def refused_after(kernel: str, pipeline: Pipeline, schedule: Schedule, arch: Arc
 def _prepare(plan: Plan, variant: Variant) -> tuple[dict[Buffer, Buffer], dict[Buffer, Definition], list[Buffer]]:
     """The inputs as placed, the Funcs that keep a loop nest, and those of them that get a kernel."""
     inputs = place_inputs(plan, variant)
-    funcs = join_outputs(plan, inline_funcs(plan, inputs))
+    funcs = join_readers(plan, join_outputs(plan, inline_funcs(plan, inputs)))
     return inputs, funcs, [func for func in funcs if not plan.fusion(func)]
 
 

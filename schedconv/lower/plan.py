@@ -16,6 +16,7 @@ from ..lang.schedule.directives import (
     CacheHaloDirective,
     ComputeAtDirective,
     ComputeRootDirective,
+    ComputeWithDirective,
     Directive,
     InlineDirective,
     LoopDirective,
@@ -99,9 +100,9 @@ def make_plan(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Plan:
                 _cache_halo(plan.stagings, func, _find(directive.tensor, tensors, "tensor", directive), directive)
             case PipelineDirective():
                 plan.rings[func].append(directive)
-            case ComputeAtDirective() | InlineDirective() if func in pipeline.outputs:
+            case ComputeAtDirective() | ComputeWithDirective() | InlineDirective() if func in pipeline.outputs:
                 raise directive.error(f"{func.name} is an output; first aim at a Func that it reads, with on(func)")
-            case ComputeAtDirective() | InlineDirective() | ComputeRootDirective():
+            case ComputeAtDirective() | ComputeWithDirective() | InlineDirective() | ComputeRootDirective():
                 _set_once(plan.placements, func, directive)
             case _ if isinstance(directive, LoopDirective):
                 plan.loops[func].append(directive)

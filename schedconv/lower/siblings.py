@@ -1,8 +1,9 @@
-"""Decides which outputs share one kernel."""
+"""Decides which Funcs share one loop nest: outputs side by side, and Funcs that are computed with their readers."""
 
 from ..ir.expr import Buffer
 from ..lang.algorithm.pipeline import Definition
-from ..transforms.join import join_funcs
+from ..lang.schedule.directives import ComputeWithDirective
+from ..transforms.join import absorb, join_funcs
 from .plan import Plan
 
 
@@ -16,3 +17,23 @@ def join_outputs(plan: Plan, funcs: dict[Buffer, Definition]) -> dict[Buffer, De
         if not (joined := next(filter(None, (join_funcs(funcs, *pair) for pair in pairs)), None)):
             return funcs
         funcs = joined
+
+
+def join_readers(plan: Plan, funcs: dict[Buffer, Definition]) -> dict[Buffer, Definition]:
+    """Carries out each `compute_with`, from consumers to producers."""
+    funcs = dict(funcs)
+    for func in reversed(list(funcs)):
+        if not isinstance(directive := plan.placements.get(func), ComputeWithDirective):
+            continue
+        if aimed := plan.aimed_at(func):
+            raise aimed[0].error(f"{func.name} is computed with its reader, so its loops are that Func's; aim at that")
+        guest = funcs.pop(func)
+        for host in [host for host in funcs.values() if any(read.buffer is func for read in host.reads())]:
+            if not (joined := absorb(host, guest)):
+                raise directive.error(
+                    f"{host.buffer.name} must read {func.name} with no border and outside its reductions, and any "
+                    "reductions of the two must run over axes of the same names and extents, which none of its own "
+                    'axes has; use compute_at("registers") or inline()'
+                )
+            funcs[host.buffer] = joined
+    return funcs

@@ -2,26 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
 from ..ir import expr as ir
 from ..ir.expr import Access, Buffer, Expr, Named
-from ..ir.index import Var, index
-from ..lang.algorithm.pipeline import Definition
+from ..ir.index import IndexLike, Var, index
+from ..lang.algorithm.pipeline import Definition, reads, replace_reads
 
 
 def join_funcs(funcs: Mapping[Buffer, Definition], first: Buffer, second: Buffer) -> dict[Buffer, Definition] | None:
     """The Funcs with `second` as a sibling in the nest of `first`, producers first. None if no nest computes both."""
     host, guest = funcs[first], funcs[second]
-    axes: dict[Var, Var] = dict(zip(guest.axes, host.axes))
-    if host.reductions and guest.reductions:
-        own = {(axis.name, axis.extent): axis for axis in host.reduced}
-        if own.keys() != {(axis.name, axis.extent) for axis in guest.reduced}:
-            return None
-        axes |= {axis: own[axis.name, axis.extent] for axis in guest.reduced}
-    reduced = host.reduced or guest.reduced
-    if first.shape != second.shape or {axis.name for axis in reduced} & {axis.name for axis in host.axes}:
+    if first.shape != second.shape or (taps := _common_taps(host, guest)) is None:
         return None
+    axes, reduced = taps | dict(zip(guest.axes, host.axes)), host.reduced or guest.reduced
 
     def moved(root: Expr) -> Expr:
         return ir.substitute(root, axes)
@@ -49,3 +44,44 @@ def join_funcs(funcs: Mapping[Buffer, Definition], first: Buffer, second: Buffer
         return {func: kept[func] for func in TopologicalSorter(needs).static_order()}
     except CycleError:  # one needs the other at another point
         return None
+
+
+def _common_taps(host: Definition, guest: Definition) -> dict[Var, Var] | None:
+    """The axis of the joint reduction for each of the guest's. None if the two reduce over others, or names clash."""
+    own = {(axis.name, axis.extent): axis for axis in host.reduced or guest.reduced}
+    if guest.reductions and own.keys() != {(axis.name, axis.extent) for axis in guest.reduced}:
+        return None
+    if {name for name, _ in own} & {axis.name for axis in host.axes}:
+        return None
+    return {axis: own[axis.name, axis.extent] for axis in guest.reduced}
+
+
+def absorb(host: Definition, guest: Definition) -> Definition | None:
+    """The host, with reductions of its own for each element of the guest that it reads. None if no nest does that."""
+    results = host.exprs[len(host.reductions) :]
+    strict = {node for result in results for node in ir.nodes(result, ir.strict_children)}
+    lazy = {node for node in strict if not ir.strict_children(node)}
+    elsewhere = (*host.exprs[: len(host.reductions)], *(child for node in lazy for child in ir.children(node)))
+    points = [read for read in host.reads() if read.buffer is guest.buffer]
+    if any(read.buffer is guest.buffer for root in elsewhere for read in reads(root)):
+        return None
+    if (taps := _common_taps(host, guest)) is None or any(read.border for read in points):
+        return None
+    reduced, values = host.reduced or guest.reduced, {}
+    for indices in dict.fromkeys(read.indices for read in points):
+        place: dict[Var, IndexLike] = {**taps, **dict(zip(guest.axes, indices))}
+        moved = guest.map(partial(_moved, place=place))
+        own = {old: replace(old) for old in guest.accumulators}
+        result = replace_reads(moved.result, {old: new[()] for old, new in own.items()})
+        values[indices] = Named(guest.buffer.name, result, guest.buffer.dtype)
+        reductions = host.reductions + tuple(replace(each, axes=reduced) for each in moved.reductions)
+        host = replace(host, reductions=reductions, accumulators=(*host.accumulators, *own.values()))
+
+    def served(node: Expr) -> Expr:
+        return values[node.indices] if isinstance(node, Access) and node.buffer is guest.buffer else node
+
+    return host.map(partial(ir.rewrite, change=served))
+
+
+def _moved(root: Expr, place: Mapping[Var, IndexLike]) -> Expr:
+    return ir.substitute(ir.fresh_reductions(root), place)

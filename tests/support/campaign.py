@@ -24,7 +24,7 @@ from schedconv.lang.algorithm.shapes import given_sizes
 from schedconv.lower.inline import inline_funcs
 from schedconv.lower.nests.loops import Loops
 from schedconv.lower.plan import make_plan
-from schedconv.lower.siblings import join_outputs
+from schedconv.lower.siblings import join_outputs, join_readers
 from schedconv.runtime.cuda.device import card_arch, why_no_gpu
 from schedconv.tools import checking
 
@@ -62,7 +62,8 @@ def is_ragged(case):
     """Whether the output takes several tiles, and the last one has points past the edge."""
     pipeline, arch = pipeline_of(case.func), ARCHS[case.arch]
     plan = make_plan(pipeline, case.schedule, arch)
-    definition, directives = join_outputs(plan, inline_funcs(plan, {}))[pipeline.output], plan.loops[pipeline.output]
+    definition = join_readers(plan, join_outputs(plan, inline_funcs(plan, {})))[pipeline.output]
+    directives = plan.loops[pipeline.output]
     loops = Loops(definition, pipeline.output.shape, "global", arch)
     for directive in itertools.takewhile(lambda d: d.name not in ("persist", "mma", "tensorize", "slide"), directives):
         loops.apply(directive)

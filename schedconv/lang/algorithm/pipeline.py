@@ -49,7 +49,8 @@ class Definition:
 
     def map(self, change: Callable[[Expr], Expr]) -> Definition:
         reductions = tuple(replace(reduction, term=change(reduction.term)) for reduction in self.reductions)
-        return replace(self, reductions=reductions, result=change(self.result))
+        siblings = tuple((buffer, change(result)) for buffer, result in self.siblings)
+        return replace(self, reductions=reductions, result=change(self.result), siblings=siblings)
 
     def reads(self) -> Iterator[Access]:
         for root in self.exprs:

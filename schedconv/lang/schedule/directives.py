@@ -217,6 +217,11 @@ class ComputeRootDirective(BaseDirective):
 
 
 @dataclass(frozen=True)
+class ComputeWithDirective(BaseDirective):
+    name = "compute_with"
+
+
+@dataclass(frozen=True)
 class InlineDirective(BaseDirective):
     name = "inline"
 
@@ -239,7 +244,7 @@ LoopDirective: TypeAlias = (
     | SlideDirective
 )
 # Those that say where a Func is computed.
-PlacementDirective: TypeAlias = ComputeAtDirective | ComputeRootDirective | InlineDirective
+PlacementDirective: TypeAlias = ComputeAtDirective | ComputeRootDirective | ComputeWithDirective | InlineDirective
 # Those that give some of a tensor's elements a buffer.
 BufferDirective: TypeAlias = StageDirective | ComputeAtDirective
 Directive: TypeAlias = (

@@ -211,6 +211,13 @@ class Schedule:
         """Gives the Func a kernel of its own, and an array in global memory."""
         return self._add(d.ComputeRootDirective)
 
+    def compute_with(self) -> Schedule:
+        """Computes the Func in its reader's loop nest, which takes over its reduction.
+
+        for x: (for k: f += ...); g = relu(f)   ->   the same, with k a loop of g
+        """
+        return self._add(d.ComputeWithDirective)
+
     def inline(self) -> Schedule:
         """Computes the Func anew wherever it is read."""
         return self._add(d.InlineDirective)

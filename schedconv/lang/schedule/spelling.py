@@ -55,7 +55,7 @@ def check_spelling(directive: d.Directive) -> None:
             _check_choice(directive, "the memory", directive.space, ("shared", "registers"))
             if directive.space == "registers" and directive.per:
                 raise directive.error('per= is for "shared": registers always belong to one thread')
-        case d.ComputeRootDirective() | d.InlineDirective():
+        case d.ComputeRootDirective() | d.ComputeWithDirective() | d.InlineDirective():
             pass
         case _:
             assert_never(directive)

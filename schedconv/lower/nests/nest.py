@@ -70,7 +70,9 @@ def build_nest(
         tile = [*(loop for loop in tile if loop.extent != 1), *(Loop(var, unroll=FULLY) for var in form.own)]
     tile_vars = {*(loop.var for loop in tile), *held}
     live = unproven([*loops.tests[False], *points.computed])
-    tile_tests = tuple(test for test in live if test.symbols & tile_vars)
+    # Rows with no test round their arithmetic can share what they have in common.
+    rows = {loop.var for loop in outer if loop.unroll == FULLY and tile and not definition.reductions}
+    tile_tests = tuple(test for test in live if test.symbols & (tile_vars | rows))
 
     sums, wanted = accumulators(loops, tile, dtypes), tile_tests + points.exists + points.inside
     body = tuple(stmt for each in sums for stmt in each.set_up())
@@ -162,7 +164,8 @@ def _store(
 ) -> Body:
     body: Body = guarded(exists, tuple(stores), optional=True)
     if vector := next((loop for loop in tile if loop.vectorized), None):
-        lane_tests = tuple(test for test in live if vector.var in test.symbols)
+        others = {loop.var for loop in tile if loop is not vector}
+        lane_tests = tuple(test for test in live if vector.var in test.symbols or test.symbols.isdisjoint(others))
         body = ()
         for store in stores:
             loop, lane = vector_store(vector, store.target, store.value, lane_tests, exists, variant)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ...errors import listing
+from ...ir.bounds import Predicate
 from ...ir.expr import Buffer
 from ...ir.index import Var
 from ...ir.program import Repack, Staged
@@ -55,6 +56,7 @@ class KernelBuilder:
         self.rings: dict[Buffer, PipelineDirective] = {}  # the `pipeline` that fills each ahead
         self.pipelined: dict[Var, PipelineDirective] = {}
         self.held: dict[Buffer, Held] = {}
+        self.tails: set[Predicate] = set()  # that the dead iterations of fused Funcs fail, which run all the same
 
         self.loops = self.make_loops(funcs[func], func)
         self.top = Context(func, tuple(loop.var for loop in self.loops.block_loops))

@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 from ...errors import listing
 from ...ir.bounds import Predicate, Predicates, highest, inside, lowest, unproven
 from ...ir.expr import Access, Border, Buffer, Const
-from ...ir.index import Atom, Div, Fold, Index, Var, fold, index, map_operands
+from ...ir.index import Atom, Div, Fold, Index, Var, fold, index, map_operands, unwrapped
 from ...ir.text import show_read
 
 T = TypeVar("T")
@@ -29,9 +29,18 @@ class View:
     folds: tuple[tuple[tuple[str, Index], ...], ...]
     border: Border | None
 
-    @property
-    def plain(self) -> bool:
-        return self.border is None and not any(self.folds)
+    def all_folds(self, d: int) -> tuple[tuple[str, Index], ...]:
+        """The folds of one axis, outermost first, with that of its border."""
+        mode = self.border.modes[d] if self.border else None
+        return ((mode, self.buffer.shape[d]), *self.folds[d]) if mode and mode != "constant" else self.folds[d]
+
+    def covers(self, other: View) -> bool:
+        """Whether it shows all that the other does. Inside its array, any border shows what no border does."""
+        if other == self or other.buffer is not self.buffer or any(self.folds + other.folds) or not self.border:
+            return False
+        modes = other.border.modes if other.border else ()
+        filled = other.border and "constant" in modes and other.border.fill != self.border.fill
+        return not filled and all(mode in (None, own) for mode, own in zip(modes, self.border.modes))
 
     def read(self, coordinates: Sequence[Index]) -> Access:
         indices = []
@@ -101,9 +110,8 @@ def group_reads(reads: Reads, outer: Collection[Var]) -> list[tuple[View, list[U
         coordinates = tuple(_unfold(position, outer, tests) for position in peeled)
         unfolded = tuple(dict.fromkeys(tests))
         groups.setdefault(view, []).append(Use(read, coordinates, unfolded, facts + unfolded))
-    for view in [view for view in groups if view.plain]:
-        # Inside its array, a read with no border sees what one with any border sees.
-        if host := next((v for v in groups if v.buffer is view.buffer and v.border and not any(v.folds)), None):
+    for view in list(groups):
+        if host := next((other for other in groups if other.covers(view)), None):
             groups[host] += groups.pop(view)
     return [(_trimmed(view, uses), uses) for view, uses in groups.items()]
 
@@ -124,6 +132,7 @@ def _peel(read: Access) -> tuple[View, list[Index]]:
     modes, all_folds, coordinates = list(read.modes), [], []
     for d, position in enumerate(read.indices):
         folds: list[tuple[str, Index]] = []
+        position = unwrapped(position, read.buffer.shape[d]) if modes[d] == "wrap" else position
         while isinstance(atom := position.atom, Fold):
             folds.append((atom.mode, atom.extent))
             position = atom.index

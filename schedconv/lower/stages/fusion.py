@@ -1,8 +1,7 @@
 """What the elements of a fused Func hold where its box crosses a border.
 
 Element `i` holds the bordered value at `i`. Where the Func passes an axis straight to its reads, its nest computes at
-the folded coordinate, and the fold ends up in their copies. On any other axis the nest skips what lies past the edge,
-and the blocks that have such elements compute them apart, from global memory.
+the folded coordinate, and the fold ends up in their copies. Any other axis has an edge, which `edges.py` fills.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,9 +11,7 @@ from ...ir import expr as ir
 from ...ir.borders import unborder
 from ...ir.bounds import Predicates, inside, unproven
 from ...ir.expr import Access, Buffer, Expr
-from ...ir.index import Index, Var, index
-from ...ir.stmt import FULLY, Alias, Body, If, Section, Store, Team, ThreadFor, loops
-from ...ir.text import axis_names
+from ...ir.index import Fold, Index, Var
 from ...lang.algorithm.pipeline import Definition
 from ..inline import substitute_or_refuse
 from ..nests.nest import Points
@@ -28,41 +25,35 @@ def fused_points(definition: Definition, view: View, box: Box, element: Sequence
     plain, within = unborder(read)
     coordinates = list(plain.indices)
     unfolded: Predicates = ()
-    for d, axis in enumerate(definition.axes):
-        if coordinates[d] != straight[d] and not _passes_through(definition, axis):
+    for d in range(len(straight)):
+        if coordinates[d] != straight[d] and has_edge(definition, view, d):
             # Inside every extent of the chain, no fold moves the coordinate. The view lists them, as the index
             # may not: a fold into one element is just 0.
-            extents = [view.buffer.shape[d]] * (read.modes[d] not in (None, "constant"))
-            extents += [extent for _, extent in view.folds[d]]
-            unfolded += tuple(test for extent in extents for test in inside(straight[d], extent))
+            unfolded += tuple(test for _, extent in view.all_folds(d) for test in inside(straight[d], extent))
             coordinates[d] = straight[d]
     fill = read.border.fill if read.border else None
     return Points(tuple(coordinates), unproven(read.bounds), within, fill, unproven(unfolded))
 
 
-def _passes_through(definition: Definition, axis: Var) -> bool:
-    positions = (position for read in definition.reads() for position in read.indices)
-    return all(position.atom is axis for position in positions if axis in position.symbols)
-
-
-def edge_elements(
-    plan: Plan, funcs: Mapping[Buffer, Definition], view: View, box: Box, target: Buffer, team: Team | None
-) -> Body:
-    """Computes the elements that the nest skips."""
-    counters = [Var(name, index(extent)) for name, extent in zip(axis_names(len(box.shape), box.labels), box.shape)]
-    points = fused_points(funcs[view.buffer], view, box, [index(counter) for counter in counters])
-    if not points.computed:
-        return ()
-    read = view.read([base + counter for base, counter in zip(box.base, counters)])
-    folded = (Alias(f"folded_{axis.name}", at) for axis, at in zip(funcs[view.buffer].axes, unborder(read)[0].indices))
-    store: Body = (*folded, Store(target[counters], unstaged(plan, funcs, read)))
-    body: Body = (If(points.computed, (), (If(points.exists, store),) if points.exists else store),)
-    body = (
-        loops(counters, body, FULLY) if target.space == "registers" else (ThreadFor(tuple(counters), body, team=team),)
+def has_edge(definition: Definition, view: View, d: int) -> bool:
+    """Whether the view folds this axis, and the Func cannot hand the fold on to its reads."""
+    folds = view.all_folds(d)
+    return bool(folds) and not passes_through(
+        definition, definition.axes[d], folds == (("wrap", view.buffer.shape[d]),)
     )
-    corners = ({counter: 0 for counter in counters}, {counter: counter.extent - 1 for counter in counters})
-    interior = unproven(test.substitute(corners[test.relation == "<"]) for test in points.computed)
-    return (Section(f"Compute the elements of {view.buffer.name} past its edge.", (If(interior, (), body),)),)
+
+
+def passes_through(definition: Definition, axis: Var, wrapped: bool) -> bool:
+    """Whether every read has the axis as it is. A `wrapped` one may also be shifted, by reads that wrap alike."""
+    for read in definition.reads():
+        for position, mode, extent in zip(read.indices, read.modes, read.buffer.shape):
+            while isinstance(atom := position.atom, Fold):
+                position, mode, extent = atom.index, atom.mode, atom.extent
+            if axis in position.symbols and position.atom is not axis:
+                shifted = axis not in (position - Index({axis: position.terms.get(axis, 0)})).symbols
+                if not (wrapped and shifted and (mode, extent) == ("wrap", axis.extent)):
+                    return False
+    return True
 
 
 def unstaged(plan: Plan, funcs: Mapping[Buffer, Definition], root: Expr) -> Expr:

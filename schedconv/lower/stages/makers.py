@@ -21,11 +21,13 @@ from ..plan import Plan, Staging
 from .builder import KernelBuilder
 from .copies import Filler, Mover, corner_aliases, grow, merged_axis
 from .derive import derive_layout, operand_box, packs, wants_gather
+from .edges import compute_edges, copied_edges, copy_edges, wanted_elements
 from .footprint import Box, Reads, Use, footprint, group_reads, middle, thinned
-from .fusion import edge_elements, fused_points, unstaged
+from .fusion import fused_points, unstaged
 from .gather import Gathered, gather_fill, gather_reads
 from .operands import Role, without_zeros
 from .repack import repack_gathered, repack_whole
+from .rounding import reached, whole_parts, whole_vectors
 
 
 @dataclass(frozen=True)
@@ -52,16 +54,39 @@ def computed_stages(builder: KernelBuilder, directive: ComputeAtDirective, at: R
     """The stages that a fused Func's own nest fills, one for each view of it."""
     for view, uses in group_reads(at.reads, at.outer):
         func, box = view.buffer, _footprint(builder, view.buffer, uses, at)
-        box, swizzle = operand_box(box, uses, at.roles)
-        target = _buffer(builder, func, directive.space, box.padded, (), at, directive, swizzle)
         definition = builder.funcs[func]
-        loops = builder.make_loops(definition, replace(target, shape=tuple(map(index, box.shape))), (view, box))
-        points = fused_points(definition, view, box, [loops.values[axis] for axis in definition.axes])
+        box, edges = copied_edges(definition, view, box, uses, directive.space)
+        box, swizzle = operand_box(box, uses, at.roles)
+        part = replace(func, shape=tuple(map(index, box.shape)), space=directive.space)
+        loops = builder.make_loops(definition, part, (view, box))
+        held, tails = (box, ()) if at.roles or loops.form else _rounded(builder, box, uses, loops)
+        target = _buffer(builder, func, directive.space, held.padded, (), at, directive, swizzle)
+
+        element = [loops.values[axis] for axis in definition.axes]
+        points = fused_points(definition, view, box, element)
+        if any(builder.plan.fusion(read.buffer) for read in definition.reads()):
+            tails += wanted_elements(view, box, uses, element)
+        if edges is None:
+            edge = compute_edges(builder.plan, builder.funcs, view, box, target, at.team)
+        else:  # the nest may put anything there
+            edge = copy_edges(edges, box, target, func.name, at.team)
+            points, tails = replace(points, computed=()), tails + points.computed
         comment = f"Compute {_elements(box.shape)} of {func.name} in {_where(target, at.team)}."
-        nest = builder.add_nest(loops, target, points, at.team, comment)
-        edge = edge_elements(builder.plan, builder.funcs, view, box, target, at.team)
+        nest = builder.add_nest(loops, target, replace(points, exists=points.exists + tails), at.team, comment)
         fill = replace(nest, body=corner_aliases(box, f"{func.name}_") + nest.body + edge)
         yield Stage(target, func, fill, {use.read: _served(builder, use, box, target, False) for use in uses})
+
+
+def _rounded(builder: KernelBuilder, box: Box, uses: Sequence[Use], loops: Loops) -> tuple[Box, Predicates]:
+    """What a fused Func's buffer has room for, and the tests that it takes from the loops for that reason."""
+    if loops.space != "shared":
+        return box, ()
+    func, (box, tails) = loops.definition.buffer, whole_parts(box, loops)
+    loops.tests[False] = [test for test in loops.tests[False] if test not in tails]
+    builder.tails.update(tails)
+    box = reached(box, uses, builder.tails)
+    in_vectors = any(loop.vectorized for loop in loops.serial) or any(s.tensor is func for s in builder.plan.stagings)
+    return whole_vectors(box, func) if in_vectors else box, tails
 
 
 def copied_stages(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at: Request) -> Iterator[Stage]:
@@ -104,7 +129,7 @@ def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at:
         if cached:
             box = middle(box, uses + _first_taps(nest.loops, source, at.outer), at.outer)
         elif space == "shared" and not one_each:
-            box = thinned(box, uses)
+            box = reached(thinned(box, uses), uses, builder.tails)
         if one_each and math.prod(box.shape) > MAX_THREADS:
             raise directive.error(_too_many_elements(box, nest.loops, builder.plan))
         box = replace(box, order=builder.order_of(source, directive), pad=directive.pad or 0)

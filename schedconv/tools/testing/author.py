@@ -13,6 +13,7 @@ from ...ir.index import Index, index
 from ...lang.algorithm.pipeline import Definition, Pipeline, reads
 from ...lang.schedule.schedule import Schedule
 from ...lower.nests.loops import Loop, Loops
+from ...transforms.join import absorb
 
 T = TypeVar("T")
 _MOST_THREADS = 256
@@ -130,6 +131,11 @@ class Author:
             per = self.team(readers[0]) if choice == "shared" and len(readers) == 1 else None
             self.add(func, "compute_at", choice, at=self.pick(places), per=per)
             return "shared" if choice == "shared" else "registers"
+        lone = readers[0].definition if len(readers) == 1 and choice == "inline" else None
+        direct = lone and func in {read.buffer for read in lone.reads()} and not lone.reductions
+        if lone and direct and definition.reductions and absorb(lone, definition) and self.maybe(4):
+            self.add(func, "compute_with")
+            return None
         if choice in ("compute_root", "inline"):
             self.add(func, choice)
         return "global" if choice == "compute_root" or (choice != "inline" and definition.reductions) else None

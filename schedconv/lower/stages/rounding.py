@@ -1,0 +1,48 @@
+"""Rounds shared buffers up, so that a fused Func's threads compute whole parts and load whole vectors with no tests."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from ...ir.bounds import Predicate, Predicates, highest, less
+from ...ir.expr import Buffer
+from ...ir.hardware import VECTOR_BYTES, round_up
+from ..nests.loops import Loops
+from .copies import merged_axis
+from .footprint import Box, Use
+
+_MOST_GROWTH = 1.5  # of one axis
+_FEW = 7  # more elements, which any axis may get
+
+
+def _modest(wanted: float, count: int) -> bool:
+    return wanted <= max(count * _MOST_GROWTH, count + _FEW)
+
+
+def whole_parts(box: Box, loops: Loops) -> tuple[Box, Predicates]:
+    """The box that the loops cover with their dead iterations, and the tests that then keep nothing inside it."""
+    tails = []
+    for d, axis in enumerate(loops.definition.axes):
+        tail, covered = less(loops.values[axis], box.shape[d]), loops.values[axis].range[1] + 1
+        if tail in loops.tests[False] and _modest(covered, box.shape[d]):
+            box = box.resized(d, box.base[d], int(covered))
+            tails.append(tail)
+    return box, tuple(tails)
+
+
+def reached(box: Box, uses: Sequence[Use], tails: Collection[Predicate]) -> Box:
+    """The box with what is read by the iterations that fail the `tails`."""
+    places = [box.place_of(use) for use in uses if any(fact in tails for fact in use.facts)]
+    for d, count in enumerate(box.shape):
+        wanted = max((highest(place[d], enough=count - 1) + 1 for place in places), default=0)
+        if wanted > count and _modest(wanted, count):
+            box = box.resized(d, box.base[d], int(wanted))
+    return box
+
+
+def whole_vectors(box: Box, func: Buffer) -> Box:
+    if not box.shape:
+        return box
+    d, width = merged_axis(replace(box, pad=0), func), VECTOR_BYTES // func.dtype.itemsize
+    count = round_up(box.shape[d], width // math.gcd(width, math.prod(box.shape[d + 1 :])))
+    return box.resized(d, box.base[d], count) if box.shape[d] >= width else box
