@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 
 from ..ir.expr import Buffer, Expr, Op, nodes, unguarded
-from ..ir.hardware import ARCHS
+from ..ir.hardware import ARCHS, Arch
 from ..ir.index import Size, Var
 from ..ir.tensor_cores import OPERAND_TYPES
 from ..lang.algorithm.pipeline import Pipeline
@@ -15,6 +15,28 @@ from .report import Bound
 
 _FREE = {"cast", "tf32", "select", "negative", "abs"}
 _FREE |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+# The instructions of an operation, where that is not one. Those of the slower units count for more.
+_INSTRUCTIONS = {
+    "divide": 10,
+    "sqrt": 10,
+    "exp": 9,
+    "log": 24,
+    "tanh": 18,
+    "sin": 30,
+    "cos": 30,
+    "atan2": 50,
+    "pow": 80,
+}
+_INSTRUCTIONS |= {"floor_divide": 12, "remainder": 14, "floor": 4, "ceil": 4, "rint": 4, "cast": 2}
+_INSTRUCTIONS |= {"maximum": 2, "minimum": 2, "negative": 0, "abs": 0}
+
+
+def instructions(node: Expr, arch: Arch) -> float:
+    """About how many instructions one operation takes. An add takes none beside its product."""
+    if not isinstance(node, Op) or (node.name in ("add", "subtract") and any(map(_is_product, node.operands))):
+        return 0
+    wide = arch.float_lanes / arch.double_lanes if node.dtype.name == "float64" else 1 + (node.dtype.itemsize == 8)
+    return _INSTRUCTIONS.get(node.name, 1) * wide
 
 
 def arithmetic(operations: Iterable[Expr]) -> Counter[Hashable]:
@@ -71,8 +93,8 @@ def algorithm_work(
 def slower_ceiling(work: Mapping[Hashable, int], moved_bytes: int, card: Card) -> tuple[Bound, float]:
     """Which of the card's ceilings the work meets first, and the microseconds that it then takes."""
     arch = ARCHS[card.arch]
-    instructions = max(work["singles"], work["doubles"] * arch.float_lanes / arch.double_lanes)
-    moving, computing = moved_bytes / card.gigabytes_per_second / 1e3, 2 * instructions / card.teraflops / 1e6
+    issued = max(work["singles"], work["doubles"] * arch.float_lanes / arch.double_lanes)
+    moving, computing = moved_bytes / card.gigabytes_per_second / 1e3, 2 * issued / card.teraflops / 1e6
     # Tensor cores work beside the other units.
     computing = max(computing, sum(2 * work[name] / tensor_peak(card, name) / 1e6 for name in OPERAND_TYPES))
     return ("memory", moving) if moving >= computing else ("arithmetic", computing)

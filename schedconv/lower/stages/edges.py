@@ -19,6 +19,7 @@ from ..plan import Plan
 from .footprint import Box, Use, View
 from .fusion import fused_points, has_edge, unstaged
 
+_CHAINED_GROWTH = 16
 _MOST_MOVES = 2048  # between registers, each of which is written out
 
 
@@ -33,14 +34,17 @@ class Edge:
 
 
 def copied_edges(
-    definition: Definition, view: View, box: Box, uses: Sequence[Use], space: str
+    definition: Definition, view: View, box: Box, uses: Sequence[Use], space: str, chained: bool
 ) -> tuple[Box, list[Edge] | None]:
-    """The edges, and the box grown to hold all that they repeat. None if they cannot all be copied."""
-    edges, grown = [], box
+    """The edges, and the box grown to hold all that they repeat. None if they cannot all be copied.
+
+    More growth is allowed if the Func is `chained` to fused ones, which the other way would compute over and over.
+    """
+    edges, grown, room = [], box, _CHAINED_GROWTH * chained
     for d in (d for d in range(len(box.shape)) if has_edge(definition, view, d)):
         (mode, length), *more = view.all_folds(d)
         depth, below, above = _overhang(mode, length, box.base[d], box.shape[d], d, uses)
-        if more or mode == "wrap" or not math.isfinite(depth) or below + above > box.shape[d] / 2:
+        if more or mode == "wrap" or not math.isfinite(depth) or below + above > max(box.shape[d] / 2, room):
             return box, None
         grown = grown.resized(d, box.base[d] - int(below), box.shape[d] + int(below + above))
         edges += [Edge(d, mode, length, int(min(depth, grown.shape[d])))] * (depth > 0)

@@ -10,7 +10,8 @@ from typing import TypeAlias, TypeVar
 from ...errors import listing
 from ...ir.bounds import Predicate, Predicates, highest, inside, lowest, unproven
 from ...ir.expr import Access, Border, Buffer, Const
-from ...ir.index import Atom, Div, Fold, Index, Var, fold, index, map_operands, unwrapped
+from ...ir.index import Atom, Fold, Index, Var, fold, index, map_operands, unwrapped
+from ...ir.regions import span, varying
 from ...ir.text import show_read
 
 T = TypeVar("T")
@@ -148,7 +149,7 @@ def _unfold(position: Index, outer: Collection[Var], tests: list[Predicate]) -> 
     """The index as it is away from the borders, adding to `tests` what that takes."""
 
     def visit(atom: Atom) -> Index:
-        if not _varying(index(atom), outer):
+        if not varying(index(atom), outer):
             return index(atom)
         if not isinstance(atom, Fold):
             return map_operands(atom, lambda operand: operand.rebuild(visit))
@@ -159,23 +160,19 @@ def _unfold(position: Index, outer: Collection[Var], tests: list[Predicate]) -> 
     return position.rebuild(visit)
 
 
-def _varying(value: Index, outer: Collection[Var]) -> list[Var]:
-    return [atom for atom in value.atoms() if isinstance(atom, Var) and atom not in outer]
-
-
 def footprint(uses: Sequence[Use], outer: Collection[Var]) -> Box:
     """The box for one value of each `outer` counter, over the live iterations of all the others."""
     base, shape = [], []
     for d in range(len(uses[0].coordinates)):
-        spans = [_span(use.coordinates[d], outer, use.facts) for use in uses]
-        still = next((span for span in spans if span[0] == 0 and math.isfinite(span[2] - span[1])), None)
-        if still and any(span[0] != 0 for span in spans):
+        spans = [span(use.coordinates[d], outer, use.facts) for use in uses]
+        still = next((each for each in spans if each[0] == 0 and math.isfinite(each[2] - each[1])), None)
+        if still and any(each[0] != 0 for each in spans):
             # A read that runs over a whole axis, as in a softmax, covers those that move along it.
             ends = ((lowest(use.coordinates[d], use.facts), highest(use.coordinates[d], use.facts)) for use in uses)
-            spans = [still if still[1] <= low and high <= still[2] else span for span, (low, high) in zip(spans, ends)]
+            spans = [still if still[1] <= low and high <= still[2] else each for each, (low, high) in zip(spans, ends)]
         for use, (anchor, low, high) in zip(uses, spans):
             if not math.isfinite(high - low):
-                endless = dict.fromkeys(v.name for v in _varying(use.coordinates[d], outer) if not v.extent.fixed)
+                endless = dict.fromkeys(v.name for v in varying(use.coordinates[d], outer) if not v.extent.fixed)
                 raise NoBox(
                     f"the part of {show_read(use.read)} to hold has no fixed size, since the range of "
                     f"{listing(endless) if endless else 'its index'} is known only at the call"
@@ -185,7 +182,7 @@ def footprint(uses: Sequence[Use], outer: Collection[Var]) -> Box:
                     f"{show_read(uses[0].read)} and {show_read(use.read)} are no fixed distance apart, so no one "
                     "box holds both"
                 )
-        low, high = min(span[1] for span in spans), max(span[2] for span in spans)
+        low, high = min(each[1] for each in spans), max(each[2] for each in spans)
         base.append(spans[0][0] + int(low))
         shape.append(max(int(high - low) + 1, 1))
     return Box(tuple(base), tuple(shape), (1,) * len(shape))
@@ -204,39 +201,15 @@ def thinned(box: Box, uses: Sequence[Use]) -> Box:
     return box
 
 
-def _span(position: Index, outer: Collection[Var], facts: Predicates) -> tuple[Index, float, float]:
-    """An anchor made of outer counters alone, and how far below and above it the index goes."""
-    anchor, offset = index(0), index(position.const)
-    below: float = 0
-    above: float = 0
-    for atom, factor in position.terms.items():
-        term = Index({atom: factor})
-        if not _varying(term, outer):
-            anchor += term
-        elif isinstance(atom, Div) and atom.divisor.fixed and (inner := _span(atom.index, outer, facts))[0] != 0:
-            start, low, high = inner
-            if not math.isfinite(high - low):
-                return anchor, -math.inf, math.inf
-            divisor = atom.divisor.const
-            slack = (start % divisor).range[1]
-            ends = [factor * (end // divisor) for end in (low, high + slack)]
-            anchor, below, above = anchor + start // divisor * factor, below + min(ends), above + max(ends)
-        else:
-            offset += term
-    # Constants stay out of the anchor, so that anchors can be compared.
-    below, above = below + lowest(offset, facts) + anchor.const, above + highest(offset, facts) + anchor.const
-    return anchor - anchor.const, below, above
-
-
 def middle(box: Box, uses: Sequence[Use], outer: Collection[Var]) -> Box:
     """The centre of the box, as large as what the outputs read in one step of the reduction."""
     for d, extent in enumerate(box.shape):
         size = 0
         for use in uses:
-            varying = _varying(use.coordinates[d], outer)
-            if not all(var.reduces for var in varying):
-                once = use.coordinates[d].substitute({var: 0 for var in varying if var.reduces})
-                _, low, high = _span(once, outer, use.facts)
+            moving = varying(use.coordinates[d], outer)
+            if not all(var.reduces for var in moving):
+                once = use.coordinates[d].substitute({var: 0 for var in moving if var.reduces})
+                _, low, high = span(once, outer, use.facts)
                 size = max(size, int(min(high - low + 1, extent)))
         if 0 < size < extent:
             box = box.resized(d, box.base[d] + (extent - size) // 2, size)

@@ -55,7 +55,8 @@ def computed_stages(builder: KernelBuilder, directive: ComputeAtDirective, at: R
     for view, uses in group_reads(at.reads, at.outer):
         func, box = view.buffer, _footprint(builder, view.buffer, uses, at)
         definition = builder.funcs[func]
-        box, edges = copied_edges(definition, view, box, uses, directive.space)
+        chained = any(builder.plan.fusion(read.buffer) for read in definition.reads())
+        box, edges = copied_edges(definition, view, box, uses, directive.space, chained)
         box, swizzle = operand_box(box, uses, at.roles)
         part = replace(func, shape=tuple(map(index, box.shape)), space=directive.space)
         loops = builder.make_loops(definition, part, (view, box))
@@ -64,7 +65,7 @@ def computed_stages(builder: KernelBuilder, directive: ComputeAtDirective, at: R
 
         element = [loops.values[axis] for axis in definition.axes]
         points = fused_points(definition, view, box, element)
-        if any(builder.plan.fusion(read.buffer) for read in definition.reads()):
+        if chained:
             tails += wanted_elements(view, box, uses, element)
         if edges is None:
             edge = compute_edges(builder.plan, builder.funcs, view, box, target, at.team)

@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
+from ...analysis.estimate import Load
 from ...codegen.remembered import is_large, remembered
 from ...codegen.variants import Variants
 from ...errors import ScheduleError
@@ -14,18 +16,21 @@ from ...ir.hardware import KB
 from ...ir.tensor_cores import GROUP
 from ...lang.algorithm.pipeline import Pipeline
 from ...lang.algorithm.shapes import by_name
+from ...lang.schedule.directives import InlineDirective, OnDirective
 from ...lang.schedule.schedule import Schedule
 from ...lower import refused_after
 from ...lower.passes.unroll import MOST_STATEMENTS, count_statements
 from .blocked import blocked_schedule
 from .choices import Choice, Choices, Goal
 from .fitting import joined
-from .groups import Member, find_groups, members_of
+from .members import FEW_CHANNELS, Member, members_of
 from .plain import plain_schedule
 from .products import Contraction, find_product
 from .reductions import is_long_reduction, reduction_schedule
 from .rows import rows_schedule, totals_of
-from .stencils import stencil_schedule
+from .stencils.choose import chosen
+from .stencils.directives import stencil_schedule
+from .stencils.fusion import Fuser
 from .tensor import suits_tensor_cores, tensor_schedule
 from .tensor.layer import Layer
 from .tensor.pooled import find_pooled, pooled_schedule
@@ -37,6 +42,7 @@ _PLAIN_AFTER = 2  # refusals of one kernel
 _PLACED_BYTES = 24 * KB
 _FEW_PIXELS = 4
 _FEW_OUTPUTS = 128  # of a multiprocessor, which are summed sooner than a ring could take its steps
+_MANY_OUTPUTS = 2048  # of a multiprocessor
 _CACHED_BYTES = 16 * KB * KB
 
 
@@ -46,6 +52,7 @@ class Design:
 
     schedule: Schedule
     choices: Mapping[str, Choice]
+    loads: Mapping[str, Load]  # of the kernels that the cost model chose, by their Funcs
 
 
 def automatic(pipeline: Pipeline, goal: Goal) -> Variants:
@@ -62,11 +69,12 @@ def _first_accepted(pipeline: Pipeline, goal: Goal) -> Variants:
 
     Only the refused kernels give way, if it is known which; and all at once, or the work would be quadratic.
     """
+    designer = Designer(pipeline, goal)
     for ambition in _AMBITIONS:
         refusals: Counter[str] = Counter()
         while max(refusals.values(), default=0) <= _PLAIN_AFTER:
             try:
-                schedule = design(pipeline, goal, {"ambition": ambition}, refusals).schedule
+                schedule = designer.design({"ambition": ambition}, refusals).schedule
                 variants = Variants(pipeline, schedule, goal.arch)
             except ScheduleError as error:
                 if error._kernel is None:
@@ -81,38 +89,76 @@ def _first_accepted(pipeline: Pipeline, goal: Goal) -> Variants:
     return Variants(pipeline, Schedule(), goal.arch)
 
 
-def design(
-    pipeline: Pipeline,
-    goal: Goal,
-    settings: Mapping[str, Hashable] | None = None,
-    refusals: Mapping[str, int] | None = None,
-) -> Design:
-    """Decisions that `settings` leaves open follow their rules, which take the earlier decisions into account.
+class Designer:
+    """Designs schedules for one algorithm, and keeps what they have in common."""
 
-    A Func whose kernel was refused once fuses nothing and gets short rings, and after that a plain tiling.
-    """
-    made: dict[str, Choice] = {}
-    choices, refused = Choices(settings or {}, made), Counter(refusals)
-    ambition = choices.pick("ambition", _AMBITIONS[0], _AMBITIONS)
-    members = members_of(pipeline, goal, share=ambition == "fused")
-    plain = {member for member in members if ambition == "plain" or refused[member.func.name] >= _PLAIN_AFTER}
-    kinds = {member: "plain" if member in plain else _kind(member, goal) for member in members}
-    willing = {member for member in members if ambition == "fused" and not refused[member.func.name]}
-    joint = _joint_kernels(pipeline, kinds, willing, goal, choices)
-    kinds |= {member: "joint" for group in joint for member in group}
-    groups = find_groups(pipeline, members, lambda m: m in willing and kinds[m] == "stencil", goal, choices)
-    placed = _small_weights(pipeline, [member for member in members if kinds[member] == "stencil"], members)
+    def __init__(self, pipeline: Pipeline, goal: Goal) -> None:
+        self._pipeline, self._goal = pipeline, goal
+        self._studies: dict[bool, tuple[dict[Member, str], list[Buffer], Fuser]] = {}
 
-    pieces = [Schedule().place(tensor.name, "parameter") for tensor in placed]
-    rules = {group[0]: rule for group, rule in joint.items()}
-    rules |= {g[0]: partial(_kernel, g, kinds[g[0]], placed, goal) for g in groups if kinds[g[0]] != "joint"}
-    for n, root in enumerate(sorted(rules, key=lambda root: (root.func is not pipeline.output, -members.index(root)))):
-        start = Schedule().on(root.func.name) if n else Schedule()
-        inlined = root.func not in pipeline.outputs and not root.definition.reductions
-        own = choices.within(root.func.name, modest=root.func.name in refused)
-        pieces += [start.compute_root() if inlined else start, rules[root](own)]
-    directives = (replace(directive, origin="the automatic schedule") for directive in joined(*pieces)._directives)
-    return Design(Schedule(tuple(directives)), made)
+    def _study(self, share: bool) -> tuple[dict[Member, str], list[Buffer], Fuser]:
+        """The members with their kinds, the inputs to place, and the search for the stencils' kernels."""
+        if share not in self._studies:
+            members = members_of(self._pipeline, self._goal, share)
+            kinds = {member: _kind(member, members, self._goal) for member in members}
+            placed = _small_weights(self._pipeline, kinds)
+            self._studies[share] = kinds, placed, Fuser(members, self._pipeline.outputs, placed, self._goal)
+        return self._studies[share]
+
+    def design(
+        self, settings: Mapping[str, Hashable] | None = None, refusals: Mapping[str, int] | None = None
+    ) -> Design:
+        """Decisions that `settings` leaves open are made as usual, and take the earlier ones into account.
+
+        A Func whose kernel was refused once fuses nothing and gets short rings, and after that a plain tiling.
+        """
+        pipeline, goal, made = self._pipeline, self._goal, dict[str, Choice]()
+        choices, refused = Choices(settings or {}, made), Counter(refusals)
+        ambition = choices.pick("ambition", _AMBITIONS[0], _AMBITIONS)
+        kinds, placed, fuser = self._study(ambition == "fused")
+        kinds = kinds | {m: "plain" for m in kinds if ambition == "plain" or refused[m.func.name] >= _PLAIN_AFTER}
+        willing = {member for member in kinds if ambition == "fused" and not refused[member.func.name]}
+        joint = _joint_kernels(pipeline, kinds, willing, goal, choices)
+        kinds |= {member: "joint" for group in joint for member in group}
+        sketches = fuser.kernels([m for m in kinds if kinds[m] == "stencil"], willing.__contains__, choices)
+
+        rules = {group[0]: rule for group, rule in joint.items()}
+        rules |= {m: partial(_kernel, m, kinds[m], goal) for m in kinds if kinds[m] not in ("joint", "stencil")}
+        rules |= {root: partial(_kernel, root, "plain", goal) for root in sketches}
+        pieces, order, loads = [Schedule().place(tensor.name, "parameter") for tensor in placed], list(kinds), {}
+        for n, root in enumerate(
+            sorted(rules, key=lambda root: (root.func is not pipeline.output, -order.index(root)))
+        ):
+            start = Schedule().on(root.func.name) if n else Schedule()
+            written = pipeline.definitions[root.func]
+            pieces.append(start if root.func in pipeline.outputs or written.reductions else start.compute_root())
+            own = choices.within(root.func.name, modest=root.func.name in refused)
+            if sketch := sketches.get(root):
+                sketch = chosen(fuser.sketcher, sketch, own)
+                loads[root.func.name] = sketch.load
+            pieces.append(stencil_schedule(sketch, own) if sketch else rules[root](own))
+        pieces += [Schedule().on(guest.name).compute_with() for member in kinds for guest in member.guests]
+        schedule = _with_inlining(
+            joined(*pieces),
+            pipeline,
+            {made for member in kinds for made in (*member.definition.outputs, *member.guests)},
+        )
+        return Design(
+            Schedule(tuple(replace(each, origin="the automatic schedule") for each in schedule._directives)),
+            made,
+            loads,
+        )
+
+
+def _with_inlining(schedule: Schedule, pipeline: Pipeline, kept: Set[Buffer]) -> Schedule:
+    """Asks for the inlining that would be the default, wherever one that is asked for might make a Func too large."""
+    aims = (each for each, after in pairwise(schedule._directives) if isinstance(after, InlineDirective))
+    asked = {each.func for each in aims if isinstance(each, OnDirective)}
+    for func, definition in pipeline.definitions.items():
+        if func not in kept and any(read.buffer.name in asked for read in definition.reads()):
+            asked.add(func.name)
+            schedule = schedule.on(func.name).inline()
+    return schedule
 
 
 def _joint_kernels(
@@ -136,16 +182,21 @@ def _joint_kernels(
     return found
 
 
-def _kind(member: Member, goal: Goal) -> str:
+def _kind(member: Member, members: Sequence[Member], goal: Goal) -> str:
     definition = member.definition
     if any(loop.extent == 0 for loop in definition.axes + definition.reduced):
         return "plain"
     if product := find_product(definition):
         few = len(product.pixels) == 1 and goal.length(*product.pixels) <= _few_rows(product, goal)
         slim = product.channels_last and (product.group or GROUP) < GROUP  # little more than a depthwise layer
-        if not (slim or (few and is_long_reduction(member, goal))):
+        mix = all(loop.extent.range[1] <= FEW_CHANNELS for loop in (product.filters, *product.channels))
+        if not (slim or (mix and not suits_tensor_cores(product, goal)) or (few and is_long_reduction(member, goal))):
             return "tensor" if suits_tensor_cores(product, goal) else "blocked"
-    if is_long_reduction(member, goal):
+    # Where the outputs alone fill the chip, a reduction over a Func may take that in, a step at a time.
+    many = math.prod(map(goal.length, definition.axes)) >= _MANY_OUTPUTS * goal.multiprocessors
+    terms = {pattern.tensor for pattern in member.patterns if pattern.in_terms}
+    fusing = many and any(other.func in terms and not find_product(other.definition) for other in members)
+    if is_long_reduction(member, goal) and not fusing:
         return "reduction"
     if is_transpose(member):
         return "transpose"
@@ -163,10 +214,7 @@ def _few_rows(product: Contraction, goal: Goal) -> int:
     return max(_FEW_PIXELS, _FEW_OUTPUTS * goal.multiprocessors // goal.length(product.filters))
 
 
-def _kernel(group: Sequence[Member], kind: str, placed: Sequence[Buffer], goal: Goal, choices: Choices) -> Schedule:
-    root = group[0]
-    if kind == "stencil":
-        return stencil_schedule(group, placed, goal, choices)
+def _kernel(root: Member, kind: str, goal: Goal, choices: Choices) -> Schedule:
     if kind == "transpose":
         return transpose_schedule(root, goal, choices)
     if kind == "reduction":
@@ -176,12 +224,15 @@ def _kernel(group: Sequence[Member], kind: str, placed: Sequence[Buffer], goal: 
     return plain_schedule(root.definition, goal, choices)
 
 
-def _small_weights(pipeline: Pipeline, stencils: Sequence[Member], members: Sequence[Member]) -> list[Buffer]:
+def _small_weights(pipeline: Pipeline, kinds: Mapping[Member, str]) -> list[Buffer]:
     """The inputs of which all threads read the same element at once, as constant memory wants."""
     placed, room = [], _PLACED_BYTES
     for tensor in pipeline.inputs:
-        readers = [(member, pattern) for member in members if (pattern := member.pattern_of(tensor))]
-        alike = all(m in stencils and p.loops.isdisjoint(m.definition.axes) for m, p in readers)
+        readers = [(member, pattern) for member in kinds if (pattern := member.pattern_of(tensor))]
+        moving = (axis for m, p in readers for axis in m.definition.axes if axis in p.loops)
+        alike = all(kinds[m] == "stencil" for m, _ in readers) and all(
+            a.extent.range[1] <= FEW_CHANNELS for a in moving
+        )
         if readers and alike and all(extent.fixed for extent in tensor.shape) and 0 < tensor.nbytes <= room:
             placed.append(tensor)
             room -= -(-tensor.nbytes // 8) * 8

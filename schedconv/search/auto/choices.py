@@ -1,10 +1,11 @@
 """What the automatic scheduler is told, and how it records each decision so that the tuner can make it otherwise."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias, TypeVar, cast
 
 from ...analysis.cards import Card
+from ...ir.expr import Buffer
 from ...ir.hardware import ARCHS, Arch
 from ...ir.index import Size, Var
 
@@ -13,6 +14,7 @@ Engine: TypeAlias = Literal["plain", "async", "bulk"]
 _ENGINES: tuple[Engine, ...] = ("async", "bulk", "plain")
 _RINGS = ("depth", "slices", "ring")
 _UNTOLD_SIZE = 8192
+_USUAL_ELEMENTS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Goal:
     arch: Arch
     card: Card
     sizes: Mapping[Size, int] = field(default_factory=dict)  # those that calls are expected to have
+    untold: int = _UNTOLD_SIZE  # stands for any other
 
     @property
     def multiprocessors(self) -> int:
@@ -33,8 +36,13 @@ class Goal:
 
     def length(self, axis: Var) -> int:
         """The expected extent. A size that nobody has told is taken to be large."""
-        sizes = {symbol: _UNTOLD_SIZE for symbol in axis.extent.symbols} | dict(self.sizes)
+        sizes = {symbol: self.untold for symbol in axis.extent.symbols} | dict(self.sizes)
         return max(int(axis.extent.evaluate(sizes)), 1)
+
+    def for_arrays(self, arrays: Iterable[Buffer]) -> "Goal":
+        """With the untold sizes such that the one of these arrays with the most of them is as large as a photograph."""
+        untold = ([extent for extent in array.shape if not extent.symbols <= self.sizes.keys()] for array in arrays)
+        return replace(self, untold=round(_USUAL_ELEMENTS ** (1 / max(1, *map(len, untold), 1))))
 
     def knows(self, axis: Var) -> bool:
         return axis.extent.symbols <= self.sizes.keys()

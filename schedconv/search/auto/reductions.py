@@ -6,7 +6,7 @@ from ...ir.hardware import VECTOR_BYTES, WARP
 from ...lang.schedule.schedule import Schedule
 from .choices import Choices, Goal
 from .fitting import fresh
-from .groups import Member
+from .members import Member
 from .patterns import Pattern, live
 
 _BUSY_THREADS = 1024  # of a multiprocessor

@@ -10,7 +10,7 @@ from ...lang.algorithm.pipeline import Pipeline
 from ...lang.schedule.schedule import Schedule
 from .choices import Choices, Goal
 from .fitting import fresh
-from .groups import Member
+from .members import Member
 from .patterns import live
 
 _MOST_ROWS = 8  # for a multiprocessor

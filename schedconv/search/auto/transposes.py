@@ -5,7 +5,7 @@ from ...ir.index import Var
 from ...lang.schedule.schedule import Schedule
 from .choices import Choices, Goal
 from .fitting import fitted, tiled
-from .groups import Member
+from .members import Member
 from .patterns import Pattern, live
 
 

@@ -23,7 +23,7 @@ from ...lang.schedule.schedule import Schedule
 from ...runtime.kernel import Kernel, compile
 from ...runtime.target import Device
 from ...search import records
-from ...search.auto import automatic, design
+from ...search.auto import Designer, automatic
 from ...search.auto.choices import Goal
 from ..comparison import full_sizes, named_schedules
 from .build import FATES, Job
@@ -65,7 +65,7 @@ def tune(
     rivals = named_schedules(schedules).values() if schedules not in ((), [], {}) else ()
     job = replace(_job(compile(func, Schedule(), device=device, arch=arch), arrays, sizes), tolerance=tolerance)
     goal = Goal(job.arch, job.card, job.sizes)
-    search = Search(partial(design, job.pipeline, goal))
+    search = Search(Designer(job.pipeline, goal).design)
     stored = next(iter(records.nearest(job.pipeline, job.arch, job.card, job.sizes)), (None, None))[1]
     # A backlog keeps the workers busy while this process times.
     contest = Contest(search, pool := Workers(job, count), count + -(-count // 2), end)

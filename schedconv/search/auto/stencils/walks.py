@@ -11,7 +11,7 @@ from ....lower.nests.loops import Loops
 from ....lower.plan import loop_directives
 from ..choices import Goal
 from ..fitting import fresh
-from ..groups import Member
+from ..members import Member
 from ..patterns import live
 
 _LONG_ROW = 10  # taps that pay for loading their row, with no help from the next
@@ -28,7 +28,8 @@ class Walk:
     schedule: Schedule
     site: str | None
     row: Mapping[Var, int]
-    rolled: bool = False
+    unrolled: Mapping[Var, int]
+    rolled: str | None = None  # the innermost loop that is not unrolled
 
 
 def walk(
@@ -40,20 +41,22 @@ def walk(
     lanes: Collection[Var],
     space: Space,
     goal: Goal,
+    first: Collection[Var],
 ) -> Walk:
     """Orders a thread's taps and outputs.
 
     `start` has given a thread its `part`. A tap loop takes `unrolled` steps at a time, of a slice or of all.
+    The `first` taps go outside the others.
     """
     definition, schedule = member.definition, start
     outputs = [axis for axis in definition.axes if part.get(axis, 1) > 1]
     if not definition.reduced:
-        return Walk(schedule, None, dict(part))
+        return Walk(schedule, None, dict(part), {})
     if sliced:
         schedule = schedule.slice(**{tap.name: count for tap, count in sliced.items()})
     rolled, whole = [], []
-    for tap in live(definition.reduced):
-        if unrolled[tap] == sliced.get(tap, tap.extent):
+    for tap in sorted(live(definition.reduced), key=lambda tap: tap not in first):
+        if unrolled[tap] == sliced.get(tap, tap.extent) and tap not in first:
             whole.append(tap)
         elif unrolled[tap] == 1:
             rolled.append(tap.name)
@@ -84,7 +87,7 @@ def walk(
     if rolled:
         schedule = schedule.unroll(*rolled, by=1)
     row = {axis: part[axis] for axis in outputs if axis in lanes} | {tap: unrolled[tap] for tap in inner}
-    return Walk(schedule, outer[-1] if outer else None, row, bool(rolled))
+    return Walk(schedule, outer[-1] if outer else None, row, unrolled, rolled[-1] if rolled else None)
 
 
 def steps_to_unroll(

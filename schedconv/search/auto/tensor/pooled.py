@@ -9,7 +9,7 @@ from ....ir.tensor_cores import GROUP
 from ....lang.schedule.schedule import Schedule
 from ..choices import Choices
 from ..fitting import ceil_div, tiled
-from ..groups import Member
+from ..members import Member
 from ..patterns import live
 from .layer import TEAM_THREADS, Layer
 from .runs import as_one_run

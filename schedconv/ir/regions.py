@@ -1,0 +1,114 @@
+"""The region of an axis that an index covers while some loops run and the others stand still.
+
+`span` gives it for every value of those others, as lowering needs. `cover` gives it for one typical value, in plain
+numbers, which is quick enough to try thousands of tiles.
+"""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from .bounds import Predicates, highest, lowest
+from .index import Atom, Div, Fold, Index, Mod, Size, Var, index
+
+FAR = 720 << 20  # parts places that are no fixed distance apart, so that a box for both is longer than this
+
+
+def varying(value: Index, outer: Collection[Var]) -> list[Var]:
+    return [atom for atom in value.atoms() if isinstance(atom, Var) and atom not in outer]
+
+
+def span(position: Index, outer: Collection[Var], facts: Predicates) -> tuple[Index, float, float]:
+    """An anchor made of outer counters alone, and how far below and above it the index goes."""
+    anchor, offset = index(0), index(position.const)
+    below: float = 0
+    above: float = 0
+    for atom, factor in position.terms.items():
+        term = Index({atom: factor})
+        if not varying(term, outer):
+            anchor += term
+        elif isinstance(atom, Div) and atom.divisor.fixed and (inner := span(atom.index, outer, facts))[0] != 0:
+            start, low, high = inner
+            if not math.isfinite(high - low):
+                return anchor, -math.inf, math.inf
+            divisor = atom.divisor.const
+            slack = (start % divisor).range[1]
+            ends = [factor * (end // divisor) for end in (low, high + slack)]
+            anchor, below, above = anchor + start // divisor * factor, below + min(ends), above + max(ends)
+        else:
+            offset += term
+    # Constants stay out of the anchor, so that anchors can be compared.
+    below, above = below + lowest(offset, facts) + anchor.const, above + highest(offset, facts) + anchor.const
+    return anchor - anchor.const, below, above
+
+
+class Interval(NamedTuple):
+    """Some neighbouring values, as one block or thread has them.
+
+    The others have them moved by multiples of `grain`, and the next thread by `step`. Where they do not all round a
+    division alike, the start is `uneven`, or even the places within the interval are `ragged`.
+    """
+
+    low: int
+    high: int
+    grain: int = 0
+    step: float = 0
+    uneven: bool = False
+    ragged: bool = False
+
+    @staticmethod
+    def moving(count: int, number: int, fastest: bool = False) -> Interval:
+        """A typical one of many parts of a loop. Loops of different `number` lie far apart."""
+        start = count * FAR * 257 ** (number + 1)
+        return Interval(start, start + count - 1, count, count * fastest)
+
+    @property
+    def length(self) -> int:
+        return self.high - self.low + 1 + self.ragged
+
+    def hull(self, other: Interval) -> Interval:
+        if self == other:
+            return self
+        low, high, uneven = min(self.low, other.low), max(self.high, other.high), self.uneven or other.uneven
+        return Interval(low, high, math.gcd(self.grain, other.grain), self.step or other.step, uneven, uneven)
+
+
+def cover(position: Index, loops: Mapping[Var, Interval]) -> Interval:
+    """The values of the index, away from any border, while each loop runs over its interval."""
+    low = high = position.const
+    grain, step, uneven, ragged = 0, 0.0, False, False
+    for atom, factor in position.terms.items():
+        part = loops[atom] if isinstance(atom, Var) else _covered(atom, loops)
+        if factor == 1 and not position.const and len(position.terms) == 1:
+            return part
+        first, last = (part.low, part.high) if factor > 0 else (part.high, part.low)
+        low, high, grain = low + factor * first, high + factor * last, math.gcd(grain, factor * part.grain)
+        step, uneven, ragged = step + factor * part.step, uneven or part.uneven, ragged or part.ragged
+    return Interval(low, high, grain, step, uneven, ragged)
+
+
+def _covered(atom: Atom, loops: Mapping[Var, Interval]) -> Interval:
+    match atom:
+        case Fold():
+            return cover(atom.index, loops)
+        case Size(name):
+            return Interval(*[FAR * zlib.crc32(name.encode(errors="replace"))] * 2, grain=1)
+        case Div(value, divisor) if divisor.fixed:
+            (low, high, grain, step, uneven, ragged), n = cover(value, loops), divisor.const
+            if grain % n:
+                return Interval(low // n, high // n, 1, step / n, True, ragged or low < high)
+            return Interval(low // n, high // n, grain // n, step / n, uneven, ragged)
+        case Mod(value, divisor) if divisor.fixed:
+            (low, high, grain, step, _, _), n = cover(value, loops), divisor.const
+            if grain % n and low == high:
+                return Interval(low, high, 1, bool(step), True)
+            within = not grain % n and low // n == high // n
+            return (
+                Interval(low % n, high % n)
+                if within
+                else Interval(0, n - 1 - bool(grain % n), 0, bool(step), *[bool(grain % n)] * 2)
+            )
+    return Interval(0, FAR, 1, FAR, True, True)  # a product, whose steps have no fixed size

@@ -1,0 +1,192 @@
+"""Decides which Funcs keep a loop nest. The others are inlined or computed with their readers, which costs nothing."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ...ir import expr as ir
+from ...ir.expr import Access, Buffer
+from ...ir.index import Div, Index, Var, index
+from ...ir.regions import varying
+from ...lang.algorithm.pipeline import Definition, Pipeline, reads
+from ...lang.schedule.schedule import Schedule
+from ...lower.inline import inline_funcs
+from ...lower.plan import make_plan
+from ...lower.siblings import join_outputs
+from ...lower.stages.fusion import passes_through
+from ...transforms.join import absorb
+from .choices import Goal
+from .patterns import Pattern, live, patterns_of
+from .products import find_product
+
+FEW_CHANNELS = 4  # that a thread takes whole, as those of a colour image
+_CHEAP_NODES = 12  # of a Func that may as well be computed at each read
+_MANY_FILTERS = 8
+_ONCE = 1.2  # reads for each element
+_MOST_USES = 64  # that are followed through an inlined Func
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A Func with a loop nest. Its definition holds the Funcs that are inlined in it, and its `guests`."""
+
+    definition: Definition
+    patterns: Sequence[Pattern]
+    guests: tuple[Buffer, ...] = ()  # that are computed with it
+
+    @property
+    def func(self) -> Buffer:
+        return self.definition.buffer
+
+    def pattern_of(self, tensor: Buffer) -> Pattern | None:
+        return next((pattern for pattern in self.patterns if pattern.tensor is tensor), None)
+
+    def all_taps(self, goal: Goal) -> dict[Var, int]:
+        return {tap: goal.length(tap) for tap in self.definition.reduced}
+
+
+@dataclass(frozen=True)
+class _Use:
+    """A read in the nest of `host`, made for each point of `loops`. It has `modes` where a border may fold it."""
+
+    host: Definition
+    indices: tuple[Index, ...]
+    modes: tuple[str | None, ...]
+    loops: tuple[Var, ...]
+
+
+def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
+    """Producers first. Only with `share` is a Func kept for its readers' sake, or computed with one."""
+    schedule = Schedule()
+    shared = (*_worth_sharing(pipeline, goal), *_factors(pipeline, goal)) if share else ()
+    for func in dict.fromkeys((*shared, *_layers_among_outputs(pipeline, goal)[1:])):
+        schedule = schedule.on(func.name).compute_root()
+    plan = make_plan(pipeline, schedule, goal.arch)
+    funcs, guests = dict(join_outputs(plan, inline_funcs(plan, {}))), defaultdict[Buffer, list[Buffer]](list)
+    readers: dict[Buffer, set[Buffer]] = defaultdict(set)
+    for func in reversed(list(funcs)):
+        if share and funcs[func].reductions and func not in pipeline.outputs and len(readers[func]) == 1:
+            (host,) = readers[func]
+            if joined := _joined(funcs[host], funcs[func], goal):
+                funcs[host] = joined
+                guests[host].append(funcs.pop(func).buffer)
+                func = host
+        for read in funcs[func].reads():
+            readers[read.buffer].add(func)
+    return [Member(d, patterns_of(d), tuple(guests[func])) for func, d in funcs.items()]
+
+
+def _points(loops: Iterable[Var], goal: Goal) -> int:
+    return math.prod(map(goal.length, loops))
+
+
+def _joined(host: Definition, guest: Definition, goal: Goal) -> Definition | None:
+    """The two in one nest, if that repeats no work and leaves a product as it was."""
+    places = {read.indices for read in host.reads() if read.buffer is guest.buffer}
+    moving = {var for indices in places for position in indices for var in varying(position, ())}
+    # A thread takes a few channels together, and then shares what they have in common.
+    axes = (axis for axis in host.axes if axis in moving or axis.extent.range[1] > FEW_CHANNELS)
+    if len(places) > 1 or _points(axes, goal) > _ONCE * _points(guest.axes, goal):
+        return None
+    if not (joined := absorb(host, guest)):
+        return None
+    if find_product(host) or find_product(guest):
+        alike = [at for at in places.pop() if not at.fixed] == list(map(index, live(host.axes)))
+        return joined if alike and not host.reductions and find_product(joined) else None
+    return joined
+
+
+def _worth_sharing(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
+    """The Funcs with no reduction that inlining would compute over and over. It goes by the reads, not their spelling."""
+    uses: dict[Buffer, dict[_Use, None]] = defaultdict(dict)
+    found = []
+    for func, definition in reversed(pipeline.definitions.items()):
+        kept = bool(definition.reductions) or func in pipeline.outputs
+        if not kept and _is_shared(definition, list(uses[func]), goal):
+            found.append(func)
+        elif not kept:
+            for use in uses[func]:
+                for read in definition.reads():
+                    uses[read.buffer][_through(use, definition, read)] = None
+            continue
+        for n, root in enumerate(definition.exprs):
+            loops = definition.axes + definition.reduced * (n < len(definition.reductions))
+            for read in reads(root):
+                uses[read.buffer][_Use(definition, read.indices, _crossed(read, definition), loops)] = None
+    return found
+
+
+def _crossed(read: Access, reader: Definition) -> tuple[str | None, ...]:
+    """The read's modes, on the axes where it does not plainly stay inside."""
+    inside = (
+        at.atom in reader.axes and isinstance(at.atom, Var) and at.atom.extent == n
+        for at, n in zip(read.indices, read.buffer.shape)
+    )
+    return tuple(None if plain else mode for mode, plain in zip(read.modes, inside))
+
+
+def _through(use: _Use, definition: Definition, read: Access) -> _Use:
+    """A read of an inlined Func, as its host makes it."""
+    place, passed = dict(zip(definition.axes, use.indices)), dict[object, str | None](zip(definition.axes, use.modes))
+    modes = tuple(mode or passed.get(at.atom) for at, mode in zip(read.indices, _crossed(read, definition)))
+    return _Use(use.host, tuple(at.substitute(place) for at in read.indices), modes, use.loops)
+
+
+def _is_shared(definition: Definition, uses: Sequence[_Use], goal: Goal) -> bool:
+    folds = {(axis, mode) for use in uses for axis, mode in zip(definition.axes, use.modes) if mode}
+    if any(mode != "constant" and not passes_through(definition, axis, mode == "wrap") for axis, mode in folds):
+        return True  # each read behind it would be a branch
+    if sum(_points(use.loops, goal) for use in uses) <= _ONCE * _points(definition.axes, goal):
+        return len(uses) > _MOST_USES
+    own = [_Use(definition, read.indices, (), ()) for read in definition.reads()]
+    tensors = {read.buffer for read in definition.reads() if len(read.indices) > 1 or len(definition.axes) == 1}
+    cheap = sum(1 for _ in ir.nodes(definition.result)) <= _CHEAP_NODES and len(tensors) <= 1
+    if any(_is_window([use for use, read in zip(own, definition.reads()) if read.buffer is t]) for t in tensors):
+        return True
+    hosts = {use.host: [other for other in uses if other.host is use.host] for use in uses}
+    if any(_is_window(each) for host, each in hosts.items() if not find_product(host)):
+        return not cheap or any(mode == "constant" for _, mode in folds)
+    return len(hosts) > 1 and len(tensors) > 1 and not any(host.reductions for host in hosts)
+
+
+def _is_window(uses: Sequence[_Use]) -> bool:
+    """Whether neighbouring outputs read some of the same elements."""
+    for positions in zip(*(use.indices for use in uses)):
+        moving = {at for at in positions if varying(at, ())}
+        shared = (len(set(varying(at, ()))) > 1 or any(isinstance(atom, Div) for atom in at.terms) for at in moving)
+        if len({at.const for at in moving}) > 1 or any(shared):
+            return True
+    return False
+
+
+def _layers_among_outputs(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
+    """The outputs that are layers.
+
+    Two of these in one nest would be no product, and lose its tiling and its tensor cores.
+    """
+    products = {output: find_product(pipeline.definitions[output]) for output in pipeline.outputs}
+    return [output for output, p in products.items() if p and p.length(p.filters, goal) >= _MANY_FILTERS]
+
+
+def _factors(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
+    """The Funcs that a product would compute again for every filter, or that would cost it its tensor cores."""
+    found = []
+    for product in filter(None, map(find_product, pipeline.definitions.values())):
+        for func in (product.image.tensor, product.weights.tensor):
+            own = pipeline.definitions.get(func)
+            pointwise = own and not own.reductions and func not in pipeline.outputs
+            if pointwise and product.length(product.filters, goal) >= _MANY_FILTERS and not _is_view(func, pipeline):
+                found.append(func)
+    return found
+
+
+def _is_view(func: Buffer, pipeline: Pipeline) -> bool:
+    """Whether, inlined, it is a box of a stored array, at most widened."""
+    own = pipeline.definitions.get(func)
+    if own is None or own.reductions:
+        return True
+    value = own.result
+    while isinstance(value, ir.Op) and value.name in ("cast", "tf32") and value.dtype.itemsize >= 4:
+        (value,) = value.operands
+    return isinstance(value, ir.Access) and all(p.dims for p in patterns_of(own)) and _is_view(value.buffer, pipeline)

@@ -1,0 +1,206 @@
+"""Writes a sketch as directives: boxes in shared memory, and rows of them in registers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from ....ir.expr import Buffer, Space
+from ....ir.hardware import KB, VECTOR_BYTES
+from ....ir.index import Var
+from ....ir.regions import Interval
+from ....lang.schedule.schedule import Schedule
+from ....transforms.inline import substitute_funcs
+from ..choices import Choices
+from ..fitting import by_name, can_vectorize, fresh, joined, last_where, tiled
+from ..patterns import live, patterns_of
+from .sketch import Sketch, Work
+from .stencil import Box, Source, Stencil
+from .threads import elements, loops_over, merge
+from .walks import Walk, walk
+
+_MOST_WINDOW = 160  # registers; not all are live at once
+_MOST_WEIGHTS = 100  # that are
+_STAGED_WEIGHTS_BYTES = 8 * KB
+
+
+def stencil_schedule(sketch: Sketch, choices: Choices) -> Schedule:
+    return _Writer(sketch, choices).schedule()
+
+
+def inlined_in(sketch: Sketch) -> list[Buffer]:
+    return [
+        each.func for each in sketch.group.fused if each.func in sketch.tiling.near and sketch.group.can_inline(each)
+    ]
+
+
+class _Writer:
+    def __init__(self, sketch: Sketch, choices: Choices) -> None:
+        self.sketch, self.group, self.goal, self.choices = sketch, sketch.group, sketch.group.goal, choices
+        self.inlined = {func: self.group.funcs[func].definition for func in inlined_in(sketch)}
+        self.shared = {*sketch.tiling.staged, *(work.phase.head.func for work in sketch.works[1:])}
+        self.in_registers = sketch.tiling.near - self.inlined.keys()
+
+    def schedule(self) -> Schedule:
+        group, start = self.group, Schedule()
+        if phase := group.phase_axis:
+            start = start.split(group.root.axes[-2].name, phase.extent.const, inner=phase.name)
+        stages = self._shared_stages()
+        pieces = [self._phase(work, stages if work.phase.is_root else Schedule()) for work in self.sketch.works]
+        return joined(start, *pieces, *(Schedule().on(func.name).inline() for func in self.inlined))
+
+    def _written_out(self, stencil: Stencil) -> Stencil:
+        """As lowering will see it, with the inlined Funcs in it."""
+        if not any(source.tensor in self.inlined for source in stencil.sources):
+            return stencil
+        definition = stencil.definition.map(partial(substitute_funcs, lookup=self.inlined.get))
+        return Stencil(replace(stencil.member, definition=definition, patterns=patterns_of(definition)), self.goal)
+
+    def _phase(self, work: Work, stages: Schedule) -> Schedule:
+        """The head's directives, then those of the Funcs in its registers."""
+        head, part, is_root = self._written_out(work.phase.head), work.part, work.phase.is_root
+        place, start, sliced = Schedule(), Schedule(), self.sketch.sliced if is_root else {}
+        if is_root:
+            start = tiled(start, head.axes, self.sketch.tile)
+            start = start.per_thread(**counts) if (counts := by_name(part, head.axes)) else start
+            lasting = len(self.group.stencils) == 1 and head.windowed and stages and not sliced
+            if lasting and self.choices.pick("persist", self._keeps_weights(head, part), (False, True)):
+                start, stages = start.persist(), stages.pipeline("turn", 2)
+        else:
+            at = self._steps()[-1].name if head.func in self.group.stepwise else None
+            place = place.on(head.func.name).compute_at("shared", at=at)
+            start = start.per_thread(**by_name(part, head.axes) or {head.axes[-1].name: 1})
+        space: Space = "global" if is_root else "shared"
+        walked = walk(
+            head.member, start, part, work.cost.unrolled, sliced, head.lanes, space, self.goal, work.phase.outer
+        )
+        still = dict(work.phase.still)
+        box = tuple(still.get(axis) or Interval.moving(part[axis], n) for n, axis in enumerate(head.axes))
+        schedule = joined(
+            place, walked.schedule, self._vector(head, part, is_root), stages, self._registers(head, box, walked)
+        )
+        return joined(schedule, self._near(work, head, box, walked))
+
+    def _steps(self) -> list[Var]:
+        return [tap for tap in live(self.group.root.taps) if tap in self.group.outer]
+
+    def _near(self, work: Work, head: Stencil, box: Box, walked: Walk) -> Schedule:
+        """A Func is computed a row at a time if its one reader slides, and it has no windows across the rows."""
+        nests, schedule = {head: (box, walked)}, Schedule()
+        for stencil in (self._written_out(each) for each in work.phase.near if each.func in self.in_registers):
+            sources = [(reader, s) for reader in nests for s in reader.sources if s.tensor is stencil.func]
+            (reader, _), boxes = sources[0], dict[Buffer, Box]()
+            by_rows = stencil.windowed <= set(stencil.lanes) and all(r is reader and s.in_terms for r, s in sources)
+            by_rows = by_rows and bool(nests[reader][1].site)
+            for each, source in sources:
+                merge(boxes, stencil.func, source.reads.box(_loops(each, *nests[each], by_rows)))
+            at = nests[reader][1].site if by_rows else walked.rolled if self._in_terms(stencil, nests) else None
+            part = {axis: each.length for axis, each in zip(stencil.axes, boxes[stencil.func])}
+            own = walk(stencil.member, Schedule(), part, stencil.taps, {}, stencil.lanes, "registers", self.goal, ())
+            nests[stencil] = boxes[stencil.func], own
+            place = Schedule().on(stencil.func.name).compute_at("registers", at=at)
+            schedule = joined(schedule, place, own.schedule, self._registers(stencil, *nests[stencil]))
+        return schedule
+
+    def _in_terms(self, stencil: Stencil, nests: Mapping[Stencil, object]) -> bool:
+        """Whether the head reads it in its terms, and itself: one behind another Func goes to the start of that."""
+        head, *others = nests
+        sources = [(reader, s) for reader in nests for s in reader.sources if s.tensor is stencil.func]
+        if len({reader for reader, _ in sources}) == 1 and sources[0][0] in others:
+            return False
+        return all(s.in_terms if reader is head else self._in_terms(reader, nests) for reader, s in sources)
+
+    def _vector(self, stencil: Stencil, part: Mapping[Var, int], is_root: bool) -> Schedule:
+        lanes = stencil.lanes[0 if stencil.merged else -1 :]
+        if is_root:
+            even = can_vectorize(*lanes) and lanes[-1] is stencil.axes[-1] and not self.group.phase_axis
+        else:
+            box = dict(zip(stencil.axes, self.sketch.boxes[stencil.func]))
+            whole = not stencil.merged or box[lanes[-1]].length == lanes[-1].extent
+            even = (
+                whole
+                and lanes[-1] is stencil.axes[-1]
+                and box[lanes[0]].length * stencil.func.dtype.itemsize >= VECTOR_BYTES
+            )
+        if not even or math.prod(part[axis] for axis in lanes) % 2:
+            return Schedule()
+        if len(names := list(by_name(part, lanes))) == 1:
+            return Schedule().vectorize(names[0])
+        return Schedule().fuse(*names, into=(run := fresh("run", stencil.definition))).vectorize(run)
+
+    def _shared_stages(self) -> Schedule:
+        """The shared stages of a group. Those of the first Func serve the others too."""
+        schedule, tiling = Schedule(), self.sketch.tiling
+        for tensor in self.group.inputs:
+            if tensor in tiling.staged:
+                schedule = schedule.stage(tensor.name, "shared", copy="bulk" if tiling.bulk else "async")
+            elif self._is_table(tensor):
+                schedule = schedule.stage(tensor.name, "shared")
+                self.shared.add(tensor)
+        return schedule
+
+    def _is_table(self, tensor: Buffer) -> bool:
+        """Whether it holds a few weights, which threads would otherwise fetch in each step."""
+        sources = [(r, s) for r in self.group.readers[tensor] for s in r.sources if s.tensor is tensor]
+        work, size = self.sketch.works[0], elements(self.sketch.boxes[tensor]) * tensor.dtype.itemsize
+        held = all(r is work.phase.head and self._holds(r, s, work.part, work.cost.unrolled) for r, s in sources)
+        return all(_is_weights(r, s) for r, s in sources) and not held and size <= _STAGED_WEIGHTS_BYTES
+
+    def _holds(self, stencil: Stencil, weights: Source, part: Mapping[Var, int], unrolled: Mapping[Var, int]) -> bool:
+        """Whether a thread keeps all of its weights in registers."""
+        box = weights.reads.box(
+            loops_over(stencil, tuple(Interval.moving(part[a], n) for n, a in enumerate(stencil.axes)))
+        )
+        steady = unrolled == stencil.taps and not any(each.ragged for each in box) and not self.sketch.sliced
+        return steady and elements(box) <= _MOST_WEIGHTS
+
+    def _keeps_weights(self, stencil: Stencil, part: Mapping[Var, int]) -> bool:
+        """Whether a thread has many weights of its own, which it would load only once if blocks persisted."""
+        own = any(_is_weights(stencil, s) and stencil.along in s.reads.loops for s in stencil.sources)
+        return (
+            own and math.prod(stencil.taps.values()) >= 25 and stencil.along.extent == self.sketch.tile[stencil.along]
+        )
+
+    def _registers(self, stencil: Stencil, box: Box, walked: Walk) -> Schedule:
+        schedule, part = Schedule(), {axis: each.length for axis, each in zip(stencil.axes, box)}
+        for tensor in dict.fromkeys(source.tensor for source in stencil.sources):
+            if tensor in self.in_registers or tensor in self.group.placed or not tensor.shape:
+                continue
+            first, *_ = sources = [source for source in stencil.sources if source.tensor is tensor]
+            terms = [source for source in sources if source.in_terms]
+            own = stencil.func is self.group.root.func and len(sources) == 1 and _is_weights(stencil, first)
+            if own and self._holds(stencil, first, part, walked.unrolled):
+                # Neighbouring threads should load neighbours, which is worth a repack of what is read many times.
+                reused = not first.reads.loops.issuperset(live(stencil.axes))
+                order = last_where([at.atom is stencil.axes[-1] for at in first.reads.courses]) if reused else None
+                schedule = schedule.stage(tensor.name, "global", order=order) if order else schedule
+                schedule = schedule.stage(tensor.name, "registers")
+            elif self._worth_a_window(stencil, terms if walked.site and terms else sources, box, walked):
+                schedule = schedule.stage(tensor.name, "registers", at=walked.site if terms else None)
+        return schedule
+
+    def _worth_a_window(self, stencil: Stencil, sources: list[Source], box: Box, walked: Walk) -> bool:
+        """Whether vectors could load it, with few elements to spare."""
+        tensor, boxes = sources[0].tensor, dict[Buffer, Box]()
+        loops = _loops(stencil, box, walked, sources[0].in_terms)
+        for source in sources:
+            merge(boxes, tensor, source.reads.box(loops))
+        window, reads = boxes[tensor], sum(source.reads.count(loops) for source in sources)
+        # From global memory, a window that may cross a border is spelled out twice: plainly, and element by element.
+        bordered = tensor not in self.shared and any(map(any, self.group.views[tensor]))
+        long = bordered and elements(sources[0].reads.box(loops_over(stencil, box))) > _MOST_WEIGHTS
+        even = window[-1].length > 1 and not any(each.ragged for each in window)
+        return even and elements(window) <= min(2 * reads, _MOST_WINDOW) and not long
+
+
+def _loops(stencil: Stencil, box: Box, walked: Walk, in_row: bool) -> dict[Var, Interval]:
+    """A thread's loops as they run in one step of those that are rolled, or in one row of its walk."""
+    loops = loops_over(stencil, box)
+    for n, (var, whole) in enumerate(loops.items(), 8):
+        count = walked.row.get(var, 1) if in_row and walked.site else walked.unrolled.get(var, whole.length)
+        loops[var] = whole if count == whole.length else Interval.moving(count, n)
+    return loops
+
+
+def _is_weights(stencil: Stencil, source: Source) -> bool:
+    return source.in_terms and not source.windowed and not source.reads.loops.isdisjoint(stencil.taps)

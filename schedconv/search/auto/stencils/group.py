@@ -1,0 +1,237 @@
+"""Stencils that may share one kernel: what follows from that alone, whatever the tile."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import TypeAlias
+
+from ....ir.expr import Buffer
+from ....ir.index import Var
+from ....ir.regions import FAR, Interval, varying
+from ..choices import Goal
+from ..members import FEW_CHANNELS
+from .stencil import Box, Stencil
+from .threads import Phase, elements, loops_over, merge
+
+Modes: TypeAlias = tuple[str | None, ...]
+_TYPICAL_TILE = 48
+
+
+class Group:
+    """The root and the Funcs fused into it, consumers first. `placed` are the inputs in constant memory.
+
+    A block takes the `whole` axes whole. It takes the `outer` taps one at a time, where a fused Func has an axis for
+    them. Such a Func is `stepwise`: it is computed anew in each of those steps.
+    """
+
+    def __init__(self, stencils: Sequence[Stencil], placed: Collection[Buffer], goal: Goal) -> None:
+        self.key, self.placed, self.goal = tuple(stencils), placed, goal
+        (self.root, self.phase_axis), self.fused = stencils[0].by_phases(goal), tuple(stencils[1:])
+        self.stencils, self.funcs = (self.root, *self.fused), {each.func: each for each in self.fused}
+        self.readers: dict[Buffer, dict[Stencil, None]] = {}
+        for stencil in self.stencils:
+            for source in (source for source in stencil.sources if source.tensor not in placed):
+                self.readers.setdefault(source.tensor, {})[stencil] = None
+        self.inputs = [tensor for tensor in self.readers if tensor not in self.funcs]
+        self.whole, self.outer, self.stepwise = set[Var](), frozenset[Var](), set[Buffer]()
+        self._boxes: dict[object, dict[Buffer, Box]] = {}
+        self._phases: dict[object, list[Phase] | None] = {}
+        self.whole = {axis for axis in self.root.axes if self._is_whole(axis)}
+        self._find_steps()
+        self.typical = self.boxes(self.typical_tile, {})
+
+    @property
+    def typical_tile(self) -> tuple[int, ...]:
+        axes = self.root.axes
+        return tuple(
+            self.goal.length(a) if a in self.whole else _TYPICAL_TILE * self.root.periods.get(a, 1) for a in axes
+        )
+
+    def _is_whole(self, axis: Var) -> bool:
+        """Whether it holds a few channels that lie side by side, or have reads in common."""
+        if axis.extent == 1 or axis is self.phase_axis:
+            return axis.extent == 1
+        if not axis.extent.fixed or axis.extent.const > FEW_CHANNELS:
+            return False
+        sources = [s for stencil in self.stencils for s in stencil.sources if len(s.reads.loops & {*stencil.axes}) > 1]
+        lone = all(
+            any(
+                isinstance(at.atom, Var) and at.atom in stencil.axes and at.atom.extent == axis.extent
+                for at in s.reads.courses
+            )
+            for stencil in self.stencils
+            for s in stencil.sources
+            if s in sources
+        )
+        return axis is self.root.axes[-1] or not lone
+
+    def _find_steps(self) -> None:
+        root = self.root
+        long = [tap for tap, count in root.taps.items() if count > FEW_CHANNELS]
+        for source in (source for source in root.sources if source.tensor in self.funcs):
+            alone = [set(varying(course, ())) for course in source.reads.courses]
+            if any({tap} in alone for tap in long):
+                self.outer |= {tap for tap in root.taps if {tap} in alone}
+        moved: dict[Stencil, set[Var]] = {root: set(self.outer)}  # the axes that only outer taps move
+        for stencil in self.fused if self.outer else ():
+            sources = [
+                (reader, s) for reader in self.readers[stencil.func] for s in reader.sources if s.tensor is stencil.func
+            ]
+            if all(reader in moved and (s.in_terms or reader is not root) for reader, s in sources):
+                courses = ((r, axis, at) for r, s in sources for axis, at in zip(stencil.axes, s.reads.courses))
+                if axes := {axis for reader, axis, at in courses if set() < set(varying(at, ())) <= moved[reader]}:
+                    moved[stencil] = axes
+                    self.stepwise.add(stencil.func)
+
+    def boxes(self, tile: tuple[int, ...], sliced: Mapping[Var, int]) -> dict[Buffer, Box]:
+        """What a block holds of each tensor at a time. Where no box holds its reads, one is longer than `FAR`."""
+        if (key := (tile, *sliced.items())) not in self._boxes:
+            boxes = self._propagate(tile, sliced)
+            if self.stepwise:
+                steps = self._propagate(tile, dict.fromkeys(self.outer, 1))
+                boxes |= {func: steps[func] for func in self.stepwise}
+            self._boxes[key] = boxes
+        return self._boxes[key]
+
+    def _propagate(self, tile: tuple[int, ...], steps: Mapping[Var, int]) -> dict[Buffer, Box]:
+        root, boxes = self.root, dict[Buffer, Box]()
+        boxes[root.func] = tuple(
+            Interval(0, n - 1)
+            if axis in self.whole or axis is self.phase_axis
+            else Interval.moving(n, d, axis is root.along)
+            for d, (axis, n) in enumerate(zip(root.axes, tile))
+        )
+        for stencil in self.stencils:
+            loops = loops_over(stencil, boxes[stencil.func])
+            if stencil is root:
+                loops |= {tap: Interval.moving(n, d) for d, (tap, n) in enumerate(steps.items(), len(tile))}
+            for source in stencil.sources:
+                if source.tensor not in self.placed:
+                    merge(boxes, source.tensor, source.reads.box(loops))
+        return boxes
+
+    def is_boxed(self, tensor: Buffer) -> bool:
+        return all(each.length < FAR for each in self.typical[tensor])
+
+    @cached_property
+    def views(self) -> dict[Buffer, set[Modes]]:
+        """The borders through which each tensor is read. Each gets a stage of its own."""
+        views: dict[Buffer, set[Modes]] = {self.root.func: {(None,) * len(self.root.axes)}}
+        for stencil in self.stencils:
+            views[stencil.func] = _widest(views[stencil.func])
+            for view in views[stencil.func]:
+                handed = dict[object, str | None](zip(stencil.axes, view))
+                for source in stencil.sources:
+                    passed = (
+                        handed.get(course.atom) if not spread else None
+                        for course, spread in zip(source.reads.courses, source.reads.spreads)
+                    )
+                    modes = tuple(
+                        mode if mode not in (None, "constant") else own for mode, own in zip(passed, source.modes)
+                    )
+                    views.setdefault(source.tensor, set()).add(modes)
+        return {tensor: _widest(found) for tensor, found in views.items()}
+
+    @cached_property
+    def haloed(self) -> set[Var]:
+        """The root's axes along which neighbouring blocks read some of the same elements."""
+        found, tile = set(), self.typical_tile
+        for d, axis in enumerate(self.root.axes):
+            if axis not in self.whole and axis is not self.phase_axis:
+                wider = self.boxes((*tile[:d], 2 * tile[d], *tile[d + 1 :]), {})
+                ends = (pair for t in self.readers for pair in zip(self.typical[t], wider[t]))
+                if any(one.length < two.length < min(2 * one.length, FAR) for one, two in ends):
+                    found.add(axis)
+        return found
+
+    @cached_property
+    def long_axis(self) -> Var | None:
+        """The only axis with a halo, if it is the last: that of a signal."""
+        last = self.root.axes[-2] if self.phase_axis else self.root.along
+        return last if self.phase_axis else None
+
+    @cached_property
+    def sizes(self) -> dict[Buffer, int]:
+        """The bytes of each array in global memory."""
+        tensors = (*self.inputs, *self.root.definition.outputs)
+        return {t: math.prod(self.goal.length(Var("", n)) for n in t.shape) * t.dtype.itemsize for t in tensors}
+
+    @cached_property
+    def edged(self) -> set[Stencil]:
+        return {stencil for stencil in self.fused if self._folds(stencil, handed_on=False)}
+
+    def _folds(self, stencil: Stencil, handed_on: bool) -> set[tuple[int, str]]:
+        """The axes, counted from the last, and the modes of the folds that the Func hands on, or of those it cannot."""
+        views = (enumerate(view, -len(view)) for view in self.views[stencil.func])
+        folds = {(d, mode) for view in views for d, mode in view if mode and mode != "constant"}
+        return {(d, mode) for d, mode in folds if stencil.hands_on(stencil.axes[d], mode == "wrap") == handed_on}
+
+    def _wraps_at_edge(self, stencil: Stencil) -> bool:
+        return any(mode == "wrap" for _, mode in self._folds(stencil, handed_on=False))
+
+    @cached_property
+    def is_sound(self) -> bool:
+        """Whether lowering can fuse them, at a cost that does not multiply along the chain."""
+        if self.fused and not all(
+            tap.extent.fixed for stencil in self.stencils for tap in stencil.taps if tap not in self.outer
+        ):
+            return False
+        for stencil in self.fused:
+            behind = any(source.tensor in self.funcs for source in stencil.sources)
+            if not self.is_boxed(stencil.func) or (behind and self._wraps_at_edge(stencil)):
+                return False
+        return True
+
+    def can_inline(self, stencil: Stencil) -> bool:
+        return stencil.pointwise and all("constant" not in view for view in self.views[stencil.func])
+
+    def phases(self, near: frozenset[Buffer], staged: frozenset[Buffer]) -> list[Phase] | None:
+        """The root's phase, and one for each Func that is not `near`. None if registers cannot serve those that are."""
+        if (near, staged) not in self._phases:
+            self._phases[near, staged] = self._find_phases(near, staged)
+        return self._phases[near, staged]
+
+    def _find_phases(self, near: frozenset[Buffer], staged: frozenset[Buffer]) -> list[Phase] | None:
+        heads: dict[Stencil, set[Stencil]] = {}
+        for stencil in self.stencils:
+            heads[stencil] = {stencil}
+            if stencil.func in near:
+                heads[stencil] = set().union(*(heads[reader] for reader in self.readers[stencil.func]))
+                alone = len(heads[stencil]) == 1 and len(self.views[stencil.func]) == 1
+                # A thread's whole part may lie past an edge that its phase hands on, with nothing there to repeat.
+                stranded = any(self._folds(head, True) & self._folds(stencil, False) for head in heads[stencil])
+                if not (self.can_inline(stencil) or (alone and not stranded and not self._wraps_at_edge(stencil))):
+                    return None
+        phases = []
+        for head in (stencil for stencil in self.stencils if stencil.func not in near):
+            own = tuple(each for each in self.fused if each is not head and head in heads[each])
+            read = {source.tensor for each in (head, *own) for source in each.sources}
+            shared = frozenset(t for t in read if t in staged or (t in self.funcs and t not in near))
+            ends = zip(head.axes, self.typical[head.func])
+            still = tuple(
+                (a, box) for a, box in ends if not box.grain and box.length <= FEW_CHANNELS and a is not self.phase_axis
+            )
+            is_root = head is self.root
+            phases.append(Phase(head, own, still, self.outer if is_root else frozenset(), shared, is_root))
+        return phases
+
+    @cached_property
+    def reused(self) -> frozenset[Buffer]:
+        """The inputs of which several threads of a block read the same elements."""
+        found = set()
+        for tensor in (tensor for tensor in self.inputs if tensor.shape and self.is_boxed(tensor)):
+            sources = [(r, s) for r in self.readers[tensor] for s in r.sources if s.tensor is tensor]
+            loops = {reader: loops_over(reader, self.typical[reader.func]) for reader, _ in sources}
+            count = sum(
+                len(s.reads.offsets) * math.prod(loops[r][var].length for var in s.reads.loops) for r, s in sources
+            )
+            moves = any(each.grain for each in self.typical[tensor])
+            windows = any(s.windowed for _, s in sources) and count >= 1.3 * elements(self.typical[tensor])
+            if moves and (windows or any(reader is not self.root for reader, _ in sources)):
+                found.add(tensor)
+        return frozenset(found)
+
+
+def _widest(views: Collection[Modes]) -> set[Modes]:
+    """Without those that another shows too."""
+    return {v for v in views if not any(o != v and all(m in (None, own) for m, own in zip(v, o)) for o in views)}
