@@ -22,10 +22,10 @@ from schedconv.ir.stmt import (
     Commit,
     Declare,
     If,
+    InitMbarrier,
     MmaCommit,
     MmaFence,
     MmaWait,
-    OpenSignal,
     Pick,
     ProxyFence,
     RefillFence,
@@ -166,7 +166,7 @@ def test_each_wait_is_missed(case, count):
     [
         ("wgmma ring", MmaFence, [("race", "conv_sum")]),
         ("wgmma ring", MmaCommit, [("race", "weights_tile")]),
-        ("wgmma ring", OpenSignal, [("uninitialised", f"{name}_arrived") for name in ("image", "weights_packed")]),
+        ("wgmma ring", InitMbarrier, [("uninitialised", f"{name}_arrived") for name in ("image", "weights_packed")]),
         ("wgmma gather", MmaWait, [("race", "conv_sum")]),
     ],
 )
