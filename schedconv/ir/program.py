@@ -69,12 +69,19 @@ class Call:
 
 @dataclass(frozen=True)
 class Allocation:
-    """A buffer's place in the block's shared memory. Its copies lie `stride` bytes apart."""
+    """A buffer's place in the block's shared memory. Its copies lie `stride` bytes apart.
+
+    Buffers that are never in use together may have the same bytes.
+    """
 
     buffer: Buffer
     offset: int
     copies: int
     stride: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.stride * (self.copies - 1) + self.buffer.nbytes
 
 
 @dataclass(frozen=True)

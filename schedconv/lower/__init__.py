@@ -7,6 +7,7 @@ from typing import TypeAlias
 from ..errors import ScheduleError
 from ..ir.expr import Buffer
 from ..ir.hardware import Arch
+from ..ir.index import Size
 from ..ir.program import Call, Facts, Launch, Program, Repack
 from ..ir.stmt import Body
 from ..ir.text import outline, show_index
@@ -152,6 +153,7 @@ def _lower_kernel(builder: KernelBuilder, watch: Watcher | None) -> _Lowered:
     body = after("names", declare_under_comments(name_indices(body)))
 
     arrays = [*builder.inputs.values(), *(repack.buffer for repack in builder.repacks), *plan.pipeline.definitions]
-    launch = make_launch(builder.funcs[func].outputs, body, grid, bool(tiles), threads, [*arrays, *plan.pipeline.sizes])
+    order: list[Buffer | Size] = [*arrays, *plan.pipeline.sizes]
+    launch = make_launch(builder.funcs[func].outputs, body, grid, bool(tiles), threads, order, builder.causes)
     check_shared(launch, plan, builder.causes)
     return _Lowered(replace(spare_barriers(launch, plan.arch), stages=builder.staged), wide, text)

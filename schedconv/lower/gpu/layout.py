@@ -12,6 +12,7 @@ from ...ir.tensor_cores import GROUP, RUN_BYTES, described_element
 from ...ir.text import show_shape
 from ...lang.schedule.directives import BufferDirective, PersistDirective, StageDirective, ThreadsDirective
 from ..plan import Plan
+from .reuse import share_bytes
 
 
 def make_launch(
@@ -21,6 +22,7 @@ def make_launch(
     persistent: bool,
     threads: int,
     order: Sequence[Buffer | Size],
+    causes: Mapping[Buffer, BufferDirective],
 ) -> Launch:
     """Parameters come in the `order` given, after any tensor maps."""
     bulk = find(body, BulkCopy)
@@ -43,11 +45,20 @@ def make_launch(
     def alignment(buffer: Buffer) -> int:
         return alignments.get(buffer, buffer.dtype.itemsize)
 
+    # These are in use at times that their loads and stores do not show, so they keep their bytes to themselves.
+    lasting = {*copies, *reach, *(stmt.mbarrier for stmt in bulk)}
+    in_shared = [buffer for buffer in buffers if buffer.space == "shared"]
+    slots = share_bytes(body, set(in_shared) - lasting, {buffer for buffer in in_shared if _is_bulk(buffer, causes)})
+    mates = {buffer: slot for slot in slots for buffer in slot}
+    offsets: dict[Buffer, int] = {}
     shared, end, padding = [], 0, 0
-    for buffer in sorted((b for b in buffers if b.space == "shared"), key=alignment, reverse=True):
-        offset, stride = round_up(end, alignment(buffer)), round_up(buffer.nbytes, alignment(buffer))
-        shared.append(Allocation(buffer, offset, copies.get(buffer, 1), stride))
-        end, padding = offset + stride * (shared[-1].copies - 1) + buffer.nbytes, padding + alignment(buffer)
+    for buffer in sorted(in_shared, key=alignment, reverse=True):
+        count, stride = copies.get(buffer, 1), round_up(buffer.nbytes, alignment(buffer))
+        offset = offsets.get(buffer, round_up(end, alignment(buffer)))
+        if buffer not in offsets:
+            offsets |= dict.fromkeys(slot := mates.get(buffer, [buffer]), offset)
+            end, padding = offset + stride * (count - 1) + slot[0].nbytes, padding + alignment(buffer)
+        shared.append(Allocation(buffer, offset, count, stride))
     # Dead rows may read whatever lies behind their buffer, but something must.
     ends = (p.offset + p.stride * (p.copies - 1) + reach[p.buffer] for p in shared if p.buffer in reach)
     end = max([end, *ends])
@@ -59,11 +70,17 @@ def make_launch(
     # Static arrays are laid out by CUDA's compiler, which may pad them in another order.
     dynamic = (
         bool(copies)
+        or len(mates) > len(slots)
         or any(p.buffer in reach or p.buffer.swizzle for p in shared)
         or end + padding > STATIC_SHARED_BYTES
     )
     parameters = (*dict.fromkeys(stmt.source for stmt in bulk), *passed)
     return Launch(outputs, parameters, grid, persistent, threads, body, tuple(shared), end, dynamic, alignments)
+
+
+def _is_bulk(buffer: Buffer, causes: Mapping[Buffer, BufferDirective]) -> bool:
+    """Whether a bulk copy may fill it, in this variant or another."""
+    return isinstance(cause := causes.get(buffer), StageDirective) and cause.copy == "bulk"
 
 
 def _matrices(body: Body) -> Iterator[tuple[Buffer, int]]:
@@ -83,14 +100,18 @@ def _matrices(body: Body) -> Iterator[tuple[Buffer, int]]:
 
 def check_shared(launch: Launch, plan: Plan, causes: Mapping[Buffer, BufferDirective]) -> None:
     mbarriers = {stmt.mbarrier for stmt in find(launch.body, BulkCopy)}
-    places = [place for place in launch.shared if place.buffer not in mbarriers]
+    slots: dict[int, list[Allocation]] = {}
+    for place in sorted(launch.shared, key=lambda place: -place.buffer.nbytes):
+        if place.buffer not in mbarriers:
+            slots.setdefault(place.offset, []).append(place)
+    places = [place for place in launch.shared if place.buffer not in mbarriers and place is slots[place.offset][0]]
 
     def room(place: Allocation) -> int:
-        """The bytes to allow for a stage.
+        """The bytes to allow for the largest stage of a slot.
 
         Every variant must fit, so a stage is counted as the bulk engine would need it: aligned, with an mbarrier.
         """
-        bulk = isinstance(cause := causes.get(place.buffer), StageDirective) and cause.copy == "bulk"
+        bulk = any(_is_bulk(other.buffer, causes) for other in slots[place.offset])
         size = round_up(place.buffer.nbytes, GROUP * place.buffer.swizzle or 1)
         return place.copies * (round_up(size, BULK_ALIGNMENT) + VECTOR_BYTES if bulk else round_up(size, VECTOR_BYTES))
 
@@ -100,6 +121,8 @@ def check_shared(launch: Launch, plan: Plan, causes: Mapping[Buffer, BufferDirec
             f"{p.buffer.dtype.itemsize} = {p.buffer.nbytes * p.copies}"
             for p in places
         )
+        if others := sum(map(len, slots.values())) - len(slots):
+            parts += f", whose bytes also serve {others} more"
         message = (
             f"a block of {launch.output.name} needs {needed} bytes of shared memory ({parts}); {plan.arch} allows "
             f"{plan.arch.shared_bytes}; use a smaller tile, or take a reduction in parts with slice"

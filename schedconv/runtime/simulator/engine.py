@@ -34,10 +34,7 @@ class Engine:
     def send(
         self, mbarrier: SharedMemory | None, target: SharedMemory, at: Any, blocks: Any, threads: Any, values: Any
     ) -> None:
-        early = target.poisons.code(
-            "race", target.buffer, "an element is read before the wait for its asynchronous copy"
-        )
-        target.write(at, threads, 0, early)
+        target.write(at, threads, 0, target.in_flight)
         if mbarrier and target.plain and target.plain.unfenced(at, blocks, threads):
             detail = "a bulk copy refills an element that a thread loaded or stored, with no proxy fence since"
             raise SimulationFault("race", target.buffer.name, detail)

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import reduce
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,8 @@ def simulate(
         grid = grid_of(launch, sizes)
         steps = Subexpressions() if not program.wide and may_overflow(launch, sizes, grid) else None
         registers = sum(s.buffer.nbytes for s in ir.find(launch.body, ir.Declare))
-        batch = max(
-            min(_LANES // launch.threads, _ELEMENTS // (launch.shared_bytes + registers * launch.threads + 1)), 1
-        )
+        shared = sum(place.end - place.offset for place in launch.shared)
+        batch = max(min(_LANES // launch.threads, _ELEMENTS // (shared + registers * launch.threads + 1)), 1)
         for first in range(0, math.prod(grid), batch):
             numbers = np.arange(first, min(first + batch, math.prod(grid)))[:, None]
             indices = {place: numbers // math.prod(grid[:d]) % grid[d] for d, place in enumerate(BLOCK_INDEX)}
@@ -87,6 +87,9 @@ class _Blocks:
         self.shared = {
             p.buffer: SharedMemory(p, self.lanes, poisons, launch.shared_bytes, p.buffer in bulk) for p in launch.shared
         }
+        for one, other in permutations(launch.shared, 2):
+            if max(one.offset, other.offset) < min(one.end, other.end):
+                self.shared[one.buffer].rivals.append(self.shared[other.buffer])
         self.memory: dict[Buffer, Memory] = {**memory, **self.shared}
         self.engine, self.cores = Engine(self.lanes), Cores()
         self.name = launch.output.name

@@ -197,6 +197,7 @@ class SharedMemory:
         self.busy = np.zeros(self.elements.size, np.int16)  # how many `wgmma` may still read each element
         self.unfenced = np.full(self.elements.size, NOBODY, np.int16)  # who wrote it, if descriptors cannot see that
         self.plain = _PlainUses(self.elements.size, lanes) if by_bulk else None
+        self.rivals: list[SharedMemory] = []  # the buffers that have some of the same bytes
 
     @property
     def offset(self) -> Lanes:
@@ -223,6 +224,33 @@ class SharedMemory:
     def used_plainly(self, at: NDArray[Any]) -> None:
         if self.plain:
             self.plain.add(at)
+        for rival in self.rivals:
+            if rival.plain:
+                rival.plain.add(self._under(rival, at.reshape(-1))[0])
+
+    def _under(self, rival: SharedMemory, at: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The rival's elements that have bytes of these, and for each its place in `at`."""
+        own, other, size, step = self.place, rival.place, self.buffer.dtype.itemsize, rival.buffer.dtype.itemsize
+        block, copy, element = np.unravel_index(at, (self.lanes[0], own.copies, math.prod(self.shape)))
+        start = own.offset + copy * own.stride + element * size - other.offset
+        copies, within = np.divmod(start[:, None] + np.arange(0, size, step), other.stride)
+        hit = (copies >= 0) & (copies < other.copies) & (within < rival.buffer.nbytes)
+        there = (block[:, None] * other.copies + copies) * math.prod(rival.shape) + within // step
+        return there[hit], np.nonzero(hit)[0]
+
+    @property
+    def in_flight(self) -> np.uint16:
+        """The poison of an element whose copy has not landed."""
+        return self.poisons.code("race", self.buffer, "an element is read before the wait for its asynchronous copy")
+
+    def _give_up(self, at: NDArray[Any], threads: NDArray[Any], taker: Buffer) -> None:
+        """The threads write another buffer over these elements."""
+        racing = self.reads.race(at, threads) | self.writes.race(at, threads)
+        if (racing | (self.busy[at] > 0) | (self.poison[at] == self.in_flight)).any():
+            raise SimulationFault("race", self.buffer.name, f"{taker.name} is written over an element that is in use")
+        self.poison[at] = self.poisons.code(
+            "overwritten", self.buffer, "an element is read after its bytes were reused"
+        )
 
     def load(self, address: Lanes, mask: Lanes) -> tuple[Lanes, Lanes]:
         address = _spread(self.starts(mask) + address, self.lanes)
@@ -262,6 +290,9 @@ class SharedMemory:
 
     def write(self, at: NDArray[Any], threads: NDArray[Any], values: Lanes, poison: Lanes) -> None:
         """Elements are numbered across all blocks here."""
+        for rival in self.rivals:
+            there, which = self._under(rival, at)
+            rival._give_up(there, threads[which], self.buffer)
         if self.buffer.swizzle:
             if self.busy[at].any():
                 raise SimulationFault("race", self.buffer.name, "an element is written while a wgmma may be reading it")
