@@ -62,7 +62,7 @@ class ExprPrinter(IndexPrinter):
 
     def use(self, helper: str) -> str:
         self.helpers.add(helper)
-        for needed in HELPERS[helper].needs:
+        for needed in (HELPERS.keys() & HELPERS[helper].needs) - self.helpers:
             self.use(needed)
         return helper
 

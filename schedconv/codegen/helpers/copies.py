@@ -1,7 +1,7 @@
 """Asynchronous copies, barriers and shuffles."""
 
 from ...ir.hardware import BULK_RANK
-from .helper import Helper, helper
+from .helper import Helper, gpu_only, helper
 
 
 def _bulk_copy(rank: int, ring: bool) -> Helper:
@@ -10,8 +10,7 @@ def _bulk_copy(rank: int, ring: bool) -> Helper:
     arrived = "unsigned long long (&arrived)[2]" if ring else "unsigned long long& arrived"
     set_up = '"mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;"\n' + " " * 23
     expect = set_up * (not ring) + '"mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"'
-    return helper(
-        f"""
+    return gpu_only(f"""
         // Asks the copy engine for the box at this corner; it reports to `arrived`.
         __device__ inline void bulk_copy(void* tile, int bytes, const TensorMap& map, {arrived},
                                          {", ".join(f"int {name}" for name in corner)}) {{
@@ -21,58 +20,39 @@ def _bulk_copy(rank: int, ring: bool) -> Helper:
                        " [%0], [%1, {{{places}}}], [%2];"
                        ::"r"(shared_address(tile)), "l"(&map), "r"(mbarrier),
                        {", ".join(f'"r"({name})' for name in reversed(corner))} : "memory");
-        }}""",
-        "TensorMap",
-        "shared_address",
-        ptx=True,
-    )
+        }}""")
 
 
 HELPERS = {
-    "shared_address": helper(
-        "__device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }",
-        ptx=True,
+    "shared_address": gpu_only(
+        "__device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }"
     ),
-    "Copies": helper(
-        """
+    "Copies": helper("""
         template <class T, int BYTES_APART>  // of a buffer in shared memory, for a ring's steps or a block's teams
         struct Copies {
           char* first;
           __device__ T& operator[](int copy) const { return *(T*)(first + copy * BYTES_APART); }
-        };"""
-    ),
-    "async_copy": helper(
-        """
+        };"""),
+    "async_copy": gpu_only("""
         template <int BYTES>  // lands by the next async_wait
         __device__ inline void async_copy(void* to, const void* from) {
           asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES));
-        }""",
-        "shared_address",
-        ptx=True,
+        }"""),
+    "async_wait": gpu_only('__device__ inline void async_wait() { asm volatile("cp.async.wait_all;" ::: "memory"); }'),
+    "async_commit": gpu_only(
+        '__device__ inline void async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }'
     ),
-    "async_wait": helper(
-        '__device__ inline void async_wait() { asm volatile("cp.async.wait_all;" ::: "memory"); }', ptx=True
-    ),
-    "async_commit": helper(
-        '__device__ inline void async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }', ptx=True
-    ),
-    "async_wait_but": helper(
-        """
+    "async_wait_but": gpu_only("""
         template <int LATEST>  // for all the committed groups but the latest few
         __device__ inline void async_wait_but() {
           asm volatile("cp.async.wait_group %0;" ::"n"(LATEST) : "memory");
-        }""",
-        ptx=True,
-    ),
-    "sync_warps": helper(
-        """
+        }"""),
+    "sync_warps": gpu_only("""
         template <int THREADS>  // a barrier for each run of this many threads
         __device__ inline void sync_warps(int first) {
           asm volatile("bar.sync %0, %1;" ::"r"(first + threadIdx.x / THREADS), "n"(THREADS) : "memory");
-        }""",
-        ptx=True,
-    ),
-    "sync_warps_sparingly": helper(
+        }"""),
+    "sync_warps_sparingly": gpu_only(
         """
         // A barrier for each team. Their numbers are constants, or ptxas would reserve all 16 for the block.
         template <int THREADS, int TEAMS>
@@ -82,16 +62,13 @@ HELPERS = {
             asm volatile("{ .reg .pred mine; setp.eq.u32 mine, %0, %1; @mine bar.sync %2, %3; }"
                          ::"r"(threadIdx.x / THREADS), "r"(team), "r"(first + team), "n"(THREADS) : "memory");
         }""",
-        ptx=True,
+        needs=(),
     ),
-    "sync_lanes": helper(
-        """
+    "sync_lanes": gpu_only("""
         template <int THREADS>  // a barrier for each run of this many lanes of a warp
-        __device__ inline void sync_lanes() { __syncwarp(~0u >> (32 - THREADS) << (threadIdx.x & (32 - THREADS))); }""",
-        ptx=True,
-    ),
-    "shuffle": helper(
-        """
+        __device__ inline void sync_lanes() { __syncwarp(~0u >> (32 - THREADS) << (threadIdx.x & (32 - THREADS))); }
+        """),
+    "shuffle": gpu_only("""
         template <class T>  // the value of the thread whose index differs in this bit
         __device__ inline T shuffle(T value, int bit) {
           unsigned words[(sizeof(T) + 3) / 4] = {};
@@ -99,46 +76,29 @@ HELPERS = {
           for (unsigned& word : words) word = __shfl_xor_sync(~0u, word, bit);
           memcpy(&value, words, sizeof value);
           return value;
-        }""",
-        ptx=True,
-    ),
+        }"""),
     **{f"bulk_copy{rank}": _bulk_copy(rank, ring=False) for rank in range(1, BULK_RANK + 1)},
-    "init_mbarrier": helper(
-        """
+    "init_mbarrier": gpu_only("""
         __device__ inline void init_mbarrier(unsigned long long (&arrived)[2]) {  // a barrier, and its next phase
           arrived[1] = 0;
           asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;"
                        ::"r"(shared_address(&arrived)) : "memory");
-        }""",
-        "shared_address",
-        ptx=True,
-    ),
+        }"""),
     **{f"ring_copy{rank}": _bulk_copy(rank, ring=True) for rank in range(1, BULK_RANK + 1)},
-    "refill_fence": helper(
-        """
+    "refill_fence": gpu_only("""
         // Keeps this thread's bulk copies behind the plain loads and stores that came before the last barrier.
-        __device__ inline void refill_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }""",
-        ptx=True,
-    ),
-    "ring_wait": helper(
-        """
+        __device__ inline void refill_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }"""),
+    "ring_wait": gpu_only("""
         __device__ inline void ring_wait(unsigned long long (&arrived)[2]) {
           const unsigned phase = arrived[1];
           arrived[1] = !phase;
           asm volatile("{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;"
                        "@!done bra AGAIN; }" ::"r"(shared_address(&arrived)), "r"(phase) : "memory");
-        }""",
-        "shared_address",
-        ptx=True,
-    ),
-    "bulk_wait": helper(
-        """
+        }"""),
+    "bulk_wait": gpu_only("""
         __device__ inline void bulk_wait(unsigned long long& arrived) {
           asm volatile("{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared.b64 done, [%0], 0;"
                        "@!done bra AGAIN; mbarrier.inval.shared.b64 [%0]; }"
                        ::"r"(shared_address(&arrived)) : "memory");
-        }""",
-        "shared_address",
-        ptx=True,
-    ),
+        }"""),
 }

@@ -1,6 +1,6 @@
 """Types, conversions, borders, and the arithmetic that C lacks."""
 
-from .helper import Helper, helper
+from .helper import Helper, gpu_only, helper
 
 
 def _wrapping(name: str, sign: str) -> Helper:
@@ -15,39 +15,39 @@ def _choosing(name: str, sign: str) -> Helper:
         __device__ inline T {name}(T a, T b) {{ return a {sign} b || a != a ? a : b; }}""")
 
 
+def _to_half(name: str, ctype: str, ptx: str) -> Helper:
+    return gpu_only(f"""
+        __device__ inline half {name}({ctype} f) {{
+          half h;
+          asm("cvt.rn.f16.{ptx} %0, %1;" : "=h"(h.bits) : "{ctype[0]}"(f));
+          return h;
+        }}""")
+
+
+def _through_float(name: str, ctype: str, widen: str) -> Helper:
+    text = f"""
+        __device__ inline {ctype} {name}({ctype} a, {ctype} b) {{
+          return to_{ctype}({name}(to_float(a), to_float(b)));
+        }}"""
+    return helper(text, needs=(name, widen, f"to_{ctype}"))
+
+
 HELPERS = {
-    "half": helper("struct half { unsigned short bits; };", ptx=True),
-    "to_float": helper(
-        """
+    "half": gpu_only("struct half { unsigned short bits; };"),
+    "to_float": gpu_only("""
         __device__ inline float to_float(half h) {
           float f;
           asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(h.bits));
           return f;
-        }""",
-        "half",
-        ptx=True,
-    ),
-    **{
-        name: helper(
-            f"""
-            __device__ inline half {name}({ctype} f) {{
-              half h;
-              asm("cvt.rn.f16.{ptx} %0, %1;" : "=h"(h.bits) : "{ctype[0]}"(f));
-              return h;
-            }}""",
-            "half",
-            ptx=True,
-        )
-        for name, ctype, ptx in (("to_half", "float", "f32"), ("double_to_half", "double", "f64"))
-    },
-    "bfloat16": helper("struct bfloat16 { unsigned short bits; };", ptx=True),
-    "bfloat16_to_float": helper(
+        }"""),
+    "to_half": _to_half("to_half", "float", "f32"),
+    "double_to_half": _to_half("double_to_half", "double", "f64"),
+    "bfloat16": gpu_only("struct bfloat16 { unsigned short bits; };"),
+    "bfloat16_to_float": gpu_only(
         "__device__ inline float to_float(bfloat16 b) { return __uint_as_float((unsigned)b.bits << 16); }",
-        "bfloat16",
-        ptx=True,
+        needs=("bfloat16",),
     ),
-    "to_bfloat16": helper(
-        """
+    "to_bfloat16": helper("""
         __device__ inline bfloat16 to_bfloat16(float f) {  // to nearest even
           bfloat16 b;
         #if __CUDA_ARCH__ >= 800
@@ -57,32 +57,24 @@ HELPERS = {
           b.bits = f != f ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
         #endif
           return b;
-        }""",
-        "bfloat16",
-    ),
-    "double_to_bfloat16": helper(
-        """
+        }"""),
+    "double_to_bfloat16": helper("""
         // An inexact float on the way is made odd, so that it cannot pass for a tie.
         __device__ inline bfloat16 double_to_bfloat16(double d) {
           const float f = d;
           const unsigned toward_zero = __float_as_uint(f) - (fabs((double)f) > fabs(d));
           return to_bfloat16(__uint_as_float(toward_zero | (f != d)));
-        }""",
-        "to_bfloat16",
-    ),
-    "long_to_bfloat16": helper(
-        """
+        }"""),
+    "long_to_bfloat16": helper("""
         template <class T>  // the low bits, which a double may drop, are gathered into one that it keeps
         __device__ inline bfloat16 long_to_bfloat16(T n) {
           return double_to_bfloat16(fabs((double)n) > 1e15 && (n & 2047) ? (n & ~T(2047)) | 2048 : n);
-        }""",
-        "double_to_bfloat16",
-    ),
+        }"""),
     "to_tf32": helper(
         "__device__ inline float to_tf32(float f) { return __uint_as_float(__float_as_uint(f) & 0xffffe000); }"
     ),
     "Vector": helper("template <class T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };"),
-    "TensorMap": helper("struct alignas(64) TensorMap { unsigned long long opaque[16]; };", ptx=True),
+    "TensorMap": gpu_only("struct alignas(64) TensorMap { unsigned long long opaque[16]; };"),
     "infinity": helper("__device__ inline float infinity() { return __int_as_float(0x7f800000); }"),
     "not_a_number": helper("__device__ inline float not_a_number() { return __int_as_float(0x7fc00000); }"),
     "floor_div": helper("__device__ inline INDEX floor_div(INDEX i, INDEX n) { return i / n - (i % n < 0); }"),
@@ -110,19 +102,10 @@ HELPERS = {
         }"""),
     "maximum": _choosing("maximum", ">"),
     "minimum": _choosing("minimum", "<"),
-    **{
-        f"{ctype}_{name}": helper(
-            f"""
-            __device__ inline {ctype} {name}({ctype} a, {ctype} b) {{
-              return to_{ctype}({name}(to_float(a), to_float(b)));
-            }}""",
-            name,
-            widen,
-            f"to_{ctype}",
-        )
-        for ctype, widen in (("half", "to_float"), ("bfloat16", "bfloat16_to_float"))
-        for name in ("maximum", "minimum")
-    },
+    "half_maximum": _through_float("maximum", "half", "to_float"),
+    "half_minimum": _through_float("minimum", "half", "to_float"),
+    "bfloat16_maximum": _through_float("maximum", "bfloat16", "bfloat16_to_float"),
+    "bfloat16_minimum": _through_float("minimum", "bfloat16", "bfloat16_to_float"),
     "wrap_add": _wrapping("wrap_add", "+"),
     "wrap_subtract": _wrapping("wrap_subtract", "-"),
     "wrap_multiply": _wrapping("wrap_multiply", "*"),
@@ -135,12 +118,9 @@ HELPERS = {
           if (b < 1 && b == T(-1)) return 0ull - a;
           return a / b - (a % b != 0 && (a < 1) != (b < 1));
         }"""),
-    "modulo": helper(
-        """
+    "modulo": helper("""
         template <class T>  // has the sign of b; 0 where b is
-        __device__ inline T modulo(T a, T b) { return b ? a - (unsigned long long)quotient(a, b) * b : 0; }""",
-        "quotient",
-    ),
+        __device__ inline T modulo(T a, T b) { return b ? a - (unsigned long long)quotient(a, b) * b : 0; }"""),
     "float_modulo": helper("""
         template <class T>  // has the sign of b
         __device__ inline T float_modulo(T a, T b) {
