@@ -11,7 +11,7 @@ from ..ir.program import Call, Program
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.shapes import by_name, find_sizes, shape_of
 from ..lang.schedule.schedule import Schedule
-from ..lower import lower, usual_call
+from ..lower import Watcher, lower, usual_call
 from .cuda import Source, print_cuda
 from .remembered import is_large, remembered
 
@@ -19,27 +19,32 @@ MOST_BYTES = 2**56
 
 
 class Variants:
+    """The programs of one kernel, and their text. A target with other passes or another printer has a subclass."""
+
     def __init__(self, pipeline: Pipeline, schedule: Schedule, arch: Arch) -> None:
         self.pipeline, self.schedule, self.arch = pipeline, schedule, arch
         self._sources: dict[Program, Source] = {}
-        self.usual = self._lower(usual_call(pipeline))
+        self.usual = self._program_for(usual_call(pipeline))
         self._programs = [self.usual]
 
-    def _lower(self, call: Call) -> Program:
+    def lower(self, call: Call, watch: Watcher | None = None) -> Program:
+        return lower(self.pipeline, self.schedule, self.arch, call, watch)
+
+    def print(self, program: Program) -> Source:
+        return print_cuda(program)
+
+    def _program_for(self, call: Call) -> Program:
         if not is_large(self.pipeline):
-            return lower(self.pipeline, self.schedule, self.arch, call)
-
-        def build() -> tuple[Program, Source]:
-            return (program := lower(self.pipeline, self.schedule, self.arch, call)), print_cuda(program)
-
+            return self.lower(call)
         facts = by_name(call.sizes), {name: at for name, at in call.offsets.items() if at}, sorted(call.on_host)
-        program, source = remembered(self.pipeline, (self.schedule, self.arch, facts), build)
+        question = type(self), self.schedule, self.arch, facts
+        program, source = remembered(self.pipeline, question, lambda: (made := self.lower(call), self.print(made)))
         self._sources[program] = source
         return program
 
     def source(self, program: Program) -> Source:
         if program not in self._sources:
-            self._sources[program] = print_cuda(program)
+            self._sources[program] = self.print(program)
         return self._sources[program]
 
     def sizes(self, shapes: Mapping[str, tuple[int, ...]], given: object) -> dict[Size, int]:
@@ -59,14 +64,10 @@ class Variants:
     def program(self, call: Call) -> Program:
         program = next((program for program in self._programs if program.serves(call)), None)
         if program is None:
-            program = self._lower(call)
+            program = self._program_for(call)
             self._programs.append(program)
-        for launch in program.launches:
-            if (
-                all(shape_of(launch.output, call.sizes))
-                and not launch.persistent
-                and (blocks := launch.grid[0].evaluate(call.sizes)) > MAX_GRID[0]
-            ):
+        for launch in (program.launches[number] for number in program.live(call.sizes, ())):
+            if not launch.persistent and (blocks := launch.grid[0].evaluate(call.sizes)) > MAX_GRID[0]:
                 raise ArgumentError(
                     f"{launch.output.name} needs {blocks} blocks at these sizes; a grid holds {MAX_GRID[0]}; "
                     "give each block more outputs with tile"

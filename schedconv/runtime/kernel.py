@@ -32,7 +32,7 @@ from ..lang.algorithm.shapes import check_reads, given_sizes, refuse_options, to
 from ..lang.algorithm.tensors import Tensor
 from ..lang.arrays import mark_written
 from ..lang.schedule.schedule import Schedule
-from ..lower import PASSES, lower, usual_call
+from ..lower import PASSES, usual_call
 from ..search.auto import automatic
 from ..search.auto.choices import Goal
 from ..search.records import tuned
@@ -40,7 +40,7 @@ from .binding import Binder
 from .cuda.nvrtc import disassemble, usage_of_kernels
 from .dask import call_lazily, is_lazy, refuse_lazy_out
 from .dask.parcels import COMPILING, Recipe
-from .devices import SIMULATOR, usable_target
+from .devices import usable_target
 from .simulator.runner import CpuRunner
 from .target import Device, Target
 
@@ -74,7 +74,7 @@ def compile(
     limits = find_arch(arch if arch is not None else target.arch() or DEFAULT_ARCH)
     expected = given_sizes(pipeline, sizes)
     if schedule is not None:
-        return Kernel(Variants(pipeline, schedule, limits), target, pinned)
+        return Kernel(target.variants(pipeline, schedule, limits), target, pinned)
     card = target.card(limits)
     variants = tuned(pipeline, limits, card, expected) or automatic(pipeline, Goal(limits, card, expected))
     return Kernel(variants, target, pinned)
@@ -94,6 +94,8 @@ class Kernel:
 
     def __init__(self, variants: Variants, target: Target, pinned: bool = True) -> None:
         """Unless it is `pinned` to the target, each process that unpickles the kernel finds its own."""
+        if type(variants) is not target.variants:  # the search lowers for CUDA, whatever the target
+            variants = target.variants(variants.pipeline, variants.schedule, variants.arch)
         self._variants, self._target, self._asked = variants, target, target.device if pinned else None
         self._bound: dict[str, Any] = {}
         self._unbound = {buffer.name for buffer in variants.pipeline.inputs}
@@ -159,17 +161,18 @@ class Kernel:
             if done == name:
                 lines.extend([f"kernel {func.name}:", *show_body(body, "  ")])
 
-        variants = self._variants
-        lower(variants.pipeline, variants.schedule, variants.arch, usual_call(variants.pipeline), watch)
+        self._variants.lower(usual_call(self._variants.pipeline), watch)
         return "\n".join(lines) + "\n"
 
     def diff(self, other: Kernel | Schedule) -> str:
         """A unified diff from this kernel's CUDA to another's, or to that of the algorithm under another schedule."""
         if isinstance(other, Schedule):
-            other = Kernel(Variants(self._variants.pipeline, other, self._variants.arch), SIMULATOR)
-        if not isinstance(other, Kernel):
+            variants = self._target.variants(self._variants.pipeline, other, self._variants.arch)
+        elif isinstance(other, Kernel):
+            variants = other._variants
+        else:
             raise ArgumentError(f"diff takes an sc.Kernel or an sc.Schedule, not {other!r}")
-        old, new = (kernel.source.splitlines(keepends=True) for kernel in (self, other))
+        old, new = (each.source(each.usual).text.splitlines(keepends=True) for each in (self._variants, variants))
         return "".join(difflib.unified_diff(old, new, "before.cu", "after.cu"))
 
     def report(
@@ -280,7 +283,8 @@ def _rebuild(recipe: Recipe, asked: Device | None, bound: dict[str, Any]) -> Ker
 @functools.lru_cache(256)
 def _unpickled(recipe: Recipe, asked: Device | None) -> Kernel:
     """A process lowers and builds a kernel once, however often it is sent."""
-    target, variants = usable_target(asked), Variants(recipe.pipeline, recipe.schedule, recipe.arch)
+    target = usable_target(asked)
+    variants = target.variants(recipe.pipeline, recipe.schedule, recipe.arch)
     try:
         return Kernel(variants, target, pinned=asked is not None)
     except ArgumentError:
@@ -290,4 +294,4 @@ def _unpickled(recipe: Recipe, asked: Device | None) -> Kernel:
     arch = find_arch((card := target.card(recipe.arch)).arch)
     if any(directive.origin == "the automatic schedule" for directive in recipe.schedule._directives):
         return Kernel(automatic(recipe.pipeline, Goal(arch, card)), target, pinned=False)
-    return Kernel(Variants(recipe.pipeline, recipe.schedule, arch), target, pinned=False)
+    return Kernel(target.variants(recipe.pipeline, recipe.schedule, arch), target, pinned=False)

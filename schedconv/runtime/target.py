@@ -36,6 +36,7 @@ class Target:
 
     device: Device
     runner: Callable[[Variants], Runner]
+    variants: type[Variants] = Variants  # which lowers and prints
     why_missing: Callable[[], str | None] = lambda: None
     # The architecture of the hardware in use. `quick_arch` remembers it, for the keys of repeated calls.
     arch: Callable[[], str | None] = lambda: None

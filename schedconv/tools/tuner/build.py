@@ -8,13 +8,11 @@ from typing import Any, Literal, TypeAlias, get_args
 from ...analysis.cards import Card
 from ...analysis.report import Usage
 from ...cache import in_hand
-from ...codegen.cuda import print_cuda
 from ...codegen.pickling import pack, unpack
 from ...codegen.variants import Variants
 from ...errors import Error
 from ...ir.hardware import Arch
 from ...ir.index import Size
-from ...ir.program import Program
 from ...lang.algorithm.pipeline import Pipeline
 from ...lang.algorithm.shapes import shape_of
 from ...lang.schedule.directives import PlaceDirective
@@ -84,7 +82,7 @@ class Job:
         return sizes if simulator_steps(self.pipeline, sizes) <= 2 * QUICK_STEPS else None
 
     def kernel(self, schedule: Schedule, built: Built) -> Kernel:
-        variants = unpack(built.lowered, self.pipeline) or Variants(self.pipeline, schedule, self.arch)
+        variants = unpack(built.lowered, self.pipeline) or self.target.variants(self.pipeline, schedule, self.arch)
         return Kernel(variants, self.target)
 
     def build(self, schedule: Schedule, most_modelled: float) -> Built:
@@ -98,7 +96,7 @@ class Job:
             return Built("refused", f"{type(error).__name__}: {error}")
 
     def _build(self, schedule: Schedule, most_modelled: float) -> Built:
-        variants, steady = Variants(self.pipeline, schedule, self.arch), self.steady(schedule)
+        variants, steady = self.target.variants(self.pipeline, schedule, self.arch), self.steady(schedule)
         program = variants.program(variants.plain_call(self.sizes))
         ahead = [repack for repack in program.repacks if repack.source.name in steady]
         estimates = {
@@ -108,24 +106,22 @@ class Job:
         }
         if sum(estimate.microseconds() for estimate in estimates.values()) > most_modelled:
             return Built("pruned")
-        usage = self._compile(program)
+        usage = self._compile(variants)
         if self.timed:
             for repack in ahead:  # `bind` runs each as a kernel of its own
-                packer = Variants(pipeline_for(repack), Schedule(), self.arch)
-                self._compile(packer.program(packer.plain_call(self.sizes)))
+                self._compile(self.target.variants(pipeline_for(repack), Schedule(), self.arch))
         elif problem := self._fault(Kernel(variants, self.target)):
             return Built("wrong", problem)
         modelled = sum(each.microseconds(usage[n].registers if usage else None) for n, each in estimates.items())
         spilled = sum(usage[n].spilled_bytes for n in estimates if usage)
         return Built("ranked", modelled=modelled, spilled_bytes=spilled, lowered=pack(variants, self.pipeline))
 
-    def _compile(self, program: Program) -> list[Usage]:
-        """The registers of each launch, or nothing with no NVRTC."""
-        if nvrtc.why_no_compiler(target := program.target(self.machine)):
-            return []
-        source = print_cuda(program)
-        usage = nvrtc.usage_of_kernels(source, target)
-        return [usage[name] for name in source.kernels]
+    def _compile(self, variants: Variants) -> list[Usage]:
+        """The registers of each launch at these sizes, or nothing with no NVRTC."""
+        program = variants.program(variants.plain_call(self.sizes))
+        source = variants.print(program)
+        usage = nvrtc.usage_of_kernels(source, program.target(self.machine))
+        return [usage[name] for name in source.kernels if usage]
 
     def _fault(self, kernel: Kernel) -> str | None:
         if self._case is None:
