@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -23,9 +22,9 @@ from ..recent import Recent
 from .arrays import DeviceArray, device_array
 from .call import Arguments
 from .device import card_arch, machine_arch
-from .launch import Module, Room, Steps, allocate, copy_to
+from .launch import Module, Plan, Steps, allocate, copy_to
 from .nvrtc import builds_apart
-from .repeat import Repeat, Repeats
+from .repeat import Repeats
 from .step import Step
 from .streams import ANY_DEVICE, IN_USE, current_in_both, device_of, given_stream, mark
 from .timing import each_microseconds
@@ -36,22 +35,11 @@ _current_device = cupy.cuda.runtime.getDevice
 _CAPTURED: list[object] = []
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """What calls with the same shapes, alignments and places have in common."""
-
-    program: Program
-    module: Module | None  # None if every output is empty
-    steps: Steps
-    shapes: list[tuple[int, ...]]
-    room: Room
-
-
 class GpuRunner:
     def __init__(self, variants: Variants) -> None:
         _check_card(variants)
         self._variants, self._pipeline = variants, variants.pipeline
-        self._plans: Recent[_Plan] = Recent(_MOST_PLANS)
+        self._plans: Recent[Plan] = Recent(_MOST_PLANS)
         self._modules: dict[Hashable, Module] = {}
         self._repeats = Repeats(variants.pipeline)
         self._fewest_in_a_graph = 5  # kernels; of fewer, a call with new arrays would rewrite most
@@ -62,9 +50,8 @@ class GpuRunner:
     def keep(self, value: Any, buffer: Buffer, unread: bool = False) -> Any:
         """A private copy, where the kernels want it, unless it is `unread`. Unlike a call, this waits for the GPU."""
         array = device_array(value, buffer.name, buffer)
-        if (unread and not array) or any(
-            b.name == buffer.name and b.space == "parameter" for b in self._variants.usual.inputs
-        ):
+        by_value = any(b.name == buffer.name and b.space == "parameter" for b in self._variants.usual.inputs)
+        if by_value or (unread and not array):
             return host_array(array.to_host() if array else value, buffer).copy()
         with cupy.cuda.Device(array.device if array else None) as device:
             source = array.packed() if array else host_array(value, buffer)
@@ -128,8 +115,7 @@ class GpuRunner:
         if call.host_out or call.namespace or not call.given:
             results = call.hand_back(results, inputs)
         elif plan.module and sizes is None and not self._pipeline.several and plain:
-            repeat = Repeat(plan.module, plan.steps, plan.room, call.library, call.device, plan.shapes[0])
-            self._repeats.learn(inputs, kept, out, call.given, repeat)
+            self._repeats.learn(inputs, kept, out, call.given, (plan, plan.module, call.library, call.device))
         return tuple(results) if self._pipeline.several else results[0]
 
     def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> dict[str, float]:
@@ -149,7 +135,7 @@ class GpuRunner:
                 whole = partial(module.run, plan.steps, call.values, kept, stream, False)
                 return dict(zip(names, each_microseconds(launches, whole)))
 
-    def _plan(self, call: Arguments, kept: Mapping[str, Any], given: Any) -> _Plan:
+    def _plan(self, call: Arguments, kept: Mapping[str, Any], given: Any) -> Plan:
         known = () if given is None else given_sizes(self._pipeline, given).items()
         key = (call.device, *call.layouts, *kept, *known)
         if plan := self._plans.peek(key):
@@ -165,13 +151,9 @@ class GpuRunner:
         each = [Step(program, number, sizes, module.resident[number]) for number in live] if module else []
         steps = Steps(each, as_graph=len(each) >= self._fewest_in_a_graph)
         read = {name for step in steps.each for name in step.names}
-        sent = [
-            b
-            for b in program.inputs
-            if b.name in on_host and (b.space == "constant" or (b.space == "global" and b.name in read))
-        ]
-        plan = _Plan(program, module, steps, shapes, Room(sent, plan_arena(program, sizes, kept)))
-        return self._plans.add(key, plan)
+        wanted = (b for b in program.inputs if b.space == "constant" or (b.space == "global" and b.name in read))
+        sent = [buffer for buffer in wanted if buffer.name in on_host]
+        return self._plans.add(key, Plan(program, module, steps, shapes, sent, plan_arena(program, sizes, kept)))
 
     def _module(self, program: Program, live: Sequence[int], device: int) -> Module:
         source = self._variants.source(program)
@@ -181,17 +163,17 @@ class GpuRunner:
         return self._modules[key]
 
     def _run(
-        self, plan: _Plan, module: Module, call: Arguments, kept: Mapping[str, Any], stream: Any, capturing: bool
+        self, plan: Plan, module: Module, call: Arguments, kept: Mapping[str, Any], stream: Any, capturing: bool
     ) -> None:
         values = call.values
         if capturing:
             if module.symbols:  # replays cannot take turns with calls
                 module = Module(plan.program, self._variants.source(plan.program), list(module.functions))
             call.scratch.append(module)
-            for name in (buffer.name for buffer in plan.room.sent):  # a graph reads the host at each replay
+            for name in (buffer.name for buffer in plan.sent):  # a graph reads the host at each replay
                 values[name] = values[name].copy()
                 call.scratch.append(values[name])
-        call.scratch += allocate(plan.room, values, call.library, call.device, stream)
+        call.scratch += allocate(plan, values, call.library, call.device, stream)
         module.run(plan.steps, values, kept, stream, alone=capturing)
 
 

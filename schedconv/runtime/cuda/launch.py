@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 import cupy
 import numpy as np
@@ -24,15 +26,16 @@ _PER_THREAD_STREAM = 2  # one handle, and another stream in each thread
 _BYTE = np.dtype("uint8")
 
 
-class Room(NamedTuple):
-    """What a call needs on the GPU besides its arguments."""
+@dataclass(frozen=True)
+class Plan:
+    """What calls with the same shapes, alignments and places have in common."""
 
+    program: Program
+    module: Module | None  # None if every output is empty
+    steps: Steps
+    shapes: list[tuple[int, ...]]  # of the outputs
     sent: Sequence[Buffer]  # the host inputs that go to global or constant memory
     arena: Arena
-
-
-class _Temporary(NamedTuple):
-    pointer: int
 
 
 class Module:
@@ -101,17 +104,17 @@ def copy_to(pointer: int, value: Any, size: int, stream: Any) -> None:
         runtime.memcpyAsync(pointer, address, size, runtime.memcpyHostToDevice, stream.ptr)
 
 
-def allocate(room: Room, values: dict[str, Any], library: type[DeviceArray], device: int, stream: Any) -> list[Any]:
-    """Puts the room among `values`, and returns the arrays that must last until the kernels are queued."""
+def allocate(plan: Plan, values: dict[str, Any], library: type[DeviceArray], device: int, stream: Any) -> list[Any]:
+    """Puts the sent inputs and the temporaries among `values`. What it returns must last until the launches."""
     arrays = []
-    for buffer in (buffer for buffer in room.sent if buffer.space == "global"):
+    for buffer in (buffer for buffer in plan.sent if buffer.space == "global"):
         sent = values[buffer.name]
         arrays.append(array := library.empty(sent.shape, buffer.dtype, device))
         copy_to(array.pointer, sent, sent.nbytes, stream)
         values[buffer.name] = array
-    if room.arena.offsets:
-        arrays.append(block := library.empty((room.arena.nbytes,), _BYTE, device))
-        values |= {name: _Temporary(block.pointer + offset) for name, offset in room.arena.offsets.items()}
+    if plan.arena.offsets:
+        arrays.append(block := library.empty((plan.arena.nbytes,), _BYTE, device))
+        values |= {name: SimpleNamespace(pointer=block.pointer + at) for name, at in plan.arena.offsets.items()}
     return arrays
 
 

@@ -96,13 +96,8 @@ def usage_of_kernels(source: Source, arch: str) -> dict[str, Usage]:
     if why_no_compiler(arch):
         return {}
     texts = map(source.alone, range(len(source.kernels))) if builds_apart(source) else [source.text]
-    return {name: each for text in texts for name, each in usage(text, arch).items()}
-
-
-def usage(source: str, arch: str) -> dict[str, Usage]:
-    """The registers of each kernel, as ptxas counts it. The code is left in the cache."""
-    log = _compile(source, arch, log=True).decode()
-    return {name: Usage(int(registers), int(spilled)) for name, spilled, registers in _USAGE.findall(log)}
+    counted = (each for text in texts for each in _USAGE.findall(_compile(text, arch, log=True).decode()))  # by ptxas
+    return {name: Usage(int(registers), int(spilled)) for name, spilled, registers in counted}
 
 
 def _compile(source: str, arch: str, log: bool) -> bytes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import cupy
@@ -14,21 +13,12 @@ from ...lang.algorithm.arguments import NUMBERS, host_array
 from ...lang.algorithm.pipeline import Pipeline
 from ..recent import Recent
 from .arrays import DeviceArray
-from .launch import Module, Room, Steps, allocate
+from .launch import Module, Plan, allocate
 from .streams import IN_USE
 
+Repeat = tuple[Plan, Module, type[DeviceArray], int]  # with the library and the GPU of the call's arrays
 _MOST = 256
 _current_device = cupy.cuda.runtime.getDevice
-
-
-@dataclass(frozen=True)
-class Repeat:
-    module: Module
-    steps: Steps
-    room: Room
-    library: type[DeviceArray]
-    device: int
-    shape: tuple[int, ...]
 
 
 class Repeats:
@@ -50,25 +40,27 @@ class Repeats:
         """The result, or None if the call must go the long way."""
         values: dict[str, Any] = {**kept}
         given: list[DeviceArray] = []
-        repeat = self._known.peek(self._describe(inputs, kept, out, values, given))
-        if repeat is None or repeat.device != _current_device():
+        if (repeat := self._known.peek(self._describe(inputs, kept, out, values, given))) is None:
             return None
-        stream = repeat.library.current_stream(repeat.device)
+        plan, module, library, device = repeat
+        if device != _current_device():
+            return None
+        stream = library.current_stream(device)
         if stream.ptr and stream.is_capturing():
             return None
         # Taken before the result, the temporaries get the last call's memory again, so a graph's nodes can stay.
-        scratch = allocate(repeat.room, values, repeat.library, repeat.device, stream)
+        scratch = allocate(plan, values, library, device, stream)
         if out is None:
-            result = values[self._output.name] = repeat.library.empty(repeat.shape, self._output.dtype, repeat.device)
+            result = values[self._output.name] = library.empty(plan.shapes[0], self._output.dtype, device)
         else:
             result = given[-1]
             for array in given[:-1]:
                 if result.overlaps(array):
                     return None
-        repeat.module.run(repeat.steps, values, kept, stream, False)
+        module.run(plan.steps, values, kept, stream, False)
         del scratch
         if own_stream or IN_USE.held:
-            IN_USE.hold(stream, repeat.device, given if own_stream else [])
+            IN_USE.hold(stream, device, given if own_stream else [])
         return result.array
 
     def _describe(

@@ -1,9 +1,8 @@
 """The target of an NVIDIA GPU. What needs CuPy is imported only when it is used."""
 
 import functools
+import importlib
 import sys
-from types import ModuleType
-from typing import Any
 
 from ...codegen.variants import Variants
 from ...lang.arrays import gpu_of
@@ -26,18 +25,6 @@ def _arch_of_current(gpu: int) -> str:
     return card_arch()
 
 
-def _select(gpu: int) -> Any:
-    import cupy
-
-    return cupy.cuda.Device(gpu)
-
-
-def _timing() -> ModuleType:
-    from . import timing
-
-    return timing
-
-
 CUDA = Target(
     "cuda",
     _runner,
@@ -46,6 +33,6 @@ CUDA = Target(
     quick_arch=_quick_arch,
     card=lambda arch: present_card(),
     locate=gpu_of,
-    select=_select,
-    timing=_timing,
+    select=lambda gpu: importlib.import_module("cupy").cuda.Device(gpu),
+    timing=lambda: importlib.import_module(".timing", __package__),
 )
