@@ -24,11 +24,12 @@ from ..runtime.kernel import Kernel, compile
 from ..runtime.target import Device
 from ..tools import comparison, tuner
 from ..tools.checking import usual_inputs
-from ..tools.conv_file import load
+from ..tools.conv_file import ConvFile, load
+from ..tools.progress import progress
 from .inputs import Given, read_words
 from .models import ModelOptions, is_model, model_options, run_model
 from .outputs import check_picture, check_targets, deliver, save_picture
-from .terminal import print_code, print_json, print_table, progress_bar, write
+from .terminal import print_code, print_json, print_table, write
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
 _LANGUAGES = {"cuda": "cuda", "loops": "python", "ir": "python", "sass": "nasm"}
@@ -43,18 +44,29 @@ class _Job:
     """What every command is given."""
 
     path: Path
-    algorithm: Outputs
-    schedules: dict[str, Schedule]
     arch: str | None
     json: bool
 
+    @functools.cached_property
+    def file(self) -> ConvFile:
+        if is_model(self.path):
+            raise ArgumentError(f"{self.path} is an ONNX model, which only run takes; this command needs a .conv file")
+        return load(self.path)
+
+    @property
+    def algorithm(self) -> Outputs:
+        if self.file.algorithm is None:
+            raise ArgumentError(f"{self.path} holds schedules, and no algorithm for them")
+        return self.file.algorithm
+
     def schedule(self, name: str | None) -> Schedule | None:
-        if name is None or name in self.schedules:
-            return self.schedules.get(name or next(reversed(self.schedules), ""))
+        schedules = self.file.schedules
+        if name is None or name in schedules:
+            return schedules.get(name or next(reversed(schedules), ""))
         if name == "auto":
             return None
         if "(" not in name:
-            known = f"those of {self.path} are {listing(self.schedules)}"
+            known = f"those of {self.path} are {listing(schedules)}"
             raise ArgumentError(f"unknown schedule {name!r}; {known}, and auto is the tuned or automatic one")
         return Schedule.parse(name)
 
@@ -86,26 +98,14 @@ def commands(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-def _job(file: Path, arch: str | None, json: bool) -> _Job:
-    if is_model(file):
-        raise ArgumentError(f"{file} is an ONNX model, which only run takes; this command needs a .conv file")
-    if (loaded := load(file)).algorithm is None:
-        raise ArgumentError(f"{file} holds schedules, and no algorithm for them")
-    return _Job(file, loaded.algorithm, loaded.schedules, arch, json)
-
-
 def _command(function: Callable[..., int | None]) -> click.Command:
     @functools.wraps(function)
     def with_job(file: Path, arch: str | None, json: bool, **options: Any) -> int | None:
         if arch is None and options.get("card"):
             arch = find_card(options["card"]).arch
-        return function(_job(file, arch, json), **options)
+        return function(_Job(file, arch, json), **options)
 
-    return _file_command(with_job)
-
-
-def _file_command(function: Callable[..., int | None]) -> click.Command:
-    made = commands.command()(function)
+    made = commands.command()(with_job)
     made.params.insert(0, click.Argument(["file"], type=_FILE))
     made.params.append(click.Option(["--arch"], help="Such as sm_86. Default: the GPU's, or sm_90."))
     made.params.append(click.Option(["--json"], is_flag=True, help="Print the result, or the error, as JSON."))
@@ -150,7 +150,7 @@ def report(
     (print_json if job.json else print_table)(found)
 
 
-@_file_command
+@_command
 @_words
 @_schedule
 @click.option(
@@ -159,13 +159,11 @@ def report(
 @_device
 @model_options
 def run(
-    file: Path,
+    job: _Job,
     words: tuple[str, ...],
     schedule: str | None,
     paths: tuple[Path, ...],
     device: Device | None,
-    arch: str | None,
-    json: bool,
     **options: Any,
 ) -> None:
     """Runs a kernel, or an ONNX model.
@@ -178,13 +176,13 @@ def run(
     takes an image one colour and one page at a time. A model takes photographs or .npy files, and prints the likeliest
     classes if it is a classifier.
     """
-    if not is_model(file):
+    if not is_model(job.path):
         ModelOptions(**options).refuse("an .onnx file")
-        _run_kernel(_job(file, arch, json), words, schedule, paths, device)
+        _run_kernel(job, words, schedule, paths, device)
     elif schedule is not None:
         raise ArgumentError("--schedule is for a .conv file, and a model's is automatic; leave it out")
     else:
-        run_model(file, words, paths, ModelOptions(**options), device, arch, json)
+        run_model(job.path, words, paths, ModelOptions(**options), device, job.arch, job.json)
 
 
 def _run_kernel(
@@ -232,13 +230,13 @@ def check(job: _Job, words: tuple[str, ...], examples: int, seed: int, device: D
     options: dict[str, Any] = {"device": device, "arch": job.arch}
     tried: list[Schedule] = []
     failures = []
-    with progress_bar("checking", len(job.schedules) + examples) as advance:
+    with progress("checking", total := len(job.file.schedules) + examples) as draw:
 
         def step(schedule: Schedule) -> None:
             tried.append(schedule)
-            advance()
+            draw(len(tried), f"{len(tried)}/{total}")
 
-        for name, schedule in job.schedules.items():
+        for name, schedule in job.file.schedules.items():
             try:
                 for case in cases:
                     testing.check(job.algorithm, schedule, case, **options)
@@ -269,7 +267,7 @@ def compare(job: _Job, words: tuple[str, ...], names: tuple[str, ...], roofline:
     """Checks schedules and, on a GPU, times them, at some sizes or those of some inputs."""
     given = job.read(words)
     check_picture(roofline, given.files)
-    sizes, asked = job.sizes(given), {name: job.schedule(name) for name in names or job.schedules or ["auto"]}
+    sizes, asked = job.sizes(given), {name: job.schedule(name) for name in names or job.file.schedules or ["auto"]}
     schedules = {name: job.unrun(name, sizes).schedule if each is None else each for name, each in asked.items()}
     found = comparison.compare(job.algorithm, schedules, arch=job.arch, sizes=sizes, **options)
     if roofline:
@@ -285,9 +283,8 @@ def compare(job: _Job, words: tuple[str, ...], names: tuple[str, ...], roofline:
 @_device
 def tune(job: _Job, words: tuple[str, ...], **options: Any) -> int:
     """Searches for the fastest schedule at some sizes, and stores it. FILE's schedules compete too."""
-    found = tuner.tune(
-        job.algorithm, sizes=job.sizes(job.read(words)), schedules=job.schedules, arch=job.arch, **options
-    )
+    sizes = job.sizes(job.read(words))
+    found = tuner.tune(job.algorithm, sizes=sizes, schedules=job.file.schedules, arch=job.arch, **options)
     if job.json:
         print_json({name: value for name, value in vars(found).items() if name != "kernel"})
     else:

@@ -1,6 +1,5 @@
 """Fits an image's pages, rows, columns and bands to the axes that an input declares."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +10,6 @@ from ..errors import ArgumentError
 from ..ir.expr import Buffer
 from ..ir.text import show_index, show_indices
 from .images import Photo
-
-
-@dataclass(frozen=True)
-class Arranged:
-    """An image's pixels, arranged for an input.
-
-    The axes of `array` are those of any pages that are run one at a time, one of such bands, and those declared.
-    """
-
-    array: NDArray[Any]
-    band_axis: int | None  # among those declared, from the end
 
 
 def colour_axis(buffer: Buffer, bands: int = 0) -> int | None:
@@ -35,17 +23,21 @@ def colour_axis(buffer: Buffer, bands: int = 0) -> int | None:
     return next((a for test, axes in tests for a in axes if rank >= max(3, -a) and test(buffer.shape[a])), None)
 
 
-def arranged(photo: Photo, buffer: Buffer, path: Path) -> Arranged:
+def arranged(photo: Photo, buffer: Buffer, path: Path) -> tuple[NDArray[Any], int | None]:
+    """The pixels as the input takes them, and the declared axis, from the end, that the bands fill.
+
+    The array's axes are those of any pages that are run one at a time, one of such bands, and those declared.
+    """
     shape = [n.const if n.fixed else None for n in buffer.shape]
     declared = f"{buffer.name} is declared ({show_indices(buffer.shape)})"
     if len(shape) < 2:
         raise ArgumentError(f"{declared}, which the image {path} cannot be")
     pixels, axis = photo.pixels, colour_axis(buffer, photo.bands)
     if axis and photo.bands == 1 and _pages_are_bands(photo, shape, axis):
-        return Arranged(_on_pages(pixels, shape[:-2], 2), None)
+        return _on_pages(pixels, shape[:-2], 2), None
     if axis:
         pixels = _with_bands(photo, shape.pop(axis), path, declared)
-        return Arranged(np.moveaxis(_on_pages(pixels[..., None], shape[:-2], 3), -1, axis), axis)
+        return np.moveaxis(_on_pages(pixels[..., None], shape[:-2], 3), -1, axis), axis
     if len(photo.pages) < sum(length != 1 for length in shape[:-2]):
         if not photo.planar:
             raise ArgumentError(
@@ -53,7 +45,7 @@ def arranged(photo: Photo, buffer: Buffer, path: Path) -> Arranged:
                 "declare the colours' axis as 3, or as a size named C"
             )
         pixels = np.moveaxis(photo.samples, -1, -3)[..., None]
-    return Arranged(_on_pages(pixels, shape[:-2], 2), None)
+    return _on_pages(pixels, shape[:-2], 2), None
 
 
 def _pages_are_bands(photo: Photo, shape: list[int | None], axis: int) -> bool:

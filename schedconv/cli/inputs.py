@@ -86,15 +86,14 @@ def _read(value: str, buffer: Buffer, given: Given) -> NDArray[Any]:
     if not (named or (os.path.exists(path) and re.search(r"[^\d\s.,;+/-]", value))):
         return _typed(value, buffer, buffer.name)
     given.files.append(path)
-    if path.suffix.lower() == ".npy":
+    if is_array(path):
         return converted(read_npy(path), buffer, path)
     if format_of(path) is None:
         if len(text := read_text(path, _MOST_TYPED)) > _MOST_TYPED or "\0" in text:
             raise ArgumentError(f"{path} is not an image, a .npy file, or up to {_MOST_TYPED:,} characters of numbers")
         return _typed(text, buffer, str(path))
     photo = given.photos[buffer] = read_photo(path)
-    fitted = arranged(photo, buffer, path)
-    pixels, given.band_axes[buffer] = fitted.array, fitted.band_axis
+    pixels, given.band_axes[buffer] = arranged(photo, buffer, path)
     given.outer[buffer.name] = pixels.shape[: -len(buffer.shape)]
     if photo.white and buffer.dtype.kind not in "iu":
         pixels = pixels / photo.white
@@ -107,6 +106,10 @@ def _typed(text: str, buffer: Buffer, what: str) -> NDArray[Any]:
     if shape == [None, None] and len(array) == 1 and array.size > 1:
         note(f"{what} is read as one row of {array.size}; a semicolon would end a row")
     return host_array(array.tolist(), buffer)
+
+
+def is_array(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
 
 
 def read_npy(path: Path) -> NDArray[Any]:

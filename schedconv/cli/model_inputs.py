@@ -17,7 +17,7 @@ from ..ir.expr import Buffer
 from ..ir.text import show_indices
 from .images import Photo, read_photo
 from .images.photo import white_of
-from .inputs import converted, read_npy
+from .inputs import converted, is_array, read_npy
 from .typed import read_typed
 
 # By the number of colours: ImageNet's, and for grey none.
@@ -64,10 +64,6 @@ def files_of(words: Sequence[str], inputs: Sequence[Buffer]) -> dict[Buffer, lis
         if len(paths) > 1 and any(map(is_array, paths)):
             raise ArgumentError(f"{buffer.name} takes photographs or one .npy file, not {listing(paths)}")
     return files
-
-
-def is_array(path: Path) -> bool:
-    return path.suffix.lower() == ".npy"
 
 
 def read_array(path: Path, buffer: Buffer) -> Batch:

@@ -18,8 +18,8 @@ from ..ir.expr import Buffer
 from ..lang.algorithm.pipeline import pipeline_of
 from ..runtime.target import Device
 from . import classes
-from .inputs import Given
-from .model_inputs import files_of, is_array, read_array, read_photos, read_shapes
+from .inputs import Given, is_array
+from .model_inputs import files_of, read_array, read_photos, read_shapes
 from .outputs import check_targets, deliver
 from .terminal import print_json, print_table, write
 

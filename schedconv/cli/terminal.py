@@ -5,12 +5,10 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, TextIO
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 from rich.syntax import Syntax
 
 from ..analysis.display import Printable
@@ -44,15 +42,6 @@ def print_code(code: str, language: str) -> None:
         console.print(coloured, soft_wrap=True, end="")
     else:
         write(code)
-
-
-@contextmanager
-def progress_bar(title: str, total: int) -> Iterator[Callable[[], None]]:
-    """Gives the function that moves it on. It shows only in a terminal."""
-    console, columns = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda: bar.advance(task)
 
 
 def print_json(value: object) -> None:

@@ -80,13 +80,10 @@ class _Printer(ExprPrinter):
         return f"{self.ctype(buffer.dtype)} {name}" + "".join(f"[{n}]" for n in extents)
 
     def kernel(self, launch: Launch, linkage: str) -> Iterator[str]:
-        self.launch = launch
-        self.multiplies = not self.wide and bool(ir.find(launch.body, ir.Mma))
+        self.launch, products = launch, ir.find(launch.body, ir.Mma)
+        self.multiplies = not self.wide and bool(products)
         self.stored = {s.target.buffer for s in ir.walk(launch.body) if isinstance(s, ir.Store | ir.Copy)}
-        products = ir.find(launch.body, ir.Mma)
-        self.matrices = {
-            element.buffer for s in products for element in (s.accumulator, *s.operands) if not element.buffer.swizzle
-        }
+        self.matrices = {a.buffer for s in products for a in (s.accumulator, *s.operands) if not a.buffer.swizzle}
         self.stored |= {s.accumulator.buffer for s in products}
         self.stored |= {s.element.buffer for s in ir.find(launch.body, ir.Shuffle)}
         grid = list(launch.grid)
@@ -227,9 +224,8 @@ class _Printer(ExprPrinter):
                 start = "" if value is None else " = {}" if buffer.shape else f" = {self.value(value)}"
                 assert not (buffer.shape and value) or (isinstance(value, Const) and not any(value.bits))
                 fixed = "const " * (value is not None and buffer not in self.stored)
-                return (
-                    self._aligned(buffer) + fixed + self.array(buffer, self.names.declare(buffer, buffer.name)) + start
-                )
+                name = self.names.declare(buffer, buffer.name)
+                return self._aligned(buffer) + fixed + self.array(buffer, name) + start
             case ir.Store(target, Op("add", (Access() as old, term))) if old.dtype.kind != "i" and _same(old, target):
                 return f"{self.element(target)} += {self.value(term)}"
             case ir.Store(target, value) | ir.Copy(target, value, 1, False):

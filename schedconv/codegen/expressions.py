@@ -16,12 +16,7 @@ from .names import Names
 STRUCTS = {"float16": "half", "bfloat16": "bfloat16"}  # only stored and converted: they have no arithmetic
 _TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
 _TYPES |= {"int8": "signed char", "int16": "short", "int32": "int", "int64": "long long"}
-_TYPES |= {
-    "uint8": "unsigned char",
-    "uint16": "unsigned short",
-    "uint32": "unsigned",
-    "uint64": "unsigned long long",
-}
+_TYPES |= {"uint8": "unsigned char", "uint16": "unsigned short", "uint32": "unsigned", "uint64": "unsigned long long"}
 _VECTORS = {"float32": "float", "float64": "double", "int8": "char", "int16": "short", "int32": "int"}
 _VECTORS |= {"uint8": "uchar", "uint16": "ushort", "uint32": "uint"}
 _SUFFIXES = {"int64": "ll", "uint32": "u", "uint64": "ull"}
@@ -29,14 +24,8 @@ _SUFFIXES = {"int64": "ll", "uint32": "u", "uint64": "ull"}
 # How tightly a piece of text binds. Where C's own order is easy to misread, operators share a low rank.
 CHOICE, LOGIC, COMPARISON, SUM, PRODUCT, PREFIX, WHOLE = range(7)
 _INFIX = {"add": ("+", SUM), "subtract": ("-", SUM), "multiply": ("*", PRODUCT), "divide": ("/", PRODUCT)}
-_COMPARISONS = {
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
-}
+_COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
+_COMPARISONS |= {"equal": "==", "not_equal": "!="}
 _BITWISE = {"and": ("&", "&&"), "or": ("|", "||"), "xor": ("^", "!=")}
 
 Text = tuple[str, int]

@@ -16,7 +16,7 @@ from ..analysis.pictures.tile import draw_tile
 from ..analysis.profile import Profile, make_profile
 from ..analysis.report import MEMORIES, Report
 from ..analysis.tile import trace_tile
-from ..codegen.export import export
+from ..codegen.export.files import export
 from ..codegen.variants import Variants
 from ..errors import ArgumentError, ScheduleError, listing
 from ..files import as_path
@@ -113,11 +113,7 @@ class Kernel:
 
     def _bound_inputs(self) -> dict[str, Any]:
         """The bound inputs, on the host, and without their repacks."""
-        held = {b.name: self._bound[b.name] for b in self._variants.pipeline.inputs if b.name in self._bound}
-        return {name: value.to_host() if hasattr(value, "to_host") else value for name, value in held.items()}
-
-    def _bound_arrays(self) -> dict[str, Any]:
-        return {name: getattr(value, "array", value) for name, value in self._bound.items()}
+        return _on_host({b.name: self._bound[b.name] for b in self._variants.pipeline.inputs if b.name in self._bound})
 
     @property
     def device(self) -> Device:
@@ -189,15 +185,9 @@ class Kernel:
     def profile(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Profile:
         """Each CUDA kernel of a call with these inputs: its floor and, on a GPU, its time."""
         self._check(arrays, inputs, complete=True)
-        variants = self._variants
-        values, shapes = self._bound_arrays() | inputs, {}
-        for buffer in variants.pipeline.inputs:
-            value = values[buffer.name]
-            shapes[buffer.name] = tuple((value if hasattr(value, "shape") else host_array(value, buffer)).shape)
-        found = variants.sizes(shapes, sizes)
+        found = self._variants.sizes(self._shapes(inputs), sizes)
         times = self._runner.time_launches(inputs, self._bound, sizes)
-        card = self._target.card(variants.arch)
-        return make_profile(variants, found, self._bound, card, times)
+        return make_profile(self._variants, found, self._bound, self._target.card(self._variants.arch), times)
 
     def draw(
         self,
@@ -214,12 +204,17 @@ class Kernel:
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> tuple[Path, Path]:
         """Writes `name`.cu and `name`.h, with a C function that launches the kernels, and returns their paths."""
-        bound = {key: value.to_host() if hasattr(value, "to_host") else value for key, value in self._bound.items()}
-        return export(self._variants, bound, as_path(folder, "the folder"), name)
+        return export(self._variants, _on_host(self._bound), as_path(folder, "the folder"), name)
 
-    def _sizes(self, *given: object) -> dict[Size, int]:
-        shapes = {name: array.shape for name, array in self._bound.items()}
-        return self._variants.within_memory(told_sizes(self._variants.pipeline, shapes, *given))
+    def _shapes(self, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+        """The shapes of these inputs, and of those that are bound."""
+        values = {**self._bound, **inputs}
+        given = ((b, values[b.name]) for b in self._variants.pipeline.inputs if b.name in values)
+        return {b.name: tuple((value if hasattr(value, "shape") else host_array(value, b)).shape) for b, value in given}
+
+    def _sizes(self, *given: object, inputs: Mapping[str, Any] | None = None) -> dict[Size, int]:
+        """All the sizes of a call, as some dictionaries of them and some inputs tell."""
+        return self._variants.within_memory(told_sizes(self._variants.pipeline, self._shapes(inputs or {}), *given))
 
     def __call__(
         self,
@@ -260,7 +255,8 @@ class Kernel:
     def simulate(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Simulation:
         """Runs on the simulator, whatever the kernel's device, and counts the memory traffic."""
         self._check(arrays, inputs, complete=True)
-        output, traffic = CpuRunner(self._variants, build=False).run(inputs, self._bound_arrays(), None, sizes)
+        bound = {name: getattr(value, "array", value) for name, value in self._bound.items()}
+        output, traffic = CpuRunner(self._variants, build=False).run(inputs, bound, None, sizes)
         loaded, stored = ({memory: traffic[memory, action] for memory in MEMORIES} for action in ("load", "store"))
         return Simulation(output, loaded, stored)
 
@@ -273,6 +269,10 @@ class Kernel:
                 f"{listing(again)} is already bound; give new values to the kernel that bind was called on"
             )
         check_names(self._variants.pipeline, [*bound, *inputs], complete)
+
+
+def _on_host(kept: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value.to_host() if hasattr(value, "to_host") else value for name, value in kept.items()}
 
 
 def _rebuild(recipe: Recipe, asked: Device | None, bound: dict[str, Any]) -> Kernel:

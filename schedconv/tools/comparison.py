@@ -14,12 +14,10 @@ from ..analysis.pictures.roofline import draw_roofline
 from ..analysis.report import Report
 from ..analysis.work import ideal_bytes
 from ..errors import ArgumentError, ScheduleError
-from ..ir.expr import Buffer
 from ..ir.index import Size
-from ..lang.algorithm.arguments import host_array
 from ..lang.algorithm.pipeline import Outputs, Pipeline, pipeline_of
 from ..lang.algorithm.reference import reference
-from ..lang.algorithm.shapes import by_name, shape_of, told_sizes
+from ..lang.algorithm.shapes import by_name, shape_of
 from ..lang.schedule.directives import PlaceDirective, StageDirective
 from ..lang.schedule.schedule import Schedule
 from ..runtime.kernel import Kernel, compile
@@ -69,29 +67,25 @@ class Comparison(Printable):
     def __rich__(self) -> RenderableType:
         header = ["schedule", "result", "threads", "shared", "registers", "occupancy", "FLOP/byte", "warnings"]
         header += ["microseconds", "of the limit"] if self.limit_microseconds else ["us, no caches"]
-        lines = [[row.name, *self._elements(row), *[""] * len(header)][: len(header)] for row in self.rows]
+        lines = [[row.name, *self._cells(row), *[""] * len(header)][: len(header)] for row in self.rows]
         notes = [text(f"{row.name}: {row.problem}", "red") for row in self.rows if row.problem]
         if report := _lowest_floor(self.rows):
             limit = f"{amount(report.floor_microseconds)} microseconds, bound by {report.bound}"
             limit += ", with tensor cores at their rated peak" * bool(report.tensor_flops)
-            where = (
-                f"{report.card.name}, as measured" if self.limit_microseconds else f"{report.card.name}, by its ratings"
-            )
-            notes.insert(
-                0,
-                text(f"The limit on the {where}, is {limit}." + " Nothing was timed." * (not self.limit_microseconds)),
-            )
+            rates = "as measured" if self.limit_microseconds else "by its ratings"
+            untimed = " Nothing was timed." * (not self.limit_microseconds)
+            notes.insert(0, text(f"The limit on the {report.card.name}, {rates}, is {limit}.{untimed}"))
         return paragraphs([table(header, lines, words=2), *notes])
 
-    def _elements(self, row: ComparisonRow) -> list[object]:
+    def _cells(self, row: ComparisonRow) -> list[object]:
         if (report := row.report) is None:
             return ["refused"]
-        elements: list[object] = [{True: "right", False: "WRONG", None: "unchecked"}[row.right], report.threads]
-        elements += [amount(report.shared_bytes), amount(report.registers), share(report.occupancy)]
-        elements += [amount(report.flops_per_byte), len(report.warnings)]
+        cells: list[object] = [{True: "right", False: "WRONG", None: "unchecked"}[row.right], report.threads]
+        cells += [amount(report.shared_bytes), amount(report.registers), share(report.occupancy)]
+        cells += [amount(report.flops_per_byte), len(report.warnings)]
         if self.limit_microseconds is None:
-            return [*elements, amount(report.uncached_microseconds)]
-        return [*elements, amount(row.microseconds), share(row.share_of_limit) if row.share_of_limit else "-"]
+            return [*cells, amount(report.uncached_microseconds)]
+        return [*cells, amount(row.microseconds), share(row.share_of_limit) if row.share_of_limit else "-"]
 
 
 def compare(
@@ -117,7 +111,8 @@ def compare(
         device, arch = device or "simulator", arch or find_card(card).arch
     pipeline, schedules = pipeline_of(func), named_schedules(schedules)
     plain = compile(func, Schedule(), device=device, arch=arch)
-    full = full_sizes(plain, named, sizes)
+    lengths = {name: value for name, value in named.items() if name not in plain._unbound}
+    full = plain._sizes(sizes, lengths, inputs=named)
     cases = [(case, reference(func, **case)) for case in (quick_inputs(pipeline, full, list(full)) if check else ())]
     target = plain._target
     bench = Bench(pipeline, full, target.timing()) if target.timing and card is None else None
@@ -150,18 +145,6 @@ def compare(
 def _lowest_floor(rows: Sequence[ComparisonRow]) -> Report | None:
     """The one limit that all schedules are held to, which is that of tensor cores if any uses them."""
     return min((row.report for row in rows if row.report), key=lambda report: report.floor_microseconds, default=None)
-
-
-def full_sizes(kernel: Kernel, named: Mapping[str, Any], sizes: object) -> dict[Size, int]:
-    """All the sizes of a call. `named` holds sizes, and inputs that tell them."""
-    pipeline = kernel._variants.pipeline
-    shapes = {b.name: _shape(named[b.name], b) for b in pipeline.inputs if b.name in named}
-    lengths = {name: value for name, value in named.items() if name not in shapes}
-    return kernel._variants.within_memory(told_sizes(pipeline, shapes, sizes, lengths))
-
-
-def _shape(value: Any, buffer: Buffer) -> tuple[int, ...]:
-    return tuple(value.shape if hasattr(value, "shape") else host_array(value, buffer).shape)
 
 
 def named_schedules(schedules: object) -> dict[str, Schedule]:

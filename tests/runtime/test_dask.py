@@ -129,10 +129,7 @@ def test_the_halo_is_the_footprint_and_no_more():
     both = define("both", (y, x), sc.sum(sc.border(rows, ("mirror", "wrap"))[y - k, x + k], k))
     sizes = {"H": 100, "W": 100}
     assert chunks.reaches(rows, "image", sizes) == [Reach(1, 3), Reach(), None]
-    assert chunks.reaches(sc.compile(both, S, device="simulator"), "image", sizes)[:2] == [
-        Reach(3, 5),
-        Reach(0, 2, True),
-    ]
+    assert chunks.reaches(both, "image", sizes)[:2] == [Reach(3, 5), Reach(0, 2, True)]
 
 
 def test_a_drop_in_maps_its_own_function_and_computes_only_what_is_asked_for():

@@ -41,10 +41,10 @@ from schedconv.runtime.simulator.runner import CpuRunner
 from schedconv.search.auto import Design
 from schedconv.search.auto.choices import Choices
 from schedconv.tools import tuner
+from schedconv.tools.progress import progress
 from schedconv.tools.tuner import contest, crop, workers
 from schedconv.tools.tuner.build import Built, Job
 from schedconv.tools.tuner.judge import Entry
-from schedconv.tools.tuner.progress import progress
 from schedconv.tools.tuner.search import Search
 
 ROOT = Path(__file__).parents[2]
@@ -435,8 +435,8 @@ def test_progress_shows_in_a_terminal_and_a_notebook_and_nowhere_else(monkeypatc
 
     def show(stream):
         monkeypatch.setattr(sys, "stderr", stream)
-        with progress(60) as draw:
-            draw("7 tried")
+        with progress("tuning", 60) as draw:
+            draw(1, "7 tried")
 
     show(sys.stderr)
     assert capsys.readouterr() == ("", "")

@@ -39,13 +39,10 @@ def read(path: Path) -> Photo:
             frames.append(decoded(image) if bits == 8 else _exact(data, image.format, bits, index, count))
             durations.append(image.info.get("duration") or 0)
         photo = stacked(frames)
-        return replace(
-            upright(
-                grey_if_so(photo) if image.format == "GIF" else photo, image.getexif().get(ExifTags.Base.Orientation)
-            ),
-            profile=image.info.get("icc_profile") if image.mode not in ("CMYK", "LAB") else None,
-            durations=tuple(durations) if photo.pages else (),
-        )
+        photo = grey_if_so(photo) if image.format == "GIF" else photo
+        photo = upright(photo, image.getexif().get(ExifTags.Base.Orientation))
+        profile = image.info.get("icc_profile") if image.mode not in ("CMYK", "LAB") else None
+        return replace(photo, profile=profile, durations=tuple(durations) if photo.pages else ())
 
 
 def decoded(image: Image.Image) -> Photo:

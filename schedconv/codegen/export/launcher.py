@@ -116,8 +116,7 @@ class Launcher(ExprPrinter):
                 yield f"if ({self._support('overlap')}({both})) {_REFUSE}"
 
     def _set_up(self, program: Program, source: Source, held: Mapping[str, str]) -> Iterator[str]:
-        passed = (item for each in program.launches for item in each.parameters)
-        read = {(item.buffer if isinstance(item, TensorMap) else item).name for item in passed}
+        read = {buffer.name for launch in program.launches for buffer in launch.arrays}
         for buffer in program.temporaries:
             name = self.names.declare(buffer.name, buffer.name)
             if buffer.name not in self._bound:

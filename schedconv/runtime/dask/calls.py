@@ -12,7 +12,7 @@ import numpy as np
 
 from ...errors import ArgumentError, listing
 from ...lang.algorithm.arguments import host_array, host_view
-from ...lang.algorithm.pipeline import Pipeline, pipeline_of
+from ...lang.algorithm.pipeline import Outputs, Pipeline, pipeline_of
 from ...lang.algorithm.shapes import by_name, find_sizes, told_sizes
 from .cuts import Along, Cut, CutInput, Cuts
 from .reach import Reach
@@ -72,12 +72,12 @@ def _call(
     return results if isinstance(results, tuple) else (results,)
 
 
-def reaches(algorithm: Any, name: str, sizes: Mapping[str, int]) -> list[Reach | None]:
-    """The reach along each axis of the input `name` of a Func or a Kernel, at these values of all its sizes.
+def reaches(algorithm: Outputs, name: str, sizes: Mapping[str, int]) -> list[Reach | None]:
+    """The reach along each axis of the input `name` of an algorithm, at these values of all its sizes.
 
     None stands for an axis that must be taken whole, as one of fixed length must.
     """
-    pipeline = algorithm._variants.pipeline if hasattr(algorithm, "_variants") else pipeline_of(algorithm)
+    pipeline = pipeline_of(algorithm)
     (buffer,) = (buffer for buffer in pipeline.inputs if buffer.name == name)
     wanted = (size for size in pipeline.sizes if any(size in extent.symbols for extent in buffer.shape))
     cuts = Cuts(pipeline, told_sizes(pipeline, {}, sizes), wanted)
@@ -98,9 +98,9 @@ def map_pieces(function: Callable[[Any], Any], array: Any, halo: Sequence[Reach 
     for d, (elements, reach) in enumerate(zip(array.shape, halo, strict=True)):
         if reach and elements:
             cuts[str(d)] = Cut(elements, reach)
-        axes.append(
-            Along(Span(elements), str(d)) if str(d) in cuts else Along(Span(elements), why="the filter needs it")
-        )
+            axes.append(Along(Span(elements), str(d)))
+        else:
+            axes.append(Along(Span(elements), why="the filter needs it"))
     source, target = (CutInput("the input", np.dtype(one), tuple(axes)) for one in (array.dtype, dtype))
     return graph.build("filtered", functools.partial(_map, function), [array], [source], [target], cuts)[0]
 

@@ -168,9 +168,8 @@ class _Target:
         """
         sizes = [axis.size for axis in self.operand.axes]
         block = [blocks.get(place[size] if size else 0) for size, blocks in zip(sizes, self._blocks)]
-        return (
-            None if None in block or any(n for size, n in place.items() if size not in sizes) else (self.name, *block)
-        )
+        later = any(n for size, n in place.items() if size not in sizes)
+        return None if later or None in block else (self.name, *block)
 
     def crop(self, piece: Piece) -> Crop:
         return tuple(piece[axis.size].crop(axis.span) if axis.size else slice(None) for axis in self.operand.axes)

@@ -94,15 +94,10 @@ class Cores:
             return self._described(crews, memory, first, stmt.strides[side], shape)
         fragment = instruction.fragment_shape(side)
         thread, own = np.arange(crews.size)[:, None, None], np.ogrid[: fragment[0], : fragment[1]]
-        row, term = (
-            row_of(thread // WARP * (not side), thread % WARP, own[0]),
-            column_of(thread % WARP, own[1], 4 // size),
-        )
-        values, poison, at = (
-            np.zeros(shape, memory.elements.dtype),
-            np.zeros(shape, np.uint16),
-            crews.elements(first, fragment),
-        )
+        row = row_of(thread // WARP * (not side), thread % WARP, own[0])
+        term = column_of(thread % WARP, own[1], 4 // size)
+        values, poison = np.zeros(shape, memory.elements.dtype), np.zeros(shape, np.uint16)
+        at = crews.elements(first, fragment)
         values[:, row, term], poison[:, row, term] = memory.elements[at], memory.poison[at]
         return values, poison
 

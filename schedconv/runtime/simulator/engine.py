@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ir.expr import Buffer
 from .memory import NOBODY, Lanes, SharedMemory, SimulationFault
 
 
@@ -14,7 +13,7 @@ from .memory import NOBODY, Lanes, SharedMemory, SimulationFault
 class _Flight:
     """One entry for each element. A bulk copy's `tag` is its copy of the mbarrier; any other's, the commits since."""
 
-    mbarrier: Buffer | None
+    mbarrier: SharedMemory | None
     target: SharedMemory
     at: NDArray[Any]
     blocks: NDArray[Any]
@@ -34,15 +33,13 @@ class Engine:
     def send(
         self, mbarrier: SharedMemory | None, target: SharedMemory, at: Any, blocks: Any, threads: Any, values: Any
     ) -> None:
-        early = target.poisons.code(
-            "race", target.buffer, "an element is read before the wait for its asynchronous copy"
-        )
-        target.write(at, threads, 0, early)
+        early = "an element is read before the wait for its asynchronous copy"
+        target.write(at, threads, 0, target.poisons.code("race", target.buffer, early))
         if mbarrier and target.plain and target.plain.unfenced(at, blocks, threads):
             detail = "a bulk copy refills an element that a thread loaded or stored, with no proxy fence since"
             raise SimulationFault("race", target.buffer.name, detail)
         tag = self._each(mbarrier.copy if mbarrier else 0)[blocks, threads]
-        self._flights.append(_Flight(mbarrier.buffer if mbarrier else None, target, at, blocks, threads, values, tag))
+        self._flights.append(_Flight(mbarrier, target, at, blocks, threads, values, tag))
 
     def commit(self, mask: Lanes) -> None:
         for flight in self._flights:
@@ -53,9 +50,7 @@ class Engine:
         waiting, answered = self._each(mask), np.zeros(self._lanes, bool)
         flights, self._flights = self._flights, []
         for flight in flights:
-            lands = waiting[flight.blocks, flight.threads] & (
-                flight.mbarrier is (mbarrier.buffer if mbarrier else None)
-            )
+            lands = waiting[flight.blocks, flight.threads] & (flight.mbarrier is mbarrier)
             if mbarrier:
                 lands &= flight.tag == self._each(mbarrier.copy)[flight.blocks, flight.threads]
             elif pending is not None:
@@ -72,13 +67,9 @@ class Engine:
                 parts = (flight.at, flight.blocks, flight.threads, flight.values, flight.tag)
                 self._flights.append(_Flight(flight.mbarrier, target, *(part[~lands] for part in parts)))
         if mbarrier and (waiting & ~answered).any():
-            raise SimulationFault(
-                "deadlock", mbarrier.buffer.name, "a thread waits for a bulk copy that was never begun"
-            )
+            detail = "a thread waits for a bulk copy that was never begun"
+            raise SimulationFault("deadlock", mbarrier.buffer.name, detail)
 
     def finish(self) -> None:
-        for flight in self._flights:
-            if flight.mbarrier:
-                raise SimulationFault(
-                    "race", flight.target.buffer.name, "the block ends while a bulk copy is in flight"
-                )
+        if flight := next((flight for flight in self._flights if flight.mbarrier), None):
+            raise SimulationFault("race", flight.target.buffer.name, "the block ends while a bulk copy is in flight")

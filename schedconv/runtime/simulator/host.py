@@ -60,9 +60,8 @@ class HostProgram:
             if isinstance(item, Size):
                 return np.array(sizes[item], np.int64 if self._program.wide else np.int32)
             if isinstance(item, Buffer):
-                return (
-                    np.array(arrays[item.name].ctypes.data, np.uint64) if item.space == "global" else arrays[item.name]
-                )
+                array = arrays[item.name]
+                return np.array(array.ctypes.data, np.uint64) if item.space == "global" else array
             array, padding = arrays[item.buffer.name], [0] * (BULK_RANK - len(item.box))
             shape = [extent.evaluate(sizes) for extent in item.shape]
             each = (number for numbers in (shape, item.box, item.steps) for number in (*numbers, *padding))
@@ -70,16 +69,13 @@ class HostProgram:
 
         with self._lock:
             for name, symbol in self._symbols.items():
-                ctypes.memmove(
-                    ctypes.c_void_p.in_dll(self._library, symbol),
-                    arrays[name].ctypes.data,
-                    arrays[name].nbytes,
-                )
-            for n, launch in enumerate(self._program.launches):
-                if arrays[launch.output.name].size and launch.output.name not in ready:
-                    values = [argument(item) for item in launch.parameters]
-                    pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
-                    self._launch(n, pointers, grid_of(launch, sizes))
+                place = ctypes.c_void_p.in_dll(self._library, symbol)
+                ctypes.memmove(place, arrays[name].ctypes.data, arrays[name].nbytes)
+            for number in self._program.live(sizes, ready):
+                launch = self._program.launches[number]
+                values = [argument(item) for item in launch.parameters]
+                pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+                self._launch(number, pointers, grid_of(launch, sizes))
 
     def _launch(self, number: int, pointers: Any, grid: tuple[int, ...]) -> None:
         launch, function = self._program.launches[number], self._library[f"__launch{number}"]

@@ -43,17 +43,14 @@ def simulate(
     """Fills the outputs and the temporaries among `arrays`, all of which are contiguous, but for those `ready`."""
     traffic: Traffic = Counter()
     buffers = (*program.inputs, *program.temporaries, *program.outputs)
-    for launch in program.launches:
-        if not arrays[launch.output.name].size or launch.output.name in ready:
-            continue
+    for launch in (program.launches[number] for number in program.live(sizes, ready)):
         poisons = Poisons()
         memory = {b: GlobalMemory(b, arrays[b.name], poisons, b in launch.outputs) for b in buffers}
         grid = grid_of(launch, sizes)
         steps = Subexpressions() if not program.wide and may_overflow(launch, sizes, grid) else None
         registers = sum(s.buffer.nbytes for s in ir.find(launch.body, ir.Declare))
-        batch = max(
-            min(_LANES // launch.threads, _ELEMENTS // (launch.shared_bytes + registers * launch.threads + 1)), 1
-        )
+        room = launch.shared_bytes + registers * launch.threads
+        batch = max(min(_LANES // launch.threads, _ELEMENTS // (room + 1)), 1)
         for first in range(0, math.prod(grid), batch):
             numbers = np.arange(first, min(first + batch, math.prod(grid)))[:, None]
             indices = {place: numbers // math.prod(grid[:d]) % grid[d] for d, place in enumerate(BLOCK_INDEX)}
@@ -301,10 +298,8 @@ class _Blocks:
         return address
 
     def copy(self, copy: ir.Copy, mask: Lanes) -> None:
-        source, target = (
-            self.locate(copy.source, mask, "load", copy.elements),
-            self.locate(copy.target, mask, "store", copy.elements),
-        )
+        source = self.locate(copy.source, mask, "load", copy.elements)
+        target = self.locate(copy.target, mask, "store", copy.elements)
         for lane in range(copy.elements):
             values, poison = self.memory[copy.source.buffer].load(source + lane, mask)
             if copy.asynchronous:
@@ -337,9 +332,8 @@ class _Blocks:
         self.traffic["global", "load"] += int(exists.sum()) * size
         self.traffic["shared", "store"] += values.nbytes
         target = self.shared[copy.target]
-        starts, *lanes = (
-            active(p, mask, self.lanes)[:, None] for p in (target.starts(mask), self.blocks, self.threads)
-        )
+        askers = target.starts(mask), self.blocks, self.threads
+        starts, *lanes = (active(part, mask, self.lanes)[:, None] for part in askers)
         parts = (part.reshape(-1) for part in np.broadcast_arrays(starts + elements, *lanes, values))
         self.engine.send(self.shared[copy.mbarrier], target, *parts)
 

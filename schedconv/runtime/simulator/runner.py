@@ -45,12 +45,10 @@ class CpuRunner:
         sizes = self._variants.sizes({name: array.shape for name, array in arrays.items()}, given)
         outs, shapes = given_outs(out, pipeline), [shape_of(output, sizes) for output in pipeline.outputs]
         views = host_outs(outs, pipeline.outputs, shapes)
-        for output, target, view in zip(pipeline.outputs, outs, views):
+        for output, shape, target, view in zip(pipeline.outputs, shapes, outs, views):
             plain = view is not None and view is target and view.flags.carray and view.dtype.isnative
-            if plain and not any(np.may_share_memory(view, array) for array in arrays.values()):
-                arrays[output.name] = view
-            else:
-                arrays[output.name] = np.empty(shape_of(output, sizes), output.dtype)
+            direct = plain and not any(np.may_share_memory(view, array) for array in arrays.values())
+            arrays[output.name] = view if direct else np.empty(shape, output.dtype)
         offsets = {name: array.ctypes.data % VECTOR_BYTES for name, array in arrays.items()}
         program = self._variants.program(Call(sizes, offsets, frozenset(values)))
         arrays |= _temporaries(program, sizes, kept)
@@ -75,9 +73,6 @@ def _temporaries(program: Program, sizes: Mapping[Size, int], kept: Mapping[str,
     arena = plan_arena(program, sizes, kept)
     block = np.empty(arena.nbytes + VECTOR_BYTES, np.uint8)
     start = -block.ctypes.data % VECTOR_BYTES
-    return {
-        b.name: host_array(kept[b.name], b)
-        if b.name in kept
-        else np.ndarray(shape_of(b, sizes), b.dtype, block, start + arena.offsets[b.name])
-        for b in program.temporaries
-    }
+    bound = {b.name: host_array(kept[b.name], b) for b in program.temporaries if b.name in kept}
+    made = (b for b in program.temporaries if b.name not in kept)
+    return bound | {b.name: np.ndarray(shape_of(b, sizes), b.dtype, block, start + arena.offsets[b.name]) for b in made}

@@ -25,11 +25,11 @@ from ...runtime.target import Device
 from ...search import records
 from ...search.auto import automatic, design
 from ...search.auto.choices import Goal
-from ..comparison import full_sizes, named_schedules
+from ..comparison import named_schedules
+from ..progress import progress
 from .build import FATES, Job
 from .contest import Contest, clock
 from .judge import Entry, Judge
-from .progress import progress
 from .result import Tuning
 from .search import Search
 from .workers import Workers, usual_workers
@@ -71,19 +71,16 @@ def tune(
     contest = Contest(search, pool := Workers(job, count), count + -(-count // 2), end)
     usual, finished = None, False
     try:
-        with pool, progress(seconds) as show:
-            starters = [
-                search.visit({}),
-                *([stored.schedule, search.visit(stored.settings)] if stored else []),
-                *rivals,
-            ]
-            for schedule in (each for each in starters if each is not None):
+        with pool, progress("tuning", seconds) as show:
+            start = clock()
+            starters = [search.visit({}), *([stored.schedule, search.visit(stored.settings)] if stored else [])]
+            for schedule in (each for each in (*starters, *rivals) if each is not None):
                 contest.start(schedule)
             contest.fill()
             usual = automatic(job.pipeline, goal)
             contest.start(usual.schedule)
             timing = job.target.timing
-            contest.run(Judge(job, timing()) if timing else None, lambda: show(_status(contest, job)))
+            contest.run(Judge(job, timing()) if timing else None, lambda: show(clock() - start, _status(contest, job)))
         contest.settle(end)
         finished = True
     except KeyboardInterrupt:
@@ -125,11 +122,10 @@ def _job(plain: Kernel, arrays: object, sizes: object) -> Job:
     check_names(pipeline, arrays, complete=False)
     for buffer in pipeline.inputs:
         value = arrays.get(buffer.name)
-        if (dtype := getattr(value, "dtype", None)) is not None and not isinstance(value, np.generic):
-            found = type_name(dtype)
-            if found != buffer.dtype.name:
-                refuse_type(buffer.name, found, buffer)
-    full = full_sizes(plain, arrays, sizes)
+        dtype = None if isinstance(value, np.generic) else getattr(value, "dtype", None)
+        if dtype is not None and type_name(dtype) != buffer.dtype.name:
+            refuse_type(buffer.name, type_name(dtype), buffer)
+    full = plain._sizes(sizes, inputs=arrays)
     if not any(all(shape_of(output, full)) for output in pipeline.outputs):
         raise ArgumentError(f"{pipeline.name} is empty at these sizes, so there is nothing to tune")
     target = plain._target
