@@ -1,7 +1,5 @@
 """What each command takes and does."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass

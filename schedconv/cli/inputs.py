@@ -1,7 +1,5 @@
 """Turns the NAME=VALUE words of a command into sizes and arrays."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """`load`: an algorithm and its named schedules from a .conv file."""
 
-from __future__ import annotations
-
 import inspect
 import os
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """An image or a stack of them as arrays, and the steps that the readers of several formats share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

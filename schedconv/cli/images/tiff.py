@@ -1,7 +1,5 @@
 """TIFF, by tifffile."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import logging

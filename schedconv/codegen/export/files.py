@@ -1,7 +1,5 @@
 """Puts the two files together."""
 
-from __future__ import annotations
-
 import os
 import re
 import textwrap

@@ -1,7 +1,5 @@
 """Prints the host function that checks a call, picks a program and launches its kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 

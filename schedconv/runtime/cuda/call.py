@@ -1,7 +1,5 @@
 """Sorts out the arrays of one call on the GPU. This is on every call's path, so it is written for speed."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Calls a program on the GPU: picks the variant, allocates, and launches on the caller's stream."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any

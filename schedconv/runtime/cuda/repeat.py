@@ -1,7 +1,5 @@
 """The short way for a call like an earlier one that needed no array packed or converted, and no second library."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from typing import Any
 

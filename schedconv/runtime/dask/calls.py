@@ -1,7 +1,5 @@
 """Checks a call that has Dask arrays in it, and hands it to the graph."""
 
-from __future__ import annotations
-
 import functools
 import math
 import sys

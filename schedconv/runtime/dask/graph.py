@@ -1,7 +1,5 @@
 """Builds the Dask graph: a task for each part of a chunk that a piece takes, and one for each piece."""
 
-from __future__ import annotations
-
 import functools
 import math
 import warnings

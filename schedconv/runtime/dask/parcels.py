@@ -1,7 +1,5 @@
 """Sends kernels to other processes, where each is lowered and built once."""
 
-from __future__ import annotations
-
 import importlib
 import pickle
 import threading

@@ -5,8 +5,6 @@ own borders act there, and what they do at a cut spoils only the halo. To wrap, 
 middle: so one axis may mix that mode with the others.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Interprets a program, with the threads of many blocks as NumPy lanes in lockstep."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping

@@ -4,8 +4,6 @@ Reading an unwritten or racing element gives poison: a number that stands for th
 compute with poison; it is a fault once it reaches global memory.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import Any

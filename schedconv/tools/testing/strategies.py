@@ -1,7 +1,5 @@
 """Draws schedules for any algorithm."""
 
-from __future__ import annotations
-
 from hypothesis import strategies as st
 
 from ...errors import ScheduleError
