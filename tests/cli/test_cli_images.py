@@ -388,7 +388,9 @@ import sys; sys.path[:0] = [{str(ROOT)!r}, {str(ROOT / "examples")!r}]
 sys.modules.update(dict.fromkeys(["imagecodecs", "astropy", "netpbmfile", "chardet"]))
 from pathlib import Path
 import photos
+from schedconv.cli.images import encode_photo, read_photo
 for name in ("in.png", "in.jpg"):
+    encode_photo(read_photo(Path(name)).pixels, 255, 255, Path("out.png"), None)
     photos.save(photos.load(Path(name)), Path("out.png"))"""
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 
