@@ -116,9 +116,9 @@ def test_wgmma_builds_by_the_command_in_its_file(tmp_path):
 @needs_nvcc
 def test_the_launcher_refuses_the_sizes_that_a_call_does(tmp_path):
     N, M, K = sc.sizes("N M K")
-    mbarrier, taps = sc.Input("mbarrier", (N,), "float32"), sc.Input("taps", (K - 1,), "float32")
+    signal, taps = sc.Input("signal", (N,), "float32"), sc.Input("taps", (K - 1,), "float32")
     (i, k), result = sc.axes(i=M, k=K - 1), sc.Func("result")
-    result[i] = sc.sum(mbarrier[(3 * i + 1) // 2 + k] * taps[k], k) + sc.border(mbarrier, "wrap")[i - 1]
+    result[i] = sc.sum(signal[(3 * i + 1) // 2 + k] * taps[k], k) + sc.border(signal, "wrap")[i - 1]
     source, _ = sc.compile(result, device="simulator").export(tmp_path)
     # Any call that gets past the checks reaches this, and so no GPU is needed.
     source.write_text(
@@ -130,7 +130,7 @@ def test_the_launcher_refuses_the_sizes_that_a_call_does(tmp_path):
     verdicts = set()
     for n, m, k in itertools.product(range(8), range(5), range(4)):
         try:
-            sc.reference(result, mbarrier=whole(n), taps=whole(max(k - 1, 0)), sizes={"M": m, "K": k})
+            sc.reference(result, signal=whole(n), taps=whole(max(k - 1, 0)), sizes={"M": m, "K": k})
             refused = False
         except sc.ArgumentError:
             refused = True

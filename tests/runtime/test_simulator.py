@@ -22,10 +22,10 @@ from schedconv.ir.stmt import (
     Commit,
     Declare,
     If,
+    InitMbarrier,
     MmaCommit,
     MmaFence,
     MmaWait,
-    OpenSignal,
     Pick,
     ProxyFence,
     RefillFence,
@@ -166,7 +166,7 @@ def test_each_wait_is_missed(case, count):
     [
         ("wgmma ring", MmaFence, [("race", "conv_sum")]),
         ("wgmma ring", MmaCommit, [("race", "weights_tile")]),
-        ("wgmma ring", OpenSignal, [("uninitialised", f"{name}_arrived") for name in ("image", "weights_packed")]),
+        ("wgmma ring", InitMbarrier, [("uninitialised", f"{name}_arrived") for name in ("image", "weights_packed")]),
         ("wgmma gather", MmaWait, [("race", "conv_sum")]),
     ],
 )
@@ -206,7 +206,7 @@ def test_a_proxy_fence_before_the_barrier_is_too_early():
     planter.run(barrier, (barrier, fence))
 
 
-def test_a_rings_signals_are_set_up_before_a_barrier():
+def test_a_rings_mbarriers_are_set_up_before_a_barrier():
     planter = Planter("teams, bulk")
     faults = [planter.fault(barrier) for barrier in planter.all(Barrier)]
     assert faults == [("uninitialised", "image_arrived"), ("race", "image_tile")]

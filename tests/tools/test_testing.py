@@ -52,7 +52,7 @@ def test_check_cuts_a_long_schedule_down(no_barriers):
 def test_a_wrong_value_is_reported_with_its_place(monkeypatch):
     start = Accumulator.set_up
     monkeypatch.setattr(
-        Accumulator, "set_up", lambda self: (*start(self), self.update(ops.Const.of(1, self.total.dtype)))
+        Accumulator, "set_up", lambda self: (*start(self), self.update(ops.Const.of(1, self.accumulator.dtype)))
     )
     data = {"image": np.ones((2, 3), "float32"), "weights": np.ones((1, 1), "float32")}
     with pytest.raises(

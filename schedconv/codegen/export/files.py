@@ -26,7 +26,7 @@ from .support import INCLUDES, SUPPORT
 MARK = "// Exported by schedconv, which replaces this file when it exports again."
 # On the include path, a header of one of these names would hide the system's.
 _SYSTEM_HEADERS = """alloca assert complex ctype cuda elf endian err errno error fcntl features fenv glob inttypes
-limits link locale malloc math memory mma paths poll pthread regex sched search setjmp mbarrier stdarg stdbool stddef
+limits link locale malloc math memory mma paths poll pthread regex sched search setjmp signal stdarg stdbool stddef
 stdint stdio stdlib string strings time unistd values wait wchar wctype"""
 _PURPOSES = {
     "usual": "For aligned arrays, rows of whole vectors, and indices of 32 bits.",
