@@ -15,8 +15,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 # Hypothesis also draws the literals of the modules imported so far, and no setting turns that off. Left on, a seed's
-# examples change with unrelated edits and with the tests that a worker happened to run before.
-providers._get_local_constants = lambda: providers._local_constants
+# examples change with the tests that a worker ran before. Importing everything first would leave them changing with
+# unrelated edits, and with whether there is a GPU. Unlike an assignment, this patch fails if the function is renamed.
+mock.patch.object(providers, "_get_local_constants", lambda: providers._local_constants).start()
 # No test sees the user's tuned schedules, even on import. One that stores some takes the `records` fixture.
 os.environ["SCHEDCONV_RECORDS"] = os.path.join(os.devnull, "records")
 
