@@ -16,7 +16,7 @@ from ..analysis.pictures.tile import draw_tile
 from ..analysis.profile import Profile, make_profile
 from ..analysis.report import MEMORIES, Report
 from ..analysis.tile import trace_tile
-from ..codegen.export import export
+from ..codegen.export.files import export
 from ..codegen.variants import Variants
 from ..errors import ArgumentError, ScheduleError, listing
 from ..files import as_path
@@ -32,7 +32,7 @@ from ..lang.algorithm.shapes import check_reads, given_sizes, refuse_options, to
 from ..lang.algorithm.tensors import Tensor
 from ..lang.arrays import mark_written
 from ..lang.schedule.schedule import Schedule
-from ..lower import PASSES, lower, usual_call
+from ..lower import PASSES, usual_call
 from ..search.auto import automatic
 from ..search.auto.choices import Goal
 from ..search.records import tuned
@@ -40,7 +40,7 @@ from .binding import Binder
 from .cuda.nvrtc import disassemble, usage_of_kernels
 from .dask import call_lazily, is_lazy, refuse_lazy_out
 from .dask.parcels import COMPILING, Recipe
-from .devices import SIMULATOR, usable_target
+from .devices import usable_target
 from .simulator.runner import CpuRunner
 from .target import Device, Target
 
@@ -74,7 +74,7 @@ def compile(
     limits = find_arch(arch if arch is not None else target.arch() or DEFAULT_ARCH)
     expected = given_sizes(pipeline, sizes)
     if schedule is not None:
-        return Kernel(Variants(pipeline, schedule, limits), target, pinned)
+        return Kernel(target.variants(pipeline, schedule, limits), target, pinned)
     card = target.card(limits)
     variants = tuned(pipeline, limits, card, expected) or automatic(pipeline, Goal(limits, card, expected))
     return Kernel(variants, target, pinned)
@@ -94,6 +94,8 @@ class Kernel:
 
     def __init__(self, variants: Variants, target: Target, pinned: bool = True) -> None:
         """Unless it is `pinned` to the target, each process that unpickles the kernel finds its own."""
+        if type(variants) is not target.variants:  # the search lowers for CUDA, whatever the target
+            variants = target.variants(variants.pipeline, variants.schedule, variants.arch)
         self._variants, self._target, self._asked = variants, target, target.device if pinned else None
         self._bound: dict[str, Any] = {}
         self._unbound = {buffer.name for buffer in variants.pipeline.inputs}
@@ -111,11 +113,7 @@ class Kernel:
 
     def _bound_inputs(self) -> dict[str, Any]:
         """The bound inputs, on the host, and without their repacks."""
-        held = {b.name: self._bound[b.name] for b in self._variants.pipeline.inputs if b.name in self._bound}
-        return {name: value.to_host() if hasattr(value, "to_host") else value for name, value in held.items()}
-
-    def _bound_arrays(self) -> dict[str, Any]:
-        return {name: getattr(value, "array", value) for name, value in self._bound.items()}
+        return _on_host({b.name: self._bound[b.name] for b in self._variants.pipeline.inputs if b.name in self._bound})
 
     @property
     def device(self) -> Device:
@@ -159,17 +157,18 @@ class Kernel:
             if done == name:
                 lines.extend([f"kernel {func.name}:", *show_body(body, "  ")])
 
-        variants = self._variants
-        lower(variants.pipeline, variants.schedule, variants.arch, usual_call(variants.pipeline), watch)
+        self._variants.lower(usual_call(self._variants.pipeline), watch)
         return "\n".join(lines) + "\n"
 
     def diff(self, other: Kernel | Schedule) -> str:
         """A unified diff from this kernel's CUDA to another's, or to that of the algorithm under another schedule."""
         if isinstance(other, Schedule):
-            other = Kernel(Variants(self._variants.pipeline, other, self._variants.arch), SIMULATOR)
-        if not isinstance(other, Kernel):
+            variants = self._target.variants(self._variants.pipeline, other, self._variants.arch)
+        elif isinstance(other, Kernel):
+            variants = other._variants
+        else:
             raise ArgumentError(f"diff takes an sc.Kernel or an sc.Schedule, not {other!r}")
-        old, new = (kernel.source.splitlines(keepends=True) for kernel in (self, other))
+        old, new = (each.source(each.usual).text.splitlines(keepends=True) for each in (self._variants, variants))
         return "".join(difflib.unified_diff(old, new, "before.cu", "after.cu"))
 
     def report(
@@ -186,15 +185,9 @@ class Kernel:
     def profile(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Profile:
         """Each CUDA kernel of a call with these inputs: its floor and, on a GPU, its time."""
         self._check(arrays, inputs, complete=True)
-        variants = self._variants
-        values, shapes = self._bound_arrays() | inputs, {}
-        for buffer in variants.pipeline.inputs:
-            value = values[buffer.name]
-            shapes[buffer.name] = tuple((value if hasattr(value, "shape") else host_array(value, buffer)).shape)
-        found = variants.sizes(shapes, sizes)
+        found = self._variants.sizes(self._shapes(inputs), sizes)
         times = self._runner.time_launches(inputs, self._bound, sizes)
-        card = self._target.card(variants.arch)
-        return make_profile(variants, found, self._bound, card, times)
+        return make_profile(self._variants, found, self._bound, self._target.card(self._variants.arch), times)
 
     def draw(
         self,
@@ -211,12 +204,17 @@ class Kernel:
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> tuple[Path, Path]:
         """Writes `name`.cu and `name`.h, with a C function that launches the kernels, and returns their paths."""
-        bound = {key: value.to_host() if hasattr(value, "to_host") else value for key, value in self._bound.items()}
-        return export(self._variants, bound, as_path(folder, "the folder"), name)
+        return export(self._variants, _on_host(self._bound), as_path(folder, "the folder"), name)
 
-    def _sizes(self, *given: object) -> dict[Size, int]:
-        shapes = {name: array.shape for name, array in self._bound.items()}
-        return self._variants.within_memory(told_sizes(self._variants.pipeline, shapes, *given))
+    def _shapes(self, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+        """The shapes of these inputs, and of those that are bound."""
+        values = {**self._bound, **inputs}
+        given = ((b, values[b.name]) for b in self._variants.pipeline.inputs if b.name in values)
+        return {b.name: tuple((value if hasattr(value, "shape") else host_array(value, b)).shape) for b, value in given}
+
+    def _sizes(self, *given: object, inputs: Mapping[str, Any] | None = None) -> dict[Size, int]:
+        """All the sizes of a call, as some dictionaries of them and some inputs tell."""
+        return self._variants.within_memory(told_sizes(self._variants.pipeline, self._shapes(inputs or {}), *given))
 
     def __call__(
         self,
@@ -257,7 +255,8 @@ class Kernel:
     def simulate(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Simulation:
         """Runs on the simulator, whatever the kernel's device, and counts the memory traffic."""
         self._check(arrays, inputs, complete=True)
-        output, traffic = CpuRunner(self._variants, build=False).run(inputs, self._bound_arrays(), None, sizes)
+        bound = {name: getattr(value, "array", value) for name, value in self._bound.items()}
+        output, traffic = CpuRunner(self._variants, build=False).run(inputs, bound, None, sizes)
         loaded, stored = ({memory: traffic[memory, action] for memory in MEMORIES} for action in ("load", "store"))
         return Simulation(output, loaded, stored)
 
@@ -272,6 +271,10 @@ class Kernel:
         check_names(self._variants.pipeline, [*bound, *inputs], complete)
 
 
+def _on_host(kept: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value.to_host() if hasattr(value, "to_host") else value for name, value in kept.items()}
+
+
 def _rebuild(recipe: Recipe, asked: Device | None, bound: dict[str, Any]) -> Kernel:
     with COMPILING:
         return _unpickled(recipe, asked).bind(**bound)
@@ -280,7 +283,8 @@ def _rebuild(recipe: Recipe, asked: Device | None, bound: dict[str, Any]) -> Ker
 @functools.lru_cache(256)
 def _unpickled(recipe: Recipe, asked: Device | None) -> Kernel:
     """A process lowers and builds a kernel once, however often it is sent."""
-    target, variants = usable_target(asked), Variants(recipe.pipeline, recipe.schedule, recipe.arch)
+    target = usable_target(asked)
+    variants = target.variants(recipe.pipeline, recipe.schedule, recipe.arch)
     try:
         return Kernel(variants, target, pinned=asked is not None)
     except ArgumentError:
@@ -290,4 +294,4 @@ def _unpickled(recipe: Recipe, asked: Device | None) -> Kernel:
     arch = find_arch((card := target.card(recipe.arch)).arch)
     if any(directive.origin == "the automatic schedule" for directive in recipe.schedule._directives):
         return Kernel(automatic(recipe.pipeline, Goal(arch, card)), target, pinned=False)
-    return Kernel(Variants(recipe.pipeline, recipe.schedule, arch), target, pinned=False)
+    return Kernel(target.variants(recipe.pipeline, recipe.schedule, arch), target, pinned=False)

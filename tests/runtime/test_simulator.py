@@ -206,7 +206,7 @@ def test_a_proxy_fence_before_the_barrier_is_too_early():
     planter.run(barrier, (barrier, fence))
 
 
-def test_a_rings_signals_are_set_up_before_a_barrier():
+def test_a_rings_mbarriers_are_set_up_before_a_barrier():
     planter = Planter("teams, bulk")
     faults = [planter.fault(barrier) for barrier in planter.all(Barrier)]
     assert faults == [("uninitialised", "image_arrived"), ("race", "image_tile")]

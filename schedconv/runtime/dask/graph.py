@@ -1,7 +1,5 @@
 """Builds the Dask graph: a task for each part of a chunk that a piece takes, and one for each piece."""
 
-from __future__ import annotations
-
 import functools
 import math
 import warnings
@@ -168,9 +166,8 @@ class _Target:
         """
         sizes = [axis.size for axis in self.operand.axes]
         block = [blocks.get(place[size] if size else 0) for size, blocks in zip(sizes, self._blocks)]
-        return (
-            None if None in block or any(n for size, n in place.items() if size not in sizes) else (self.name, *block)
-        )
+        later = any(n for size, n in place.items() if size not in sizes)
+        return None if later or None in block else (self.name, *block)
 
     def crop(self, piece: Piece) -> Crop:
         return tuple(piece[axis.size].crop(axis.span) if axis.size else slice(None) for axis in self.operand.axes)

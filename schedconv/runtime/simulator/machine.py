@@ -1,7 +1,5 @@
 """Interprets a program, with the threads of many blocks as NumPy lanes in lockstep."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -44,9 +42,7 @@ def simulate(
     """Fills the outputs and the temporaries among `arrays`, all of which are contiguous, but for those `ready`."""
     traffic: Traffic = Counter()
     buffers = (*program.inputs, *program.temporaries, *program.outputs)
-    for launch in program.launches:
-        if not arrays[launch.output.name].size or launch.output.name in ready:
-            continue
+    for launch in (program.launches[number] for number in program.live(sizes, ready)):
         poisons = Poisons()
         memory = {b: GlobalMemory(b, arrays[b.name], poisons, b in launch.outputs) for b in buffers}
         grid = grid_of(launch, sizes)
@@ -304,10 +300,8 @@ class _Blocks:
         return address
 
     def copy(self, copy: ir.Copy, mask: Lanes) -> None:
-        source, target = (
-            self.locate(copy.source, mask, "load", copy.elements),
-            self.locate(copy.target, mask, "store", copy.elements),
-        )
+        source = self.locate(copy.source, mask, "load", copy.elements)
+        target = self.locate(copy.target, mask, "store", copy.elements)
         for lane in range(copy.elements):
             values, poison = self.memory[copy.source.buffer].load(source + lane, mask)
             if copy.asynchronous:
@@ -340,9 +334,8 @@ class _Blocks:
         self.traffic["global", "load"] += int(exists.sum()) * size
         self.traffic["shared", "store"] += values.nbytes
         target = self.shared[copy.target]
-        starts, *lanes = (
-            active(p, mask, self.lanes)[:, None] for p in (target.starts(mask), self.blocks, self.threads)
-        )
+        askers = target.starts(mask), self.blocks, self.threads
+        starts, *lanes = (active(part, mask, self.lanes)[:, None] for part in askers)
         parts = (part.reshape(-1) for part in np.broadcast_arrays(starts + elements, *lanes, values))
         self.engine.send(self.shared[copy.mbarrier], target, *parts)
 
