@@ -17,15 +17,16 @@ class Rates:
     stream: float = 1.1  # of the time at the data sheet's bandwidth
     cached: float = 0.3  # of that, for a byte that another block has fetched too
     run_bytes: float = 30  # that each separate run of global memory costs
+    lone: float = 0.5  # of its share of the memory's time, that a block takes when no other is loading
     start: float = 600
     fetch: float = 900  # that a block waits for global memory
     bulk: float = 400  # more for a bulk copy
     barrier: float = 60
-    dependent: float = 2.5  # between one thread's instructions
+    dependent: float = 2  # between one thread's instructions
     code: float = 0.1  # more for each instruction, for each doubling of code that outgrows the instruction cache
     cached_code: float = 2500
     spill: float = 0.02  # more for each instruction, for each register past the last
-    overlap: float = 2.5  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
+    overlap: float = 3.5  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
     tail: float = 0.3  # of a block's time alone, while the chip fills and drains
 
 
@@ -67,6 +68,6 @@ def microseconds(load: Load, card: Card, rates: Rates = RATES) -> float:
     memory = (load.streamed + extra) * rates.stream / card.gigabytes_per_second / 1e3 * clock / turns
     units = load.issued * slow * rates.issue * WARP / arch.float_lanes, load.wavefronts * rates.wavefront, memory
     alone = rates.start + load.fetches * (rates.fetch + load.bulk * rates.bulk) + load.barriers * rates.barrier
-    alone += load.serial * slow * rates.dependent
+    alone += math.hypot(load.serial * slow * rates.dependent, *units[:2]) + rates.lone * memory
     wave = sum(cost**rates.overlap for cost in (alone, *(resident * unit for unit in units))) ** (1 / rates.overlap)
     return float(rates.launch_microseconds + (wave * turns / resident + rates.tail * alone) / clock)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
-from ...analysis.estimate import Load
 from ...codegen.remembered import is_large, remembered
 from ...codegen.variants import Variants
 from ...errors import ScheduleError
@@ -31,6 +31,7 @@ from .rows import rows_schedule, totals_of
 from .stencils.choose import chosen
 from .stencils.directives import stencil_schedule
 from .stencils.fusion import Fuser
+from .stencils.sketch import Sketch
 from .tensor import suits_tensor_cores, tensor_schedule
 from .tensor.layer import Layer
 from .tensor.pooled import find_pooled, pooled_schedule
@@ -52,7 +53,15 @@ class Design:
 
     schedule: Schedule
     choices: Mapping[str, Choice]
-    loads: Mapping[str, Load]  # of the kernels that the cost model chose, by their Funcs
+    sketches: Sequence[Sketch] = ()  # of the kernels that the cost model chose
+
+
+class Study(NamedTuple):
+    """The members with their kinds, the inputs to place, and the search for the stencils' kernels."""
+
+    kinds: dict[Member, str]
+    placed: list[Buffer]
+    fuser: Fuser
 
 
 def automatic(pipeline: Pipeline, goal: Goal) -> Variants:
@@ -94,15 +103,14 @@ class Designer:
 
     def __init__(self, pipeline: Pipeline, goal: Goal) -> None:
         self._pipeline, self._goal = pipeline, goal
-        self._studies: dict[bool, tuple[dict[Member, str], list[Buffer], Fuser]] = {}
+        self._studies: dict[bool, Study] = {}
 
-    def _study(self, share: bool) -> tuple[dict[Member, str], list[Buffer], Fuser]:
-        """The members with their kinds, the inputs to place, and the search for the stencils' kernels."""
+    def study(self, share: bool) -> Study:
         if share not in self._studies:
             members = members_of(self._pipeline, self._goal, share)
             kinds = {member: _kind(member, members, self._goal) for member in members}
             placed = _small_weights(self._pipeline, kinds)
-            self._studies[share] = kinds, placed, Fuser(members, self._pipeline.outputs, placed, self._goal)
+            self._studies[share] = Study(kinds, placed, Fuser(members, self._pipeline.outputs, placed, self._goal))
         return self._studies[share]
 
     def design(
@@ -115,7 +123,7 @@ class Designer:
         pipeline, goal, made = self._pipeline, self._goal, dict[str, Choice]()
         choices, refused = Choices(settings or {}, made), Counter(refusals)
         ambition = choices.pick("ambition", _AMBITIONS[0], _AMBITIONS)
-        kinds, placed, fuser = self._study(ambition == "fused")
+        kinds, placed, fuser = self.study(ambition == "fused")
         kinds = kinds | {m: "plain" for m in kinds if ambition == "plain" or refused[m.func.name] >= _PLAIN_AFTER}
         willing = {member for member in kinds if ambition == "fused" and not refused[member.func.name]}
         joint = _joint_kernels(pipeline, kinds, willing, goal, choices)
@@ -125,7 +133,7 @@ class Designer:
         rules = {group[0]: rule for group, rule in joint.items()}
         rules |= {m: partial(_kernel, m, kinds[m], goal) for m in kinds if kinds[m] not in ("joint", "stencil")}
         rules |= {root: partial(_kernel, root, "plain", goal) for root in sketches}
-        pieces, order, loads = [Schedule().place(tensor.name, "parameter") for tensor in placed], list(kinds), {}
+        pieces, order, taken = [Schedule().place(tensor.name, "parameter") for tensor in placed], list(kinds), []
         for n, root in enumerate(
             sorted(rules, key=lambda root: (root.func is not pipeline.output, -order.index(root)))
         ):
@@ -135,7 +143,7 @@ class Designer:
             own = choices.within(root.func.name, modest=root.func.name in refused)
             if sketch := sketches.get(root):
                 sketch = chosen(fuser.sketcher, sketch, own)
-                loads[root.func.name] = sketch.load
+                taken.append(sketch)
             pieces.append(stencil_schedule(sketch, own) if sketch else rules[root](own))
         pieces += [Schedule().on(guest.name).compute_with() for member in kinds for guest in member.guests]
         schedule = _with_inlining(
@@ -146,7 +154,7 @@ class Designer:
         return Design(
             Schedule(tuple(replace(each, origin="the automatic schedule") for each in schedule._directives)),
             made,
-            loads,
+            taken,
         )
 
 

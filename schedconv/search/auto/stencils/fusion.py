@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 from ....ir.expr import Buffer
 from ..choices import Choices, Goal
@@ -27,8 +28,9 @@ class Fuser:
         for member in members:
             for read in member.definition.reads():
                 self._readers.setdefault(read.buffer, set()).add(member.func)
+        self._group = cache(partial(Group, placed=placed, goal=self._goal))
         self._stencils: dict[Member, Stencil] = {}
-        self._sketches: dict[tuple[Stencil, ...], Sketch | None] = {}
+        self.weighed: dict[tuple[Stencil, ...], Sketch | None] = {}
 
     def kernels(
         self, members: Sequence[Member], may_fuse: Callable[[Member], bool], choices: Choices
@@ -53,6 +55,13 @@ class Fuser:
             offers |= {f: self._offer(f, kernels, homes) for f in (root, *joined.group.inputs) if f in kernels}
         return {m: kernels.get(m.func, sketch) for m, sketch in sketches.items() if homes.get(m.func, m.func) is m.func}
 
+    def group_of(self, names: Sequence[str]) -> Group | None:
+        """The group of the Funcs with these names, consumers first, if all are stencils."""
+        known = {stencil.func.name: stencil for stencil in self._stencils.values()}
+        if not known.keys() >= set(names):
+            return None
+        return self._group(tuple(known[name] for name in names))
+
     def _offer(
         self, func: Buffer, kernels: Mapping[Buffer, Sketch], homes: Mapping[Buffer, Buffer]
     ) -> tuple[float, Sketch] | None:
@@ -67,11 +76,11 @@ class Fuser:
         return (reader.microseconds + producer.microseconds) * (1 - _WORTHWHILE) - joined.microseconds, joined
 
     def _sketch(self, stencils: tuple[Stencil, ...], *parts: Sketch) -> Sketch | None:
-        if stencils not in self._sketches:
-            group = Group(stencils, self._placed, self._goal)
+        if stencils not in self.weighed:
+            group = self._group(stencils)
             starts = [first_tiling(group)] if group.is_sound else []
             if parts and starts:
                 near = frozenset().union(*(part.tiling.near for part in parts))
                 starts += [replace(starts[0], near=each) for each in (near, near | {parts[1].group.root.func})]
-            self._sketches[stencils] = best_sketch(self.sketcher, group, starts)
-        return self._sketches[stencils]
+            self.weighed[stencils] = best_sketch(self.sketcher, group, starts)
+        return self.weighed[stencils]

@@ -59,8 +59,8 @@ def best_sketch(sketcher: Sketcher, group: Group, starts: Sequence[Tiling]) -> S
     best = min(found, key=lambda each: each.microseconds, default=None)
     while best:
         before = best
-        for changes in (_placements, _parts, _shapes, _others):
-            options = (sketch(tiling) for tiling in changes(group, best.tiling) if _is_usual(group, tiling))
+        for changes in CHANGES:
+            options = (sketch(tiling) for tiling in changes(group, best.tiling) if is_usual(group, tiling))
             other = min(filter(None, options), key=lambda each: each.microseconds, default=best)
             best = other if other.microseconds < _GAIN * best.microseconds else best
         if best is before:
@@ -88,7 +88,7 @@ def _with(counts: tuple[int, ...], d: int, count: int) -> tuple[int, ...]:
     return (*counts[:d], count, *counts[d + 1 :])
 
 
-def _is_usual(group: Group, tiling: Tiling) -> bool:
+def is_usual(group: Group, tiling: Tiling) -> bool:
     goal, moving = group.goal, [axis for axis in group.root.axes if axis not in group.whole]
     for axis, part, threads in zip(group.root.axes, tiling.part, tiling.threads):
         if threads < 1 or part not in part_options(group, axis) or threads > 2 * ceil_div(goal.length(axis), part):
@@ -143,3 +143,6 @@ def _others(group: Group, tiling: Tiling) -> Iterator[Tiling]:
         yield replace(tiling, bulk=not tiling.bulk)
     if any(math.prod(each.taps.values()) > 16 for each in group.stencils):
         yield from (replace(tiling, unrolled=terms) for terms in (600, 1200, 2100))
+
+
+CHANGES = _placements, _parts, _shapes, _others

@@ -1,0 +1,197 @@
+"""Times many tilings of many kernels, and fits the cost model's constants to them.
+
+calibrate.py measure FILE SECONDS FIRST   needs a GPU; the random pipelines' seeds start at FIRST
+calibrate.py fit FILE...                  fits on two thirds of the pipelines, and ranks the kernels of the others
+"""
+
+import json
+import math
+import multiprocessing
+import random
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pipeline_workloads
+import random_pipelines
+import workloads
+from layer_workloads import SHAPES
+
+import schedconv as sc
+from schedconv.analysis.cards import Card, find_card
+from schedconv.codegen.variants import Variants
+from schedconv.ir.hardware import ARCHS
+from schedconv.lang.algorithm.pipeline import Pipeline, pipeline_of, sizes_of
+from schedconv.lang.algorithm.shapes import by_name, shape_of, told_sizes
+from schedconv.runtime.cuda.nvrtc import usage_of_kernels
+from schedconv.runtime.devices import usable_target
+from schedconv.search.auto import Designer
+from schedconv.search.auto.choices import Choices, Goal
+from schedconv.search.auto.fitting import joined
+from schedconv.search.auto.stencils.directives import stencil_schedule
+from schedconv.search.auto.stencils.fusion import Fuser
+from schedconv.search.auto.stencils.group import Group
+from schedconv.search.auto.stencils.sketch import Sketch, Tiling
+from schedconv.search.auto.stencils.tiling import CHANGES, first_tiling, is_usual
+
+ARCH = ARCHS["sm_90"]
+REAL = ("Harris", "non-local means", "polyphase resampling", "stencil chain", "pyramid interpolation")
+NAMED = (*REAL, *(f"{n}x{n}" for n in workloads.SCHEDULES), *pipeline_workloads.WORKLOADS, "depthwise_3x3", "depthwise_7x7")
+TILINGS = 24, 8  # of each kernel of a named pipeline, and of a random one
+KERNELS = 3  # of each pipeline
+SLOWEST = 2.5  # by the model, over its best
+gpu: Any = None  # a lock
+
+
+def workload(name: str) -> tuple[Any, dict[str, tuple[int, ...]]]:
+    if name.isdigit():
+        return random_pipelines.draw(int(name))
+    if name in REAL:
+        from real_pipelines import PIPELINES
+
+        return PIPELINES[name].build(PIPELINES[name].shapes), PIPELINES[name].shapes
+    if work := pipeline_workloads.WORKLOADS.get(name):
+        return work.func, {"image": work.shape}
+    if name in SHAPES:
+        return SHAPES[name].func("float16"), {}
+    return workloads.correlation(int(name.partition("x")[0])), {"image": (workloads.SIDE,) * 2}
+
+
+@cache
+def weighed(name: str, card: Card) -> tuple[Fuser, list[Sketch]]:
+    """The search for a pipeline's kernels, and the best of each group that it weighed: the chosen ones first."""
+    outputs, shapes = workload(name)
+    designer = Designer(pipeline := pipeline_of(outputs), Goal(ARCH, card, told_sizes(pipeline, shapes)))
+    chosen = sorted(designer.design().sketches, key=lambda sketch: -sketch.microseconds)[: KERNELS - 1]
+    fuser = designer.study(share=True).fuser
+    others = [each for each in fuser.weighed.values() if each and all(each.group is not own.group for own in chosen)]
+    return fuser, chosen + random.Random(name).sample(others, min(len(others), KERNELS - len(chosen)))
+
+
+def alone(group: Group) -> Pipeline:
+    """The group as a pipeline of its own."""
+    definitions = {each.func: each.definition for each in reversed(group.key)}
+    inputs = tuple({s.tensor: None for each in group.key for s in each.sources if s.tensor not in definitions})
+    return Pipeline((group.root.func,), False, inputs, (), definitions, sizes_of(inputs, definitions.values()))
+
+
+def tilings(fuser: Fuser, best: Sketch, chance: random.Random) -> Iterator[Sketch]:
+    """The model's best, and then the ends of random walks from it and from the usual start."""
+    group, seen = best.group, {str(best.load)}
+    yield best
+    for _ in range(400):
+        tiling = chance.choice((best.tiling, first_tiling(group), replace(first_tiling(group), near=best.tiling.near)))
+        for _ in range(chance.choice((0, 1, 1, 2, 2, 3, 4, 6))):
+            near = [each for each in chance.choice(CHANGES)(group, tiling) if is_usual(group, each)]
+            tiling = chance.choice(near or [tiling])
+        sketch = fuser.sketcher.sketch(group, tiling)
+        if sketch and sketch.microseconds < SLOWEST * best.microseconds and str(sketch.load) not in seen:
+            seen.add(str(sketch.load))
+            yield sketch
+
+
+def measure(job: tuple[str, int, int, float]) -> list[dict[str, Any]]:
+    """Times some tilings of one kernel. All must give what one plain kernel for each Func does."""
+    name, number, share, end = job
+    if time.time() > end:
+        return []
+    import cupy as cp
+
+    from schedconv.runtime.cuda.timing import queued_microseconds
+
+    target = usable_target("cuda")
+    fuser, sketches = weighed(name, card := find_card("H200" if "H200" in target.card(ARCH).name else "H100"))
+    if number >= len(sketches):
+        return []
+    group, rows = sketches[number].group, []
+    pipeline, start, plain = alone(group), sc.Schedule(), sc.Schedule()
+    sizes = {size: group.goal.sizes[size] for size in pipeline.sizes}
+    for tensor in (tensor for tensor in pipeline.inputs if tensor in group.placed):
+        start = start.place(tensor.name, "parameter")
+    for func in group.funcs:
+        plain = plain.on(func.name).compute_root()
+    arguments: dict[str, Any] = {"sizes": by_name(sizes)}
+    with gpu:
+        for tensor in pipeline.inputs:
+            values = cp.random.random(shape_of(tensor, sizes), "float32") * (200 if tensor.dtype.kind in "iu" else 1) + 0.1
+            values = values.astype(tensor.dtype)
+            arguments[tensor.name] = values.get() if tensor in group.placed or not tensor.shape else values
+        cp.cuda.runtime.deviceSynchronize()
+
+    def built(schedule: sc.Schedule) -> tuple[sc.Kernel, dict[str, Any]]:
+        variants = Variants(pipeline, schedule, ARCH)
+        program = variants.program(variants.plain_call(sizes))
+        *_, usage = usage_of_kernels(variants.source(program), program.target(ARCH)).values()
+        facts = {"registers": usage.registers, "spilled": usage.spilled_bytes, "shared": program.launches[-1].shared_bytes}
+        kernel = sc.Kernel(variants, target)
+        kernel._runner._loaded(program) if hasattr(kernel._runner, "_loaded") else None
+        return kernel, facts
+
+    kernel = built(plain)[0]
+    with gpu:
+        want = kernel(**arguments).astype("float32")
+        largest = float(cp.abs(want).max())
+    found = tilings(fuser, sketches[number], random.Random(f"{name} {number} {sys.argv[-1]}"))
+    for sketch in [each for _, each in zip(range((share + 1) * TILINGS[1]), found)][share * TILINGS[1] :]:
+        if time.time() > end:
+            break
+        row = {"pipeline": name, "card": card.name, "funcs": [each.func.name for each in group.key]} | described(sketch)
+        try:
+            kernel, facts = built(joined(start, stencil_schedule(sketch, Choices({"persist": False}, {}))))
+        except sc.Error as error:
+            rows.append(row | {"refused": str(error)})
+            continue
+        with gpu:
+            got = kernel(**arguments)
+            error = float(cp.abs(got.astype("float32") - want).max()) / max(largest, 1e-30)
+            taken = queued_microseconds([lambda: kernel(**arguments, out=got)], samples=3)  # noqa: B023
+        rows.append(row | facts | {"microseconds": taken, "error": error})
+    return rows
+
+
+def described(sketch: Sketch) -> dict[str, Any]:
+    tiling = sketch.tiling
+    names = {field: sorted(tensor.name for tensor in getattr(tiling, field)) for field in ("near", "staged")}
+    parts = {work.phase.head.func.name: list(work.part.values()) for work in sketch.works[1:]}
+    return vars(tiling) | names | {"parts": parts}
+
+
+def sketch_of(row: dict[str, Any]) -> Sketch | None:
+    """The sketch of a measured kernel, as the scheduler makes it now."""
+    fuser = weighed(row["pipeline"], find_card(row["card"]))[0]
+    if not (group := fuser.group_of(row["funcs"])):
+        return None
+    tensors = {tensor.name: tensor for tensor in group.readers}
+    near, staged = (frozenset(tensors[name] for name in row[field]) for field in ("near", "staged"))
+    parts = frozenset((tensors[name], tuple(part)) for name, part in row["parts"].items())
+    tiling = Tiling(tuple(row["part"]), tuple(row["threads"]), near, staged, row["quarters"], row["bulk"], row["unrolled"], parts)
+    return fuser.sketcher.sketch(group, tiling)
+
+
+def guarded(job: tuple[str, int, int, float]) -> list[dict[str, Any]]:
+    try:
+        return measure(job)
+    except Exception as error:
+        print(job[:3], repr(error)[:300], flush=True)
+        return []
+
+
+def measure_all(path: str, seconds: float, first: int) -> None:
+    global gpu
+    gpu, end = multiprocessing.Lock(), time.time() + seconds
+    import real_pipelines  # noqa: F401  # once, before the processes fork
+    shares = range(TILINGS[0] // TILINGS[1])
+    jobs = [(name, n, share, end) for share in shares for name in NAMED for n in range(KERNELS if name in REAL else 1)]
+    jobs += [(str(seed), n, 0, end) for seed in range(first, first + 300) for n in range(KERNELS)]
+    with multiprocessing.get_context("fork").Pool() as pool, open(path, "w") as file:
+        for rows in pool.imap_unordered(guarded, jobs):
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+            file.flush()
+
+
+if __name__ == "__main__":
+    measure_all(sys.argv[2], float(sys.argv[3]), int(sys.argv[4]))
