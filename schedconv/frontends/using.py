@@ -64,11 +64,7 @@ def compiled(key: Hashable, algorithm: Callable[[], Outputs], sizes: Mapping[Any
     """The kernel for `key`, which must tell apart all that `algorithm` depends on. Mind that 1 == 1.0 == True.
 
     `algorithm` is called only if there is none yet, and `sizes` then says which sizes to choose the schedule for.
+    The caller tells `used` when it runs the kernel.
     """
-    return used(kept(key, algorithm, sizes))
-
-
-def kept(key: Hashable, algorithm: Callable[[], Outputs], sizes: Mapping[Any, int] | None = None) -> Kernel:
-    """The same, for a caller that tells `used` itself."""
     key = key, place()
     return _KERNELS.get(key) or _KERNELS.add(key, compile(algorithm(), device=asked_device(), sizes=sizes))

@@ -24,8 +24,7 @@ def correlate(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
-    letters, filtered = _letters(image, layout)
-    total, axes = _filter(image, weights, letters, filtered, mode, value, direction=1)
+    axes, total = _filter(image, weights, *_letters(image, layout), mode, value)
     return define(name or unused_name("correlation", image, weights), axes, total, then)
 
 
@@ -39,8 +38,7 @@ def convolve(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
-    letters, filtered = _letters(image, layout)
-    total, axes = _filter(image, weights, letters, filtered, mode, value, direction=-1)
+    axes, total = _filter(image, weights, *_letters(image, layout), mode, value, direction=-1)
     return define(name or unused_name("convolution", image, weights), axes, total, then)
 
 
@@ -66,15 +64,13 @@ def separable(
         raise sc.AlgorithmError(f"{len(filtered)} axes are filtered, and {len(rows)} rows of taps are given")
     name = name or unused_name("separable", image, *rows)
     for letter, row in reversed(list(zip(filtered, rows))[1:]):
-        total, axes = _filter(image, row, letters, letter, mode, value, direction=1)
-        image = define(f"{name}_{letter}", axes, total)
-    total, axes = _filter(image, rows[0], letters, filtered[0], mode, value, direction=1)
-    return define(name, axes, total, then)
+        image = define(f"{name}_{letter}", *_filter(image, row, letters, letter, mode, value))
+    return define(name, *_filter(image, rows[0], letters, filtered[0], mode, value), then)
 
 
 def _filter(
-    image: Source, weights: Source, letters: str, filtered: str, mode: Modes, value: float, direction: int
-) -> tuple[sc.Expr, tuple[sc.Axis, ...]]:
+    image: Source, weights: Source, letters: str, filtered: str, mode: Modes, value: float, direction: int = 1
+) -> tuple[tuple[sc.Axis, ...], sc.Expr]:
     if len(lengths := shape_of(weights, "the weights")) != len(filtered):
         raise sc.AlgorithmError(
             f"the axes {', '.join(filtered)} are filtered, so the weights must have {len(filtered)} axes, not "
@@ -87,7 +83,7 @@ def _filter(
     if len(modes) != len(letters):
         raise sc.AlgorithmError(f"{image.name} has {len(letters)} axes, and {len(modes)} modes are given")
     padded = sc.border(image, [one if letter in filtered else None for letter, one in zip(letters, modes)], value)
-    return sc.sum(padded[tuple(axis + offsets.get(axis.name, 0) for axis in axes)] * weights[taps], taps), axes
+    return axes, sc.sum(padded[tuple(axis + offsets.get(axis.name, 0) for axis in axes)] * weights[taps], taps)
 
 
 def _letters(image: Source, layout: str | None) -> tuple[str, str]:

@@ -4,22 +4,8 @@ from collections.abc import Callable
 
 import schedconv as sc
 
-from .parts import (
-    Layout,
-    Length,
-    Padding,
-    Source,
-    Steps,
-    Then,
-    applied,
-    check_equal,
-    define,
-    each,
-    margins,
-    shape_of,
-    unused_name,
-    whole,
-)
+from .parts import Layout, Length, Source, Then, applied, check_equal, define, product, shape_of, unused_name, whole
+from .windows import Padding, Slide, Steps, slides_of
 
 
 def conv_layer(
@@ -42,16 +28,15 @@ def conv_layer(
     The weights are (filters, channels of a group, rows, columns), "OIHW", with the channels last if the image's are.
     """
     order = Layout(layout)
-    filters, rank = order.of_weights(weights_layout, "O", "I"), order.rank
-    strides, pads, gaps = each(stride, "stride", rank), margins(padding, rank), each(dilation, "dilation", rank)
+    filters = order.of_weights(weights_layout, "O", "I")
     (N, C, *lengths), (F, CG, *counts) = order.shape(image), filters.shape(weights, "weights")
+    slides = slides_of(lengths, counts, stride, padding, dilation)
     check_equal(CG * whole(groups, "groups"), C, f"the channels of {weights.name} times groups, and of {image.name}")
-    spans = zip(lengths, pads, gaps, counts, strides)
-    (n, f), points = sc.axes(n=N, f=F), order.axes((L + sum(p) - d * (K - 1) - 1) // s + 1 for L, p, d, K, s in spans)
+    (n, f), points = sc.axes(n=N, f=F), order.axes(slide.windows for slide in slides)
     (c,), taps = sc.axes(c=CG), order.axes(counts, "k")
 
     channel = f // share(F, groups, "filters") * CG + c if groups > 1 else c
-    reached = (x * s + k * d - before for x, s, k, d, (before, _) in zip(points, strides, taps, gaps, pads))
+    reached = map(Slide.position, slides, points, taps)
     element = sc.border(image, "constant")[order.at(n, channel, *reached)]
     total = biased(sc.sum(element * weights[filters.at(f, c, *taps)], order.terms(c, *taps)), bias, f)
     axes = order.of_output(output_layout).at(n, f, *points)
@@ -70,10 +55,9 @@ def fully_connected(
     (f,) = sc.axes(f=F)
     inputs = sc.axes(**{f"k{d if len(lengths) > 1 else ''}": length for d, length in enumerate(lengths)})
     k: Length = 0
-    count: Length = 1
     for axis in inputs:
-        k, count = k * axis.extent + axis, count * axis.extent
-    check_equal(K, count, f"the inputs of {weights.name}, and the values in a row of {values.name}")
+        k = k * axis.extent + axis
+    check_equal(K, product(lengths), f"the inputs of {weights.name}, and the values in a row of {values.name}")
     total = biased(sc.sum(weights[f, k] * values[(*batch, *inputs)], inputs), bias, f)
     return define(name or unused_name("dense", values, weights, bias), (*batch, f), total, then)
 

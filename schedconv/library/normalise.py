@@ -1,10 +1,14 @@
 """Layers that scale a value by its neighbours, with PyTorch's conventions."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 import schedconv as sc
 
 from .parts import Layout, Source, Then, define, shape_of, unused_name, whole
+
+Point = tuple[sc.Axis, ...]
 
 
 def local_response_norm(
@@ -21,10 +25,17 @@ def local_response_norm(
     """Axes n, c, y and x, summed over `size` neighbouring channels, wc."""
     order = Layout(layout)
     N, C, *lengths = order.shape(image)
-    (n, c), points, (wc,) = sc.axes(n=N, c=C), order.axes(lengths), sc.axes(wc=whole(size, "size"))
-    neighbour, here = sc.border(image, "constant")[order.at(n, c + wc - size // 2, *points)], order.at(n, c, *points)
-    scale = (sc.sum(neighbour * neighbour, wc) / size * alpha + k) ** beta
+    (n, c), size = sc.axes(n=N, c=C), whole(size, "size")
+    here = order.at(n, c, *order.axes(lengths))
+    scale = (squares_around(image, here, c, size, size // 2) / size * alpha + k) ** beta
     return define(name or unused_name("norm", image), here, image[here] / scale, then)
+
+
+def squares_around(image: Source, here: Point, c: sc.Axis, size: int, before: int) -> sc.Expr:
+    """The sum of the squares of `size` channels, of which `before` lie before `c`, the channel of the point `here`."""
+    (wc,) = sc.axes(wc=size)
+    neighbour = sc.border(image, "constant")[tuple(c + wc - before if axis is c else axis for axis in here)]
+    return sc.sum(neighbour * neighbour, wc)
 
 
 def softmax(values: Source, axis: int = -1, *, then: Then = None, name: str | None = None) -> sc.Func:
@@ -40,7 +51,14 @@ def softmax(values: Source, axis: int = -1, *, then: Then = None, name: str | No
     rest = sc.axes(**{f"n{d if len(lengths) > 1 else ''}": length for d, length in enumerate(lengths)})
     along, here = ((*rest[:axis], one, *rest[axis:]) for one in (k, j))
     name = name or unused_name("softmax", values)
+    return define(name, here, shares(values, here, along, name), then)
+
+
+def shares(values: Source, here: Point, along: Point, name: str, define: Callable[..., sc.Func] = define) -> sc.Expr:
+    """The softmax at the point `here`. `along` is that point, with axes to reduce over in place of some of its own."""
+    rest = tuple(axis for axis, other in zip(here, along) if other is axis)
+    terms = [other for axis, other in zip(here, along) if other is not axis]
     real = "float64" if values.dtype == "float64" else "float32"  # a difference of integers could wrap
-    top = define(f"{name}_top", rest, sc.max(sc.cast(values[along], real), k))
-    total = define(f"{name}_total", rest, sc.sum(sc.exp(values[along] - top[rest]), k))
-    return define(name, here, sc.exp(values[here] - top[rest]) / total[rest], then)
+    top = define(f"{name}_top", rest, sc.max(sc.cast(values[along], real), terms))
+    total = define(f"{name}_total", rest, sc.sum(sc.exp(values[along] - top[rest]), terms))
+    return sc.exp(values[here] - top[rest]) / total[rest]

@@ -15,8 +15,6 @@ from ..lang.algorithm.values import Axis, Expr, axes
 T = TypeVar("T")
 Source: TypeAlias = Input | Func
 Length: TypeAlias = Expr | int
-Steps: TypeAlias = int | Sequence[int]  # one for all the spatial axes, or one for each
-Padding: TypeAlias = int | Sequence[int | Sequence[int]]  # and that of an axis may be a pair: before and after
 Then: TypeAlias = Callable[[Expr], Expr] | None
 
 _LAYOUTS = ("NCHW", "NHWC", "CHW", "HWC", "NCW", "NWC", "CW", "WC", "NCDHW", "NDHWC", "CDHW", "DHWC")
@@ -63,28 +61,11 @@ def whole(value: Any, what: str, least: int = 1) -> int:
     return int(value)
 
 
-def each(value: Steps, what: str, rank: int, least: int = 1) -> tuple[int, ...]:
-    """A number for each of `rank` spatial axes."""
-    return tuple(whole(one, what, least) for one in _spread(value, what, rank))
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return functools.reduce(operator.and_, conditions)
 
 
-def margins(padding: Padding, rank: int) -> list[tuple[int, ...]]:
-    """The elements before and after each spatial axis."""
-    pairs = [one if isinstance(one, tuple | list) else (one, one) for one in _spread(padding, "padding", rank)]
-    if any(len(pair) != 2 for pair in pairs):
-        raise AlgorithmError(f"the padding of an axis is one number, or two for before and after; it is {padding!r}")
-    return [each(pair, "padding", 2, 0) for pair in pairs]
-
-
-def _spread(value: Any, what: str, rank: int) -> Sequence[Any]:
-    values = value if isinstance(value, tuple | list) else (value,) * rank
-    if len(values) != rank:
-        ones = " and ".join(f"one for the {axis}" for axis in ("planes", "rows", "columns")[-rank:])
-        raise AlgorithmError(f"{what} takes one number, or a list with {ones}, not {value!r}")
-    return values
-
-
-def product(factors: Iterable[Any]) -> Any:
+def product(factors: Iterable[T]) -> T:
     return functools.reduce(operator.mul, factors)
 
 

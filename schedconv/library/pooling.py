@@ -1,13 +1,12 @@
 """Pooling, with PyTorch's conventions. The axes are n, c, y and x, and those of the window wy and wx."""
 
-import functools
-import operator
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import schedconv as sc
 
 from ..ir.ops import identity
-from .parts import Layout, Length, Padding, Source, Steps, Then, define, each, margins, product, unused_name
+from .parts import Layout, Source, Then, define, product, unused_name
+from .windows import Padding, Slide, Steps, each, slides_of
 
 
 def max_pool(
@@ -22,9 +21,8 @@ def max_pool(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
-    pool = Windows(image, size, stride, padding, dilation, ceil_mode, layout)
-    largest = sc.max(pool.element(identity("maximum", image.dtype).value), pool.window)
-    return define(name or unused_name("pool", image), pool.axes, largest, then)
+    pool = _pool(image, size, stride, padding, dilation, ceil_mode, layout)
+    return define(name or unused_name("pool", image), pool.axes, pool.largest(), then)
 
 
 def max_pool_with_indices(
@@ -43,14 +41,10 @@ def max_pool_with_indices(
     A window that holds only padding gives -1.
     """
     top = max_pool(image, size, stride, padding, dilation=dilation, ceil_mode=ceil_mode, layout=layout, name=name)
-    pool = Windows(image, size, stride, padding, dilation, ceil_mode, layout)
-    place, inside = sc.cast(0, "int64"), []
-    for slide in pool.slides:
-        place = place * slide.length + slide.position
-        inside += [slide.position >= 0, slide.position < slide.length]
+    pool = _pool(image, size, stride, padding, dilation, ceil_mode, layout)
     # One minimum finds both: a NaN ranks below any maximum, and the later it is the lower.
     element, nowhere = pool.element(), sc.cast(2**62, "int64")
-    is_top = functools.reduce(operator.and_, inside, element == top[pool.axes])
+    place, is_top = pool.locate(element == top[pool.axes])
     rank = sc.min(sc.select(element != element, -1 - place, sc.select(is_top, place, nowhere)), pool.window)
     found = sc.select(rank < 0, -1 - rank, sc.select(rank < nowhere, rank, -1))
     return top, define(f"{top.name}_indices", pool.axes, found)
@@ -70,8 +64,8 @@ def average_pool(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
-    pool = Windows(image, size, stride, padding, dilation, ceil_mode, layout)
-    count = product(slide.elements(count_include_pad) for slide in pool.slides) if divisor is None else divisor
+    pool = _pool(image, size, stride, padding, dilation, ceil_mode, layout)
+    count = pool.elements(count_include_pad) if divisor is None else divisor
     return define(name or unused_name("pool", image), pool.axes, sc.sum(pool.element(), pool.window) / count, then)
 
 
@@ -84,62 +78,45 @@ def global_average_pool(image: Source, *, layout: str = "NCHW", then: Then = Non
     return define(name or unused_name("pool", image), order.at(n, c, *points), mean, then)
 
 
-class _Slide(NamedTuple):
-    """The windows along one axis of the image."""
+class Pool:
+    """The windows of a pool over an image, and the expressions that are made of one."""
 
-    length: Length
-    padding: tuple[int, ...]
-    gap: int
-    axis: sc.Axis
-    tap: sc.Axis
-    start: sc.Expr
+    def __init__(self, image: Source, order: Layout, slides: Sequence[Slide]) -> None:
+        N, C, *_ = order.shape(image)
+        (n, c), points = sc.axes(n=N, c=C), order.axes(slide.windows for slide in slides)
+        self.point = n, c, *points  # and `axes` in the image's order
+        self.axes, self.window = order.at(*self.point), order.axes((slide.taps for slide in slides), "w")
+        self._image, self._slides = image, slides
+        self._positions = list(map(Slide.position, slides, points, self.window))
+        self._read = order.at(n, c, *self._positions)
 
-    @property
-    def position(self) -> sc.Expr:
-        return self.start + self.tap * self.gap
+    def element(self, outside: object = 0) -> sc.Expr:
+        return sc.border(self._image, "constant", outside)[self._read]
+
+    def largest(self) -> sc.Expr:
+        return sc.max(self.element(identity("maximum", self._image.dtype).value), self.window)
 
     def elements(self, with_padding: bool) -> sc.Expr:
         """How many of the window's lie in the image, or in the padded image."""
-        before, after = self.padding if with_padding else (0, 0)
-        if self.gap == 1:
-            return sc.minimum(self.start + self.tap.extent, self.length + after) - sc.maximum(self.start, -before)
-        first, end = ((edge - self.start + self.gap - 1) // self.gap for edge in (-before, self.length + after))
-        return sc.minimum(end, self.tap.extent) - sc.maximum(first, 0)
+        return product(slide.elements(x, with_padding) for slide, x in zip(self._slides, self.point[2:]))
+
+    def locate(self, condition: sc.Expr) -> tuple[sc.Expr, sc.Expr]:
+        """Where the element is in its flattened channel, and whether it meets the condition and is no padding."""
+        place = sc.cast(0, "int64")
+        for slide, position in zip(self._slides, self._positions):
+            place = place * slide.length + position
+            condition = condition & (position >= 0) & (position < slide.length)
+        return place, condition
 
 
-class Windows:
-    """The windows of a pool. PyTorch allows padding of half a window, and ONNX any."""
-
-    def __init__(
-        self,
-        image: Source,
-        size: Steps,
-        stride: Steps | None,
-        padding: Padding,
-        dilation: Steps,
-        ceil: bool,
-        layout: str,
-        any_padding: bool = False,
-    ) -> None:
-        self._image, self._order = image, (order := Layout(layout))
-        N, C, *lengths = order.shape(image)
-        self._n, self._c = sc.axes(n=N, c=C)
-        sizes, gaps = each(size, "size", order.rank), each(dilation, "dilation", order.rank)
-        steps, pads = sizes if stride is None else each(stride, "stride", order.rank), margins(padding, order.rank)
-        self.slides = []
-        for loop, length, taps, step, pad, gap in zip(order.loops, lengths, sizes, steps, pads, gaps):
-            span = gap * (taps - 1) + 1
-            if (sum(pad) > span or span in pad) and not any_padding:
-                raise sc.AlgorithmError(
-                    f"a padding of {max(pad)} is more than half of a window of {span}; use {span // 2}"
-                )
-            # With `ceil_mode` a last window may overhang, but none starts in the padding.
-            reach = min(sum(pad) - span + step - 1, pad[0] - 1) if ceil else sum(pad) - span
-            axis, tap = sc.axes(**{loop: (length + reach) // step + 1, f"w{loop}": taps})
-            self.slides.append(_Slide(length, pad, gap, axis, tap, axis * step - pad[0]))
-        self.axes = order.at(self._n, self._c, *(slide.axis for slide in self.slides))
-        self.window = [slide.tap for slide in self.slides]
-
-    def element(self, outside: object = 0) -> sc.Expr:
-        positions = self._order.at(self._n, self._c, *(slide.position for slide in self.slides))
-        return sc.border(self._image, "constant", outside)[positions]
+def _pool(
+    image: Source, size: Steps, stride: Steps | None, padding: Padding, dilation: Steps, ceil: bool, layout: str
+) -> Pool:
+    """The pool with these arguments. As in PyTorch, its padding may be half a window at most."""
+    order = Layout(layout)
+    lengths, sizes = order.shape(image)[2:], each(size, "size", order.rank)
+    slides = slides_of(lengths, sizes, sizes if stride is None else stride, padding, dilation)
+    for pad, span in ((slide.padding, slide.span) for slide in slides):
+        if sum(pad) > span or span in pad:
+            raise sc.AlgorithmError(f"a padding of {max(pad)} is more than half of a window of {span}; use {span // 2}")
+    return Pool(image, order, [slide._replace(ceil=ceil) for slide in slides])

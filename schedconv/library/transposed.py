@@ -1,14 +1,13 @@
 """The transposed layer, in which each pixel adds its filters to a larger image. Outputs gather what reaches them."""
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import schedconv as sc
 
 from .layers import biased, share
-from .parts import Layout, Length, Padding, Source, Steps, Then, check_equal, define, each, margins, unused_name, whole
+from .parts import Layout, Source, Then, all_of, check_equal, define, unused_name, whole
+from .windows import Padding, Slide, Steps, each, slides_of
 
 
 class _Walk(NamedTuple):
@@ -45,39 +44,31 @@ def conv_transpose(
     channels are. `plain` changes no value: it makes the term a bare product, as tensor cores need.
     """
     order = Layout(layout)
-    filters, rank = order.of_weights(weights_layout, "I", "O"), order.rank
+    filters = order.of_weights(weights_layout, "I", "O")
     (N, C, *lengths), (channels, FG, *counts) = order.shape(image), filters.shape(weights, "weights")
     check_equal(channels, C, f"the channels of {weights.name}, and of {image.name}")
     CG = share(C, groups, "channels") if whole(groups, "groups") > 1 else C
     n, f, c = sc.axes(n=N, f=FG * groups, c=CG)
-    strides, pads, gaps = each(stride, "stride", rank), margins(padding, rank), each(dilation, "dilation", rank)
-    extras = each(output_padding, "output_padding", rank, 0)
-    walks = [
-        _walk(loop, L, (L - 1) * s - sum(p) + d * (K - 1) + 1 + extra, K, s, p[0], d)
-        for loop, L, K, s, p, d, extra in zip(order.loops, lengths, counts, strides, pads, gaps, extras)
-    ]
+    slides = slides_of(lengths, counts, stride, padding, dilation)
+    walks = list(map(_walk, order.loops, slides, each(output_padding, "output_padding", order.rank, 0)))
 
     channel, own = (c + f // (size := whole(FG, "a group's filters")) * CG, f % size) if groups > 1 else (c, f)
     element = sc.border(image, "constant")[order.at(n, channel, *(walk.pixel for walk in walks))]
     term = element * sc.border(weights, "constant")[filters.at(channel, own, *(walk.tap for walk in walks))]
     hits = [hit for walk in walks for hit in walk.hits]
     if hits and not plain:
-        term = sc.select(_all(hits), term, 0)
+        term = sc.select(all_of(hits), term, 0)
     # The borders' zeros stand for no term at all, so a NaN or an infinity must not meet them.
-    reaches = _all([*hits, *(walk.has_pixel for walk in walks)])
+    reaches = all_of([*hits, *(walk.has_pixel for walk in walks)])
     total = biased(sc.sum(term, order.terms(c, *(walk.step for walk in walks)), where=reaches), bias, f)
     axes = order.of_output(output_layout).at(n, f, *(walk.axis for walk in walks))
     return define(name or unused_name("transposed", image, weights, bias), axes, total, then)
 
 
-def _all(conditions: Sequence[sc.Expr]) -> sc.Expr:
-    return functools.reduce(operator.and_, conditions)
-
-
-def _walk(loop: str, pixels: Length, length: Length, taps: Length, stride: int, before: int, gap: int) -> _Walk:
-    span = gap * (taps - 1) + 1
+def _walk(loop: str, slide: Slide, extra: int) -> _Walk:
+    (pixels, taps, stride, (before, _), gap, _), span = slide, slide.span
     hop = 1 if gap % stride else gap // stride  # over pixels that meet only the holes of a dilated filter
-    x, k = sc.axes(**{loop: length, f"k{loop}": (span + stride * hop - 1) // (stride * hop)})
+    x, k = sc.axes(**{loop: slide.spread + extra, f"k{loop}": (span + stride * hop - 1) // (stride * hop)})
     offset = (x + before) % stride + k * stride * hop  # from the pixel's corner in the output
     tap = offset // gap + offset % gap * taps  # past the last, for a hole
     always = stride == 1 or (gap == 1 and isinstance(span, int) and span % stride == 0)

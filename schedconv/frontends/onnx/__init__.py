@@ -1,1 +1,1 @@
-"""Reads an ONNX model, folds its constants, and writes its nodes as Funcs."""
+"""Reads an ONNX model, and maps its operators and their attributes onto those of `graph`."""

@@ -2,37 +2,35 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ...analysis.profile import Profile
+import schedconv as sc
+
 from ...errors import ArgumentError, Error, ScheduleError, listing, optional
 from ...ir.expr import DType
 from ...ir.hardware import find_arch
-from ...lang.algorithm.pipeline import Outputs, tensors_behind
-from ...lang.algorithm.tensors import Func, Input
-from ...lang.algorithm.types import find_type
+from ...lang.algorithm.pipeline import tensors_behind
+from ...lang.algorithm.types import FLOAT32, find_type
 from ...lang.arrays import is_torch_type, type_name
-from ...lang.schedule.schedule import Schedule
 from ...runtime.dask.parcels import COMPILING
 from ...runtime.devices import target_of, usable_target
-from ...runtime.kernel import Kernel, compile
 from ...runtime.target import Device
+from ..graph.model import Array, Model
+from ..graph.translate import BATCH, InputShape, input_shapes, translate
+from ..graph.values import Builder
 from .editing import aimed_at, with_own_directives
 from .folding import simplified
-from .model import Model
-from .translate import BATCH, OPERATORS, Algorithm, InputShape, input_shapes, translate
+from .operators import write
 
 _TYPES = ("float32", "float16", "bfloat16")
-_FLOAT32 = np.dtype("float32")
 _BATCHES = {1: 1, 4: 4, 16: 32, 64: 128, 256: math.inf}  # that schedules are chosen for, and the most that each serves
-_type_name = functools.cache(type_name)  # NumPy takes as long to spell a type as a kernel takes to launch
+_type_name = cache(type_name)  # NumPy takes as long to spell a type as a kernel takes to launch
 
 
 def load(
@@ -55,7 +53,7 @@ def load(
     compute = _compute_type(dtype)
     if arch is not None:
         find_arch(arch)
-    model = simplified(read_model(model_or_path), OPERATORS)
+    model = simplified(read_model(model_or_path))
     network = Network(model, input_shapes(model, shapes), compute, device, arch)
     usable_target(device)  # so that an error or a warning points at this call
     return network
@@ -63,7 +61,7 @@ def load(
 
 def _compute_type(dtype: Any) -> DType:
     try:
-        found = _FLOAT32 if dtype is None else find_type(type_name(dtype) if is_torch_type(dtype) else dtype)
+        found = FLOAT32 if dtype is None else find_type(type_name(dtype) if is_torch_type(dtype) else dtype)
     except Error:
         found = None
     if found is None or found.name not in _TYPES:
@@ -78,16 +76,16 @@ class Network:
         self, model: Model, shapes: Sequence[InputShape], compute: DType, device: Device | None, arch: str | None
     ) -> None:
         self._model, self._shapes, self._compute, self._device, self._arch = model, shapes, compute, device, arch
-        self._weights: dict[str, NDArray[Any]] = {}
-        self._algorithms = {_FLOAT32: translate(model, shapes, compute, _FLOAT32, self._weights)}
-        self._own = self._algorithms[_FLOAT32]
+        self._weights = weights = dict[str, Array]()
+        self._algorithm = cache(lambda edges: translate(model, write, shapes, Builder(compute, weights), edges))
+        self._own = self._algorithm(FLOAT32)
         self._read = {tensor.name for tensor in tensors_behind([func._buffer for func in self._own.outputs])}
         self._batched = [n for n, shape in enumerate(shapes) if shape and not isinstance(shape[0], int)]
         self._batched = [n for n in self._batched if self._own.inputs[n].name in self._read]
-        self._floats = [n for n, declared in enumerate(model.inputs) if declared.dtype == _FLOAT32]
+        self._floats = [n for n, declared in enumerate(model.inputs) if declared.dtype == FLOAT32]
         self._batch: int | None = None
-        self._schedule: Schedule | None = None
-        self._kernels: dict[tuple[DType, int, int | None], Kernel] = {}
+        self._schedule: sc.Schedule | None = None
+        self._kernels: dict[tuple[DType, int, int | None], sc.Kernel] = {}
         self._held: dict[int | None, dict[str, Any]] = {}  # the weights on each GPU, which its kernels share
         self._target = target_of(device)
 
@@ -96,7 +94,7 @@ class Network:
         made_from = self._model, self._shapes, self._compute, self._device, self._arch
         return Network, made_from, {"_batch": self._batch, "_schedule": self._schedule}
 
-    def _with(self, batch: int | None, schedule: Schedule | None) -> Network:
+    def _with(self, batch: int | None, schedule: sc.Schedule | None) -> Network:
         """A copy of the network, changed.
 
         It shares the weights, and the kernels too if both have automatic schedules.
@@ -111,20 +109,20 @@ class Network:
         return f"<Network from {inputs} to {outputs}, of {len(self.funcs)} Funcs>"
 
     @property
-    def inputs(self) -> tuple[Input, ...]:
+    def inputs(self) -> tuple[sc.Input, ...]:
         return self._own.inputs
 
     @property
-    def outputs(self) -> tuple[Func, ...]:
+    def outputs(self) -> tuple[sc.Func, ...]:
         return self._own.outputs
 
     @property
-    def funcs(self) -> Mapping[str, Func]:
+    def funcs(self) -> Mapping[str, sc.Func]:
         """The Funcs, by the names that the schedule uses, producers first."""
         return {name: func for name, func in self._own.funcs.items() if name in self._read}
 
     @property
-    def weights(self) -> Mapping[str, NDArray[Any]]:
+    def weights(self) -> Mapping[str, Array]:
         """The values of the Funcs' other inputs: folded, converted, and with their channels last."""
         return {name: array for name, array in self._weights.items() if name in self._read}
 
@@ -133,15 +131,15 @@ class Network:
         return MappingProxyType(self._model.metadata)
 
     @property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> sc.Kernel:
         """The kernel, with the weights bound.
 
         An open batch has it scheduled for 1, unless `for_batch` said otherwise.
         """
-        return self._kernel(_FLOAT32, self._batch or 1)
+        return self._kernel(FLOAT32, self._batch or 1)
 
     @property
-    def schedule(self) -> Schedule:
+    def schedule(self) -> sc.Schedule:
         return self.kernel.schedule
 
     def for_batch(self, batch: int) -> Network:
@@ -150,10 +148,10 @@ class Network:
             raise ArgumentError(f"a batch is a whole number, 1 or more, not {batch!r}")
         return self._with(int(batch), None)
 
-    def with_schedule(self, schedule: Schedule | str, layer: Func | str | None = None) -> Network:
+    def with_schedule(self, schedule: sc.Schedule | str, layer: sc.Func | str | None = None) -> Network:
         """The network with this schedule, or text of one, for all its calls. With `layer`, it aims there first."""
-        schedule = Schedule.parse(schedule) if isinstance(schedule, str) else schedule
-        if not isinstance(schedule, Schedule):
+        schedule = sc.Schedule.parse(schedule) if isinstance(schedule, str) else schedule
+        if not isinstance(schedule, sc.Schedule):
             raise ScheduleError(f"expected an sc.Schedule, or the text of one, not {schedule!r}")
         first, edited = self.outputs[0].name, None
         if layer is not None:
@@ -161,7 +159,7 @@ class Network:
             schedule = with_own_directives(self.schedule, first, name, schedule)
         network = self._with(self._batch, schedule)
         try:
-            network._kernel(_FLOAT32, 1)  # so that a mistake shows here
+            network._kernel(FLOAT32, 1)  # so that a mistake shows here
         except ScheduleError as error:
             if edited is None or error._kernel is None or error._kernel in edited:
                 raise
@@ -171,8 +169,8 @@ class Network:
             ) from None
         return network
 
-    def _func_name(self, layer: Func | str) -> str:
-        if (name := layer.name if isinstance(layer, Func) else layer) not in list(self.funcs):
+    def _func_name(self, layer: sc.Func | str) -> str:
+        if (name := layer.name if isinstance(layer, sc.Func) else layer) not in list(self.funcs):
             raise ScheduleError(f"unknown layer {name!r}; the Funcs are {listing(self.funcs)}")
         return name
 
@@ -181,17 +179,17 @@ class Network:
         kernel, inputs = self._choose(arrays)
         return kernel(**inputs, out=out, stream=stream)
 
-    def profile(self, *arrays: Any) -> Profile:
+    def profile(self, *arrays: Any) -> sc.Profile:
         """Each kernel's time in a call with these arrays, beside its floor."""
         kernel, inputs = self._choose(arrays)
         return kernel.profile(**inputs)
 
-    def _choose(self, arrays: Sequence[Any]) -> tuple[Kernel, dict[str, Any]]:
+    def _choose(self, arrays: Sequence[Any]) -> tuple[sc.Kernel, dict[str, Any]]:
         inputs = self._own.inputs
         if len(arrays) != len(inputs):
             wanted = listing(f"{tensor.name} {tensor.shape}" for tensor in inputs)
             raise ArgumentError(f"the network takes {wanted}, and was given {len(arrays)} arrays")
-        edges, batch = _FLOAT32, self._batch or 1
+        edges, batch = FLOAT32, self._batch or 1
         if self._floats and _type_name(getattr(arrays[self._floats[0]], "dtype", None)) == _type_name(self._compute):
             edges = self._compute
         if self._batched and not self._batch:
@@ -200,7 +198,7 @@ class Network:
         named = {tensor.name: array for tensor, array in zip(inputs, arrays) if tensor.name in self._read}
         return self._kernel(edges, batch, named.values()), named
 
-    def _kernel(self, edges: DType, batch: int, arrays: Iterable[Any] = ()) -> Kernel:
+    def _kernel(self, edges: DType, batch: int, arrays: Iterable[Any] = ()) -> sc.Kernel:
         gpu = self._target.locate(arrays)
         key = edges, 0 if self._schedule is not None or not self._batched else batch, gpu
         if key not in self._kernels:
@@ -209,12 +207,10 @@ class Network:
                     self._kernels[key] = self._compile(edges, batch, self._held.setdefault(gpu, {}))
         return self._kernels[key]
 
-    def _compile(self, edges: DType, batch: int, held: dict[str, Any]) -> Kernel:
-        if edges not in self._algorithms:
-            self._algorithms[edges] = translate(self._model, self._shapes, self._compute, edges, self._weights)
-        algorithm: Algorithm = self._algorithms[edges]
-        funcs: Outputs = algorithm.outputs if len(algorithm.outputs) > 1 else algorithm.outputs[0]
+    def _compile(self, edges: DType, batch: int, held: dict[str, Any]) -> sc.Kernel:
+        outputs = self._algorithm(edges).outputs
+        funcs = outputs if len(outputs) > 1 else outputs[0]
         sizes = {BATCH: batch} if self._batched else None
-        kernel = compile(funcs, self._schedule, device=self._device, arch=self._arch, sizes=sizes)
+        kernel = sc.compile(funcs, self._schedule, device=self._device, arch=self._arch, sizes=sizes)
         kernel._runner.expect_repeats()
         return kernel._holding(kernel._binder.bind({}, self.weights, held))

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
 from ...errors import AlgorithmError, ArgumentError, Error, listing
 from ...files import as_path, read_text
 from ...ir.expr import DType
 from ...lang.algorithm.types import find_type
-from .model import Declared, Model, Node
+from ..graph.model import Array, Declared, Model, Node
 
 _FIRST_OPSET = 9
 _OWN_DOMAINS = ("", "ai.onnx")
@@ -39,7 +38,7 @@ def read_model(source: object) -> Model:
     outputs = tuple(_text(value.name) for value in graph.output)
     nodes = _in_order([reader.node(node) for node in graph.node], [*constants, *(one.name for one in inputs)], outputs)
     metadata = {_text(entry.key): _text(entry.value) for entry in proto.metadata_props}
-    return Model(reader.opset, inputs, outputs, nodes, constants, metadata)
+    return Model(inputs, outputs, nodes, constants, metadata)
 
 
 def _parse(source: Any, path: Path | None) -> Any:
@@ -109,9 +108,9 @@ class _Reader:
         inputs, outputs = (tuple(map(_text, names)) for names in (proto.input, proto.output))
         name, operator = _text(proto.name) or next(iter(outputs), ""), _text(proto.op_type)
         if proto.domain not in _OWN_DOMAINS:
-            return Node(name, f"{_text(proto.domain)}.{operator}", inputs, outputs, {})
+            return Node(name, f"{_text(proto.domain)}.{operator}", inputs, outputs, {}, self.opset)
         attributes: dict[str, Any] = {}
-        node = Node(name, operator, inputs, outputs, attributes)
+        node = Node(name, operator, inputs, outputs, attributes, self.opset)
         if onnx.defs.has(operator):
             with node.blamed():
                 schema = self._checked(proto, node)
@@ -151,7 +150,7 @@ class _Reader:
             return self.dense(value)
         return _text(value) if isinstance(value, bytes) else value
 
-    def array(self, tensor: Any) -> NDArray[Any]:
+    def array(self, tensor: Any) -> Array:
         what = f"tensor {_text(tensor.name)!r}"
         dtype = _type(tensor.data_type, what)
         try:
@@ -165,13 +164,12 @@ class _Reader:
         except (ValueError, TypeError, OverflowError) as error:
             raise ArgumentError(f"{what}, of shape {tuple(tensor.dims)}, is damaged: {error}") from None
 
-    def dense(self, sparse: Any) -> NDArray[Any]:
+    def dense(self, sparse: Any) -> Array:
         values, places = self.array(sparse.values), self.array(sparse.indices)
         try:
             elements = np.zeros(tuple(sparse.dims), values.dtype)
-            elements.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), elements.shape)] = (
-                values
-            )
+            flat = places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), elements.shape)
+            elements.flat[flat] = values
         except (ValueError, TypeError, IndexError, MemoryError) as error:
             raise ArgumentError(f"the sparse tensor {_text(sparse.values.name)!r} is damaged: {error}") from None
         return elements

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from ... import library
+from ...library.windows import Slide, arguments_of
 from . import algorithms
 from .options import Ints, flag, integer, integers
 from .plans import LayerRecipe
@@ -39,9 +39,9 @@ class LayerGeometry:
         self._letters = "IO" if transposed else "OI"
         lengths = dict(zip(self._letters, (shape[0], shape[1] * self.groups)))
         self.channels, self.filters = lengths["I"], lengths["O"]
-        self.spans = [gap * (taps - 1) + 1 for gap, taps in zip(self.gaps, shape[2:])]
         # A depthwise layer is no matrix product, so it would lose the bits for nothing.
         self.tf32 = tf32 and self.weight.dtype == "float32" and not 1 < self.groups == self.channels
+        self.on_cores = self.tf32 or self.weight.dtype in ("float16", "bfloat16")
         if self.bias:
             self.bias.check_like(self.weight)
             if self.bias.shape != (self.filters,):
@@ -56,10 +56,11 @@ class LayerGeometry:
             raise RuntimeError(f'padding must be "valid", "same" or whole numbers, not {padding!r}')
         if padding == "same" and max(self.strides) > 1:
             raise RuntimeError(f'padding="same" needs a stride of 1, not {self.strides}')
-        return [((span - 1) // 2, span // 2) if padding == "same" else (0, 0) for span in self.spans]
+        totals = (gap * (taps - 1) if padding == "same" else 0 for gap, taps in zip(self.gaps, self.weight.shape[2:]))
+        return [(total // 2, (total + 1) // 2) for total in totals]
 
-    def lengths(self, image: TensorFacts) -> list[int]:
-        """The lengths of the input's spatial axes, once it is checked."""
+    def _slides(self, image: TensorFacts, margins: Sequence[tuple[int, int]]) -> list[Slide]:
+        """The windows along the input's spatial axes, once it is checked."""
         batch, channels, *lengths = image.batched(self.rank).shape
         image.check_like(self.weight)
         if channels != self.channels:
@@ -69,14 +70,17 @@ class LayerGeometry:
             )
         if batch and not all(lengths):
             raise RuntimeError(f"only the batch axis of input may be empty; it has shape {image.shape}")
-        return lengths
+        return list(map(Slide, lengths, self.weight.shape[2:], self.strides, margins, self.gaps))
 
-    def recipe(self, algorithm: Any, image: TensorFacts, lengths: Sequence[int], **options: Any) -> LayerRecipe:
-        """The recipe of the layer, whose result has these spatial `lengths`."""
+    def recipe(self, image: TensorFacts, margins: Sequence[tuple[int, int]], **options: Any) -> LayerRecipe:
+        """The recipe of the layer. The `options` of a transposed one have its `output_padding`."""
+        slides, extras = self._slides(image, margins), options.get("output_padding")
+        lengths = [s.spread + extra for s, extra in zip(slides, extras)] if extras else [s.windows for s in slides]
+        spans = tuple(slide.span for slide in slides)
         if any(length < 1 for length in lengths):
             raise RuntimeError(
                 f"the result would have the size {tuple(lengths)}, from input of shape {image.shape} and filters "
-                f"that span {tuple(self.spans)}; check the padding"
+                f"that span {spans}; check the padding"
             )
         batch, weight, space = image.batched(self.rank), self.weight, "DHW"[-self.rank :]
         usual, layout = (image_layout(image, self.rank, last) for last in (False, batch.lies_channels_last))
@@ -91,21 +95,18 @@ class LayerGeometry:
             return tuple(dict(zip(f"NC{space}", (batch.shape[0], channels, *spatial)))[axis] for axis in letters)
 
         result = ArrayView(shape(lengths))
-        if (
-            all(step == 1 for step in (*self.spans, *self.strides))
-            and tuple(lengths) == batch.shape[2:]
-            and not np.any(options["padding"])
-        ):
+        pointwise = all(slide.span == 1 == slide.stride and not any(slide.padding) for slide in slides)
+        if pointwise and tuple(lengths) == batch.shape[2:]:
             # No pixel needs its neighbours, so all are one long row, which tiles and stores better than short ones.
             row = *[1] * (self.rank - 1), math.prod(lengths)
             arrays[image], result = arrays[image].reshaped(shape(row, self.channels, layout)), ArrayView(shape(row))
-        options |= {"stride": self.strides, "dilation": self.gaps, "groups": self.groups, "tf32": self.tf32}
+        options |= arguments_of(slides) | {"groups": self.groups, "tf32": self.tf32}
         options |= {"layout": layout, "weights_layout": order, "output_layout": output}
         # Tensor cores store a planar result in small pieces, which costs more than a transpose behind them.
-        on_cores = self.tf32 or image.dtype in ("float16", "bfloat16")
-        if on_cores and output == usual and max(self.spans) > 1 and self.filters // self.groups >= 16:
+        if self.on_cores and output == usual and max(spans) > 1 and self.filters // self.groups >= 16:
             options |= {"turned": True, "output_layout": image_layout(image, self.rank, True)}
-        return LayerRecipe(algorithm, options, arrays, layout, result.reshaped(shape(lengths)).moved(output, usual))
+        result = result.reshaped(shape(lengths)).moved(output, usual)
+        return LayerRecipe(algorithms.weighted, options, arrays, layout, result)
 
 
 def convolution(
@@ -121,10 +122,7 @@ def convolution(
     relu: bool = False,
 ) -> LayerRecipe:
     image, layer = describe(input, "input"), LayerGeometry(weight, bias, rank, stride, dilation, groups, tf32, False)
-    margins = layer.margins(padding)
-    axes = zip(layer.lengths(image), margins, layer.spans, layer.strides)
-    lengths = [(length + sum(pads) - span) // step + 1 for length, pads, span, step in axes]
-    return layer.recipe(algorithms.convolution, image, lengths, padding=margins, relu=relu)
+    return layer.recipe(image, layer.margins(padding), layer=library.conv_layer, relu=relu)
 
 
 def transposed(
@@ -145,8 +143,5 @@ def transposed(
         raise RuntimeError(
             f"output_padding {extras} must be less than the stride {layer.strides} or the dilation {layer.gaps}"
         )
-    axes = zip(layer.lengths(image), layer.strides, pads, layer.spans, extras)
-    lengths = [(length - 1) * step - 2 * pad + span + extra for length, step, pad, span, extra in axes]
-    plain = layer.tf32 or image.dtype in ("float16", "bfloat16")  # for tensor cores
-    options = {"padding": pads, "output_padding": extras, "plain": plain}
-    return layer.recipe(algorithms.transposed, image, lengths, **options)
+    options = {"layer": library.conv_transpose, "output_padding": extras, "plain": layer.on_cores}
+    return layer.recipe(image, layer.margins(pads), **options)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ...library import max_pool_with_indices
 from . import geometry, pools, rows, tracing
 from .plans import LayerRecipe, run
 from .tensors import refuse_gradients
@@ -58,7 +59,7 @@ def _unwritten(recipe: LayerRecipe, input: Any) -> Any:
         return input.new_empty([shape[order.index(axis)] for axis in range(len(shape))], dtype=dtype).permute(order)
 
     values = empty(getattr(torch, recipe.dtype) if recipe.dtype else input.dtype)
-    return (values, empty(torch.int64)) if recipe.options.get("indices") else values
+    return (values, empty(torch.int64)) if recipe.algorithm is max_pool_with_indices else values
 
 
 # This runs inside `import torch`, which must not fail for a release older than those that we support.

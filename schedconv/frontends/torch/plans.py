@@ -2,17 +2,16 @@
 
 import math
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import schedconv as sc
+
 from ...lang.algorithm.pipeline import Outputs
-from ...lang.algorithm.tensors import Input
-from ...lang.algorithm.values import sizes
 from ...lang.arrays import signature
-from ...runtime.kernel import Kernel
 from ...runtime.recent import Recent
-from ..using import kept, place, used
+from ..using import compiled, place, used
 from . import tracing
 from .tensors import Array, ArrayView, TensorFacts, check_readable
 
@@ -23,7 +22,7 @@ _MOST_PLANS = _MOST_LAYERS = 1024
 
 @dataclass(frozen=True)
 class LayerRecipe:
-    """A checked call. Its kernel computes `algorithm(**inputs, **options)`, with an Input for each of `arrays`."""
+    """A checked call. Its kernel computes `algorithm(*inputs, **options)`, with an sc.Input for each of `arrays`."""
 
     algorithm: Callable[..., Outputs]
     options: Mapping[str, Any]
@@ -35,7 +34,7 @@ class LayerRecipe:
 
 @dataclass(frozen=True)
 class LayerPlan:
-    kernel: Kernel
+    kernel: sc.Kernel
     views: tuple[tuple[str, ArrayView], ...]
     result: ArrayView
 
@@ -93,9 +92,8 @@ def plan_for(recipe: LayerRecipe) -> LayerPlan:
     scale = sum(math.prod(view.shape) >= elements for elements in _SCALES) if expected else None
 
     def algorithm() -> Outputs:
-        first = image.name, tuple(sizes(n)[0] if isinstance(n, str) else n for n in shape), image.dtype
-        return recipe.algorithm(**{one[0]: Input(*one) for one in (first, *rest)}, **recipe.options)
+        first = image.name, tuple(sc.sizes(n)[0] if isinstance(n, str) else n for n in shape), image.dtype
+        return recipe.algorithm(*(sc.Input(*one) for one in (first, *rest)), **recipe.options)
 
-    key: Hashable = layer, shape, scale
     views = tuple((tensor.name, view) for tensor, view in recipe.arrays.items())
-    return LayerPlan(kept(key, algorithm, expected), views, recipe.result)
+    return LayerPlan(compiled((layer, shape, scale), algorithm, expected), views, recipe.result)

@@ -1,9 +1,12 @@
 """Pooling in one, two and three dimensions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from ... import library
+from ...library.windows import Slide, arguments_of
 from . import algorithms
 from .options import Ints, flag, integer, integers
 from .plans import LayerRecipe, call
@@ -91,25 +94,16 @@ def avg_pool3d(
 
 
 def maximum(
-    input: Array,
-    rank: int,
-    size: Ints,
-    stride: Ints | None,
-    padding: Ints,
-    dilation: Ints,
-    ceil: bool,
-    indices: bool = False,
-) -> LayerRecipe:
-    image = describe(input, "input")
-    windows = _windows(image, rank, size, stride, padding, dilation, ceil)
-    image.check_type(NUMBERS)
-    return _recipe(algorithms.maximum, image, rank, indices=indices, **windows)
-
-
-def maximum_with_indices(
     input: Array, rank: int, size: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil: bool
 ) -> LayerRecipe:
-    return maximum(input, rank, size, stride, padding, dilation, ceil, indices=True)
+    image = describe(input, "input")
+    slides = _slides(image, rank, size, stride, padding, dilation, ceil)
+    image.check_type(NUMBERS)
+    return _recipe(library.max_pool, image, slides)
+
+
+def maximum_with_indices(*arguments: Any) -> LayerRecipe:
+    return replace(maximum(*arguments), algorithm=library.max_pool_with_indices)
 
 
 def average(
@@ -125,46 +119,42 @@ def average(
     image, count_padding = describe(input, "input"), flag(count_padding, "count_include_pad")
     if divisor is not None and not (divisor := integer(divisor, "divisor_override")):
         raise RuntimeError("divisor_override cannot be 0")
-    windows = _windows(image, rank, size, stride, padding, 1, ceil)
+    slides = _slides(image, rank, size, stride, padding, 1, ceil)
     image.check_type(FLOATS)
-    if rank == 3 and any(length < taps for length, taps in zip(image.shape[-3:], windows["size"])):
-        raise RuntimeError(f"kernel_size {windows['size']} does not fit input of shape {image.shape} with no padding")
-    if divisor is None and not ceil and (count_padding or not any(windows["padding"])):
-        divisor = math.prod(windows["size"])  # no window is cut short
-    return _recipe(algorithms.average, image, rank, count_include_pad=count_padding, divisor=divisor, **windows)
+    sizes = tuple(slide.taps for slide in slides)
+    if rank == 3 and any(slide.length < slide.taps for slide in slides):
+        raise RuntimeError(f"kernel_size {sizes} does not fit input of shape {image.shape} with no padding")
+    if divisor is None and not ceil and (count_padding or not any(slide.padding[0] for slide in slides)):
+        divisor = math.prod(sizes)  # no window is cut short
+    options = {"layer": library.average_pool, "count_include_pad": count_padding, "divisor": divisor}
+    return _recipe(algorithms.rounded, image, slides, **options)
 
 
-def _windows(
+def _slides(
     image: TensorFacts, rank: int, size: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil: bool
-) -> dict[str, Any]:
-    """The checked options, by the library's names."""
+) -> list[Slide]:
+    """The windows along each spatial axis, once the options are checked."""
     sizes, ceil = integers(size, "kernel_size", rank), flag(ceil, "ceil_mode")
     unset = stride is None or (isinstance(stride, tuple | list) and not stride)
     steps = sizes if unset else integers(stride, "stride", rank)
     pads, gaps = integers(padding, "padding", rank, 0), integers(dilation, "dilation", rank)
     if not all((shape := image.batched(rank).shape)[1:]):
         raise RuntimeError(f"only the batch axis of input may be empty; it has shape {image.shape}")
-    for length, taps, step, pad, gap in zip(shape[2:], sizes, steps, pads, gaps):
-        if pad > taps // 2:
+    slides = list(map(Slide, shape[2:], sizes, steps, zip(pads, pads), gaps, [ceil] * rank))
+    for slide in slides:
+        if slide.padding[0] > slide.taps // 2:
             raise RuntimeError(f"padding {pads} must be at most half of kernel_size {sizes}")
-        if length + 2 * pad + (step - 1) * ceil < (span := gap * (taps - 1) + 1):
+        if not slide.fits:
             raise RuntimeError(
-                f"a window that spans {span} does not fit input of shape {image.shape}, padded by {pads}"
+                f"a window that spans {slide.span} does not fit input of shape {image.shape}, padded by {pads}"
             )
-    return {"size": sizes, "stride": steps, "padding": pads, "dilation": gaps, "ceil_mode": ceil}
+    return slides
 
 
-def _recipe(algorithm: Callable[..., Any], image: TensorFacts, rank: int, **options: Any) -> LayerRecipe:
+def _recipe(algorithm: Callable[..., Any], image: TensorFacts, slides: Sequence[Slide], **options: Any) -> LayerRecipe:
+    rank = len(slides)
     usual, layout = (image_layout(image, rank, last) for last in (False, image.batched(rank).is_channels_last))
-    windows = zip(image.shape[-rank:], *(options[name] for name in ("size", "stride", "padding", "dilation")))
-    lengths = (_count(*axis, ceil=options["ceil_mode"]) for axis in windows)
-    result = ArrayView(ArrayView((*image.shape[:-rank], *lengths)).moved(usual, layout).shape).moved(layout, usual)
-    return LayerRecipe(
-        algorithm, options | {"layout": layout}, {image: image.view.moved(usual, layout)}, layout, result
-    )
-
-
-def _count(length: int, taps: int, step: int, pad: int, gap: int, *, ceil: bool) -> int:
-    """The number of the windows along an axis. With `ceil` the last may overhang, but none starts in the padding."""
-    reach = 2 * pad - gap * (taps - 1) - 1
-    return (length + (min(reach + step - 1, pad - 1) if ceil else reach)) // step + 1
+    shape = *image.shape[:-rank], *(slide.windows for slide in slides)
+    result = ArrayView(ArrayView(shape).moved(usual, layout).shape).moved(layout, usual)
+    options |= arguments_of(slides) | {"size": [s.taps for s in slides], "ceil_mode": slides[0].ceil, "layout": layout}
+    return LayerRecipe(algorithm, options, {image: image.view.moved(usual, layout)}, layout, result)

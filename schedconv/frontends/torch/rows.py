@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import library
 from ...lang.arrays import is_torch_type, type_name
 from . import algorithms, tracing
 from .options import flag, integer, real
@@ -53,7 +54,8 @@ def dense(input: Array, weight: Array, bias: Array | None, tf32: bool) -> LayerR
             raise RuntimeError(f"bias must be one number, or a row of {outputs}; it has shape {biases.shape}")
         arrays[biases] = biases.view.reshaped((outputs,) if math.prod(biases.shape) == outputs else ())
     result = ArrayView((rows, outputs)).reshaped((*batch, *weights.shape[:-1]))
-    return LayerRecipe(algorithms.dense, {"tf32": tf32 and values.dtype == "float32"}, arrays, "NC", result)
+    options = {"layer": library.fully_connected, "tf32": tf32 and values.dtype == "float32"}
+    return LayerRecipe(algorithms.weighted, options, arrays, "NC", result)
 
 
 def response_norm(input: Array, size: int, alpha: float, beta: float, k: float) -> LayerRecipe:
@@ -62,7 +64,13 @@ def response_norm(input: Array, size: int, alpha: float, beta: float, k: float) 
         raise ValueError(
             f"input must have a batch axis, channels and at least one more axis; it has shape {image.shape}"
         )
-    options = {"size": integer(size, "size", 1), "alpha": alpha, "beta": beta, "k": k}
+    options = {
+        "layer": library.local_response_norm,
+        "size": integer(size, "size", 1),
+        "alpha": alpha,
+        "beta": beta,
+        "k": k,
+    }
     image.check_type(FLOATS)
     batch, channels, pixels = *image.shape[:2], math.prod(image.shape[2:])
     if image.lies_channels_last:
@@ -71,9 +79,7 @@ def response_norm(input: Array, size: int, alpha: float, beta: float, k: float) 
     else:
         layout, flat, view = "NCW", (batch, channels, pixels), image.view
         result = ArrayView(flat).reshaped(view.shape)
-    return LayerRecipe(
-        algorithms.response_norm, options | {"layout": layout}, {image: view.reshaped(flat)}, layout, result
-    )
+    return LayerRecipe(algorithms.rounded, options | {"layout": layout}, {image: view.reshaped(flat)}, layout, result)
 
 
 def shares(input: Array, dim: int | None, dtype: str | None) -> LayerRecipe:

@@ -1,57 +1,27 @@
 """Turns a model into Inputs and Funcs, a node at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ...errors import AlgorithmError, ArgumentError, listing
+import schedconv as sc
+
+from ...errors import ArgumentError, listing
 from ...ir.expr import DType
-from ...ir.ops import is_float
-from ...lang.algorithm.tensors import Func, Input
-from ...lang.algorithm.values import Expr, sizes
-from . import pointwise, reductions, windows
 from .model import Declared, Model
 from .shapes import planar
 from .values import Builder, Open, Reshaped, Stored, Value
 
 BATCH = "N"
-OPERATORS: dict[str, Callable[..., Value | Sequence[Value]]] = {
-    "Conv": windows.conv,
-    "ConvTranspose": windows.conv_transpose,
-    "MaxPool": windows.max_pool,
-    "AveragePool": windows.average_pool,
-    "GlobalAveragePool": reductions.global_average_pool,
-    "ReduceMean": reductions.reduce_mean,
-    "LRN": reductions.response_norm,
-    "Gemm": reductions.gemm,
-    "MatMul": reductions.matmul,
-    "Softmax": reductions.softmax,
-    "BatchNormalization": pointwise.batch_norm,
-    "Relu": pointwise.relu,
-    "Clip": pointwise.clip,
-    "Sigmoid": pointwise.sigmoid,
-    "Add": pointwise.add,
-    "Sum": pointwise.add,
-    "Mul": pointwise.multiply,
-    "Concat": pointwise.concat,
-    "Flatten": pointwise.flatten,
-    "Reshape": pointwise.reshape,
-    "Dropout": pointwise.dropout,
-    "Identity": pointwise.identity,
-}
-# ONNX defines these only on floats, and their results are seldom whole.
-_ON_FLOATS = ("AveragePool", "GlobalAveragePool", "LRN", "Softmax", "BatchNormalization", "Sigmoid")
-InputShape = tuple[Expr | int, ...]
+InputShape = tuple[sc.Expr | int, ...]
+Write = Callable[..., Value | Sequence[Value]]  # a node's results, from a builder, the node and its inputs
 
 
-@dataclass(frozen=True)
-class Algorithm:
-    inputs: tuple[Input, ...]
-    outputs: tuple[Func, ...]
-    funcs: Mapping[str, Func]
+class Algorithm(NamedTuple):
+    inputs: tuple[sc.Input, ...]
+    outputs: tuple[sc.Func, ...]
+    funcs: Mapping[str, sc.Func]
 
 
 def input_shapes(model: Model, given: object) -> list[InputShape]:
@@ -82,19 +52,13 @@ def _input_shape(declared: Declared, asked: Any) -> InputShape:
             f"input {declared.name!r} has {'no shape' if shape is None else f'shape {shape}'}, and only the first axis "
             f"may stay open; pass one such as shapes={{{declared.name!r}: (None, 3, 224, 224)}}"
         )
-    return tuple(length if isinstance(length, int) else sizes(BATCH)[0] for length in shape)
+    return tuple(length if isinstance(length, int) else sc.sizes(BATCH)[0] for length in shape)
 
 
-def translate(
-    model: Model, shapes: Sequence[InputShape], compute: DType, edges: DType, weights: dict[str, NDArray[Any]]
-) -> Algorithm:
-    """Writes a model's nodes as Funcs.
-
-    The model's float32 is held as `compute`, and as `edges` in inputs and outputs. It adds to `weights`.
-    """
-    build, uses = Builder(model.opset, compute, weights), model.uses()
+def translate(model: Model, write: Write, shapes: Sequence[InputShape], build: Builder, edges: DType) -> Algorithm:
+    """Writes a model's nodes as Funcs. The model's float32 is held as `edges` in inputs and outputs."""
     values: dict[str, Value] = dict(model.constants)
-    inputs, outputs = [], {}
+    inputs, outputs, uses = [], {}, model.uses()
 
     def at_edge(dtype: DType) -> DType:
         return edges if dtype == np.float32 else dtype
@@ -105,20 +69,18 @@ def translate(
         return Stored(build.store(value, order, at_edge(value.dtype)), order, value.dtype, at_edge=True)
 
     for declared, shape in zip(model.inputs, shapes):
-        inputs.append(Input(build.fresh(declared.name), shape, at_edge(declared.dtype)))
+        inputs.append(sc.Input(build.fresh(declared.name), shape, at_edge(declared.dtype)))
         values[declared.name] = Stored(inputs[-1], planar(len(shape)), declared.dtype, at_edge=True)
     for node in model.nodes:
         with node.blamed():
-            if node.operator in _ON_FLOATS and not is_float(dtype := values[node.inputs[0]].dtype):
-                raise AlgorithmError(f"it takes floats, and its input is {dtype}")
-            results = OPERATORS[node.operator](build, node, *map(values.get, node.inputs))
+            results = write(build, node, *map(values.get, node.inputs))
             for name, value in zip(node.outputs, results if isinstance(results, tuple) else (results,)):
                 if name in model.outputs:
                     value = outputs[name] = output(value, name)
-                elif uses.get(name, 0) > 1 and name and isinstance(value, Open | Reshaped):
+                elif uses[name] > 1 and name and isinstance(value, Open | Reshaped):
                     value = build.stored(value, name)
                 if name:
                     values[name] = value
     # What no node made, or is listed a second time, is copied.
     funcs = [(outputs.pop(name, None) or output(values[name], name)).tensor for name in model.outputs]
-    return Algorithm(tuple(inputs), tuple(func for func in funcs if isinstance(func, Func)), build.funcs)
+    return Algorithm(tuple(inputs), tuple(func for func in funcs if isinstance(func, sc.Func)), build.funcs)

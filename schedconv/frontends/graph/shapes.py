@@ -1,4 +1,4 @@
-"""ONNX's rules for shapes and axes. A length is an index, which may hold the batch."""
+"""The rules for shapes and axes. A length is an index, which may hold the batch."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -10,7 +10,7 @@ from ...ir.index import Index, index, product
 from ...ir.text import show_indices
 
 Shape: TypeAlias = tuple[Index, ...]
-Order: TypeAlias = tuple[int, ...]  # ONNX's axes, as they lie in memory
+Order: TypeAlias = tuple[int, ...]  # the model's axes, as they lie in memory
 
 
 def as_shape(lengths: Sequence[int | Index]) -> Shape:
@@ -63,7 +63,7 @@ def flattened(shape: Shape, axis: int) -> Shape:
 
 
 def reshaped(shape: Shape, wanted: Sequence[int], allow_zero: bool) -> Shape:
-    """The shape after a Reshape. A 0 keeps a length, and a -1 takes what is left."""
+    """The shape after a reshape. A 0 keeps a length unless `allow_zero`, and a -1 takes what is left."""
     lengths = [shape[d] if n == 0 and not allow_zero and d < len(shape) else index(n) for d, n in enumerate(wanted)]
     elements = product(shape)
     if wanted.count(-1) == 1 and (rest := product(n for n in lengths if n != -1)) != 0:

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+
+import schedconv as sc
 
 from ...codegen.names import plain_word
 from ...errors import AlgorithmError
@@ -19,39 +20,41 @@ from ...ir import expr as ir
 from ...ir.expr import DType
 from ...ir.index import Index, flatten, index
 from ...ir.ops import is_float
-from ...lang.algorithm.functions import cast
-from ...lang.algorithm.tensors import RESERVED, Func, Input
+from ...lang.algorithm.tensors import RESERVED
 from ...lang.algorithm.types import widened
-from ...lang.algorithm.values import Axis, Expr, as_index, axes, build, operand, wrap_extent
+from ...lang.algorithm.values import as_index, build, operand, wrap_extent
+from ...library.parts import Source, define
+from .model import Array
 from .shapes import Order, Shape, as_shape, fixed, planar
 
-Point: TypeAlias = Sequence[Expr | int]  # in ONNX's order of axes
+T = TypeVar("T")
+Point: TypeAlias = Sequence[sc.Expr | int]  # in the model's order of axes
 
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    tensor: Input | Func
+    tensor: Source
     order: Order
     dtype: DType  # the model's, here and below
     at_edge: bool = False  # an input or an output, which has the caller's type
 
     @property
-    def name(self) -> str:
-        return self.tensor.name
-
-    @property
     def shape(self) -> Shape:
         return tuple(self.tensor._buffer.shape[self.order.index(axis)] for axis in range(len(self.order)))
 
-    def __getitem__(self, point: Point) -> Expr:
-        return self.tensor[tuple(point[axis] for axis in self.order)]
+    def at(self, point: Sequence[T]) -> tuple[T, ...]:
+        """A point of the model's, in the tensor's own order."""
+        return tuple(point[axis] for axis in self.order)
+
+    def __getitem__(self, point: Point) -> sc.Expr:
+        return self.tensor[self.at(point)]
 
 
 @dataclass(frozen=True, eq=False)
 class Open:
     name: str
-    axes: tuple[Axis, ...]
-    value: Expr
+    axes: tuple[sc.Axis, ...]
+    value: sc.Expr
     order: Order  # that suits it
     dtype: DType
     product: bool = False  # whether it needs its own axes, as tensor cores do
@@ -59,7 +62,7 @@ class Open:
     def __post_init__(self) -> None:
         """A float keeps its extra bits until it is stored. An integer wraps at each node, whatever its sum's type."""
         if not is_float(self.dtype):
-            object.__setattr__(self, "value", cast(self.value, self.dtype))
+            object.__setattr__(self, "value", sc.cast(self.value, self.dtype))
 
     @property
     def shape(self) -> Shape:
@@ -69,7 +72,7 @@ class Open:
     def reduces(self) -> bool:
         return any(isinstance(node, ir.Reduce) for node in ir.nodes(self.value._node))
 
-    def __getitem__(self, point: Point) -> Expr:
+    def __getitem__(self, point: Point) -> sc.Expr:
         places = {axis._var: _index(at) for axis, at in zip(self.axes, point)}
         return build(lambda node: ir.substitute(node, places), self.value)
 
@@ -85,7 +88,7 @@ class Reshaped:
         return self.source.dtype
 
 
-Value: TypeAlias = Stored | Open | Reshaped | NDArray[Any]
+Value: TypeAlias = Stored | Open | Reshaped | Array
 
 
 def shape_of(value: Value) -> Shape:
@@ -96,10 +99,10 @@ def order_of(value: Value) -> Order:
     return value.order if isinstance(value, Stored | Open) else planar(len(value.shape))
 
 
-def axes_for(shape: Shape, prefix: str = "") -> tuple[Axis, ...]:
+def axes_for(shape: Shape, prefix: str = "") -> tuple[sc.Axis, ...]:
     """Axes for a shape, named as the library names an image's."""
     names = ["n", "c", *"zyx"[5 - len(shape) :]] if 2 <= len(shape) <= 5 else [f"i{d}" for d in range(len(shape))]
-    return axes(**{prefix + name: wrap_extent(length) for name, length in zip(names, shape)})
+    return sc.axes(**{prefix + name: wrap_extent(length) for name, length in zip(names, shape)})
 
 
 def stretched(point: Point, shape: Shape) -> Point:
@@ -107,18 +110,18 @@ def stretched(point: Point, shape: Shape) -> Point:
     return [0 if length == 1 else at for at, length in zip(point[len(point) - len(shape) :], shape)]
 
 
-def _index(position: Expr | int) -> Index:
+def _index(position: sc.Expr | int) -> Index:
     found = as_index(operand(position))
     assert found is not None
     return found
 
 
 class Builder:
-    """Makes the Inputs and Funcs. `compute` is the type that takes the place of the model's float32."""
+    """Makes the Inputs and Funcs. The model's float32 is held as `compute`, and constants are added to `weights`."""
 
-    def __init__(self, opset: int, compute: DType, weights: dict[str, NDArray[Any]]) -> None:
-        self.opset, self.compute, self.weights = opset, compute, weights
-        self.funcs: dict[str, Func] = {}
+    def __init__(self, compute: DType, weights: dict[str, Array]) -> None:
+        self.compute, self.weights = compute, weights
+        self.funcs: dict[str, sc.Func] = {}
         self._taken = set(RESERVED)
         self._made: dict[tuple[Stored, Order], Stored] = {}
 
@@ -134,13 +137,12 @@ class Builder:
     def held_as(self, dtype: DType) -> DType:
         return self.compute if dtype == np.float32 else dtype
 
-    def define(self, wish: str, over: Iterable[Axis], value: Expr) -> Func:
-        func = Func(self.fresh(wish))
-        func[tuple(over)] = value
+    def define(self, wish: str, over: Iterable[sc.Axis], value: sc.Expr) -> sc.Func:
+        func = define(self.fresh(wish), tuple(over), value)
         self.funcs[func.name] = func
         return func
 
-    def constant(self, wish: str, elements: NDArray[Any], dtype: DType) -> Input:
+    def constant(self, wish: str, elements: Array, dtype: DType) -> sc.Input:
         name = self.fresh(wish)
         if name not in self.weights:
             try:
@@ -152,10 +154,10 @@ class Builder:
                     f'a weight of {largest:.3g} is too large for {dtype}; use dtype="bfloat16", or a float32 model'
                 ) from None
             self.weights[name].flags.writeable = False
-        return Input(name, elements.shape, dtype)
+        return sc.Input(name, elements.shape, dtype)
 
-    def store(self, value: Open, order: Order, dtype: DType) -> Func:
-        return self.define(value.name, (value.axes[axis] for axis in order), cast(value.value, dtype))
+    def store(self, value: Open, order: Order, dtype: DType) -> sc.Func:
+        return self.define(value.name, (value.axes[axis] for axis in order), sc.cast(value.value, dtype))
 
     def opened(self, value: Value, wish: str) -> Open:
         if isinstance(value, Open):
@@ -178,7 +180,7 @@ class Builder:
         dtype = widened(value.dtype) if wide else self.held_as(value.dtype)
         return Stored(self.store(value, value.order, dtype), value.order, value.dtype)
 
-    def factor(self, value: Value, order: Order, wish: str, dtype: DType) -> Input | Func:
+    def factor(self, value: Value, order: Order, wish: str, dtype: DType) -> Source:
         """An operand of a product whose type in the model is `dtype`, as tensor cores want it."""
         dtype = self.held_as(dtype)
         if isinstance(value, np.ndarray):
@@ -191,7 +193,7 @@ class Builder:
         if value.order == order and not (value.at_edge and dtype != value.dtype):
             return value.tensor
         if (value, order) not in self._made:
-            copy = self.store(self.opened(value, f"{value.name}_arranged"), order, dtype)
+            copy = self.store(self.opened(value, f"{value.tensor.name}_arranged"), order, dtype)
             self._made[value, order] = Stored(copy, order, value.dtype)
         return self._made[value, order].tensor
 

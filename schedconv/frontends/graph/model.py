@@ -1,6 +1,7 @@
-"""A model as plain data, free of protobuf."""
+"""A model as plain data. Its operators and attributes keep the names of its source."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from ...errors import AlgorithmError, Error
 from ...ir.expr import DType
 
-GEMM_OF_ANY_RANK = 29  # the opset from which its first factor need not be a matrix
+Array = NDArray[Any]
 Dimension = int | str | None  # a length, the name of an open one, or nothing known
 
 
@@ -20,7 +21,8 @@ class Node:
     operator: str
     inputs: tuple[str, ...]  # an optional one that is left out has the empty name
     outputs: tuple[str, ...]
-    attributes: Mapping[str, Any]  # with the defaults of the model's opset
+    attributes: Mapping[str, Any]  # with their defaults
+    version: int  # of the operator's definition, such as an opset
 
     def __str__(self) -> str:
         return f"{self.operator} {self.name!r}"
@@ -47,16 +49,12 @@ class Declared:
 
 @dataclass(frozen=True)
 class Model:
-    opset: int
     inputs: tuple[Declared, ...]
     outputs: tuple[str, ...]
     nodes: tuple[Node, ...]  # producers first
-    constants: Mapping[str, NDArray[Any]]
+    constants: Mapping[str, Array]
     metadata: Mapping[str, str]
 
-    def uses(self) -> dict[str, int]:
+    def uses(self) -> Counter[str]:
         """How often each value is read, by nodes and as an output."""
-        counts: dict[str, int] = {}
-        for name in (*(name for node in self.nodes for name in node.inputs), *self.outputs):
-            counts[name] = counts.get(name, 0) + 1
-        return counts
+        return Counter((*(name for node in self.nodes for name in node.inputs), *self.outputs))
