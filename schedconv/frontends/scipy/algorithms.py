@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+import schedconv as sc
+
 from ...ir.expr import DType
-from ...lang.algorithm import functions as sc
-from ...lang.algorithm.tensors import Func, Input, border
-from ...lang.algorithm.values import Axis, Expr, axes, sizes
 from ...lang.arrays import real_type
+from ...library.parts import Source, all_of, define
 from .sweeps import Argument, Sweep, between, identity
 
 _EXTREMES = {"copy": sc.max, "min": sc.min, "max": sc.max}
@@ -34,38 +34,33 @@ class FilterRecipe(NamedTuple):
 
 class Writer:
     def __init__(self, recipe: FilterRecipe) -> None:
-        self._recipe, self._inputs = recipe, dict[str, Input]()
-        self._shape: list[Expr | int] = [*sizes(" ".join(recipe.letters).upper())]
+        self._recipe, self._inputs = recipe, dict[str, sc.Input]()
+        self._shape: list[sc.Expr | int] = [*sc.sizes(" ".join(recipe.letters).upper())]
         if recipe.last is not None:
             self._shape[-1] = recipe.last
         if recipe.growth is None:
-            extents: Sequence[Expr | int] = sizes(" ".join(f"OUT_{letter.upper()}" for letter in recipe.letters))
+            extents: Sequence[sc.Expr | int] = sc.sizes(" ".join(f"OUT_{letter.upper()}" for letter in recipe.letters))
         else:
             extents = [length + more for length, more in zip(self._shape, recipe.growth)]
-        self._axes = axes(**dict(zip(recipe.letters, extents)))
-        self._part = axes(part=2) if recipe.target.kind == "c" else ()
+        self._axes = sc.axes(**dict(zip(recipe.letters, extents)))
+        self._part = sc.axes(part=2) if recipe.target.kind == "c" else ()
 
-    def algorithm(self) -> Func:
-        recipe, target = self._recipe, real_type(self._recipe.target)
+    def algorithm(self) -> sc.Func:
+        recipe, target, over = self._recipe, real_type(self._recipe.target), (*self._axes, *self._part)
         shape = (*self._shape, *[2] * (recipe.source.kind == "c"))
-        tensor: Input | Func = Input("image", shape, real_type(recipe.source))
+        tensor: Source = sc.Input("image", shape, real_type(recipe.source))
         if recipe.added:
-            return self._func("total", self._added(tensor, target))
+            return define("total", over, self._added(tensor, target))
         for sweep in recipe.sweeps:
             last, letters = sweep is recipe.sweeps[-1], [recipe.letters[axis] for axis in sweep.axes]
-            taps = axes(**{f"k{letter}": length for letter, length in zip(letters, sweep.lengths)})
+            taps = sc.axes(**{f"k{letter}": length for letter, length in zip(letters, sweep.lengths)})
             total = self._total(tensor, sweep, [sweep], taps)
             value = self._finished(total, sweep, tensor.dtype, target if last else between(target))
-            tensor = self._func(_NAMES[sweep.operation] + ("" if last else f"_{letters[0]}"), value)
-        assert isinstance(tensor, Func)
+            tensor = define(_NAMES[sweep.operation] + ("" if last else f"_{letters[0]}"), over, value)
+        assert isinstance(tensor, sc.Func)
         return tensor
 
-    def _func(self, name: str, value: Expr) -> Func:
-        func = Func(name)
-        func[(*self._axes, *self._part)] = value
-        return func
-
-    def _added(self, image: Input | Func, target: DType) -> Expr:
+    def _added(self, image: Source, target: DType) -> sc.Expr:
         """The sum of the sweeps' results. Each tap is written out, as the sweeps have no loop in common."""
         sweeps, results = self._recipe.sweeps, []
         for sweep in sweeps:
@@ -73,20 +68,20 @@ class Writer:
             results.append(self._finished(functools.reduce(operator.add, terms), sweep, image.dtype, target))
         return sc.cast(functools.reduce(operator.or_ if target.kind == "b" else operator.add, results), target)
 
-    def _total(self, tensor: Input | Func, sweep: Sweep, beside: Sequence[Sweep], taps: Sequence[Axis | int]) -> Expr:
+    def _total(self, tensor: Source, sweep: Sweep, beside: Sequence[Sweep], taps: Sequence[sc.Axis | int]) -> sc.Expr:
         """A sweep's reduction over the taps that are axes.
 
         The sweeps `beside` it get the same border, so that they can share a stage.
         """
         modes = {axis: other.mode for other in beside for axis in other.axes}
         literal = 0 if isinstance(sweep.fill, tuple) else sweep.fill
-        padded = border(tensor, [modes.get(axis) for axis in range(len(tensor.shape))], literal)
-        places: list[Expr] = [*self._axes]
+        padded = sc.border(tensor, [modes.get(axis) for axis in range(len(tensor.shape))], literal)
+        places: list[sc.Expr] = [*self._axes]
         for axis, tap, centre in zip(sweep.axes, taps, sweep.centres):
             places[axis] = places[axis] + tap - centre
         has_parts = len(tensor.shape) > len(places)
 
-        def element(*part: Expr) -> Expr:
+        def element(*part: sc.Expr) -> sc.Expr:
             value = sc.cast(padded[(*places, *part[:has_parts])], sweep.work)
             if part and not has_parts:
                 value = sc.select(part[0] == 0, value, 0)
@@ -95,9 +90,9 @@ class Writer:
             fill, *imaginary = map(self._input, sweep.fill)
             tests = ((places[axis] >= 0) & (places[axis] < self._shape[axis]) for axis in sweep.axes)
             outside = sc.select(part[0] == 0, fill, imaginary[0]) if imaginary else fill
-            return sc.select(functools.reduce(operator.and_, tests), value, outside)
+            return sc.select(all_of(tests), value, outside)
 
-        def total(value: Expr, *part: Expr | int) -> Expr:
+        def total(value: sc.Expr, *part: sc.Expr | int) -> sc.Expr:
             """The reduction of one part. `part` is that of the weights."""
             at = [length - 1 - tap if sweep.flipped else tap for tap, length in zip(taps, sweep.lengths)]
             if sweep.weights:
@@ -106,7 +101,7 @@ class Writer:
                 live = self._input(sweep.live)[(*at, *part)[: len(sweep.live.shape)]]
                 neutral = sc.cast(identity(sweep.operation, sweep.work), sweep.work)
                 value = sc.select(live if live.dtype.kind == "b" else live != 0, value, neutral)
-            over, extreme = [tap for tap in taps if isinstance(tap, Axis)], _EXTREMES.get(sweep.operation)
+            over, extreme = [tap for tap in taps if isinstance(tap, sc.Axis)], _EXTREMES.get(sweep.operation)
             return extreme(value, over) if extreme else sc.sum(value, over, sweep.work)
 
         if not sweep.weights or len(sweep.weights.shape) == len(taps):
@@ -117,7 +112,7 @@ class Writer:
             return sc.select(part == 0, straight - crossed, straight + crossed)
         return total(element(), *self._part)
 
-    def _finished(self, total: Expr, sweep: Sweep, source: DType, target: DType) -> Expr:
+    def _finished(self, total: sc.Expr, sweep: Sweep, source: DType, target: DType) -> sc.Expr:
         if sweep.operation == "mean":
             count = self._input(sweep.divisor) if isinstance(sweep.divisor, Argument) else sweep.divisor
             if sweep.work.kind == "f":
@@ -134,16 +129,16 @@ class Writer:
             return sc.select(total < 0, sc.cast(sc.cast(total, "int64"), target), sc.cast(total, target))
         return sc.cast(total, target)
 
-    def _input(self, argument: Argument) -> Input:
+    def _input(self, argument: Argument) -> sc.Input:
         if argument.name not in self._inputs:
-            shape: list[Expr | int] = [*argument.shape]
+            shape: list[sc.Expr | int] = [*argument.shape]
             if self._recipe.unplaced and shape:
-                shape[:1] = sizes("K")
-            self._inputs[argument.name] = Input(argument.name, shape, argument.dtype)
+                shape[:1] = sc.sizes("K")
+            self._inputs[argument.name] = sc.Input(argument.name, shape, argument.dtype)
         return self._inputs[argument.name]
 
 
-def _whole_within_rounding(total: Expr, taps: int, source: DType) -> Expr:
+def _whole_within_rounding(total: sc.Expr, taps: int, source: DType) -> sc.Expr:
     """The nearest whole number, if only the rounding of the weights and of their sum parts `total` from it.
 
     Truncation would take a level off such a sum, which is what a flat region gives.
