@@ -128,7 +128,6 @@ def measure(job: tuple[str, int, int, float]) -> list[dict[str, Any]]:
         *_, usage = usage_of_kernels(variants.source(program), program.target(ARCH)).values()
         facts = {"registers": usage.registers, "spilled": usage.spilled_bytes, "shared": program.launches[-1].shared_bytes}
         kernel = sc.Kernel(variants, target)
-        kernel._runner._loaded(program) if hasattr(kernel._runner, "_loaded") else None
         return kernel, facts
 
     kernel = built(plain)[0]
@@ -177,6 +176,8 @@ def guarded(job: tuple[str, int, int, float]) -> list[dict[str, Any]]:
         return measure(job)
     except Exception as error:
         print(job[:3], repr(error)[:300], flush=True)
+        if "CUDA" in repr(error):  # this process has lost its GPU, and is to leave the jobs to the others
+            time.sleep(max(job[-1] - time.time(), 0))
         return []
 
 
