@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from ..ir.expr import Buffer
-from ..ir.hardware import BANK_BYTES, BANKS, MAX_REGISTERS, SECTOR_BYTES, VECTOR_BYTES, WARP, Arch
+from ..ir.hardware import ARCHS, BANK_BYTES, BANKS, MAX_REGISTERS, SECTOR_BYTES, VECTOR_BYTES, WARP, Arch
 from ..ir.index import Var
 from ..ir.tensor_cores import GROUP, RUN_BYTES
+from ..lang.algorithm.shapes import elements_of
 from ..lang.schedule.directives import (
+    BlocksDirective,
     Directive,
     MmaDirective,
     PerThreadDirective,
@@ -32,10 +35,14 @@ _LOW_OCCUPANCY = 0.25
 _MAPPING = (TileDirective, ThreadsDirective, PerThreadDirective)
 _PRODUCTS = (MmaDirective, TensorizeDirective)
 _TENSOR_CORES = 4  # of a multiprocessor, and each serves its own warps
+_BRIEF_MICROSECONDS = 20  # a kernel that takes less has little to gain from more of the card
+_STEP_CYCLES = 4  # from one addition to the next that needs it
 
 
 class Adviser:
-    def __init__(self, trials: Trials, card: Card, arch: Arch, report: LaunchReport) -> None:
+    def __init__(self, trials: Trials, card: Card, arch: Arch, report: LaunchReport, floor: float) -> None:
+        """`floor` is the microseconds that the whole card needs for the kernel's work, with each array moved once."""
+        self._floor = floor
         self._trials, self._card, self._arch, self._report = trials, card, arch, report
         self._skeleton, self._launch, self._tallies = trials.tree, trials.tree.launch, trials.tallies
         self._plan = make_plan(trials.variants.pipeline, trials.variants.schedule, trials.variants.arch)
@@ -58,6 +65,20 @@ class Adviser:
         least = _TENSOR_CORES / self._arch.warps if self._skeleton.products else _LOW_OCCUPANCY
         if self._report.occupancy * min(self._report.threads / WARP, 1) < least:
             yield self._low_occupancy()
+        yield from self._unused_card()
+
+    def _unused_card(self) -> Iterator[str]:
+        """Warns of a kernel that leaves half of the card idle, for long enough to matter."""
+        report, card = self._report, self._card
+        lanes = card.multiprocessors * ARCHS[card.arch].float_lanes
+        cycles_per_microsecond = card.teraflops * 1e6 / (2 * lanes)
+        serial = report.serial_steps * _STEP_CYCLES / cycles_per_microsecond
+        spread = card.multiprocessors / report.blocks
+        if spread >= 2 and max(self._floor * spread, serial) > _BRIEF_MICROSECONDS:
+            yield self._few_blocks()
+        working = round(report.blocks * report.threads * (1 - report.idle_threads))
+        if 2 * working <= lanes and serial > _BRIEF_MICROSECONDS:
+            yield self._long_loop(working, lanes)
 
     def _least(self) -> dict[str, float]:
         """Descriptors and bulk copies, which are not tallied, carry most of what tensor cores read."""
@@ -99,7 +120,7 @@ class Adviser:
         cause = (
             f"each thread loads its elements of {tensor} from global memory one at a time, while the tensor cores wait"
         )
-        added = self._trials.feeding(self._func(touch.nest), tensor, touch.buffer)
+        added = self._trials.feeding(self._func(touch.nest), tensor)
         remedy = f"add {added}" if added else f'stage {tensor} in "shared", with a slice or a tile small enough to fit'
         return self._warning("slow operand", self._last(touch.nest, *_PRODUCTS), cause, remedy)
 
@@ -204,6 +225,45 @@ class Adviser:
         if report.threads > 256 and (report.registers or 0) < MAX_REGISTERS:
             remedy += f"; a block of 256 threads, and not {report.threads}, would have {MAX_REGISTERS} each"
         return self._warning("spills", self._register_cause(), cause, remedy)
+
+    def _terms(self, nest: Buffer) -> int:
+        reduced = self._plan.pipeline.definitions[self._func(nest)].reduced
+        return math.prod(axis.extent.evaluate(self._trials.sizes) for axis in reduced)
+
+    def _longest_reduction(self) -> Buffer:
+        """The nest whose reduction has the most terms."""
+        fused = (buffer for buffer in self._stages if not isinstance(self._cause(buffer), StageDirective))
+        return max((self._launch.output, *fused), key=self._terms)
+
+    def _in_two_funcs(self, nest: Buffer) -> str:
+        name = self._func(nest).name
+        return f"blocks cannot share a reduction, so write {name} as two Funcs, of which the first reduces parts"
+
+    def _few_blocks(self) -> str:
+        output, blocks, count = self._launch.output, self._report.blocks, self._card.multiprocessors
+        cause = f"{output.name} has {blocks} block{'s' * (blocks != 1)} for {count} multiprocessors"
+        remedy = "give a block fewer outputs, with a smaller tile or more loops bound to blocks"
+        if 2 * elements_of(output, self._trials.sizes) <= count:
+            remedy = self._in_two_funcs(self._longest_reduction())
+        directive = self._last(output, TileDirective, BlocksDirective) or self._last(output, *_MAPPING)
+        return self._warning("too few blocks", directive, cause, remedy)
+
+    def _long_loop(self, working: int, lanes: int) -> str:
+        steps, nest = self._report.serial_steps, self._longest_reduction()
+        cause = (
+            f"a thread of {self._report.name} takes {steps:,} steps in turn, and {working:,} of the card's {lanes:,} "
+        )
+        cause += "lanes have work"
+        terms = self._terms(nest)
+        if terms * terms < steps:  # a thread has more outputs than each has terms
+            nest, remedy = self._launch.output, "give a thread fewer outputs, and bind their loops to threads or blocks"
+        elif steps < terms:  # threads share it already
+            remedy = self._in_two_funcs(nest)
+        else:
+            reduced = self._plan.pipeline.definitions[self._func(nest)].reduced
+            axis = max(reduced, key=lambda axis: axis.extent.evaluate(self._trials.sizes))
+            remedy = f"split {axis.name} and bind its inner part to threads, with fewer outputs in a block"
+        return self._warning("long serial loop", self._last(nest, BlocksDirective, *_MAPPING), cause, remedy)
 
     def _low_occupancy(self) -> str:
         report, limit = self._report, self._report.occupancy_limit

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..codegen.cuda import Source, print_cuda
+from ..codegen.cuda import Source
 from ..codegen.variants import Variants
 from ..errors import ArgumentError
 from ..ir.expr import Buffer
@@ -17,6 +17,7 @@ from ..ir.index import Size
 from ..ir.program import Launch, Program
 from ..ir.tensor_cores import OPERAND_TYPES
 from ..lang.algorithm.shapes import elements_of, shape_of
+from ..lower import KernelLowerer
 from ..lower.gpu.barriers import reserved_barriers
 from .access_count import AccessCount
 from .advice import Adviser
@@ -26,6 +27,8 @@ from .report import MEMORIES, AccessReport, LaunchReport, Report, StageReport, U
 from .transactions import Tally, tally_block
 from .trials import Trials
 from .work import algorithm_work, ideal_bytes, slower_ceiling
+
+_WORTH_A_TRIAL = 0.01  # of the longest kernel's time
 
 
 def make_report(
@@ -39,9 +42,9 @@ def make_report(
 
     `usage_of` builds a text for an architecture, and tells what it can of each kernel.
     """
-    program, pipeline = variants.program(variants.plain_call(sizes)), variants.pipeline
+    program, pipeline = variants.program(call := variants.plain_call(sizes)), variants.pipeline
     arch = _arch_on(card, variants.arch, program)
-    source, target = print_cuda(program), program.target(arch)
+    source, target = variants.source(program), program.target(arch)
     usage = usage_of(source, target)
     studies = [
         _Study(launch, sizes, arch, card, usage.get(name))
@@ -57,7 +60,14 @@ def make_report(
     work = algorithm_work(pipeline, sizes, operand_types)
     ideal = ideal_bytes(pipeline, sizes)
     bound, floor = slower_ceiling(work, ideal, card)
-    advisers = (Adviser(Trials(variants, sizes, s.tree, s.tallies), card, arch, s.report) for s in studies)
+    lowerer = KernelLowerer(pipeline, variants.arch, call)
+    least = _WORTH_A_TRIAL * max(launch.uncached_microseconds for launch in launches)
+
+    def warnings(study: _Study) -> Iterator[str]:
+        worth = study.report.uncached_microseconds >= least
+        trials = Trials(variants, program, sizes, lowerer if worth else None, study.tree, study.tallies)
+        return Adviser(trials, card, arch, study.report, study.floor_microseconds).warnings()
+
     return Report(
         **vars(replace(whole, name=pipeline.name)),
         sizes={size.name: sizes[size] for size in pipeline.sizes},
@@ -71,7 +81,7 @@ def make_report(
         bound=bound,
         floor_microseconds=floor,
         stages=_stages(studies, variants, sizes),
-        warnings=tuple(dict.fromkeys(warning for adviser in advisers for warning in adviser.warnings())),
+        warnings=tuple(dict.fromkeys(warning for study in studies for warning in warnings(study))),
         launches=tuple(launches),
     )
 
@@ -115,6 +125,8 @@ class _Study:
         )
         work: dict[Any, int] = {name: counts.total(name) for name in ("singles", "doubles", *OPERAND_TYPES)}
         bound, time = slower_ceiling(work, loaded["global"] + stored["global"], card)
+        arrays = sum(elements_of(array, sizes) * array.dtype.itemsize for array in launch.arrays)
+        self.floor_microseconds = slower_ceiling(work, min(arrays, loaded["global"] + stored["global"]), card)[1]
         self.report = LaunchReport(
             name=", ".join(output.name for output in launch.outputs),
             blocks=blocks,

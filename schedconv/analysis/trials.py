@@ -1,4 +1,4 @@
-"""Tries a remedy before it is offered: lowers the changed schedule, and counts again."""
+"""Tries a remedy before it is offered: lowers the kernel under the changed schedule, and counts again."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from ..codegen.variants import Variants
-from ..errors import Error
 from ..ir.expr import Buffer
 from ..ir.hardware import WARP
 from ..ir.index import Size
+from ..ir.program import Program
 from ..ir.tensor_cores import RUN_BYTES
 from ..lang.schedule.directives import OnDirective, StageDirective
 from ..lang.schedule.schedule import Schedule
-from ..lower import lower
+from ..lower import KernelLowerer
 from .access_count import AccessCount
 from .cost_tree import CostTree, Touch
 from .transactions import Tally, tally_block
@@ -64,21 +64,23 @@ class Trials:
     """Trials of changes to one kernel that keep its grid."""
 
     variants: Variants
+    program: Program
     sizes: Mapping[Size, int]
+    lowerer: KernelLowerer | None  # None where the kernel is not worth a trial
     tree: CostTree
     tallies: Mapping[Touch, Tally]
 
     def _recount(self, schedule: Schedule) -> tuple[CostTree, dict[Touch, Tally]] | None:
-        variants = self.variants
-        try:
-            program = lower(variants.pipeline, schedule, variants.arch, variants.plain_call(self.sizes))
-        except Error:
+        old = self.tree.launch
+        if not self.lowerer or not (launch := self.lowerer.lower(old.outputs, schedule)):
             return None
-        for launch in program.launches:
-            if launch.outputs == self.tree.launch.outputs:
-                tree = CostTree(launch, self.sizes, [var.extent.const for var in self.tree.blocks])
-                return tree, tally_block(tree, AccessCount(tree).interior)
-        return None
+        # A Func that is fused here may be fused into other kernels too, and the change must suit them.
+        causes = {stage.directive for stage in old.stages}
+        others = (each for each in self.program.launches if any(stage.directive in causes for stage in each.stages))
+        if not all(other is old or self.lowerer.lower(other.outputs, schedule) for other in others):
+            return None
+        tree = CostTree(launch, self.sizes, [var.extent.const for var in self.tree.blocks])
+        return tree, tally_block(tree, AccessCount(tree).interior)
 
     def pad(self, buffer: Buffer, number: int) -> int | None:
         """One that ends the conflicts on the stage of that directive. It can also change the box and its copy."""
@@ -108,11 +110,13 @@ class Trials:
                 return self._added(func, schedule)
         return None
 
-    def feeding(self, func: Buffer, tensor: str, loads: Buffer) -> str | None:
-        """The directives to add, by which no operand of `func` comes straight from `loads`, which holds `tensor`."""
+    def feeding(self, func: Buffer, tensor: str) -> str | None:
+        """The directives to add, by which no operand of `func` comes straight from `tensor` or a repack of it."""
         schedule = self.variants.schedule.on(func.name).stage(tensor, "shared")
-        found = self._recount(schedule)
-        mended = found and all(touch.buffer.name != loads.name for touch in element_by_element(*found))
+        if not (found := self._recount(schedule)):
+            return None
+        held = {stage.buffer: stage.tensor for stage in found[0].launch.stages}
+        mended = all(held.get(touch.buffer, touch.buffer).name != tensor for touch in element_by_element(*found))
         return self._added(func, schedule) if mended else None
 
     def _added(self, func: Buffer, schedule: Schedule) -> str:

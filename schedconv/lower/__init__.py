@@ -50,6 +50,7 @@ PASSES = (
     "names",
 )
 Watcher: TypeAlias = Callable[[str, Buffer, Body], None]  # is shown each pass's name, the kernel's Func and the result
+_Prepared: TypeAlias = tuple[dict[Buffer, Buffer], dict[Buffer, Definition], list[Buffer]]
 
 
 def usual_call(pipeline: Pipeline) -> Call:
@@ -85,7 +86,29 @@ def refused_after(kernel: str, pipeline: Pipeline, schedule: Schedule, arch: Arc
             yield func.name
 
 
-def _prepare(plan: Plan, variant: Variant) -> tuple[dict[Buffer, Buffer], dict[Buffer, Definition], list[Buffer]]:
+class KernelLowerer:
+    """Lowers single kernels, under schedules that place all inputs and Funcs alike."""
+
+    def __init__(self, pipeline: Pipeline, arch: Arch, call: Facts) -> None:
+        self._pipeline, self._arch, self._variant = pipeline, arch, Variant(call)
+        self._prepared: dict[tuple[Buffer, ...], _Prepared] = {}
+
+    def lower(self, outputs: tuple[Buffer, ...], schedule: Schedule) -> Launch | None:
+        """The kernel of just these outputs; None if the schedule has none, or is refused."""
+        try:
+            plan = make_plan(self._pipeline, schedule, self._arch)
+            # Inlining and joining ask only which Funcs have directives.
+            if (aimed := tuple(filter(plan.aimed_at, self._pipeline.definitions))) not in self._prepared:
+                self._prepared[aimed] = _prepare(plan, self._variant)
+            inputs, funcs, roots = self._prepared[aimed]
+            if (func := next((root for root in roots if funcs[root].outputs == outputs), None)) is None:
+                return None
+            return _lower_kernel(KernelBuilder(func, plan, funcs, inputs, [], self._variant), None).launch
+        except (ScheduleError, RecursionError):
+            return None
+
+
+def _prepare(plan: Plan, variant: Variant) -> _Prepared:
     """The inputs as placed, the Funcs that keep a loop nest, and those of them that get a kernel."""
     inputs = place_inputs(plan, variant)
     funcs = join_outputs(plan, inline_funcs(plan, inputs))

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 from filters import BASIC, CONSTANT, FUSED, LADDER, TILED, S, arguments, correlation, layer, pointwise, separable, whole
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from random_algorithms import algorithms
 
 import schedconv as sc
-from schedconv import library, testing
+from schedconv import library, lower, testing
 from schedconv.analysis.cards import CARDS, find_card, tensor_peak
 from schedconv.cli.terminal import _plain
 from schedconv.ir.hardware import ARCHS
@@ -203,10 +204,69 @@ def test_a_remedy_that_adds_directives_works_as_printed():
     N, K = sc.sizes("N K")
     dense = library.fully_connected(sc.Input("v", (K,), "float32"), sc.Input("w", (N, K), "float32"))
     kernel = sc.compile(dense, sc.Schedule().tile(f=256), device="simulator")
-    (warning,) = kernel.report(N=4096, K=4096).warnings
+    warning = kernel.report(N=4096, K=4096).warnings[0]
     assert warning.startswith("uncoalesced access: ") and ": tile(f=256)" in warning
     mended = sc.Schedule.parse(f"{kernel.schedule}.{warning.partition('; add ')[2]}")
     assert not any("uncoalesced" in warning for warning in report(dense, mended, N=4096, K=4096).warnings)
+
+
+def turns(*sides):
+    """Transposes in a row, each a kernel with bank conflicts that a pad= ends."""
+    tensor, schedule = sc.Input("image", (sides[0], sides[0]), "float32"), S
+    for n, side in enumerate(sides):
+        (y, x), func = sc.axes(y=side, x=side), sc.Func(f"turn{n}")
+        func[y, x] = tensor[x, y]
+        tensor, schedule = func, schedule.on(func).compute_root().tile(y=32, x=32).stage(tensor, "shared")
+    return tensor, schedule
+
+
+def test_a_trial_lowers_only_its_own_kernel_and_a_brief_kernel_gets_none(no_nvrtc, monkeypatch):
+    kernel = compiled(*turns(*[1024] * 6, 64))
+    for name in ("_lower_kernel", "inline_funcs"):
+        monkeypatch.setattr(lower, name, mock.Mock(wraps=getattr(lower, name)))
+    assert ["pad=1 " in warning for warning in kernel.report().warnings] == [True] * 6 + [False]
+    assert (lower._lower_kernel.call_count, lower.inline_funcs.call_count) == (6 * 2, 1)  # pad=4 fails first
+
+
+def row_sums():
+    N, K = sc.sizes("N K")
+    (n, k), sums = sc.axes(n=N, k=K), sc.Func("sums")
+    sums[n] = sc.sum(sc.Input("terms", (N, K), "float32")[n, k], k)
+    return sums
+
+
+def product():
+    M, N, K = sc.sizes("M N K")
+    (m, n, k), c = sc.axes(m=M, n=N, k=K), sc.Func("c")
+    c[m, n] = sc.sum(sc.Input("a", (M, K), "float32")[m, k] * sc.Input("b", (K, N), "float32")[k, n], k)
+    return c
+
+
+SHARED_SUM = S.tile(n=1).split("k", 256, inner="lane").threads("lane")
+BLOCKED = S.tile(m=128, n=128).per_thread(m=8, n=8).slice(k=8).stage("a", "shared").stage("b", "shared")
+ONE_BLOCK = S.split("x", 256, outer="step").threads("x")
+FEW, LONG = "too few blocks", "long serial loop"
+
+
+@pytest.mark.parametrize(
+    ("func", "schedule", "sizes", "expected"),
+    [
+        (correlation(), ONE_BLOCK, {"H": 256, "W": 256}, {FEW: 'threads("x"): blur has 1 block for 132 multi'}),
+        (correlation(), ONE_BLOCK, LARGE, {FEW: "more loops bound to blocks", LONG: "give a thread fewer outputs"}),
+        (correlation(9), BASIC, {"H": 32, "W": 32}, {}),
+        (row_sums(), S.tile(n=32), {"N": 4096, "K": 200_000}, {LONG: "tile(n=32): a thread of sums takes 200,000"}),
+        (row_sums(), S, {"N": 256, "K": 200_000}, {FEW: "sums has no tile", LONG: "split k and bind its inner part"}),
+        (row_sums(), SHARED_SUM, {"N": 4096, "K": 200_000}, {}),
+        (row_sums(), SHARED_SUM, {"N": 1, "K": 10**7}, {FEW: "write sums as two Funcs", LONG: "as two Funcs"}),
+        (row_sums(), SHARED_SUM, {"N": 1, "K": 10**4}, {}),
+        (product(), BLOCKED, {"M": 4096, "N": 4096, "K": 4096}, {}),
+    ],
+)
+def test_a_kernel_that_leaves_the_card_idle_for_long_is_warned_of(no_nvrtc, func, schedule, sizes, expected):
+    warnings = (warning.partition(": ") for warning in report(func, schedule, **sizes).warnings)
+    found = {kind: text for kind, _, text in warnings if kind in (FEW, LONG)}
+    assert found.keys() == expected.keys()
+    assert all(words in found[kind] for kind, words in expected.items()), found
 
 
 def test_the_floor_leaves_out_what_is_skipped():
