@@ -1,7 +1,8 @@
 """Times many tilings of many kernels, and fits the cost model's constants to them.
 
 calibrate.py measure FILE SECONDS FIRST   needs a GPU; the random pipelines' seeds start at FIRST
-calibrate.py fit FILE...                  fits on two thirds of the pipelines, and ranks the kernels of the others
+calibrate.py fit FILE...                  prints the constants for `analysis/estimate.py`
+calibrate.py rank FILE...                 tells how well those that are there rank the tilings
 """
 
 import json
@@ -10,9 +11,11 @@ import multiprocessing
 import random
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,9 +23,12 @@ import pipeline_workloads
 import random_pipelines
 import workloads
 from layer_workloads import SHAPES
+from scipy.optimize import least_squares
+from scipy.stats import spearmanr
 
 import schedconv as sc
 from schedconv.analysis.cards import Card, find_card
+from schedconv.analysis.estimate import RATES, Load, Rates, microseconds
 from schedconv.codegen.variants import Variants
 from schedconv.ir.hardware import ARCHS
 from schedconv.lang.algorithm.pipeline import Pipeline, pipeline_of, sizes_of
@@ -40,10 +46,17 @@ from schedconv.search.auto.stencils.tiling import CHANGES, first_tiling, is_usua
 
 ARCH = ARCHS["sm_90"]
 REAL = ("Harris", "non-local means", "polyphase resampling", "stencil chain", "pyramid interpolation")
-NAMED = (*REAL, *(f"{n}x{n}" for n in workloads.SCHEDULES), *pipeline_workloads.WORKLOADS, "depthwise_3x3", "depthwise_7x7")
+NAMED = (
+    *REAL,
+    *(f"{n}x{n}" for n in workloads.SCHEDULES),
+    *pipeline_workloads.WORKLOADS,
+    "depthwise_3x3",
+    "depthwise_7x7",
+)
 TILINGS = 24, 8  # of each kernel of a named pipeline, and of a random one
 KERNELS = 3  # of each pipeline
-SLOWEST = 2.5  # by the model, over its best
+SLOWEST = 1.7  # by the model, over its best
+MOST_ERROR = 0.01  # of the largest value, which allows a level of an 8-bit image
 gpu: Any = None  # a lock
 
 
@@ -62,10 +75,15 @@ def workload(name: str) -> tuple[Any, dict[str, tuple[int, ...]]]:
 
 
 @cache
+def studied(name: str, card: Card) -> Designer:
+    outputs, shapes = workload(name)
+    return Designer(pipeline := pipeline_of(outputs), Goal(ARCH, card, told_sizes(pipeline, shapes)))
+
+
+@cache
 def weighed(name: str, card: Card) -> tuple[Fuser, list[Sketch]]:
     """The search for a pipeline's kernels, and the best of each group that it weighed: the chosen ones first."""
-    outputs, shapes = workload(name)
-    designer = Designer(pipeline := pipeline_of(outputs), Goal(ARCH, card, told_sizes(pipeline, shapes)))
+    designer = studied(name, card)
     chosen = sorted(designer.design().sketches, key=lambda sketch: -sketch.microseconds)[: KERNELS - 1]
     fuser = designer.study(share=True).fuser
     others = [each for each in fuser.weighed.values() if each and all(each.group is not own.group for own in chosen)]
@@ -76,7 +94,9 @@ def alone(group: Group) -> Pipeline:
     """The group as a pipeline of its own."""
     definitions = {each.func: each.definition for each in reversed(group.key)}
     inputs = tuple({s.tensor: None for each in group.key for s in each.sources if s.tensor not in definitions})
-    return Pipeline((group.root.func,), False, inputs, (), definitions, sizes_of(inputs, definitions.values()))
+    return Pipeline(
+        group.root.definition.outputs, True, inputs, (), definitions, sizes_of(inputs, definitions.values())
+    )
 
 
 def tilings(fuser: Fuser, best: Sketch, chance: random.Random) -> Iterator[Sketch]:
@@ -117,7 +137,9 @@ def measure(job: tuple[str, int, int, float]) -> list[dict[str, Any]]:
     arguments: dict[str, Any] = {"sizes": by_name(sizes)}
     with gpu:
         for tensor in pipeline.inputs:
-            values = cp.random.random(shape_of(tensor, sizes), "float32") * (200 if tensor.dtype.kind in "iu" else 1) + 0.1
+            values = (
+                cp.random.random(shape_of(tensor, sizes), "float32") * (200 if tensor.dtype.kind in "iu" else 1) + 0.1
+            )
             values = values.astype(tensor.dtype)
             arguments[tensor.name] = values.get() if tensor in group.placed or not tensor.shape else values
         cp.cuda.runtime.deviceSynchronize()
@@ -126,13 +148,17 @@ def measure(job: tuple[str, int, int, float]) -> list[dict[str, Any]]:
         variants = Variants(pipeline, schedule, ARCH)
         program = variants.program(variants.plain_call(sizes))
         *_, usage = usage_of_kernels(variants.source(program), program.target(ARCH)).values()
-        facts = {"registers": usage.registers, "spilled": usage.spilled_bytes, "shared": program.launches[-1].shared_bytes}
+        facts = {
+            "registers": usage.registers,
+            "spilled": usage.spilled_bytes,
+            "shared": program.launches[-1].shared_bytes,
+        }
         kernel = sc.Kernel(variants, target)
         return kernel, facts
 
     kernel = built(plain)[0]
     with gpu:
-        want = kernel(**arguments).astype("float32")
+        want = kernel(**arguments)[0].astype("float32")
         largest = float(cp.abs(want).max())
     found = tilings(fuser, sketches[number], random.Random(f"{name} {number} {sys.argv[-1]}"))
     for sketch in [each for _, each in zip(range((share + 1) * TILINGS[1]), found)][share * TILINGS[1] :]:
@@ -146,7 +172,7 @@ def measure(job: tuple[str, int, int, float]) -> list[dict[str, Any]]:
             continue
         with gpu:
             got = kernel(**arguments)
-            error = float(cp.abs(got.astype("float32") - want).max()) / max(largest, 1e-30)
+            error = float(cp.abs(got[0].astype("float32") - want).max()) / max(largest, 1e-30)
             taken = queued_microseconds([lambda: kernel(**arguments, out=got)], samples=3)  # noqa: B023
         rows.append(row | facts | {"microseconds": taken, "error": error})
     return rows
@@ -161,13 +187,17 @@ def described(sketch: Sketch) -> dict[str, Any]:
 
 def sketch_of(row: dict[str, Any]) -> Sketch | None:
     """The sketch of a measured kernel, as the scheduler makes it now."""
-    fuser = weighed(row["pipeline"], find_card(row["card"]))[0]
+    fuser = studied(row["pipeline"], find_card(row["card"])).study(share=True).fuser
     if not (group := fuser.group_of(row["funcs"])):
         return None
     tensors = {tensor.name: tensor for tensor in group.readers}
+    if not (group.is_sound and tensors.keys() >= {*row["near"], *row["staged"]}):
+        return None
     near, staged = (frozenset(tensors[name] for name in row[field]) for field in ("near", "staged"))
     parts = frozenset((tensors[name], tuple(part)) for name, part in row["parts"].items())
-    tiling = Tiling(tuple(row["part"]), tuple(row["threads"]), near, staged, row["quarters"], row["bulk"], row["unrolled"], parts)
+    tiling = Tiling(
+        tuple(row["part"]), tuple(row["threads"]), near, staged, row["quarters"], row["bulk"], row["unrolled"], parts
+    )
     return fuser.sketcher.sketch(group, tiling)
 
 
@@ -185,6 +215,7 @@ def measure_all(path: str, seconds: float, first: int) -> None:
     global gpu
     gpu, end = multiprocessing.Lock(), time.time() + seconds
     import real_pipelines  # noqa: F401  # once, before the processes fork
+
     shares = range(TILINGS[0] // TILINGS[1])
     jobs = [(name, n, share, end) for share in shares for name in NAMED for n in range(KERNELS if name in REAL else 1)]
     jobs += [(str(seed), n, 0, end) for seed in range(first, first + 300) for n in range(KERNELS)]
@@ -194,5 +225,60 @@ def measure_all(path: str, seconds: float, first: int) -> None:
             file.flush()
 
 
+def kernels_of(paths: list[str]) -> list[list[tuple[dict[str, Any], Load]]]:
+    """The measured tilings of each kernel, with their loads as the scheduler counts them now."""
+    kernels = defaultdict(list)
+    for path in paths:
+        for row in map(json.loads, Path(path).read_text().splitlines()):
+            assert row.get("error", 0) < MOST_ERROR, f"a wrong result: {row}"
+            if "microseconds" in row and (sketch := sketch_of(row)):
+                kernels[path, row["pipeline"], *row["funcs"]].append((row, sketch.load))
+    return [tilings for tilings in kernels.values() if len(tilings) > 3]
+
+
+def times(tilings: list[tuple[dict[str, Any], Load]], rates: Rates) -> tuple[np.ndarray, np.ndarray]:
+    """By the model, and as measured."""
+    card = find_card(tilings[0][0]["card"])
+    return np.array([(microseconds(load, card, rates), row["microseconds"]) for row, load in tilings]).T
+
+
+def fitted(kernels: list[list[tuple[dict[str, Any], Load]]]) -> Rates:
+    """Errors count for more among a kernel's best tilings, and for less where all of its tilings share them."""
+    start = np.log(astuple(RATES))
+
+    def errors(logs: np.ndarray) -> np.ndarray:
+        rates, found = Rates(*np.exp(logs).tolist()), [0.15 * (logs - start)]
+        for tilings in kernels:
+            modelled, measured = times(tilings, rates)
+            error, weight = np.log(modelled / measured), (measured.min() / measured) ** 3
+            named = not tilings[0][0]["pipeline"].isdigit()
+            found.append((error - 0.7 * np.average(error, weights=weight)) * weight * (1 + 2 * named))
+        return np.concatenate(found)
+
+    return Rates(*np.exp(least_squares(errors, start, loss="soft_l1", f_scale=0.05, max_nfev=15).x).tolist())
+
+
+def rank(kernels: list[list[tuple[dict[str, Any], Load]]], rates: Rates) -> str:
+    pairs = [times(tilings, rates) for tilings in kernels]
+    errors = np.abs(np.concatenate([np.log(modelled / measured) for modelled, measured in pairs]))
+    losses = np.log([measured[modelled.argmin()] / measured.min() for modelled, measured in pairs])
+    order = np.nanmedian([spearmanr(*pair).statistic for pair in pairs])
+    return (
+        f"{len(errors)} tilings of {len(pairs)} kernels: median error {np.expm1(np.median(errors)):.0%}, "
+        f"median rank correlation {order:.2f}; the model's pick takes {np.exp(losses.mean()):.3f} times the best, "
+        f"and in 9 of 10 at most {np.exp(np.quantile(losses, 0.9)):.2f}"
+    )
+
+
+def main(command: str, *arguments: str) -> None:
+    if command == "measure":
+        return measure_all(arguments[0], float(arguments[1]), int(arguments[2]))
+    kernels = kernels_of(list(arguments))
+    rates = fitted(kernels) if command == "fit" else RATES
+    print({name: float(f"{value:.3g}") for name, value in vars(rates).items()})
+    print("all:", rank(kernels, rates))
+    print("random pipelines:", rank([each for each in kernels if each[0][0]["pipeline"].isdigit()], rates))
+
+
 if __name__ == "__main__":
-    measure_all(sys.argv[2], float(sys.argv[3]), int(sys.argv[4]))
+    main(*sys.argv[1:])

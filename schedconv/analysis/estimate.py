@@ -11,46 +11,67 @@ from .cards import Card
 class Rates:
     """The constants of the model, in cycles unless named otherwise. `benchmarks/calibrate.py` fits them."""
 
-    launch_microseconds: float = 2.5
-    issue: float = 1.1  # of a scheduler, for an instruction
-    wavefront: float = 1.1
-    stream: float = 1.1  # of the time at the data sheet's bandwidth
-    cached: float = 0.3  # of that, for a byte that another block has fetched too
-    run_bytes: float = 30  # that each separate run of global memory costs
-    lone: float = 0.5  # of its share of the memory's time, that a block takes when no other is loading
-    start: float = 600
-    fetch: float = 900  # that a block waits for global memory
-    bulk: float = 400  # more for a bulk copy
-    barrier: float = 60
-    dependent: float = 2  # between one thread's instructions
-    code: float = 0.1  # more for each instruction, for each doubling of code that outgrows the instruction cache
-    cached_code: float = 2500
-    spill: float = 0.02  # more for each instruction, for each register past the last
-    overlap: float = 3.5  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
-    tail: float = 0.3  # of a block's time alone, while the chip fills and drains
+    launch_microseconds: float = 0.921
+    dispatch: float = 91  # between two blocks that start on a multiprocessor
+    # Turns of a scheduler:
+    issue: float = 0.861  # for an instruction
+    warp: float = 11.8  # that a warp takes to start
+    copy: float = 32.4
+    fold: float = 30.4
+    edge: float = 68.1
+    constant: float = 2.98
+    few: float = 0.257  # more for each of those, over the warps that are there to choose from
+    code: float = 0.108  # more, for each doubling of code past
+    cached_code: float = 1120  # instructions
+    spill: float = 0.02  # more, for each register past the last
+    wavefront: float = 0.74
+    # Bytes at the data sheet's bandwidth:
+    stream: float = 1.01  # for a byte that is streamed
+    cached: float = 0.182  # for one that another block has fetched too
+    scattered: float = 0.636
+    run: float = 13.1
+    bulk: float = 0.0259  # more, for one that a bulk copy moves
+    # What a block waits for:
+    start: float = 346
+    fetch: float = 384
+    bulk_fetch: float = 213  # more
+    barrier: float = 342
+    edge_wait: float = 259
+    dependent: float = 1.19  # between one thread's instructions
+    stall: float = 68.8
+    lone: float = 0.231  # of its time in the memory's queue
+    overlap: float = 2.28  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
+    tail: float = 1.82  # of a block's time alone, while the chip fills and drains
 
 
 RATES = Rates()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Load:
-    """What a kernel asks of the chip. Figures are for one block, but for `streamed`."""
+    """What a kernel asks of the chip. Figures are for a block on average, but for `streamed`."""
 
     blocks: int
     threads: int
     shared_bytes: int
-    registers: float  # that a thread would like
-    streamed: float  # bytes of the whole grid, each counted once
-    moved: float  # bytes of global memory
-    runs: float  # that those lie in
-    issued: float  # instructions, of all warps
-    wavefronts: float  # through shared memory and the first cache
-    serial: float  # instructions, one after another
-    fetches: float  # from global memory, one after another
-    barriers: float
-    code: float  # instructions
+    registers: float = 0  # that a thread would like
+    streamed: float = 0  # bytes of the whole grid, each counted once
+    moved: float = 0  # bytes of global memory
+    runs: float = 0  # that those lie in
+    scattered: float = 0  # bytes of sectors that a store touches and does not fill
+    issued: float = 0  # instructions, of all warps
+    copies: float = 0  # requests of warps that fill a stage
+    folds: float = 0  # those of them that go through a border
+    constants: float = 0  # loads of warps from constant memory, at an index that is worked out
+    wavefronts: float = 0  # through shared memory and the first cache
+    code: float = 0  # instructions
     bulk: bool = False
+    # One after another:
+    serial: float = 0  # instructions
+    stalls: float = 0  # operations that branch
+    fetches: float = 0  # from global memory
+    barriers: float = 0
+    edges: float = 0  # of fused Funcs, that are filled
 
 
 def microseconds(load: Load, card: Card, rates: Rates = RATES) -> float:
@@ -64,10 +85,23 @@ def microseconds(load: Load, card: Card, rates: Rates = RATES) -> float:
 
     slow = 1 + rates.code * math.log2(max(load.code / rates.cached_code, 1))
     slow += rates.spill * max(load.registers - registers, 0)
-    extra = rates.cached * max(load.moved * load.blocks - load.streamed, 0) + rates.run_bytes * load.runs * load.blocks
-    memory = (load.streamed + extra) * rates.stream / card.gigabytes_per_second / 1e3 * clock / turns
-    units = load.issued * slow * rates.issue * WARP / arch.float_lanes, load.wavefronts * rates.wavefront, memory
-    alone = rates.start + load.fetches * (rates.fetch + load.bulk * rates.bulk) + load.barriers * rates.barrier
-    alone += math.hypot(load.serial * slow * rates.dependent, *units[:2]) + rates.lone * memory
-    wave = sum(cost**rates.overlap for cost in (alone, *(resident * unit for unit in units))) ** (1 / rates.overlap)
-    return float(rates.launch_microseconds + (wave * turns / resident + rates.tail * alone) / clock)
+    warps, filling = math.ceil(load.threads / WARP), load.copies * rates.copy + load.folds * rates.fold
+    filling += load.constants * rates.constant
+    issued = load.issued * slow * rates.issue + filling + warps * (rates.warp + load.edges * rates.edge)
+    issuing = issued * WARP / arch.float_lanes * (1 + rates.few / (resident * warps))
+    loading = load.wavefronts * rates.wavefront
+    each = load.moved * load.bulk * rates.bulk + load.runs * rates.run + load.scattered * rates.scattered
+    again = max(load.moved * load.blocks - load.streamed, 0)
+    moved = load.streamed * rates.stream + again * rates.cached + each * load.blocks
+    memory = moved / card.gigabytes_per_second / 1e3 * clock / turns
+
+    chain = (load.serial * slow + filling / warps) * rates.dependent + load.stalls * rates.stall
+    alone = rates.start + load.fetches * (rates.fetch + load.bulk * rates.bulk_fetch) + memory * rates.lone
+    alone += load.barriers * rates.barrier + load.edges * rates.edge_wait
+    alone += _norm(2 * rates.overlap, chain, issuing, loading)
+    wave = resident * _norm(rates.overlap, alone / resident, issuing, loading, memory, rates.dispatch)
+    return rates.launch_microseconds + (wave * turns / resident + rates.tail * alone) / clock
+
+
+def _norm(power: float, *costs: float) -> float:
+    return float(sum([cost**power for cost in costs]) ** (1 / power))

@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 
-from ..ir.expr import Buffer, Expr, Op, nodes, unguarded
+from ..ir.expr import Buffer, Const, Expr, Op, nodes, unguarded
 from ..ir.hardware import ARCHS, Arch
 from ..ir.index import Size, Var
+from ..ir.ops import is_float
 from ..ir.tensor_cores import OPERAND_TYPES
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.shapes import elements_of
@@ -27,16 +28,31 @@ _INSTRUCTIONS = {
     "atan2": 50,
     "pow": 80,
 }
-_INSTRUCTIONS |= {"floor_divide": 12, "remainder": 14, "floor": 4, "ceil": 4, "rint": 4, "cast": 2}
+_INSTRUCTIONS |= {"floor_divide": 12, "remainder": 14, "floor": 4, "ceil": 4, "rint": 4}
 _INSTRUCTIONS |= {"maximum": 2, "minimum": 2, "negative": 0, "abs": 0}
+_BRANCHING = {"divide", "sqrt", "sin", "cos", "atan2", "pow"}
 
 
 def instructions(node: Expr, arch: Arch) -> float:
     """About how many instructions one operation takes. An add takes none beside its product."""
     if not isinstance(node, Op) or (node.name in ("add", "subtract") and any(map(_is_product, node.operands))):
         return 0
+    if _by_power_of_two(node):
+        return 1
+    if node.name == "cast":
+        return 1 if is_float(node.dtype) == is_float(node.operands[0].dtype) else 5
     wide = arch.float_lanes / arch.double_lanes if node.dtype.name == "float64" else 1 + (node.dtype.itemsize == 8)
     return _INSTRUCTIONS.get(node.name, 1) * wide
+
+
+def branches(node: Expr) -> bool:
+    """Whether its machine code has a branch for rare values, past which nothing else is scheduled."""
+    return isinstance(node, Op) and node.name in _BRANCHING and not _by_power_of_two(node)
+
+
+def _by_power_of_two(node: Op) -> bool:
+    divisor = node.operands[-1] if node.name in ("divide", "floor_divide", "remainder") else None
+    return isinstance(divisor, Const) and abs(math.frexp(divisor.value)[0]) == 0.5
 
 
 def arithmetic(operations: Iterable[Expr]) -> Counter[Hashable]:

@@ -43,7 +43,7 @@ def test_one_nest_gives_both_outputs_from_the_input_alone(second):
     assert all(reduction.axes == nest.reduced for reduction in nest.reductions)
     results = [nest.result, *(result for _, result in nest.siblings)]
     for result, expected in zip(results, sc.reference((total, second), row=ROW), strict=True):
-        value = replace_reads(result, dict(zip(nest.totals, nest.reductions)))
+        value = replace_reads(result, dict(zip(nest.accumulators, nest.reductions)))
         np.testing.assert_array_equal(tabulate(value, nest.axes, {}, {pipeline.inputs[0]: ROW}), expected)
 
 

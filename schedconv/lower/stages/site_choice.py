@@ -112,10 +112,15 @@ def _candidates(
 
 
 def _choose(builder: KernelBuilder, candidates: Iterable[Candidate], at: str | None) -> Candidate | None:
-    """The innermost site of that name; by default, a slice or turn that the reads depend on, or a nest's start."""
+    """The innermost site of that name; by default, a slice or turn that the reads depend on, or a nest's start.
+
+    A block loop stands for the start of the kernel.
+    """
 
     def wanted(candidate: Candidate) -> bool:
         loop = candidate.site.loop
+        if any(at == block.name for block in builder.loops.block_loops) and at not in builder.loop_names.values():
+            return candidate.site == Site(builder.top.nest, None)
         if loop is None or at is not None:
             return (loop and builder.loop_names[loop]) == at
         nest = builder.nests[candidate.site.nest]

@@ -44,6 +44,10 @@ class Goal:
         untold = ([extent for extent in array.shape if not extent.symbols <= self.sizes.keys()] for array in arrays)
         return replace(self, untold=round(_USUAL_ELEMENTS ** (1 / max(1, *map(len, untold), 1))))
 
+    def told_shape(self, array: Buffer) -> list[int]:
+        """With 0 for a length that nobody has told."""
+        return [n.evaluate(self.sizes) if n.symbols <= self.sizes.keys() else 0 for n in array.shape]
+
     def knows(self, axis: Var) -> bool:
         return axis.extent.symbols <= self.sizes.keys()
 

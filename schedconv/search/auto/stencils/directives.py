@@ -16,10 +16,11 @@ from ..fitting import by_name, can_vectorize, fresh, joined, last_where, tiled
 from ..patterns import live, patterns_of
 from .sketch import Sketch, Work
 from .stencil import Box, Source, Stencil
-from .threads import elements, loops_over, merge
+from .threads import elements, is_weights, loops_over, merge
 from .walks import Walk, walk
 
 _MOST_WINDOW = 160  # registers; not all are live at once
+_LARGEST_WINDOW = 1500
 _MOST_WEIGHTS = 100  # that are
 _STAGED_WEIGHTS_BYTES = 8 * KB
 
@@ -67,8 +68,7 @@ class _Writer:
             if lasting and self.choices.pick("persist", self._keeps_weights(head, part), (False, True)):
                 start, stages = start.persist(), stages.pipeline("turn", 2)
         else:
-            at = self._steps()[-1].name if head.func in self.group.stepwise else None
-            place = place.on(head.func.name).compute_at("shared", at=at)
+            place = place.on(head.func.name).compute_at("shared", at=self._site(head))
             start = start.per_thread(**by_name(part, head.axes) or {head.axes[-1].name: 1})
         space: Space = "global" if is_root else "shared"
         walked = walk(
@@ -81,8 +81,17 @@ class _Writer:
         )
         return joined(schedule, self._near(work, head, box, walked))
 
-    def _steps(self) -> list[Var]:
-        return [tap for tap in live(self.group.root.taps) if tap in self.group.outer]
+    def _site(self, stencil: Stencil) -> str | None:
+        """Where a shared Func is computed. Left out, that is the start of its reader, even of one in registers."""
+        group = self.group
+        if stencil.func in group.stepwise:
+            return [tap for tap in live(group.root.taps) if tap in group.outer][-1].name
+        if all(reader.func in self.shared or reader is group.root for reader in group.readers[stencil.func]):
+            return None if not group.stepwise else self._block_loop()
+        return self._block_loop() if self.in_registers or group.stepwise else None
+
+    def _block_loop(self) -> str:
+        return f"{[*by_name(self.sketch.tile, self.group.root.axes)][-1]}_block"
 
     def _near(self, work: Work, head: Stencil, box: Box, walked: Walk) -> Schedule:
         """A Func is computed a row at a time if its one reader slides, and it has no windows across the rows."""
@@ -144,7 +153,7 @@ class _Writer:
         sources = [(r, s) for r in self.group.readers[tensor] for s in r.sources if s.tensor is tensor]
         work, size = self.sketch.works[0], elements(self.sketch.boxes[tensor]) * tensor.dtype.itemsize
         held = all(r is work.phase.head and self._holds(r, s, work.part, work.cost.unrolled) for r, s in sources)
-        return all(_is_weights(r, s) for r, s in sources) and not held and size <= _STAGED_WEIGHTS_BYTES
+        return all(is_weights(r, s) for r, s in sources) and not held and size <= _STAGED_WEIGHTS_BYTES
 
     def _holds(self, stencil: Stencil, weights: Source, part: Mapping[Var, int], unrolled: Mapping[Var, int]) -> bool:
         """Whether a thread keeps all of its weights in registers."""
@@ -156,7 +165,7 @@ class _Writer:
 
     def _keeps_weights(self, stencil: Stencil, part: Mapping[Var, int]) -> bool:
         """Whether a thread has many weights of its own, which it would load only once if blocks persisted."""
-        own = any(_is_weights(stencil, s) and stencil.along in s.reads.loops for s in stencil.sources)
+        own = any(is_weights(stencil, s) and stencil.along in s.reads.loops for s in stencil.sources)
         return (
             own and math.prod(stencil.taps.values()) >= 25 and stencil.along.extent == self.sketch.tile[stencil.along]
         )
@@ -168,7 +177,7 @@ class _Writer:
                 continue
             first, *_ = sources = [source for source in stencil.sources if source.tensor is tensor]
             terms = [source for source in sources if source.in_terms]
-            own = stencil.func is self.group.root.func and len(sources) == 1 and _is_weights(stencil, first)
+            own = stencil.func is self.group.root.func and len(sources) == 1 and is_weights(stencil, first)
             if own and self._holds(stencil, first, part, walked.unrolled):
                 # Neighbouring threads should load neighbours, which is worth a repack of what is read many times.
                 reused = not first.reads.loops.issuperset(live(stencil.axes))
@@ -189,8 +198,12 @@ class _Writer:
         # From global memory, a window that may cross a border is spelled out twice: plainly, and element by element.
         bordered = tensor not in self.shared and any(map(any, self.group.views[tensor]))
         long = bordered and elements(sources[0].reads.box(loops_over(stencil, box))) > _MOST_WEIGHTS
-        even = window[-1].length > 1 and not any(each.ragged for each in window)
-        return even and elements(window) <= min(2 * reads, _MOST_WINDOW) and not long
+        even = (
+            window[-1].length > 1 or (tensor in self.shared and not sources[0].in_terms and elements(window) > 1)
+        ) and not any(each.ragged for each in window)
+        # CUDA's compiler drops the loads that nothing reads.
+        most = min(16 * reads, _LARGEST_WINDOW) if tensor in self.shared else 2 * reads
+        return even and elements(window) <= most and min(reads, elements(window)) <= _MOST_WINDOW and not long
 
 
 def _loops(stencil: Stencil, box: Box, walked: Walk, in_row: bool) -> dict[Var, Interval]:
@@ -200,7 +213,3 @@ def _loops(stencil: Stencil, box: Box, walked: Walk, in_row: bool) -> dict[Var, 
         count = walked.row.get(var, 1) if in_row and walked.site else walked.unrolled.get(var, whole.length)
         loops[var] = whole if count == whole.length else Interval.moving(count, n)
     return loops
-
-
-def _is_weights(stencil: Stencil, source: Source) -> bool:
-    return source.in_terms and not source.windowed and not source.reads.loops.isdisjoint(stencil.taps)

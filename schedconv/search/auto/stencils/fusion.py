@@ -22,23 +22,26 @@ class Fuser:
     def __init__(
         self, members: Sequence[Member], outputs: Collection[Buffer], placed: Collection[Buffer], goal: Goal
     ) -> None:
-        self.sketcher, self._outputs, self._placed, self._goal = Sketcher(), outputs, placed, goal.for_arrays(m.func for m in members)
+        self.sketcher, self._outputs, self._placed, self._goal = (
+            Sketcher(),
+            outputs,
+            placed,
+            goal.for_arrays(m.func for m in members),
+        )
         self._order = {member.func: n for n, member in enumerate(members)}
         self._readers: dict[Buffer, set[Buffer]] = {}
         for member in members:
             for read in member.definition.reads():
                 self._readers.setdefault(read.buffer, set()).add(member.func)
         self._group = cache(partial(Group, placed=placed, goal=self._goal))
-        self._stencils: dict[Member, Stencil] = {}
+        self._members, self._stencil = members, cache(partial(Stencil, goal=self._goal))
         self.weighed: dict[tuple[Stencil, ...], Sketch | None] = {}
 
     def kernels(
         self, members: Sequence[Member], may_fuse: Callable[[Member], bool], choices: Choices
     ) -> dict[Member, Sketch | None]:
         """By each kernel's root. One that the search finds no tiling for is None."""
-        for member in (member for member in members if member not in self._stencils):
-            self._stencils[member] = Stencil(member, self._goal)
-        sketches = {member: self._sketch((self._stencils[member],)) for member in members}
+        sketches = {member: self._sketch((self._stencil(member),)) for member in members}
         kernels = {member.func: sketch for member, sketch in sketches.items() if sketch and may_fuse(member)}
         homes = {func: func for func in kernels}  # the root of each Func's kernel
         offers = {func: self._offer(func, kernels, homes) for func in kernels}
@@ -57,10 +60,10 @@ class Fuser:
 
     def group_of(self, names: Sequence[str]) -> Group | None:
         """The group of the Funcs with these names, consumers first, if all are stencils."""
-        known = {stencil.func.name: stencil for stencil in self._stencils.values()}
+        known = {member.func.name: member for member in self._members}
         if not known.keys() >= set(names):
             return None
-        return self._group(tuple(known[name] for name in names))
+        return self._group(tuple(self._stencil(known[name]) for name in names))
 
     def _offer(
         self, func: Buffer, kernels: Mapping[Buffer, Sketch], homes: Mapping[Buffer, Buffer]

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from ....ir.expr import Buffer
+from ....ir.hardware import VECTOR_BYTES
 from ....ir.index import Var
 from ....ir.regions import FAR, Interval, varying
 from ..choices import Goal
@@ -110,6 +111,12 @@ class Group:
                     merge(boxes, source.tensor, source.reads.box(loops))
         return boxes
 
+    def vector_bytes(self, tensor: Buffer) -> int:
+        """The widest that the rows of an input are sure to be copied in."""
+        *_, rows, last = 0, 0, *self.goal.told_shape(tensor)
+        row = last * rows if self.typical[tensor][-1].length == last else last
+        return math.gcd(VECTOR_BYTES, row * tensor.dtype.itemsize) if len(tensor.shape) > 1 else VECTOR_BYTES
+
     def is_boxed(self, tensor: Buffer) -> bool:
         return all(each.length < FAR for each in self.typical[tensor])
 
@@ -177,8 +184,7 @@ class Group:
         ):
             return False
         for stencil in self.fused:
-            behind = any(source.tensor in self.funcs for source in stencil.sources)
-            if not self.is_boxed(stencil.func) or (behind and self._wraps_at_edge(stencil)):
+            if not self.is_boxed(stencil.func) or self._wraps_at_edge(stencil):
                 return False
         return True
 
@@ -200,7 +206,7 @@ class Group:
                 alone = len(heads[stencil]) == 1 and len(self.views[stencil.func]) == 1
                 # A thread's whole part may lie past an edge that its phase hands on, with nothing there to repeat.
                 stranded = any(self._folds(head, True) & self._folds(stencil, False) for head in heads[stencil])
-                if not (self.can_inline(stencil) or (alone and not stranded and not self._wraps_at_edge(stencil))):
+                if not (self.can_inline(stencil) or (alone and not stranded)):
                     return None
         phases = []
         for head in (stencil for stencil in self.stencils if stencil.func not in near):

@@ -7,8 +7,9 @@ from itertools import product
 
 from ....analysis.estimate import Load, microseconds
 from ....ir.expr import Buffer
-from ....ir.hardware import BULK_EXTENT, KB, MAX_THREADS, SECTOR_BYTES, VECTOR_BYTES, WARP, round_up
+from ....ir.hardware import BANK_BYTES, BANKS, BULK_EXTENT, KB, MAX_THREADS, SECTOR_BYTES, VECTOR_BYTES, WARP, round_up
 from ....ir.index import Var
+from ....ir.regions import Interval
 from ..fitting import ceil_div, even_part, fitted
 from .group import Group
 from .stencil import Box
@@ -17,9 +18,6 @@ from .threads import Phase, ThreadCost, elements, thread_cost
 MOST_TERMS = 2100  # of a thread, unrolled: more would overflow the instruction cache
 _SLICED_BYTES = 72 * KB  # so that three blocks fit
 _MOST_CODE = 12_000
-_COPY_INSTRUCTIONS = 4  # for a vector
-_STAGE_INSTRUCTIONS = 16
-_EDGE_INSTRUCTIONS = 70  # of each thread of a block on a border, for a stage
 
 
 @dataclass(frozen=True)
@@ -110,9 +108,7 @@ class Sketcher:
         """The cheapest way for at most so many threads to compute the box, or else the one with the fewest."""
         asked = dict(tiling.parts).get(phase.head.func)
         lengths = tuple(each.length for each in box)
-        if any(
-            each.grain % phase.head.periods.get(axis, 1) or each.uneven for axis, each in zip(phase.head.axes, box)
-        ):
+        if any(each.grain % phase.head.periods.get(axis, 1) or each.uneven for axis, each in zip(phase.head.axes, box)):
             return None
         if (key := (phase, lengths, most, tiling.unrolled, asked)) in self._works:
             return self._works[key]
@@ -187,101 +183,93 @@ def _load(
 ) -> Load:
     root, goal = group.root, group.goal
     across = [ceil_div(goal.length(axis), n) for axis, n in zip(root.axes, tile)]
-    blocks, warps = math.prod(across), max(work.warps for work in works)
-    halos = any(each.windowed for each in group.stencils)
-    on_border = 1 - math.prod(max(n - 2, 0) / n for n, a in zip(across, root.axes) if a in group.haloed) if halos else 0
-    steps = math.prod(root.taps[tap] for tap in group.outer)
-    slices = math.prod(ceil_div(root.taps[tap], n) for tap, n in sliced.items())
-
-    issued = wavefronts = serial = code = barriers = fetches = 0.0
+    load = Load(
+        math.prod(across), max(math.prod(work.counts) for work in works), _shared_bytes(group, tiling, boxes, works)
+    )
+    on_border = 1 - math.prod(max(n - 2, 0) / n for n, axis in zip(across, root.axes) if axis in group.haloed)
+    load.registers = max(work.cost.registers for work in works) + works[0].cost.accumulators * bool(
+        group.stepwise and works[1:]
+    )
     for work in works:
-        func, cost = work.phase.head.func, work.cost
-        times = (steps if func in group.stepwise else 1) * len(group.views[func])
-        own = cost.instructions + on_border * _EDGE_INSTRUCTIONS * sum(
-            each in group.edged for each in (work.phase.head, *work.phase.near)
-        )
+        head, cost, views = work.phase.head, work.cost, len(group.views[work.phase.head.func])
+        times = views * (math.prod(root.taps[tap] for tap in group.outer) if head.func in group.stepwise else 1)
         # Where rows of threads do not fill quarters of a warp, those that span two meet in the banks.
-        row = work.counts[work.phase.head.axes.index(work.phase.head.along)]
+        row = work.counts[head.axes.index(head.along)]
         clash = (
             min(8 / row, 1) * (1 - math.gcd(row, 8) / 8) if row < math.prod(work.counts) and work.phase.shared else 0
         )
-        issued, wavefronts = (
-            issued + times * work.warps * own,
-            wavefronts + times * work.warps * cost.wavefronts * (1 + clash * 0.7),
-        )
-        serial, code, fetches = (
-            serial + times * own,
-            code + cost.code * len(group.views[func]),
-            fetches + times * cost.fetches,
-        )
-        barriers += times * (not work.phase.is_root)
+        load.issued += times * work.warps * cost.instructions
+        load.wavefronts += times * work.warps * cost.wavefronts * (1 + clash / 2)
+        load.constants += times * work.warps * cost.constants
+        load.scattered += math.prod(work.counts) / WARP * cost.scattered
+        load.serial += times * cost.instructions
+        load.stalls += times * cost.stalls
+        load.fetches += times * cost.fetches
+        load.code += views * cost.code
+        load.barriers += times * (not work.phase.is_root)
+        load.edges += times * on_border * sum(each in group.edged for each in (head, *work.phase.near))
 
-    streamed = moved = runs = 0.0
-    bulk = False
-    stores = [(output, root.stores.box(dict(zip(root.axes, boxes[root.func])))) for output in root.definition.outputs]
-    for tensor, box in (*((tensor, boxes[tensor]) for tensor in group.inputs), *stores):
-        total, views = group.sizes[tensor], len(group.views.get(tensor, "1"))
-        size, rows = (
-            _traffic(tensor, box)
-            if tensor not in group.inputs or group.is_boxed(tensor)
-            else (math.prod(tile) * SECTOR_BYTES, 0)
+    slices = math.prod(ceil_div(root.taps[tap], n) for tap, n in sliced.items())
+    for output in root.definition.outputs:
+        _count_traffic(load, group, output, root.stores.box(dict(zip(root.axes, boxes[root.func]))), 1)
+    for tensor in group.inputs:
+        box = (
+            boxes[tensor]
+            if group.is_boxed(tensor)
+            else (Interval(0, math.prod(tile) - 1), *[Interval(0, 0)] * (len(tensor.shape) - 1))
         )
-        times = views * (slices if tensor in tiling.staged else 1)
-        streamed, moved = streamed + min(total, size * slices * blocks), moved + times * size
-        runs += rows * (total > KB * KB)
+        size = _count_traffic(
+            load, group, tensor, box, slices * len(group.views[tensor]) if tensor in tiling.staged else slices
+        )
         if tensor in tiling.staged:
-            by_bulk = tiling.bulk and goal.arch.has_bulk_copy and all(each.length <= BULK_EXTENT for each in box)
-            each = size / VECTOR_BYTES / WARP * _COPY_INSTRUCTIONS
-            own = warps * (_STAGE_INSTRUCTIONS + on_border * _EDGE_INSTRUCTIONS) + each * (
-                2 * on_border + (not by_bulk)
+            width = group.vector_bytes(tensor)
+            bulk = (
+                tiling.bulk
+                and goal.arch.has_bulk_copy
+                and width == VECTOR_BYTES
+                and all(each.length <= BULK_EXTENT for each in box)
             )
-            issued, serial, bulk = issued + times * own, serial + times * own / warps, bulk or by_bulk
-            wavefronts += times * size / 128 * (1 if by_bulk else 2)
-    fetches += slices * bool(tiling.staged)
-    return Load(
-        blocks=blocks,
-        threads=max(math.prod(work.counts) for work in works),
-        shared_bytes=_shared_bytes(group, tiling, boxes, works),
-        registers=max(work.cost.registers for work in works) + works[0].cost.held * bool(group.stepwise and works[1:]),
-        streamed=streamed,
-        moved=moved,
-        runs=runs,
-        issued=issued,
-        wavefronts=wavefronts,
-        serial=serial,
-        fetches=fetches,
-        barriers=barriers + 2 * slices * bool(tiling.staged),
-        code=code,
-        bulk=bulk,
-    )
+            zeros = bulk and all(mode in (None, "constant") for view in group.views[tensor] for mode in view)
+            load.copies += size / width / WARP * (1 - bulk * (1 - on_border * (not zeros)))
+            load.folds += size / width / WARP * on_border * (not zeros)
+            load.wavefronts += size / (BANKS * BANK_BYTES)
+            load.bulk |= bulk
+    load.fetches += slices * bool(tiling.staged)
+    load.barriers += (2 * slices - 1) * bool(tiling.staged)
+    return load
 
 
-def _traffic(tensor: Buffer, box: Box) -> tuple[float, float]:
-    """The bytes of global memory behind a box, and the separate runs that they lie in."""
+def _count_traffic(load: Load, group: Group, tensor: Buffer, box: Box, times: int) -> float:
+    """Adds the bytes of global memory behind a box, and the separate runs that they lie in. Returns those bytes."""
     run = 1
     for extent, each in zip(reversed(tensor.shape), reversed(box)):
         run *= each.length
         if not extent.fixed or each.length < extent.const:
             break
-    rows = elements(box) / run
-    return rows * round_up(run * tensor.dtype.itemsize, SECTOR_BYTES), rows
+    rows = elements(box) / run * times
+    size = rows * round_up(run * tensor.dtype.itemsize, SECTOR_BYTES)
+    load.streamed += min(group.sizes[tensor], size * load.blocks)
+    load.moved += size
+    load.runs += rows * (group.sizes[tensor] > KB * KB)
+    return size
 
 
 def _shared_bytes(group: Group, tiling: Tiling, boxes: Mapping[Buffer, Box], works: Sequence[Work]) -> int:
-    """The most that is in use at once: a buffer is free after the last phase that reads it, unless that is in a loop."""
+    """As lowering lays it out: buffers share a slot if the last phase that reads one ends before the other is filled."""
     sizes = {tensor: _bytes(tensor, boxes[tensor]) * len(group.views[tensor]) for tensor in tiling.staged}
-    for work in works[1:]:
-        head = work.phase.head
-        held = tuple(
-            type(each)(0, n * size - 1, each.grain)
-            for each, n, size in zip(boxes[head.func], work.counts, work.part.values())
-        )
-        sizes[head.func] = _bytes(head.func, held) * len(group.views[head.func])
-    if group.stepwise:
-        return sum(sizes.values())
-    live, most = set[Buffer](), 0
-    for work in works:  # from the last phase back
-        live |= work.phase.shared
-        most = max(most, sum(sizes[tensor] for tensor in live | tiling.staged & live))
-        live.discard(work.phase.head.func)
-    return most
+    lives = {tensor: [-1, -1] for tensor in tiling.staged}
+    for n, work in enumerate(reversed(works)):
+        func, lengths = work.phase.head.func, (count * each for count, each in zip(work.counts, work.part.values()))
+        held = tuple(Interval(0, length - 1, each.grain) for each, length in zip(boxes[func], lengths))
+        if not work.phase.is_root:
+            sizes[func], lives[func] = _bytes(func, held) * len(group.views[func]), [n, n]
+        for tensor in work.phase.shared:
+            lives[tensor][1] = n
+    slots: list[list[Buffer]] = []
+    for tensor in sorted(sizes, key=lambda tensor: (-sizes[tensor], tensor.name)):
+        first, last = lives[tensor]
+        free = (slot for slot in slots if all(lives[other][1] < first or last < lives[other][0] for other in slot))
+        if group.stepwise or (slot := next(free, None)) is None:
+            slots.append(slot := [])
+        slot.append(tensor)
+    return sum(sizes[slot[0]] for slot in slots)

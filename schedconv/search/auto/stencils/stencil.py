@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from ....analysis.work import instructions
+from ....analysis.work import branches, instructions
 from ....ir import expr as ir
 from ....ir.expr import Access, Branch, Buffer, Expr, Named, Op
 from ....ir.hardware import Arch
@@ -91,6 +91,14 @@ class Source:
         return found
 
 
+class Operations(NamedTuple):
+    """The cost of the operations that repeat alike. Some `stall` a thread, since they branch."""
+
+    instructions: float
+    stalls: int
+    each: Repeated
+
+
 class Stencil:
     """A thread's outputs along the `lanes` share one row of its window. Neighbouring threads lie `along` one axis.
 
@@ -102,6 +110,7 @@ class Stencil:
         self.member, self.definition, self.func = member, member.definition, member.func
         definition, count = member.definition, len(member.definition.reductions)
         self.axes, self.taps = definition.axes, member.all_taps(goal)
+        self.tap_loops = {tap: Interval(0, count - 1) for tap, count in self.taps.items()}
         self.stores = Repeated.of(places or list(map(index, self.axes)), [(0,) * len(self.func.shape)])
         terms, results = definition.exprs[:count], definition.exprs[count:]
         self.sources = [*_sources(terms, definition, True), *_sources(results, definition, False)]
@@ -150,11 +159,11 @@ def _sources(roots: Sequence[Expr], definition: Definition, in_terms: bool) -> l
     return [Source(t, Repeated.of(courses, places), in_terms, modes) for (t, courses, modes), places in found.items()]
 
 
-def _work(roots: Sequence[Expr], arch: Arch) -> list[tuple[float, Repeated]]:
+def _work(roots: Sequence[Expr], arch: Arch) -> list[Operations]:
     """The instructions, by value numbering that sees through shifts. So a stage that is written out costs as if named."""
     numbers: dict[Hashable, int] = {}
     known: dict[Expr, tuple[int, dict[Index, int]]] = {}  # each node's number, and where it stands along its courses
-    classes: dict[int, tuple[float, tuple[Index, ...], set[tuple[int, ...]]]] = {}
+    classes: dict[int, tuple[float, bool, tuple[Index, ...], set[tuple[int, ...]]]] = {}
     for node in (node for root in roots for node in ir.nodes(root) if node not in known):
         below = [known[child] for child in ir.children(node)]
         if isinstance(node, Named):
@@ -171,13 +180,13 @@ def _work(roots: Sequence[Expr], arch: Arch) -> list[tuple[float, Repeated]]:
         key = kind, node.dtype, tuple(Index(at.terms, at.const - origin.get(Index(at.terms), 0)) for at in own), shifts
         known[node] = (number := numbers.setdefault(key, len(numbers))), origin
         if cost := _TEST_INSTRUCTIONS if isinstance(node, Branch) else instructions(node, arch):
-            classes.setdefault(number, (cost, tuple(origin), set()))[2].add(tuple(origin.values()))
-    costs: dict[Hashable, tuple[float, Repeated]] = {}
-    for cost, courses, offsets in classes.values():
-        key = courses, frozenset(offsets) if len(offsets) > 1 else None
-        total, repeated = costs.get(key) or (0, Repeated.of(courses, offsets))
-        costs[key] = total + cost, repeated
-    return list(costs.values())
+            classes.setdefault(number, (cost, branches(node), tuple(origin), set()))[-1].add(tuple(origin.values()))
+    found: dict[Hashable, Operations] = {}
+    for cost, stalls, courses, offsets in classes.values():
+        alike = courses, frozenset(offsets) if len(offsets) > 1 else None
+        earlier = found.get(alike) or Operations(0, 0, Repeated.of(courses, offsets))
+        found[alike] = Operations(earlier.instructions + cost, earlier.stalls + stalls, earlier.each)
+    return list(found.values())
 
 
 def _periods(definition: Definition) -> dict[Var, int]:

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ....ir.expr import Buffer
-from ....ir.hardware import BANK_BYTES, BANKS, VECTOR_BYTES, WARP
+from ....ir.hardware import BANK_BYTES, BANKS, SECTOR_BYTES, VECTOR_BYTES, WARP
 from ....ir.index import Var
 from ....ir.regions import FAR, Interval
 from ..choices import Goal
-from .stencil import Box, Stencil
+from .stencil import Box, Source, Stencil
 from .walks import steps_to_unroll
 
 MOST_HELD = 150  # values that a thread keeps at once
@@ -17,23 +18,31 @@ _ROW_BYTES = BANKS * BANK_BYTES
 _PHASE_INSTRUCTIONS = 14  # that find a thread's place
 _TRIP_INSTRUCTIONS = 5
 _ADDRESS_INSTRUCTIONS = 4  # for a row of global memory, with its test
+_CROSSED_CONFLICT = 4  # where neighbouring threads read different rows
 
 
-@dataclass(frozen=True)
+@dataclass
 class ThreadCost:
-    """The counts of one thread, with `wavefronts` for its warp. It holds `held` values, beside a `window` of loads."""
+    """The counts of one thread. `wavefronts` and `scattered` are of its warp. `Load` says what each is."""
 
-    instructions: float
-    wavefronts: float
-    code: float
-    held: float
-    window: float
-    fetches: int  # from global memory, one after another
-    unrolled: Mapping[Var, int]
+    unrolled: Mapping[Var, int] = field(default_factory=dict)
+    instructions: float = 0
+    wavefronts: float = 0
+    code: float = 0
+    stalls: float = 0
+    constants: float = 0
+    scattered: float = 0
+    fetches: int = 0
+    # Registers:
+    accumulators: float = 0
+    near: float = 0
+    windows: float = 0  # but for those that are loaded a row at a time
 
     @property
     def registers(self) -> float:
-        return 24 + self.held + 0.8 * self.window
+        """As fitted to what ptxas takes. It loads a window as it is needed, unless branches are in the way."""
+        loaded = self.windows * (0.8 if self.stalls else 0.35)
+        return 17 + self.accumulators + 0.8 * self.near + loaded + 0.4 * math.sqrt(self.code)
 
 
 @dataclass(frozen=True)
@@ -51,16 +60,22 @@ class Phase:
     is_root: bool
 
 
+class _Read(NamedTuple):
+    box: Box
+    elements: int
+    by_rows: bool
+
+
 def merge(boxes: dict[Buffer, Box], tensor: Buffer, box: Box) -> None:
     boxes[tensor] = tuple(map(Interval.hull, boxes[tensor], box)) if tensor in boxes else box
 
 
 def elements(box: Box) -> int:
-    return math.prod(each.length for each in box)
+    return math.prod([each.length for each in box])
 
 
 def loops_over(stencil: Stencil, box: Box) -> dict[Var, Interval]:
-    return dict(zip(stencil.axes, box)) | {tap: Interval(0, count - 1) for tap, count in stencil.taps.items()}
+    return dict(zip(stencil.axes, box)) | stencil.tap_loops
 
 
 def thread_cost(
@@ -75,37 +90,36 @@ def thread_cost(
         loops[tap] = Interval(0, count - 1) if unrolled[tap] == count else Interval.moving(unrolled[tap], n)
     trips = math.prod(-(-count // unrolled[tap]) for tap, count in head.taps.items())
 
-    tally = _Tally(phase, part, placed)
-    tally.held = points * sum(each.dtype.itemsize / 4 for each in head.definition.accumulators)
+    tally = _Tally(phase, part, placed, goal, cost := ThreadCost(unrolled))
+    cost.accumulators = points * sum(each.dtype.itemsize / 4 for each in head.definition.accumulators)
     tally.add(head.step_instructions * points * math.prod(unrolled.values()) + _TRIP_INSTRUCTIONS * (trips > 1), trips)
     for zones, times in (((True,), trips), ((False,), 1)) if trips > 1 else (((True, False), 1),):
         if not tally.compute(loops, zones, times):
             return None
-    if tally.held > MOST_HELD + points * (not phase.near):
+    if points > 1 and max(cost.accumulators + cost.near, cost.windows) > MOST_HELD:
         return None
     for output in head.definition.outputs:
-        box = head.stores.box(loops)
-        tally.access(output, box, elements(box), not phase.is_root, 1)
+        tally.access(output, head.stores.box(loops), points, not phase.is_root, 1, stores=True)
     tally.add(_PHASE_INSTRUCTIONS, 1)
-    return ThreadCost(
-        tally.instructions, tally.wavefronts, tally.code, tally.held, tally.window, tally.fetches, unrolled
-    )
+    return cost
 
 
 class _Tally:
-    def __init__(self, phase: Phase, part: Mapping[Var, int], placed: Collection[Buffer]) -> None:
-        self.phase, self.placed, self.computed = phase, placed, set[Stencil]()
-        self.rows = math.prod(count for axis, count in part.items() if axis not in phase.head.lanes)
-        self.instructions = self.wavefronts = self.code = self.held = self.window = 0.0
-        self.fetches = 0
+    def __init__(
+        self, phase: Phase, part: Mapping[Var, int], placed: Collection[Buffer], goal: Goal, cost: ThreadCost
+    ) -> None:
+        self.phase, self.part, self.placed, self.goal, self.cost = phase, part, placed, goal, cost
+        self.computed = set[Stencil]()
 
     def add(self, instructions: float, times: int) -> None:
-        self.instructions, self.code = self.instructions + instructions * times, self.code + instructions
+        self.cost.instructions += instructions * times
+        self.cost.code += instructions
 
     def compute(self, loops: Mapping[Var, Interval], zones: Sequence[bool], times: int) -> bool:
         """Counts the head's terms, its result or both, and all that they need. False if that cannot be in registers."""
         boxes: dict[Buffer, Box] = {}
-        loads: dict[Buffer, list[tuple[Box, int, bool]]] = {}
+        loads: dict[Buffer, list[_Read]] = {}
+        by_rows = {self.phase.head.func: False}  # whether a Func is made a row at a time, for a reader that slides
         for stencil in (self.phase.head, *self.phase.near):
             if stencil is not self.phase.head:
                 if (box := boxes.get(stencil.func)) is None:
@@ -115,65 +129,92 @@ class _Tally:
                 self.computed.add(stencil)
                 loops, zones = loops_over(stencil, box), (True, False)
                 self.add(stencil.step_instructions * elements(box) * math.prod(stencil.taps.values()), times)
-                self.held += 0 if stencil.pointwise else self._held(stencil, box)
-            self.add(sum(cost * each.count(loops) for zone in zones for cost, each in stencil.work[zone]), times)
-            for source in stencil.sources:
-                if source.in_terms in zones and source.tensor not in self.placed:
+                flat = stencil.windowed <= set(stencil.lanes)
+                by_rows[stencil.func] = flat and all(read.by_rows for read in loads[stencil.func])
+                held = [
+                    each.length for a, each in zip(stencil.axes, box) if a in stencil.lanes or not by_rows[stencil.func]
+                ]
+                self.cost.near += 0 if stencil.pointwise else math.prod(held) * max(stencil.func.dtype.itemsize / 4, 1)
+            for work in (work for zone in zones for work in stencil.work[zone]):
+                self.add(work.instructions * (count := work.each.count(loops)), times)
+                self.cost.stalls += work.stalls * count * times
+            for source in (source for source in stencil.sources if source.in_terms in zones):
+                if source.tensor in self.placed:
+                    moves = any(loops[var].grain for var in source.reads.loops)
+                    self.cost.constants += moves and source.reads.count(loops) * times
+                elif source.tensor not in self.phase.shared and is_weights(stencil, source):
+                    self._load_weights(source, loops, times)
+                else:
                     merge(boxes, source.tensor, box := source.reads.box(loops))
-                    loads.setdefault(source.tensor, []).append((box, source.reads.count(loops), source.in_terms))
+                    read = _Read(box, source.reads.count(loops), source.in_terms or by_rows[stencil.func])
+                    loads.setdefault(source.tensor, []).append(read)
         for tensor in loads.keys() - {stencil.func for stencil in self.phase.near}:
-            each, count = loads[tensor], sum(count for _, count, _ in loads[tensor])
-            if (whole := elements(boxes[tensor])) <= 2 * count:
-                each = [(boxes[tensor], min(count, whole), all(in_terms for _, _, in_terms in each))]
-            for box, count, in_terms in each:
-                rows = self.access(tensor, box, count, tensor in self.phase.shared, times)
-                live = 1 if in_terms else max(rows - self.rows + 1, 1)
-                self.window += count * live / rows * max(tensor.dtype.itemsize / 4, 1)
-            if tensor not in self.phase.shared and tensor.shape:
-                self.fetches = max(self.fetches, times)
+            self._load(tensor, boxes[tensor], loads[tensor], times)
         return True
 
-    def _held(self, stencil: Stencil, box: Box) -> float:
-        """A Func with windows along the lanes alone is made a row at a time, for a reader that slides."""
-        row = math.prod(each.length for axis, each in zip(stencil.axes, box) if axis in stencil.lanes)
-        by_rows = self.phase.head.taps and stencil.windowed <= set(stencil.lanes)
-        return (row if by_rows else elements(box)) * max(stencil.func.dtype.itemsize / 4, 1)
+    def _load_weights(self, source: Source, loops: Mapping[Var, Interval], times: int) -> None:
+        """They are laid out to suit, and a thread fetches each just before it is needed."""
+        count, size = source.reads.count(loops), source.tensor.dtype.itemsize
+        along = self.part[self.phase.head.along] if self.phase.head.along in source.reads.loops else 0
+        self.add(count / min(max(along, 1), VECTOR_BYTES // size) + count / 2 * (size < BANK_BYTES), times)
+        self.cost.wavefronts += count * times * (max(size / BANK_BYTES, 1 / along) if along else 1)
 
-    def access(self, tensor: Buffer, box: Box, count: int, shared: bool, times: int) -> float:
-        """Counts the loads or stores of `count` elements of the box, and returns the rows that they lie in."""
-        size, (run, grain, step, low) = tensor.dtype.itemsize, _run(tensor, box)
-        rows = max(count / run, 1) if count * 2 >= elements(box) or run <= count else count
-        run, width = math.ceil(count / rows), 1
-        if not any(each.ragged for each in box) and count * 4 >= run * rows:
+    def _load(self, tensor: Buffer, whole: Box, reads: Sequence[_Read], times: int) -> None:
+        count, shared = sum(read.elements for read in reads), tensor in self.phase.shared
+        if len(reads) > 1 and (size := elements(whole)) <= 2 * count:
+            reads = [_Read(whole, min(count, size), all(read.by_rows for read in reads))]
+        for box, count, by_rows in reads:
+            self.access(tensor, box, count, shared, times)
+            if not (by_rows or any(each.ragged for each in box)):
+                self.cost.windows += count * max(tensor.dtype.itemsize / 4, 1)
+        if not shared and tensor.shape:
+            self.cost.fetches = max(self.cost.fetches, times)
+
+    def access(self, tensor: Buffer, box: Box, count: int, shared: bool, times: int, stores: bool = False) -> None:
+        """Counts the loads or stores of `count` elements of the box."""
+        size, (run, grain, step, low) = tensor.dtype.itemsize, self._run(tensor, box, shared)
+        # Of a box with holes, vectors load a little that is not wanted.
+        rows, width = min(elements(box) / run, count), 1
+        if not any(each.ragged or each.uneven for each in box[-1:]) and count * 16 >= elements(box):
             width = min(math.gcd(grain, VECTOR_BYTES // size), 1 << (run - 1).bit_length())
-        requests = rows * math.ceil((run + (low % width if run % width == 0 else 0)) / width)
+        requests = min(
+            rows * math.ceil((run + (low % width if run % width == 0 else 0)) / width), count / max(width / 2, 1) + rows
+        )
+        requests = min(requests, count)
         unit, apart = max(width * size, BANK_BYTES), abs(step) * size
-        if shared:
-            conflict = (
-                math.gcd(int(apart // unit), _ROW_BYTES // unit) if unit <= apart < FAR else 1 + 3 * (apart >= FAR)
-            )
-            each = unit * WARP / _ROW_BYTES * conflict if apart >= unit else max(apart * WARP / _ROW_BYTES, 1)
+        if shared and apart >= unit:
+            conflict = math.gcd(int(apart // unit), _ROW_BYTES // unit) if apart < FAR else _CROSSED_CONFLICT
+            each = unit * WARP / _ROW_BYTES * conflict
         else:
             each = min(max(apart * WARP / _ROW_BYTES, 1), WARP)
         unpacking = count / 2 if size < BANK_BYTES < width * size * 2 else 0
         self.add(requests + unpacking + (0 if shared else _ADDRESS_INSTRUCTIONS * rows), times)
-        self.wavefronts += requests * each * times
-        return rows
+        self.cost.wavefronts += requests * each * times
+        if stores and not shared:
+            self.cost.scattered += requests * WARP * max(min(apart, SECTOR_BYTES) - width * size, 0)
+
+    def _run(self, tensor: Buffer, box: Box, shared: bool) -> tuple[int, int, float, int]:
+        """The elements that lie side by side; their grain, their step to the next thread's, and the first."""
+        inner, lengths = 1, self.goal.told_shape(tensor)
+        for d in reversed(range(len(box))):
+            each = box[d]
+            if d and tensor.shape[d] == each.length and not (each.grain or each.step or each.low):
+                inner *= each.length
+                continue
+            step = each.step * inner
+            if not step and (outer := next((n for n in reversed(range(d)) if box[n].step), None)) is not None:
+                step = box[outer].step * math.prod(length or FAR for length in lengths[outer + 1 :])
+            grain = math.gcd(each.grain, lengths[d] if d and not shared else 0) * inner
+            return each.length * inner, grain, step, each.low * inner
+        return inner, 0, 0, 0
 
 
-def _run(tensor: Buffer, box: Box) -> tuple[int, int, float, int]:
-    """The elements that lie side by side; their grain, their step to the next thread's, and the first."""
-    inner = 1
-    for d in reversed(range(len(box))):
-        each = box[d]
-        if d and tensor.shape[d] == each.length and not (each.grain or each.step or each.low):
-            inner *= each.length
-            continue
-        step = each.step * inner
-        if not step and (outer := next((n for n in reversed(range(d)) if box[n].step), None)) is not None:
-            pitch = [extent.const if extent.fixed else FAR for extent in tensor.shape[outer + 1 :]]
-            step = box[outer].step * math.prod(pitch)
-        fixed = d and tensor.shape[d].fixed
-        grain = math.gcd(each.grain, tensor.shape[d].const if fixed else 0) * inner
-        return each.length * inner, grain, step, each.low * inner
-    return inner, 0, 0, 0
+def is_weights(stencil: Stencil, source: Source) -> bool:
+    """Whether it is read with taps and no window, and alike for the outputs along some axis."""
+    loops = source.reads.loops
+    return (
+        source.in_terms
+        and not source.windowed
+        and not loops.isdisjoint(stencil.taps)
+        and len(loops - {*stencil.taps}) < 2
+    )
