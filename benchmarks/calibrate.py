@@ -125,7 +125,7 @@ def measure(job: tuple[str, int, int, float]) -> list[dict[str, Any]]:
 
     target = usable_target("cuda")
     fuser, sketches = weighed(name, card := find_card("H200" if "H200" in target.card(ARCH).name else "H100"))
-    if number >= len(sketches):
+    if number >= len(sketches) or sketches[number].group.root.definition.siblings:
         return []
     group, rows = sketches[number].group, []
     pipeline, start, plain = alone(group), sc.Schedule(), sc.Schedule()

@@ -1,22 +1,24 @@
 """Times whole pipelines with no schedule. Each result is checked.
 
 unscheduled.py real [NAME...]       beside `torch.compile` of the same arithmetic, and a floor
+unscheduled.py own [NAME...]        the same without PyTorch's compiler, which is slow
 unscheduled.py random FIRST COUNT   a draw of random pipelines, beside one plain kernel for each Func
 """
 
 import contextlib
-import math
 import multiprocessing
 import os
 import statistics
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import random_pipelines
+import torch
 from real_pipelines import PIPELINES, make_inputs
 
 import schedconv as sc
@@ -25,6 +27,8 @@ from schedconv.lang.algorithm.pipeline import pipeline_of
 from schedconv.lang.algorithm.shapes import told_sizes
 
 SMALL_BYTES = 4096  # of an input that stays on the host, as weights do
+PEER_SECONDS = 75  # that `torch.compile` may take
+began = 0.0
 turn: Any = None  # a lock on the GPU
 ready: Any = None  # a barrier: no one times while PyTorch may still be tuning
 
@@ -71,23 +75,15 @@ def share_that_differs(got: Any, want: Any, tolerance: float) -> float:
 
 
 def real(name: str) -> dict[str, Any]:
-    import torch
-
     from schedconv.runtime.cuda.timing import multiply_adds_a_microsecond, quickest_copy_microseconds
 
     work, torch.backends.cudnn.allow_tf32 = PIPELINES[name], False
-    try:
-        arrays = make_inputs(outputs := work.build(work.shapes), work.shapes)
-        kernel, seconds = built(outputs, None, arrays)
-        tensors = {name: torch.from_numpy(array).cuda() for name, array in arrays.items()}
-        peer = partial(torch.compile(work.in_torch, fullgraph=True), **tensors)
-        want = peer()
-        torch.cuda.synchronize()
-    finally:
-        ready.wait()
+    arrays = make_inputs(outputs := work.build(work.shapes), work.shapes)
+    kernel, seconds = built(outputs, None, arrays)
     pipeline = pipeline_of(outputs)
     sizes = told_sizes(pipeline, work.shapes)
     with alone() as microseconds:
+        want = work.in_torch(**{name: torch.from_numpy(array).cuda() for name, array in arrays.items()})
         got = kernel(**(inputs := on_gpu(arrays)))
         moving = quickest_copy_microseconds(2**28, 1) * ideal_bytes(pipeline, sizes) / 2**29
         computing = algorithm_work(pipeline, sizes, {})["singles"] / multiply_adds_a_microsecond()
@@ -96,10 +92,31 @@ def real(name: str) -> dict[str, Any]:
             "kernels": kernel.source.count("__global__"),
             "seconds": seconds,
             "floor": max(moving, computing),
-            "peer": microseconds(peer),
             "ours": microseconds(partial(kernel, **inputs, out=got)),
             "right": share_that_differs(got, want, work.tolerance) <= work.may_differ,
         }
+
+
+def compiled_by_torch(name: str) -> float:
+    work, torch.backends.cudnn.allow_tf32 = PIPELINES[name], False
+    arrays = make_inputs(work.build(work.shapes), work.shapes)
+    tensors = {name: torch.from_numpy(array).cuda() for name, array in arrays.items()}
+    (peer := partial(torch.compile(work.in_torch, fullgraph=True), **tensors))()
+    with contextlib.suppress(threading.BrokenBarrierError):
+        ready.wait(max(PEER_SECONDS - (time.time() - began), 0))
+    with alone() as microseconds:
+        return microseconds(peer)
+
+
+def peers(names: list[str]) -> dict[str, float]:
+    """The times of those that `torch.compile` builds in time."""
+    global ready, began
+    ready, began = multiprocessing.Barrier(len(names)), time.time()
+    with multiprocessing.get_context("fork").Pool(len(names)) as pool:
+        results = {name: pool.apply_async(compiled_by_torch, (name,)) for name in names}
+        for result in results.values():
+            result.wait(max(PEER_SECONDS + 8 - (time.time() - began), 0))
+        return {name: result.get() for name, result in results.items() if result.ready() and result.successful()}
 
 
 def drawn(seed: int) -> dict[str, Any]:
@@ -127,44 +144,40 @@ def guarded(measure: Callable[[Any], dict[str, Any]], name: Any) -> dict[str, An
         return repr(error)[:300]
 
 
-def table(measure: Callable[[Any], dict[str, Any]], names: list[Any], peer: str, processes: int | None) -> None:
+def table(rows: dict[Any, dict[str, Any] | str], peer: str) -> None:
     print(
-        f"| pipeline | Funcs | kernels | seconds to compile | floor | {peer} | automatic | speed-up |\n"
+        f"| pipeline | Funcs | kernels | seconds to compile | floor | automatic | {peer} | speed-up |\n"
         + "|---" * 8
         + "|"
     )
     gains = []
-    with multiprocessing.get_context("fork").Pool(processes) as pool:
-        for name, row in zip(names, pool.imap(partial(guarded, measure), names)):
-            if isinstance(row, str):
-                print(f"| {name} | failed: {row} |", flush=True)
-                continue
-            gains.append(row["peer"] / row["ours"])
-            times = " | ".join(f"{row[column]:,.0f}" if column in row else "" for column in ("floor", "peer", "ours"))
-            verdict = f"{gains[-1]:.2f}{'' if row['right'] else ', WRONG'}"
-            print(
-                f"| {name} | {row['Funcs']} | {row['kernels']} | {row['seconds']:.1f} | {times} | {verdict} |",
-                flush=True,
-            )
-    print(
-        f"speed-up: {statistics.geometric_mean(gains):.2f} in geometric mean, {min(gains, default=math.nan):.2f} at least"
-    )
+    for name, row in rows.items():
+        if isinstance(row, str):
+            print(f"| {name} | failed: {row} |")
+            continue
+        gains += [row["peer"] / row["ours"]] if "peer" in row else []
+        times = " | ".join(f"{row[column]:,.0f}" if column in row else "" for column in ("floor", "ours", "peer"))
+        verdict = (f"{gains[-1]:.2f}" if "peer" in row else "") + ("" if row["right"] else " WRONG")
+        print(f"| {name} | {row['Funcs']} | {row['kernels']} | {row['seconds']:.1f} | {times} | {verdict} |")
+    if gains:
+        print(f"speed-up: {statistics.geometric_mean(gains):.2f} in geometric mean, {min(gains):.2f} at least")
 
 
 def main(part: str, *arguments: str) -> None:
-    global turn, ready
-    turn = multiprocessing.Lock()
+    global turn
+    turn, names = multiprocessing.Lock(), list[Any](arguments or PIPELINES)
+    if part == "random":
+        names = list(range(int(arguments[0]), int(arguments[0]) + int(arguments[1])))
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"SCHEDCONV_RECORDS": folder, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-        if part == "real":
-            ready = multiprocessing.Barrier(len(names := list(arguments or PIPELINES)))
-            table(real, names, "`torch.compile`", len(names))
-        else:
-            first, count = map(int, arguments)
-            table(drawn, list(range(first, first + count)), "plain", None)
+        with multiprocessing.get_context("fork").Pool() as pool:
+            rows = dict(zip(names, pool.map(partial(guarded, drawn if part == "random" else real), names, 1)))
+        for name, taken in peers(names).items() if part == "real" else ():
+            rows[name] = row if isinstance(row := rows[name], str) else row | {"peer": taken}
+    table(rows, "plain" if part == "random" else "`torch.compile`")
     from timing import card
 
-    print(f"{card()}; microseconds")
+    print(f"{card()}, PyTorch {torch.__version__}; microseconds")
 
 
 if __name__ == "__main__":

@@ -70,8 +70,6 @@ class Interval(NamedTuple):
         return self.high - self.low + 1 + self.ragged
 
     def hull(self, other: Interval) -> Interval:
-        if self == other:
-            return self
         low, high, uneven = min(self.low, other.low), max(self.high, other.high), self.uneven or other.uneven
         return Interval(low, high, math.gcd(self.grain, other.grain), self.step or other.step, uneven, uneven)
 

@@ -35,7 +35,10 @@ def site_for_fusion(builder: KernelBuilder, func: Buffer, directive: ComputeAtDi
     scope, at = Scope(directive.space, directive.per), directive.at
     if not (count := _count_reads(builder, func)):
         return None
-    if chosen := _choose(builder, _candidates(builder, scope, func, count=count), at):
+    candidates: Iterable[Candidate] = _candidates(builder, scope, func, count=count)
+    if at and scope.space == "shared":  # a Func in registers may have an axis of the name of its reader's loop
+        candidates = sorted(candidates, key=lambda each: each.site.nest.space == "registers")
+    if chosen := _choose(builder, candidates, at):
         return chosen
     if choices := _offer(builder, _candidates(builder, scope, func, count=count)):
         raise directive.error(

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from ...analysis.work import instructions
 from ...ir import expr as ir
 from ...ir.expr import Access, Buffer
 from ...ir.index import Div, Index, Var, index
@@ -21,7 +22,7 @@ from .patterns import Pattern, live, patterns_of
 from .products import find_product
 
 FEW_CHANNELS = 4  # that a thread takes whole, as those of a colour image
-_CHEAP_NODES = 12  # of a Func that may as well be computed at each read
+_CHEAP_INSTRUCTIONS = 100  # for an element, of a Func that may as well be computed at each read
 _MANY_FILTERS = 8
 _ONCE = 1.2  # reads for each element
 _MOST_USES = 64  # that are followed through an inlined Func
@@ -137,11 +138,12 @@ def _is_shared(definition: Definition, uses: Sequence[_Use], goal: Goal) -> bool
     folds = {(axis, mode) for use in uses for axis, mode in zip(definition.axes, use.modes) if mode}
     if any(mode != "constant" and not passes_through(definition, axis, mode == "wrap") for axis, mode in folds):
         return True  # each read behind it would be a branch
-    if sum(_points(use.loops, goal) for use in uses) <= _ONCE * _points(definition.axes, goal):
+    if (reuse := sum(_points(use.loops, goal) for use in uses) / _points(definition.axes, goal)) <= _ONCE:
         return len(uses) > _MOST_USES
     own = [_Use(definition, read.indices, (), ()) for read in definition.reads()]
     tensors = {read.buffer for read in definition.reads() if len(read.indices) > 1 or len(definition.axes) == 1}
-    cheap = sum(1 for _ in ir.nodes(definition.result)) <= _CHEAP_NODES and len(tensors) <= 1
+    repeated = reuse * sum(instructions(node, goal.arch) for node in ir.nodes(definition.result))
+    cheap = repeated <= _CHEAP_INSTRUCTIONS and len(tensors) <= 1
     if any(_is_window([use for use, read in zip(own, definition.reads()) if read.buffer is t]) for t in tensors):
         return True
     hosts = {use.host: [other for other in uses if other.host is use.host] for use in uses}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from ....ir.expr import Buffer, Space
 from ....ir.hardware import KB, VECTOR_BYTES
@@ -40,6 +40,7 @@ class _Writer:
         self.sketch, self.group, self.goal, self.choices = sketch, sketch.group, sketch.group.goal, choices
         self.inlined = {func: self.group.funcs[func].definition for func in inlined_in(sketch)}
         self.shared = {*sketch.tiling.staged, *(work.phase.head.func for work in sketch.works[1:])}
+        self._written_out = cache(self._write_out)
         self.in_registers = sketch.tiling.near - self.inlined.keys()
 
     def schedule(self) -> Schedule:
@@ -50,7 +51,7 @@ class _Writer:
         pieces = [self._phase(work, stages if work.phase.is_root else Schedule()) for work in self.sketch.works]
         return joined(start, *pieces, *(Schedule().on(func.name).inline() for func in self.inlined))
 
-    def _written_out(self, stencil: Stencil) -> Stencil:
+    def _write_out(self, stencil: Stencil) -> Stencil:
         """As lowering will see it, with the inlined Funcs in it."""
         if not any(source.tensor in self.inlined for source in stencil.sources):
             return stencil
@@ -77,7 +78,7 @@ class _Writer:
         still = dict(work.phase.still)
         box = tuple(still.get(axis) or Interval.moving(part[axis], n) for n, axis in enumerate(head.axes))
         schedule = joined(
-            place, walked.schedule, self._vector(head, part, is_root), stages, self._registers(head, box, walked)
+            place, walked.schedule, self._vector(head, part, is_root), stages, self._registers(head, box, walked, work)
         )
         return joined(schedule, self._near(work, head, box, walked))
 
@@ -91,7 +92,8 @@ class _Writer:
         return self._block_loop() if self.in_registers or group.stepwise else None
 
     def _block_loop(self) -> str:
-        return f"{[*by_name(self.sketch.tile, self.group.root.axes)][-1]}_block"
+        axes = self.group.root.axes
+        return f"{[axes[-1].name, *by_name(self.sketch.tile, axes)][-1]}_block"
 
     def _near(self, work: Work, head: Stencil, box: Box, walked: Walk) -> Schedule:
         """A Func is computed a row at a time if its one reader slides, and it has no windows across the rows."""
@@ -108,7 +110,7 @@ class _Writer:
             own = walk(stencil.member, Schedule(), part, stencil.taps, {}, stencil.lanes, "registers", self.goal, ())
             nests[stencil] = boxes[stencil.func], own
             place = Schedule().on(stencil.func.name).compute_at("registers", at=at)
-            schedule = joined(schedule, place, own.schedule, self._registers(stencil, *nests[stencil]))
+            schedule = joined(schedule, place, own.schedule, self._registers(stencil, *nests[stencil], work))
         return schedule
 
     def _in_terms(self, stencil: Stencil, nests: Mapping[Stencil, object]) -> bool:
@@ -170,10 +172,14 @@ class _Writer:
             own and math.prod(stencil.taps.values()) >= 25 and stencil.along.extent == self.sketch.tile[stencil.along]
         )
 
-    def _registers(self, stencil: Stencil, box: Box, walked: Walk) -> Schedule:
+    def _registers(self, stencil: Stencil, box: Box, walked: Walk, work: Work) -> Schedule:
+        """The nest's windows. One would also have to serve the Funcs inside its place, so those get their own."""
+        funcs = [each.func for each in (work.phase.head, *work.phase.near)]
+        inside = (each for each in work.phase.near[funcs.index(stencil.func) :] if each.func in self.in_registers)
+        left = {source.tensor for each in inside for source in self._written_out(each).sources} | self.in_registers
         schedule, part = Schedule(), {axis: each.length for axis, each in zip(stencil.axes, box)}
         for tensor in dict.fromkeys(source.tensor for source in stencil.sources):
-            if tensor in self.in_registers or tensor in self.group.placed or not tensor.shape:
+            if tensor in left or tensor in self.group.placed or not tensor.shape:
                 continue
             first, *_ = sources = [source for source in stencil.sources if source.tensor is tensor]
             terms = [source for source in sources if source.in_terms]
