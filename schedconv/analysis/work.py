@@ -34,8 +34,8 @@ _BRANCHING = {"divide", "sqrt", "sin", "cos", "atan2", "pow"}
 
 
 def instructions(node: Expr, arch: Arch) -> float:
-    """About how many instructions one operation takes. An add takes none beside its product."""
-    if not isinstance(node, Op) or (node.name in ("add", "subtract") and any(map(_is_product, node.operands))):
+    """About how many instructions one operation takes, if it is not fused with another."""
+    if not isinstance(node, Op):
         return 0
     if _by_power_of_two(node):
         return 1
@@ -43,6 +43,12 @@ def instructions(node: Expr, arch: Arch) -> float:
         return 1 if is_float(node.dtype) == is_float(node.operands[0].dtype) else 5
     wide = arch.float_lanes / arch.double_lanes if node.dtype.name == "float64" else 1 + (node.dtype.itemsize == 8)
     return _INSTRUCTIONS.get(node.name, 1) * wide
+
+
+def fused_products(operations: Iterable[Expr]) -> set[Expr]:
+    """The products that take no instruction beside the add that takes them in."""
+    adds = (node for node in operations if isinstance(node, Op) and node.name in ("add", "subtract"))
+    return {each for add in adds for each in [side for side in add.operands if _is_product(side)][:1]}
 
 
 def branches(node: Expr) -> bool:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from typing import NamedTuple, TypeAlias
 
-from ....analysis.work import branches, instructions
+from ....analysis.work import branches, fused_products, instructions
 from ....ir import expr as ir
 from ....ir.expr import Access, Branch, Buffer, Expr, Named, Op
 from ....ir.hardware import Arch
@@ -112,10 +112,11 @@ class Stencil:
         self.axes, self.taps = definition.axes, member.all_taps(goal)
         self.tap_loops = {tap: Interval(0, count - 1) for tap, count in self.taps.items()}
         self.stores = Repeated.of(places or list(map(index, self.axes)), [(0,) * len(self.func.shape)])
-        terms, results = definition.exprs[:count], definition.exprs[count:]
+        terms, results = list(map(ir.unguarded, definition.exprs[:count])), definition.exprs[count:]
         self.sources = [*_sources(terms, definition, True), *_sources(results, definition, False)]
-        self.work = {True: _work(terms, goal.arch), False: _work(results, goal.arch)}  # by whether in the terms
-        steps = (Op(each.op, (ir.unguarded(each.term),), each.term.dtype) for each in definition.reductions)
+        steps = [Op(each.op, (term,), term.dtype) for each, term in zip(definition.reductions, terms)]
+        fused = fused_products([*steps, *(node for root in definition.exprs for node in ir.nodes(root))])
+        self.work = {True: _work(terms, fused, goal.arch), False: _work(results, fused, goal.arch)}  # by `in_terms`
         self.step_instructions = sum(instructions(step, goal.arch) for step in steps)
         self.periods = _periods(definition)
         self.windowed = {var for source in self.sources for var in source.windowed if var in self.axes}
@@ -159,7 +160,7 @@ def _sources(roots: Sequence[Expr], definition: Definition, in_terms: bool) -> l
     return [Source(t, Repeated.of(courses, places), in_terms, modes) for (t, courses, modes), places in found.items()]
 
 
-def _work(roots: Sequence[Expr], arch: Arch) -> list[Operations]:
+def _work(roots: Sequence[Expr], fused: Set[Expr], arch: Arch) -> list[Operations]:
     """The instructions, by value numbering that sees through shifts. So a stage that is written out costs as if named."""
     numbers: dict[Hashable, int] = {}
     known: dict[Expr, tuple[int, dict[Index, int]]] = {}  # each node's number, and where it stands along its courses
@@ -179,7 +180,7 @@ def _work(roots: Sequence[Expr], arch: Arch) -> list[Operations]:
         shifts = tuple((number, *(at - origin[course] for course, at in place.items())) for number, place in below)
         key = kind, node.dtype, tuple(Index(at.terms, at.const - origin.get(Index(at.terms), 0)) for at in own), shifts
         known[node] = (number := numbers.setdefault(key, len(numbers))), origin
-        if cost := _TEST_INSTRUCTIONS if isinstance(node, Branch) else instructions(node, arch):
+        if cost := _TEST_INSTRUCTIONS if isinstance(node, Branch) else instructions(node, arch) * (node not in fused):
             classes.setdefault(number, (cost, branches(node), tuple(origin), set()))[-1].add(tuple(origin.values()))
     found: dict[Hashable, Operations] = {}
     for cost, stalls, courses, offsets in classes.values():
