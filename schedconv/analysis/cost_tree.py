@@ -132,7 +132,7 @@ class CostTree:
                     part.costs["steps"] += _is_step(target, value)
                 case ir.Copy(target, source, elements):
                     self._touch(source, "load", part, target.buffer, nest, elements)
-                    self._touch(target, "store", part, target.buffer, nest, elements)
+                    self._touch(target, "store", part, target.buffer, nest, elements, source.buffer is target.buffer)
                 case ir.BulkCopy(target, source, corner):
                     shape = tuple(self._resolve(extent).const for extent in source.shape)
                     start = tuple(map(self._resolve, corner))
@@ -204,10 +204,18 @@ class CostTree:
                 self._value(child, part, target, nest)
 
     def _touch(
-        self, access: Access, action: Action, part: Part, target: Buffer, nest: Buffer, elements: int = 1
+        self,
+        access: Access,
+        action: Action,
+        part: Part,
+        target: Buffer,
+        nest: Buffer,
+        elements: int = 1,
+        moved: bool = False,
     ) -> None:
+        """Elements that are `moved` within a kept stage are not made again."""
         buffer, size = access.buffer, elements * access.dtype.itemsize
-        if action == "store":
+        if action == "store" and not moved:
             part.costs[buffer] += elements
             part.costs["results"] += elements * (buffer in self._results)
         if buffer.space == "registers":

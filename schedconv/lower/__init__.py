@@ -124,7 +124,7 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
 
 
 def _lower_kernel(builder: KernelBuilder, watch: Watcher | None) -> _Lowered:
-    assemble(builder)
+    builder = assemble(builder)
     plan, variant, func = builder.plan, builder.variant, builder.top.nest
     blocks, tiles = builder.top.counters, builder.loops.tiles
 
@@ -154,6 +154,7 @@ def _lower_kernel(builder: KernelBuilder, watch: Watcher | None) -> _Lowered:
 
     arrays = [*builder.inputs.values(), *(repack.buffer for repack in builder.repacks), *plan.pipeline.definitions]
     order: list[Buffer | Size] = [*arrays, *plan.pipeline.sizes]
-    launch = make_launch(builder.funcs[func].outputs, body, grid, bool(tiles), threads, order, builder.causes)
+    outputs = builder.funcs[func].outputs
+    launch = make_launch(outputs, body, grid, bool(tiles), threads, order, builder.causes, builder.kept)
     check_shared(launch, plan, builder.causes)
     return _Lowered(replace(spare_barriers(launch, plan.arch), stages=builder.staged), wide, text)

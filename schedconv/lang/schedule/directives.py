@@ -187,6 +187,7 @@ class StageDirective(BaseDirective):
     block: Literal["input", "output"] | None
     pad: int | None
     order: tuple[int, ...] | None
+    keep: Literal[True] | None = None
 
 
 @dataclass(frozen=True)
@@ -209,6 +210,7 @@ class ComputeAtDirective(BaseDirective):
     _: KW_ONLY
     at: str | None
     per: str | None
+    keep: Literal[True] | None = None
 
 
 @dataclass(frozen=True)

@@ -175,17 +175,19 @@ class Schedule:
         block: Literal["input", "output"] | None = None,
         pad: int | None = None,
         order: Sequence[int] | None = None,
+        keep: bool = False,
     ) -> Schedule:
         """Copies the box that the block, or the thread, reads in each iteration of `at` to faster memory.
 
         `per` makes a copy for each value of a thread loop. `gather` holds an element for each point of those loops, in
         place of a box. `vector` is the copy's width and `copy` its engine. `block="input"` gives each element
         a thread. `order` permutes the axes and `pad` lengthens the rows. "global" repacks the whole tensor in a
-        kernel of its own, which `bind` runs once.
+        kernel of its own, which `bind` runs once. `keep` holds on to what the last step of `at` copied, and copies only
+        the new part.
         """
         gather = (gather,) if isinstance(gather, Axis | str) else gather
         how: dict[str, Any] = {"vector": vector, "copy": copy, "block": block, "pad": pad, "order": order}
-        return self._add(d.StageDirective, tensor, space, at=at, per=per, gather=gather, **how)
+        return self._add(d.StageDirective, tensor, space, at=at, per=per, gather=gather, keep=_flag(keep), **how)
 
     def pipeline(self, loop: Loop, depth: int) -> Schedule:
         """Gives each shared stage at this loop a ring of `depth` buffers, and fills them ahead of the arithmetic.
@@ -199,13 +201,19 @@ class Schedule:
         return self._add(d.CacheHaloDirective, tensor)
 
     def compute_at(
-        self, space: Literal["shared", "registers"], *, at: Loop | None = None, per: Loop | None = None
+        self,
+        space: Literal["shared", "registers"],
+        *,
+        at: Loop | None = None,
+        per: Loop | None = None,
+        keep: bool = False,
     ) -> Schedule:
         """Fuses the Func into its readers' kernel, computing what they need in each iteration of their `at`.
 
-        With `per`, the threads at each value of that thread loop of theirs compute a box of their own.
+        With `per`, the threads at each value of that thread loop of theirs compute a box of their own. `keep` holds on
+        to what the last step of `at` computed, and computes only the new part.
         """
-        return self._add(d.ComputeAtDirective, space, at=at, per=per)
+        return self._add(d.ComputeAtDirective, space, at=at, per=per, keep=_flag(keep))
 
     def compute_root(self) -> Schedule:
         """Gives the Func a kernel of its own, and an array in global memory."""
@@ -251,6 +259,11 @@ def _origin() -> str:
     """The file and line that called a method of `Schedule`, which called `_add` or `_add_sizes`, which called this."""
     caller = sys._getframe(3)
     return f"{caller.f_code.co_filename}:{caller.f_lineno}"
+
+
+def _flag(value: bool) -> bool | None:
+    """False is an option left out, which is not printed."""
+    return None if value is False else value
 
 
 def _plain(value: Any) -> Any:

@@ -8,7 +8,7 @@ from . import directives as d
 
 _LARGEST = 2**31 - 1
 _STAGE_OPTIONS = {
-    "registers": ("at", "gather", "vector"),
+    "registers": ("at", "gather", "vector", "keep"),
     "global": ("gather", "pad", "order"),
 }
 
@@ -50,11 +50,13 @@ def check_spelling(directive: d.Directive) -> None:
         case d.StageDirective():
             _check_layout(directive)
             _check_stage(directive)
+            _check_keep(directive)
         case d.ComputeAtDirective():
             _check_names(directive, directive.space, *_given(directive.at, directive.per))
             _check_choice(directive, "the memory", directive.space, ("shared", "registers"))
             if directive.space == "registers" and directive.per:
                 raise directive.error('per= is for "shared": registers always belong to one thread')
+            _check_keep(directive)
         case d.ComputeRootDirective() | d.ComputeWithDirective() | d.InlineDirective():
             pass
         case _:
@@ -98,6 +100,19 @@ def _check_tensorize(directive: d.TensorizeDirective) -> None:
         raise directive.error(f"rows= must be {ROWS[0]}, for one warp, or {ROWS[1]}, for four")
     if columns and (columns % GROUP or columns > MOST_COLUMNS):
         raise directive.error(f"columns= must be a multiple of {GROUP}, up to {MOST_COLUMNS}")
+
+
+def _check_keep(directive: d.BufferDirective) -> None:
+    if directive.keep is None:
+        return
+    if directive.keep is not True:
+        raise directive.error("keep= takes True or False")
+    if directive.at is None:
+        raise directive.error("keep= holds on to what the last step of a loop made; name that loop with at=")
+    if isinstance(directive, d.StageDirective) and directive.gather:
+        raise directive.error("a gathered stage has no box to keep a part of; leave out keep= or gather=")
+    if isinstance(directive, d.StageDirective) and directive.copy == "bulk":
+        raise directive.error('a bulk copy fills its whole buffer; use copy="async", or leave out keep=')
 
 
 def _check_layout(stage: d.StageDirective) -> None:

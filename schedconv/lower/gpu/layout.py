@@ -1,6 +1,6 @@
 """Lays out a kernel's shared memory as one arena, and lists what the kernel is passed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ...errors import listing
 from ...ir.expr import Buffer
@@ -23,6 +23,7 @@ def make_launch(
     threads: int,
     order: Sequence[Buffer | Size],
     causes: Mapping[Buffer, BufferDirective],
+    kept: Iterable[Buffer],
 ) -> Launch:
     """Parameters come in the `order` given, after any tensor maps."""
     bulk = find(body, BulkCopy)
@@ -46,7 +47,7 @@ def make_launch(
         return alignments.get(buffer, buffer.dtype.itemsize)
 
     # These are in use at times that their loads and stores do not show, so they keep their bytes to themselves.
-    lasting = {*copies, *reach, *(stmt.mbarrier for stmt in bulk)}
+    lasting = {*copies, *reach, *kept, *(stmt.mbarrier for stmt in bulk)}
     in_shared = [buffer for buffer in buffers if buffer.space == "shared"]
     slots = share_bytes(body, set(in_shared) - lasting, {buffer for buffer in in_shared if _is_bulk(buffer, causes)})
     mates = {buffer: slot for slot in slots for buffer in slot}

@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import assert_never
 
 from ...errors import listing
-from ...ir.bounds import Predicate, equal, inside, less
+from ...ir.bounds import Predicate, at_most, equal, inside, less
 from ...ir.expr import Space
 from ...ir.hardware import MAX_THREADS, Arch
 from ...ir.index import Index, Var, exact_div, index, inexact, operands, product, unflatten
@@ -125,6 +125,13 @@ class Loops:
                 f"{self.func} needs {show_shape(counts)} = {math.prod(counts)} threads; {self.arch} allows "
                 f"{MAX_THREADS}; {way_out}"
             )
+
+    def start_early(self, name: str, steps: int) -> None:
+        """Puts that many dead iterations before the loop's first."""
+        loop = next(loop for loop in self.serial if loop.name == name)
+        longer = replace(loop, var=replace(loop.var, extent=loop.extent + steps))
+        self._replace({loop: index(longer.var) - steps}, loop, [longer])
+        self.tests[loop.reduces].append(at_most(steps, longer.var))
 
     def find(self, name: str, directive: Directive) -> Loop:
         """The serial loop of this name."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 
 from ...ir import expr as ir
 from ...ir.bounds import Predicates, unproven
@@ -33,6 +34,7 @@ class Points:
     inside: Predicates = ()  # an element that fails these holds `fill`
     fill: Const | None = None
     computed: Predicates = ()  # an element that fails these is left to other statements
+    corner: tuple[int, ...] = ()  # where in the target the first element lies, if not at its start
 
 
 @dataclass
@@ -57,7 +59,7 @@ def build_nest(
     values = loops.values | dict(zip(definition.axes, points.coordinates))
     first = next((n for n, loop in enumerate(serial) if loop.reduces or loop.vectorized), len(serial))
     outer, inner = serial[:first], serial[first:]
-    place = [loops.values[axis] for axis in definition.axes]
+    place = [loops.values[axis] + start for axis, start in zip(definition.axes, chain(points.corner, repeat(0)))]
     vector, dtypes = None, accumulator_types(loops, variant)
     if loops.form:
         targets = [buffer[place] for buffer in (target, *definition.outputs[1:])]

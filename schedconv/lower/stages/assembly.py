@@ -6,32 +6,42 @@ Tensors are taken from consumers to producers, so all the reads of one are in pl
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 
-from ...ir.expr import Buffer
-from ...ir.stmt import Body, MatrixProduct, Team, buffers_of, find, transform
+from ...ir.expr import Access, Buffer
+from ...ir.stmt import Body, Declare, Event, MatrixProduct, Section, Team, buffers_of, find, transform
 from ...lang.schedule.directives import BufferDirective, ComputeAtDirective, Directive, StageDirective
 from .builder import KernelBuilder
-from .footprint import NoBox
+from .footprint import NoBox, Reads
 from .insert import position_of_fill, thread_each_if_needed, with_stage
 from .makers import Request, Stage, computed_stages, copied_stages
+from .moves import Kept, keep_windows
 from .operands import roles_in
 from .site_choice import places_with_a_box, site_for_copy, site_for_fusion
 from .sites import Context, Scope, Site, edit_site, redirect
+from .window import Walk
 
 _MOST_STAGES = 100  # in one kernel, of each kind
 
 
-def assemble(builder: KernelBuilder) -> None:
-    """Puts all of the kernel's stages into the builder's body."""
+def assemble(builder: KernelBuilder) -> KernelBuilder:
+    """A builder with all of the kernel's stages in its body.
+
+    Only the stages tell how early a loop with kept ones must start, so such a kernel is assembled again.
+    """
+    repacks = len(builder.repacks)
     for tensor in _tensors(builder):
         if fusion := builder.plan.fusion(tensor):
             _fuse(builder, tensor, fusion)
         _stage_all(builder, tensor)
+    if builder.lacking:
+        del builder.repacks[repacks:]
+        return assemble(builder.restarted())
     _check_rings(builder)
-    causes = builder.causes
-    builder.body = transform(builder.body, lambda stmt: (thread_each_if_needed(stmt, causes, builder.plan),))
+    causes, body = builder.causes, keep_windows(builder.body, builder.kept)
+    builder.body = transform(body, lambda stmt: (thread_each_if_needed(stmt, causes, builder.plan),))
+    return builder
 
 
 def _tensors(builder: KernelBuilder) -> list[Buffer]:
@@ -101,7 +111,12 @@ def _insert(
         if forms := builder.forms:
             _check_sharing(builder, body, tensor, scope, team, directive)
         roles = roles_in(body) if forms and not relayed else {}
-        for stage in make(Request(reads, outer, team, context.loop, roles)):
+        walk = _walk(builder, site, body, tensor)
+        if directive.keep:
+            _check_keep(builder, site, body, reads, roles, directive)
+        for stage in make(Request(reads, outer, team, context.loop, roles, walk)):
+            if walk:
+                _note_start(builder, site, stage, walk, team)
             body = redirect(body, stage.source, stage.served, stage.zeroed)
             if stage.fill:
                 earliest = position_of_fill(body, stage.source, directive)
@@ -116,6 +131,48 @@ def _insert(
         builder.body = edit_site(builder.body, builder.top, scope, site, builder.holders(tensor), change)
     except NoBox as fault:
         raise directive.error(f"{fault}; {places_with_a_box(builder, tensor, site, directive)}") from None
+
+
+def _loop_of(builder: KernelBuilder, site: Site) -> tuple[Buffer, str]:
+    """The Func and the name of the site's loop, which stay the same when a kernel is assembled again."""
+    assert site.loop
+    return builder.nests[site.nest].loops.definition.buffer, builder.loop_names[site.loop]
+
+
+def _walk(builder: KernelBuilder, site: Site, body: Body, tensor: Buffer) -> Walk | None:
+    """The site's loop, with the first step in which the tensor is read. Funcs that are fused there may start early."""
+    if not site.loop:
+        return None
+    own, holders = builder.early.get(_loop_of(builder, site), 0), builder.holders(tensor)
+    fused = (stmt.computes for stmt in body if isinstance(stmt, Section) and not holders.isdisjoint(stmt.buffers))
+    return Walk(site.loop, min([own, *(builder.starts[func] for func in fused if func)]))
+
+
+def _note_start(builder: KernelBuilder, site: Site, stage: Stage, walk: Walk, team: Team | None) -> None:
+    start = builder.starts[stage.buffer] = walk.start(stage.window)
+    if stage.window:
+        builder.kept[stage.buffer] = Kept(stage.window, start, team, builder.labels_of(stage.buffer))
+    if start < 0:
+        loop = _loop_of(builder, site)
+        builder.lacking[loop] = max(builder.lacking.get(loop, 0), builder.early.get(loop, 0) - start)
+
+
+def _check_keep(
+    builder: KernelBuilder, site: Site, body: Body, reads: Reads, roles: Container[Access], directive: BufferDirective
+) -> None:
+    assert site.loop
+    if builder.nests[site.nest].serial[site.loop].vectorized:
+        raise directive.error(f"{directive.at} is vectorized; split it and keep at the outer part, or leave out keep=")
+    filled = {stmt.buffer for stmt in body if isinstance(stmt, Declare | Event)}
+    for read, _ in reads:
+        name = builder.tensor_of(read.buffer).name
+        if read in roles:
+            raise directive.error(f"tensor cores read {name} in a layout of their own; leave out keep=")
+        if read.buffer in filled:
+            raise directive.error(
+                f"this copies from {builder.held[read.buffer].cause}, which is filled anew in each step of "
+                f"{directive.at}; put keep= on that one only, or fill it outside the loop"
+            )
 
 
 def _check_sharing(

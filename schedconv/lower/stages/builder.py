@@ -24,6 +24,7 @@ from .derive import packed_tensors
 from .footprint import Box, Reads, View
 from .fusion import fused_points, unstaged
 from .gather import Gathered
+from .moves import Kept
 from .sites import Context, Scope, reads_in
 
 
@@ -49,6 +50,7 @@ class KernelBuilder:
         inputs: Mapping[Buffer, Buffer],
         repacks: list[Repack],
         variant: Variant,
+        early: Mapping[tuple[Buffer, str], int] | None = None,
     ) -> None:
         self.plan, self.funcs, self.inputs, self.repacks, self.variant = plan, funcs, inputs, repacks, variant
         self.nests: dict[Buffer, Nest] = {}  # by the buffer that each computes
@@ -57,12 +59,21 @@ class KernelBuilder:
         self.pipelined: dict[Var, PipelineDirective] = {}
         self.held: dict[Buffer, Held] = {}
         self.tails: set[Predicate] = set()  # that the dead iterations of fused Funcs fail, which run all the same
+        self.early = early or {}  # the steps of warm-up that loops have, by Func and name
+        self.lacking: dict[tuple[Buffer, str], int] = {}  # those that they need, where that is more
+        self.starts: dict[Buffer, int] = {}  # the step of its loop from which each stage is needed
+        self.kept: dict[Buffer, Kept] = {}
 
         self.loops = self.make_loops(funcs[func], func)
         self.top = Context(func, tuple(loop.var for loop in self.loops.block_loops))
         points = Points(tuple(self.loops.values[axis] for axis in self.loops.definition.axes))
         names = listing(buffer.name for buffer in self.loops.definition.outputs)
         self.body: Body = (self.add_nest(self.loops, func, points, None, f"Compute {names}."),)
+
+    def restarted(self) -> KernelBuilder:
+        """A builder with no stages yet, whose loops have the warm-up that this one's lack."""
+        early = {**self.early, **self.lacking}
+        return KernelBuilder(self.top.nest, self.plan, self.funcs, self.inputs, self.repacks, self.variant, early)
 
     def holders(self, tensor: Buffer) -> set[Buffer]:
         """The tensor as the kernel reads it, and its stages."""
@@ -99,6 +110,9 @@ class KernelBuilder:
         for change in self.plan.loops[func]:
             loops.apply(change)
         loops.finish(self.plan.named_sites(func))
+        for loop in loops.serial:
+            if steps := self.early.get((func, loop.name)):
+                loops.start_early(loop.name, steps)
         for directive in self.plan.rings[func]:
             var = loops.find(directive.loop, directive).var
             if self.pipelined.setdefault(var, directive) != directive:

@@ -168,7 +168,7 @@ class Filler:
         return zeros and not any(self.view.folds)
 
     def _element(self, element: Sequence[Index]) -> Access:
-        return self.mover.target[self.box.stored(element)]
+        return self.mover.target[self.box.placed(element)]
 
     def _asynchronous(self, elements: int) -> bool:
         return self.mover.asynchronous(self.view.buffer, elements)

@@ -70,17 +70,20 @@ def _is_folded(use: Use, d: int) -> bool:
     return bool(use.read.modes[d]) or isinstance(use.read.indices[d].atom, Fold)
 
 
-def wanted_elements(view: View, box: Box, uses: Sequence[Use], element: Sequence[Index]) -> Predicates:
+def wanted_elements(
+    view: View, box: Box, uses: Sequence[Use], element: Sequence[Index], back: int | None
+) -> Predicates:
     """How far past the end of a folded axis an element and its box can lie and still be read.
 
-    A Func that hands a fold on must hand this on too, or those behind it could not tell what their edges repeat.
+    A Func that hands a fold on must hand this on too, or those behind it could not tell what their edges repeat. Along
+    the axis `back` a kept box walks backwards, so its elements may be read once it has come nearer.
     """
     tests = []
     for d in (d for d in range(len(element)) if view.all_folds(d)):
         length, base = view.all_folds(d)[-1][1], box.base[d]
         last = max(highest(use.coordinates[d] - length, use.facts) for use in uses)
         start = max(highest(base - length, use.facts) for use in uses)
-        ends = (base + element[d], last), (base, start)
+        ends = (base + element[d], last), (base, math.inf if d == back else start)
         tests += [at_most(at, length + int(most)) for at, most in ends if math.isfinite(most)]
     return unproven(tests)
 
@@ -148,7 +151,7 @@ def compute_edges(
         return ()
     read = view.read([base + counter for base, counter in zip(box.base, counters)])
     folded = (Alias(f"folded_{axis.name}", at) for axis, at in zip(funcs[view.buffer].axes, unborder(read)[0].indices))
-    store: Body = (*folded, Store(target[counters], unstaged(plan, funcs, read)))
+    store: Body = (*folded, Store(target[box.placed(list(map(index, counters)))], unstaged(plan, funcs, read)))
     body: Body = (If(points.computed, (), guarded(points.exists, store)),)
     body = (
         loops(counters, body, FULLY) if target.space == "registers" else (ThreadFor(tuple(counters), body, team=team),)

@@ -76,6 +76,7 @@ class Box:
     order: tuple[int, ...] = ()
     pad: int = 0
     labels: tuple[str, ...] = ()  # what the algorithm calls the axes
+    corner: tuple[int, ...] = ()  # where it starts in its stage, if it is only the new part of a kept one
 
     def resized(self, d: int, base: Index, extent: int) -> Box:
         bases, shape = (*self.base[:d], base, *self.base[d + 1 :]), (*self.shape[:d], extent, *self.shape[d + 1 :])
@@ -91,6 +92,10 @@ class Box:
 
     def stored(self, element: Sequence[T]) -> list[T]:
         return [element[d] for d in self.order or range(len(element))]
+
+    def placed(self, element: Sequence[Index]) -> list[Index]:
+        """Where in its stage an element of the box lies."""
+        return self.stored([at + start for at, start in zip(element, self.corner)] if self.corner else element)
 
     @property
     def padded(self) -> list[int]:

@@ -32,7 +32,7 @@ def fused_points(definition: Definition, view: View, box: Box, element: Sequence
             unfolded += tuple(test for _, extent in view.all_folds(d) for test in inside(straight[d], extent))
             coordinates[d] = straight[d]
     fill = read.border.fill if read.border else None
-    return Points(tuple(coordinates), unproven(read.bounds), within, fill, unproven(unfolded))
+    return Points(tuple(coordinates), unproven(read.bounds), within, fill, unproven(unfolded), box.corner)
 
 
 def has_edge(definition: Definition, view: View, d: int) -> bool:

@@ -10,11 +10,17 @@ from itertools import count
 from ...ir import expr as ir
 from ...ir.bounds import Predicates, inside, unproven
 from ...ir.expr import Access, Buffer, Expr
-from ...ir.hardware import MAX_THREADS
+from ...ir.hardware import MAX_THREADS, VECTOR_BYTES
 from ...ir.index import Var, index
-from ...ir.stmt import Section, Team
+from ...ir.stmt import Section, Team, guarded
 from ...ir.text import show_shape
-from ...lang.schedule.directives import BufferDirective, ComputeAtDirective, StageDirective, TileDirective
+from ...lang.schedule.directives import (
+    BufferDirective,
+    ComputeAtDirective,
+    StageDirective,
+    TileDirective,
+    VectorizeDirective,
+)
 from ..nests.loops import Loops
 from ..nests.nest import Nest
 from ..plan import Plan, Staging
@@ -28,6 +34,7 @@ from .gather import Gathered, gather_fill, gather_reads
 from .operands import Role, without_zeros
 from .repack import repack_gathered, repack_whole
 from .rounding import reached, whole_parts, whole_vectors
+from .window import Walk, Window, find_window
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class Request:
     team: Team | None
     loop: Var | None  # at whose head the site is
     roles: Mapping[Access, Role]  # of those that an instruction will make from this stage
+    walk: Walk | None  # if the site is a loop
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,7 @@ class Stage:
     fill: Section | None  # None where another kernel fills it
     served: Mapping[Access, Expr]
     zeroed: Predicates = ()  # where one of these fails, the buffer holds zero
+    window: Window | None = None  # with its axis numbered as the buffer has it
 
 
 def computed_stages(builder: KernelBuilder, directive: ComputeAtDirective, at: Request) -> Iterator[Stage]:
@@ -58,34 +67,49 @@ def computed_stages(builder: KernelBuilder, directive: ComputeAtDirective, at: R
         chained = any(builder.plan.fusion(read.buffer) for read in definition.reads())
         box, edges = copied_edges(definition, view, box, uses, directive.space, chained)
         box, swizzle = operand_box(box, uses, at.roles)
-        part = replace(func, shape=tuple(map(index, box.shape)), space=directive.space)
-        loops = builder.make_loops(definition, part, (view, box))
-        held, tails = (box, ()) if at.roles or loops.form else _rounded(builder, box, uses, loops)
+        window = find_window(box, func.name, at.walk, directive)
+        if window and window.shift > 0 and _stores_vectors(builder, func, box, window):
+            box, window = window.aligned(box, VECTOR_BYTES // func.dtype.itemsize)
+        new = window.new_part(box) if window else box
+        part = replace(func, shape=tuple(map(index, new.shape)), space=directive.space)
+        loops = builder.make_loops(definition, part, (view, new))
+        if at.walk:
+            loops.tests[False] += at.walk.started(window)
+        held, tails = (box, ()) if at.roles or loops.form else _rounded(builder, new, window, uses, loops)
         target = _buffer(builder, func, directive.space, held.padded, (), at, directive, swizzle)
 
         element = [loops.values[axis] for axis in definition.axes]
-        points = fused_points(definition, view, box, element)
+        points = fused_points(definition, view, new, element)
         if chained:
-            tails += wanted_elements(view, box, uses, element)
+            tails += wanted_elements(view, box, uses, new.placed(element), window.back if window else None)
         if edges is None:
-            edge = compute_edges(builder.plan, builder.funcs, view, box, target, at.team)
+            edge = compute_edges(builder.plan, builder.funcs, view, new, target, at.team)
         else:  # the nest may put anything there
             edge = copy_edges(edges, box, target, func.name, at.team)
             points, tails = replace(points, computed=()), tails + points.computed
-        comment = f"Compute {_elements(box.shape)} of {func.name} in {_where(target, at.team)}."
+        comment = f"Compute {_elements(new.shape, window)} of {func.name} in {_where(target, at.team)}."
         nest = builder.add_nest(loops, target, replace(points, exists=points.exists + tails), at.team, comment)
-        fill = replace(nest, body=corner_aliases(box, f"{func.name}_") + nest.body + edge)
-        yield Stage(target, func, fill, {use.read: _served(builder, use, box, target, False) for use in uses})
+        fill = replace(nest, body=corner_aliases(new, f"{func.name}_") + nest.body + edge)
+        served = {use.read: _served(builder, use, box, target, False) for use in uses}
+        yield Stage(target, func, fill, served, window=window)
 
 
-def _rounded(builder: KernelBuilder, box: Box, uses: Sequence[Use], loops: Loops) -> tuple[Box, Predicates]:
+def _stores_vectors(builder: KernelBuilder, func: Buffer, box: Box, window: Window) -> bool:
+    """Whether the Func's vectors lie along the axis that it walks."""
+    vectorized = any(isinstance(directive, VectorizeDirective) for directive in builder.plan.loops[func])
+    return vectorized and window.d >= merged_axis(box, func)
+
+
+def _rounded(
+    builder: KernelBuilder, new: Box, window: Window | None, uses: Sequence[Use], loops: Loops
+) -> tuple[Box, Predicates]:
     """What a fused Func's buffer has room for, and the tests that it takes from the loops for that reason."""
     if loops.space != "shared":
-        return box, ()
-    func, (box, tails) = loops.definition.buffer, whole_parts(box, loops)
+        return window.whole(new) if window else new, ()
+    func, (box, tails) = loops.definition.buffer, whole_parts(new, loops, window.back if window else None)
     loops.tests[False] = [test for test in loops.tests[False] if test not in tails]
     builder.tails.update(tails)
-    box = reached(box, uses, builder.tails)
+    box = reached(window.whole(box) if window else box, uses, builder.tails)
     in_vectors = any(loop.vectorized for loop in loops.serial) or any(s.tensor is func for s in builder.plan.stagings)
     return whole_vectors(box, func) if in_vectors else box, tails
 
@@ -127,6 +151,8 @@ def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at:
     space, one_each = directive.space, directive.block == "input"
     for view, uses in group_reads(at.reads, at.outer):
         source, box = view.buffer, _footprint(builder, view.buffer, uses, at)
+        if staging.cache_halo and directive.keep:
+            raise staging.cache_halo.error("a stage with no halo has nothing to keep; leave out this or keep=")
         if cached:
             box = middle(box, uses + _first_taps(nest.loops, source, at.outer), at.outer)
         elif space == "shared" and not one_each:
@@ -141,11 +167,21 @@ def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at:
         if space == "shared" and shape and merged_axis(box, source) == len(shape) - 1:
             shape[-1] = -(-(shape[-1] + box.pad) // pitch) * pitch
         target = _buffer(builder, source, space, shape, box.order, at, directive, swizzle)
-        filler = Filler(view, box, _mover(builder, target, source, at, directive))
+        window = find_window(box, staging.tensor.name, at.walk, directive)
+        new = window.new_part(box) if window else box
+        filler = Filler(view, new, _mover(builder, target, source, at, directive))
         fill = filler.statements(vector, one_path=exact and vector == 1)
-        comment = f"Copy {_elements(box.shape)} of {staging.tensor.name} to {_where(target, at.team)}."
+        if window and at.walk:
+            if ring := builder.rings.get(target):
+                raise directive.error(
+                    f"{ring} fills each step's buffer ahead of the last, which leaves nothing to keep; leave out one "
+                    "of the two. A ring may still feed a kept Func"
+                )
+            fill = guarded(at.walk.started(window), fill)
+            window = replace(window, d=box.stored(range(len(shape))).index(window.d))
+        comment = f"Copy {_elements(new.shape, window)} of {staging.tensor.name} to {_where(target, at.team)}."
         served = {use.read: _served(builder, use, box, target, cached) for use in uses}
-        yield Stage(target, source, Section(comment, corner_aliases(box) + fill), served)
+        yield Stage(target, source, Section(comment, corner_aliases(new) + fill), served, window=window)
 
 
 def _gathered(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at: Request) -> Iterator[Stage]:
@@ -236,8 +272,9 @@ def _served(builder: KernelBuilder, use: Use, box: Box, target: Buffer, cached: 
     return ir.branch(tests, element, unstaged(builder.plan, builder.funcs, use.read)) if tests else element
 
 
-def _elements(shape: Sequence[int]) -> str:
-    return "one element" if math.prod(shape) == 1 else f"{show_shape(n for n in shape if n != 1)} elements"
+def _elements(shape: Sequence[int], window: Window | None = None) -> str:
+    noun = "new element" if window else "element"
+    return f"one {noun}" if math.prod(shape) == 1 else f"{show_shape(n for n in shape if n != 1)} {noun}s"
 
 
 def _where(buffer: Buffer, team: Team | None) -> str:

@@ -19,12 +19,15 @@ def _modest(wanted: float, count: int) -> bool:
     return wanted <= max(count * _MOST_GROWTH, count + _FEW)
 
 
-def whole_parts(box: Box, loops: Loops) -> tuple[Box, Predicates]:
-    """The box that the loops cover with their dead iterations, and the tests that then keep nothing inside it."""
+def whole_parts(box: Box, loops: Loops, exact: int | None) -> tuple[Box, Predicates]:
+    """The box that the loops cover with their dead iterations, and the tests that then keep nothing inside it.
+
+    There is no room along the axis `exact`.
+    """
     tails = []
     for d, axis in enumerate(loops.definition.axes):
         tail, covered = less(loops.values[axis], box.shape[d]), loops.values[axis].range[1] + 1
-        if tail in loops.tests[False] and _modest(covered, box.shape[d]):
+        if d != exact and tail in loops.tests[False] and _modest(covered, box.shape[d]):
             box = box.resized(d, box.base[d], int(covered))
             tails.append(tail)
     return box, tuple(tails)
