@@ -81,7 +81,8 @@ def wanted_elements(
     tests = []
     for d in (d for d in range(len(element)) if view.all_folds(d)):
         length, base = view.all_folds(d)[-1][1], box.base[d]
-        last = max(highest(use.coordinates[d] - length, use.facts) for use in uses)
+        # In a short array, what is read before the start may repeat even the last element.
+        last = max(-1, *(highest(use.coordinates[d] - length, use.facts) for use in uses))
         start = max(highest(base - length, use.facts) for use in uses)
         ends = (base + element[d], last), (base, math.inf if d == back else start)
         tests += [at_most(at, length + int(most)) for at, most in ends if math.isfinite(most)]
