@@ -132,6 +132,8 @@ class _Touches:
         self.settled = np.ones(elements, np.int16)
 
     def add(self, at: NDArray[Any], threads: NDArray[Any]) -> None:
+        if (size := self.settled[at]).max(initial=1) > 1:  # a touch from within a settled team stands for its others
+            self.clear(at[(size > 1) & (self.low[at] // size == threads // size)])
         np.minimum.at(self.low, at, threads.astype(np.int16, copy=False))
         np.maximum.at(self.high, at, threads.astype(np.int16, copy=False))
         self.settled[at] = 1
