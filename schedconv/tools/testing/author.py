@@ -129,7 +129,8 @@ class Author:
         places = places if readers else []
         if places and (choice == "shared" or (choice == "registers" and len(readers) == 1 and not readers[0].form)):
             per = self.team(readers[0]) if choice == "shared" and len(readers) == 1 else None
-            self.add(func, "compute_at", choice, at=self.pick(places), per=per)
+            at = self.pick(places)
+            self.add(func, "compute_at", choice, at=at, per=per, keep=self.keeps(readers[0], func, at))
             return "shared" if choice == "shared" else "registers"
         lone = readers[0].definition if len(readers) == 1 and choice == "inline" else None
         direct = lone and func in {read.buffer for read in lone.reads()} and not lone.reductions
@@ -139,6 +140,13 @@ class Author:
         if choice in ("compute_root", "inline"):
             self.add(func, choice)
         return "global" if choice == "compute_root" or (choice != "inline" and definition.reductions) else None
+
+    def keeps(self, loops: Loops, tensor: Buffer, at: str | None) -> bool:
+        """A value for `keep=`. It needs a loop that moves the reads evenly."""
+        positions = (p for read in loops.definition.reads() if read.buffer is tensor for p in read.indices)
+        walking = {atom for position in positions for atom in position.substitute(loops.values).terms}
+        fit = any(loop.name == at and loop.var in walking and not loop.vectorized for loop in loops.serial)
+        return fit and not loops.form and self.maybe(4)
 
     def team(self, loops: Loops) -> str | None:
         """A value for `per=`. It is needed where the threads of a block work on several tiles."""
@@ -243,10 +251,10 @@ class Author:
                 self.apply(loops, "slide", output.name, tap.name, into=into)
 
     def stage(self, loops: Loops, tensor: Buffer) -> str | None:
-        """Returns the loop at which a shared stage is filled, if it is known."""
+        """Returns the loop at which a shared stage is filled, if it is known and a ring could fill it."""
         func, sites = loops.definition.buffer, self.sites(loops, tensor)
         fused = tensor in self.nests and self.nests[tensor].space != "global"
-        outer, filled_at, rank = 0, None, len(tensor.shape)
+        outer, staged_at, filled_at, rank = 0, None, None, len(tensor.shape)
         if rank and not fused and tensor not in self.placed and self.maybe(1):
             layout = self.layout(loops, tensor, None, "global", rank)
             self.add(func, "stage", tensor.name, "global", **layout)
@@ -263,16 +271,20 @@ class Author:
             options |= {"block": "input"} if kind == "input" else {}
             if kind in ("async", "bulk"):
                 options |= {"copy": kind, "vector": self.pick((None, None, 1, None))}
-            self.add(func, "stage", tensor.name, "shared", at=at, per=per, **options)
+            kept = kind not in ("bulk", "halo") and "gather" not in options and self.keeps(loops, tensor, at)
+            self.add(func, "stage", tensor.name, "shared", at=at, per=per, keep=kept, **options)
             if kind == "halo":
                 self.add(func, "cache_halo", tensor.name)
-            filled_at = at or self.default_site(loops, tensor)
+            staged_at = at or self.default_site(loops, tensor)
+            filled_at = None if kept else staged_at
         if sites and self.maybe(2):
             at = self.pick(sites[-1:] if fused else sites[outer:])
             wide = any(loop.vectorized for loop in loops.serial) and 2 * tensor.dtype.itemsize <= VECTOR_BYTES
             options = {"vector": self.pick((None, 1, 2 if wide and at is None else None))}
             if self.maybe(1) and (gather := self.gathered(loops, tensor, at, "registers")):
                 options = {"gather": gather}
+            elif not fused and at != staged_at:
+                options["keep"] = self.keeps(loops, tensor, at)
             self.add(func, "stage", tensor.name, "registers", at=at, **options)
         return filled_at
 
