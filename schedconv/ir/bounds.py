@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
 from .index import Atom, Div, Fold, Index, IndexLike, Mod, Symbol, Var, floor_div, index
@@ -87,8 +87,16 @@ def lowest(value: Index, facts: Sequence[Predicate] = ()) -> float:
 
 def highest(value: Index, facts: Sequence[Predicate] = (), enough: float = -math.inf) -> float:
     """An upper bound of `value` where the facts hold. The search stops at one as low as `enough`."""
+    if value.range[1] <= enough or value.fixed:
+        return value.range[1]
+    return _highest(tuple(value.terms.items()), tuple(facts), enough - value.const) + value.const
+
+
+@lru_cache(maxsize=1024)
+def _highest(terms: tuple[tuple[Atom, int], ...], facts: Predicates, enough: float) -> float:
+    """The taps of a stencil differ only by constants, so they share one search."""
     gaps = [gap for fact in facts for gap in fact.gaps]
-    return _search(value, gaps, frozenset(), enough, _DEPTH, iter(range(_STEPS, 0, -1)))
+    return _search(Index(dict(terms)), gaps, frozenset(), enough, _DEPTH, iter(range(_STEPS, 0, -1)))
 
 
 def _search(

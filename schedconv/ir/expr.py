@@ -198,12 +198,13 @@ def nodes(root: Expr, below: Callable[[Expr], Sequence[Expr]] = children) -> Ite
     """Each node once, children first."""
     seen, stack = {root}, [(root, iter(below(root)))]
     while stack:
-        child = next((child for child in stack[-1][1] if child not in seen), None)
-        if child is None:
-            yield stack.pop()[0]
+        for child in stack[-1][1]:
+            if child not in seen:
+                seen.add(child)
+                stack.append((child, iter(below(child))))
+                break
         else:
-            seen.add(child)
-            stack.append((child, iter(below(child))))
+            yield stack.pop()[0]
 
 
 def rewrite(root: Expr, change: Callable[[Expr], Expr], below: Callable[[Expr], Sequence[Expr]] = children) -> Expr:

@@ -109,6 +109,7 @@ def _use_names(body: Body, names: dict[Alias, Name], known: tuple[tuple[Name, In
 def _shorten(value: Index, known: tuple[tuple[Name, Index], ...]) -> Index:
     """Builds indices directly: the algebra would undo the naming."""
     terms: dict[Atom, int] = {}
+    known = tuple(each for each in known if not each[1].symbols.isdisjoint(value.symbols))
     while found := [(name, part, times) for name, part in known if (times := value.multiple_of(part))]:
         longest = max((part.terms for _, part, _ in found), key=len)
         alike = [(name, part, times) for name, part, times in found if part.terms == longest]

@@ -55,10 +55,10 @@ def keep_windows(body: Body, kept: Mapping[Buffer, Kept]) -> Body:
         rest = _turned(tuple(each for each in stmt.body if each not in declared), turning)
         # The moves stand together, so that they share their barriers.
         shared = [(buffer, each.team) for buffer, each in moving.items() if buffer.space == "shared"]
-        moves = (
-            *(Event("fill", *each) for each in shared),
+        moves: Body = (
+            *(Event("fill", buffer, team) for buffer, team in shared),
             *(_move(buffer, each) for buffer, each in reversed(moving.items())),
-            *(Event("release", *each) for each in shared),
+            *(Event("release", buffer, team) for buffer, team in shared),
         )
         head = after_aliases(rest)
         return *declared, replace(stmt, body=(*rest[:head], *moves, *rest[head:]))
