@@ -100,5 +100,5 @@ def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():
     directives = [name for name in vars(sc.Schedule) if not name.startswith("_") and name != "parse"]
     forms = ["stage shared", "stage registers", "compute_at shared", "compute_at registers", "place constant"]
     forms += ["place parameter", "copy=async", "copy=bulk", "block=input", "at=", "vector=", "pitch=", "by="]
-    forms += ["stage global", "per=", "gather=", "pad=", "order=", "teams=", "rows=", "columns="]
+    forms += ["stage global", "per=", "gather=", "pad=", "order=", "teams=", "rows=", "columns=", "keep="]
     assert [name for name in directives + forms if seen[name] < 3] == []
