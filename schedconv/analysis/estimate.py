@@ -11,37 +11,37 @@ from .cards import Card
 class Rates:
     """The constants of the model, in cycles unless named otherwise. `benchmarks/calibrate.py` fits them."""
 
-    launch_microseconds: float = 0.892
-    dispatch: float = 88.7  # between two blocks that start on a multiprocessor
+    launch_microseconds: float = 1.19
+    dispatch: float = 103  # between two blocks that start on a multiprocessor
     # Turns of a scheduler:
-    issue: float = 0.87  # for an instruction
-    warp: float = 10.4  # that a warp takes to start
-    copy: float = 32.3
-    fold: float = 27.2
-    edge: float = 221
-    constant: float = 2.79
-    few: float = 0.142  # more for each of those, over the warps that are there to choose from
-    code: float = 0.133  # more, for each doubling of code past
+    issue: float = 0.888  # for an instruction
+    warp: float = 13.8  # that a warp takes to start
+    copy: float = 37.2
+    fold: float = 35.9
+    edge: float = 329
+    constant: float = 2.99
+    few: float = 0.0973  # more for each of those, over the warps that are there to choose from
+    code: float = 0.148  # more, for each doubling of code past
     cached_code: float = 1180  # instructions
-    spill: float = 0.0188  # more, for each register past the last
-    wavefront: float = 0.76
+    spill: float = 0.0162  # more, for each register past the last
+    wavefront: float = 0.845
     # Bytes at the data sheet's bandwidth:
-    stream: float = 1.05  # for a byte that is streamed
-    cached: float = 0.19  # for one that another block has fetched too
-    scattered: float = 0.509
-    run: float = 9.97
-    bulk: float = 0.023  # more, for one that a bulk copy moves
+    stream: float = 1.07  # for a byte that is streamed
+    cached: float = 0.199  # for one that another block has fetched too
+    scattered: float = 0.531
+    run: float = 9.88
+    bulk: float = 0.0252  # more, for one that a bulk copy moves
     # What a block waits for:
-    start: float = 403
-    fetch: float = 348
-    bulk_fetch: float = 168  # more
-    barrier: float = 256
-    edge_wait: float = 206
-    dependent: float = 1.53  # between one thread's instructions
-    stall: float = 68.4
-    lone: float = 0.189  # of its time in the memory's queue
-    overlap: float = 2.32  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
-    tail: float = 2.02  # of a block's time alone, while the chip fills and drains
+    start: float = 344
+    fetch: float = 435
+    bulk_fetch: float = 178  # more
+    barrier: float = 166
+    edge_wait: float = 135
+    dependent: float = 1.52  # between one thread's instructions
+    stall: float = 99.9
+    lone: float = 0.248  # of its time in the memory's queue
+    overlap: float = 2.69  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
+    tail: float = 1.63  # of a block's time alone, while the chip fills and drains
 
 
 RATES = Rates()

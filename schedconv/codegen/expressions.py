@@ -191,8 +191,9 @@ class ExprPrinter(IndexPrinter):
         if name == "select":
             test, then, otherwise = operands
             return f"{self.value(test, LOGIC)} ? {self.value(then, LOGIC)} : {self.value(otherwise)}", CHOICE
-        if dtype.name in STRUCTS:  # a maximum or a minimum
-            self.use(f"{STRUCTS[dtype.name]}_{name}")
+        if name in ("maximum", "minimum") and (overload := f"{self.ctype(dtype)}_{name}") in HELPERS:
+            self.use(overload)
+            return f"{name}({', '.join(map(self.value, operands))})", WHOLE
         if name in _COMPARISONS:
             return f" {_COMPARISONS[name]} ".join(self.value(side, SUM) for side in operands), COMPARISON
         if name in _BITWISE:

@@ -93,7 +93,8 @@ def _covered(atom: Atom, loops: Mapping[Var, Interval]) -> Interval:
         case Fold():
             return cover(atom.index, loops)
         case Size(name):
-            return Interval(*[FAR * zlib.crc32(name.encode(errors="replace"))] * 2, grain=1)
+            place = FAR * zlib.crc32(name.encode(errors="replace"))
+            return Interval(place, place, 1)
         case Div(value, divisor) if divisor.fixed:
             (low, high, grain, step, uneven, ragged), n = cover(value, loops), divisor.const
             if grain % n:
@@ -103,10 +104,7 @@ def _covered(atom: Atom, loops: Mapping[Var, Interval]) -> Interval:
             (low, high, grain, step, _, _), n = cover(value, loops), divisor.const
             if grain % n and low == high:
                 return Interval(low, high, 1, bool(step), True)
-            within = not grain % n and low // n == high // n
-            return (
-                Interval(low % n, high % n)
-                if within
-                else Interval(0, n - 1 - bool(grain % n), 0, bool(step), *[bool(grain % n)] * 2)
-            )
+            if grain % n:
+                return Interval(0, n - 2, 0, bool(step), True, True)  # and one more, as it is ragged
+            return Interval(low % n, high % n) if low // n == high // n else Interval(0, n - 1)
     return Interval(0, FAR, 1, FAR, True, True)  # a product, whose steps have no fixed size

@@ -15,6 +15,19 @@ def _choosing(name: str, sign: str) -> Helper:
         __device__ inline T {name}(T a, T b) {{ return a {sign} b || a != a ? a : b; }}""")
 
 
+def _choosing_floats(name: str, sign: str) -> Helper:
+    text = f"""
+        __device__ inline float {name}(float a, float b) {{  // NaN if either is
+        #if __CUDA_ARCH__ >= 800
+          asm("{name[:3]}.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+          return a;
+        #else
+          return a {sign} b || a != a ? a : b;
+        #endif
+        }}"""
+    return helper(text, needs=())
+
+
 def _to_half(name: str, ctype: str, ptx: str) -> Helper:
     return gpu_only(f"""
         __device__ inline half {name}({ctype} f) {{
@@ -29,7 +42,7 @@ def _through_float(name: str, ctype: str, widen: str) -> Helper:
         __device__ inline {ctype} {name}({ctype} a, {ctype} b) {{
           return to_{ctype}({name}(to_float(a), to_float(b)));
         }}"""
-    return helper(text, needs=(name, widen, f"to_{ctype}"))
+    return helper(text, needs=(f"float_{name}", widen, f"to_{ctype}"))
 
 
 HELPERS = {
@@ -102,6 +115,8 @@ HELPERS = {
         }"""),
     "maximum": _choosing("maximum", ">"),
     "minimum": _choosing("minimum", "<"),
+    "float_maximum": _choosing_floats("maximum", ">"),
+    "float_minimum": _choosing_floats("minimum", "<"),
     "half_maximum": _through_float("maximum", "half", "to_float"),
     "half_minimum": _through_float("minimum", "half", "to_float"),
     "bfloat16_maximum": _through_float("maximum", "bfloat16", "bfloat16_to_float"),

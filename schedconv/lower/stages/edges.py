@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ...ir.borders import unborder
-from ...ir.bounds import Predicates, at_most, equal, highest, inside, less, unproven
+from ...ir.bounds import Predicates, at_most, highest, inside, less, unproven
 from ...ir.expr import Buffer
 from ...ir.index import Fold, Index, Var, fold, index
-from ...ir.stmt import FULLY, Alias, Barrier, Body, If, Section, Store, Team, ThreadFor, guarded, loops
+from ...ir.stmt import FULLY, Alias, Barrier, Body, If, Section, Stmt, Store, Team, ThreadFor, guarded, loops
 from ...ir.text import axis_names
 from ...lang.algorithm.pipeline import Definition
 from ..plan import Plan
@@ -132,15 +132,20 @@ def _farthest(edge: Edge, box: Box) -> int:
 
 
 def _between_registers(edge: Edge, box: Box, target: Buffer) -> Body:
-    """Registers take no index that is worked out, so each element tries all that it could repeat."""
-    counters, reach, base = _counters(box), _farthest(edge, box), box.base[edge.d]
-    along, shift = counters[edge.d], Var("shift", index(2 * reach + 1))
-    source = list(map(index, counters))
-    source[edge.d] += index(shift) - reach
-    repeated = fold(edge.mode, base + along, edge.length) - base
-    move = loops((each for each in counters if each is not along), (Store(target[counters], target[source]),), FULLY)
-    tests = (*inside(source[edge.d], along.extent), equal(source[edge.d], repeated))
-    return loops([along], (Alias("repeated", repeated), *loops([shift], guarded(tests, move), FULLY)), FULLY)
+    """Registers take no index that is worked out, so each element takes ever farther ones until it has its own.
+
+    With a test for equality, CUDA's compiler would put that index in after all, and the array in local memory.
+    """
+    counters, base = _counters(box), box.base[edge.d]
+    along, step = counters[edge.d], Var("step", index(_farthest(edge, box)))
+    repeated, moves = fold(edge.mode, base + along, edge.length) - base, list[Stmt]()
+    for sign in (-1, 1):
+        source = list(map(index, counters))
+        at = source[edge.d] = index(along) + (index(step) + 1) * sign
+        tests = (at_most(0, at), at_most(repeated, at)) if sign < 0 else (less(at, along.extent), at_most(at, repeated))
+        move = Store(target[counters], target[source])
+        moves += guarded(tests, loops((each for each in counters if each is not along), (move,), FULLY))
+    return loops([along], (Alias("repeated", repeated), *loops([step], tuple(moves), FULLY)), FULLY)
 
 
 def compute_edges(

@@ -35,13 +35,18 @@ class View:
         mode = self.border.modes[d] if self.border else None
         return ((mode, self.buffer.shape[d]), *self.folds[d]) if mode and mode != "constant" else self.folds[d]
 
-    def covers(self, other: View) -> bool:
-        """Whether it shows all that the other does. Inside its array, any border shows what no border does."""
-        if other == self or other.buffer is not self.buffer or any(self.folds + other.folds) or not self.border:
-            return False
-        modes = other.border.modes if other.border else ()
-        filled = other.border and "constant" in modes and other.border.fill != self.border.fill
-        return not filled and all(mode in (None, own) for mode, own in zip(modes, self.border.modes))
+    def joined(self, other: View) -> View | None:
+        """One that shows what both do, if there is one. Inside its array, any border shows what no border does."""
+        if other.buffer is not self.buffer or any(self.folds + other.folds):
+            return self if other == self else None
+        if not (self.border and other.border):
+            return self if self.border else other
+        pairs = list(zip(self.border.modes, other.border.modes))
+        fills = {border.fill for border in (self.border, other.border) if "constant" in border.modes}
+        if len(fills) > 1 or any(mine and theirs and mine != theirs for mine, theirs in pairs):
+            return None
+        modes = tuple(mine or theirs for mine, theirs in pairs)
+        return replace(self, border=Border(modes, fills.pop() if fills else self.border.fill))
 
     def read(self, coordinates: Sequence[Index]) -> Access:
         indices = []
@@ -116,10 +121,15 @@ def group_reads(reads: Reads, outer: Collection[Var]) -> list[tuple[View, list[U
         coordinates = tuple(_unfold(position, outer, tests) for position in peeled)
         unfolded = tuple(dict.fromkeys(tests))
         groups.setdefault(view, []).append(Use(read, coordinates, unfolded, facts + unfolded))
-    for view in list(groups):
-        if host := next((other for other in groups if other.covers(view)), None):
-            groups[host] += groups.pop(view)
-    return [(_trimmed(view, uses), uses) for view, uses in groups.items()]
+    joined: list[tuple[View, list[Use]]] = []
+    for view in sorted(groups, key=lambda view: view.border is None):
+        for n, (other, uses) in enumerate(joined):
+            if both := other.joined(view):
+                joined[n] = both, uses + groups[view]
+                break
+        else:
+            joined.append((view, groups[view]))
+    return [(_trimmed(view, uses), uses) for view, uses in joined]
 
 
 def _trimmed(view: View, uses: list[Use]) -> View:

@@ -12,7 +12,7 @@ from ...ir.index import Size, Var
 T = TypeVar("T", bound=Hashable)
 Engine: TypeAlias = Literal["plain", "async", "bulk"]
 _ENGINES: tuple[Engine, ...] = ("async", "bulk", "plain")
-_RINGS = ("depth", "slices", "ring")
+_COSTLY = ("depth", "slices", "ring", "unrolled")
 _UNTOLD_SIZE = 8192
 _USUAL_ELEMENTS = 1 << 24
 
@@ -72,7 +72,7 @@ class Choices:
     def within(self, name: str, modest: bool = False) -> "Choices":
         """The same choices, under a name's prefix.
 
-        The rings of a `modest` kernel are shorter than their rules ask for.
+        The rings and the unrolled code of a `modest` kernel are shorter than usual.
         """
         return Choices(self._settings, self._made, f"{self._prefix}{name}.", modest or self._modest)
 
@@ -80,7 +80,7 @@ class Choices:
         options = list(dict.fromkeys((*others, rule)))
         if all(isinstance(option, int) for option in options):
             cast(list[int], options).sort()
-        if self._modest and name in _RINGS:
+        if self._modest and name in _COSTLY:
             rule = options[max(options.index(rule) - 1, 0)]
         wanted = self._settings.get(self._prefix + name, rule)
         value = options[options.index(wanted)] if wanted in options else rule

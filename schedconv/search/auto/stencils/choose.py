@@ -38,7 +38,7 @@ def chosen(sketcher: Sketcher, sketch: Sketch, choices: Choices) -> Sketch:
     parts = set()
     for work in sketch.works[1:]:
         func, own = work.phase.head.func, tuple(work.part.values())
-        options = (tuple(each.values()) for each in parts_for(work.phase, sketch.boxes[func]))
-        if (asked := choices.pick(f"{func.name}.part", own, options)) != own:
+        others = (tuple(each.values()) for each in parts_for(work.phase, sketch.boxes[func]))
+        if (asked := choices.pick(f"{func.name}.part", own, others)) != own:
             parts.add((func, asked))
     return sketcher.sketch(group, replace(sketch.tiling, parts=frozenset(parts))) or sketch

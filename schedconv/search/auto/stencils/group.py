@@ -125,7 +125,7 @@ class Group:
         """The borders through which each tensor is read. Each gets a stage of its own."""
         views: dict[Buffer, set[Modes]] = {self.root.func: {(None,) * len(self.root.axes)}}
         for stencil in self.stencils:
-            views[stencil.func] = _widest(views[stencil.func])
+            views[stencil.func] = _joined(views[stencil.func])
             for view in views[stencil.func]:
                 handed = dict[object, str | None](zip(stencil.axes, view))
                 for source in stencil.sources:
@@ -137,7 +137,7 @@ class Group:
                         mode if mode not in (None, "constant") else own for mode, own in zip(passed, source.modes)
                     )
                     views.setdefault(source.tensor, set()).add(modes)
-        return {tensor: _widest(found) for tensor, found in views.items()}
+        return {tensor: _joined(found) for tensor, found in views.items()}
 
     @cached_property
     def haloed(self) -> set[Var]:
@@ -203,10 +203,7 @@ class Group:
             heads[stencil] = {stencil}
             if stencil.func in near:
                 heads[stencil] = set().union(*(heads[reader] for reader in self.readers[stencil.func]))
-                alone = len(heads[stencil]) == 1 and len(self.views[stencil.func]) == 1
-                # A thread's whole part may lie past an edge that its phase hands on, with nothing there to repeat.
-                stranded = any(self._folds(head, True) & self._folds(stencil, False) for head in heads[stencil])
-                if not (self.can_inline(stencil) or (alone and not stranded)):
+                if not (self.can_inline(stencil) or self._fits_registers(stencil, heads[stencil], near)):
                     return None
         phases = []
         for head in (stencil for stencil in self.stencils if stencil.func not in near):
@@ -218,8 +215,30 @@ class Group:
                 (a, box) for a, box in ends if not box.grain and box.length <= FEW_CHANNELS and a is not self.phase_axis
             )
             is_root = head is self.root
-            phases.append(Phase(head, own, still, self.outer if is_root else frozenset(), shared, is_root))
+            phases.append(
+                Phase(
+                    head,
+                    own,
+                    frozenset(self.edged.intersection(own)),
+                    still,
+                    self.outer if is_root else frozenset(),
+                    shared,
+                    is_root,
+                )
+            )
         return phases
+
+    def _fits_registers(self, stencil: Stencil, heads: set[Stencil], near: frozenset[Buffer]) -> bool:
+        """Whether one nest of one phase reads it, and a thread's box always holds what the Func's edges repeat."""
+        if len(heads) > 1 or any(len(self.views[each.func]) > 1 for each in (stencil, *heads)):
+            return False
+        readers = list(self.readers[stencil.func])
+        for reader in readers:
+            if reader.func in near and self.can_inline(reader):
+                readers += self.readers[reader.func]
+            elif self._folds(reader, handed_on=True) & self._folds(stencil, handed_on=False):
+                return False
+        return True
 
     @cached_property
     def reused(self) -> frozenset[Buffer]:
@@ -238,6 +257,12 @@ class Group:
         return frozenset(found)
 
 
-def _widest(views: Collection[Modes]) -> set[Modes]:
-    """Without those that another shows too."""
-    return {v for v in views if not any(o != v and all(m in (None, own) for m, own in zip(v, o)) for o in views)}
+def _joined(views: Collection[Modes]) -> set[Modes]:
+    """With one for any that differ only where one of them has no border."""
+    found: list[Modes] = []
+    for view in sorted(views, key=str):
+        fits = (other for other in found if all(a == b or not (a and b) for a, b in zip(view, other)))
+        if (other := next(fits, None)) is not None:
+            found.remove(other)
+        found.append(tuple(a or b for a, b in zip(view, other or view)))
+    return set(found)

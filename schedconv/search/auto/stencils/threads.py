@@ -18,6 +18,7 @@ _ROW_BYTES = BANKS * BANK_BYTES
 _PHASE_INSTRUCTIONS = 14  # that find a thread's place
 _TRIP_INSTRUCTIONS = 5
 _ADDRESS_INSTRUCTIONS = 4  # for a row of global memory, with its test
+_MOST_MOVES = 800  # between registers, to fill an edge
 _CROSSED_CONFLICT = 4  # where neighbouring threads read different rows
 
 
@@ -54,6 +55,7 @@ class Phase:
 
     head: Stencil
     near: tuple[Stencil, ...]
+    edged: frozenset[Stencil]  # those of them that have edges to fill
     still: tuple[tuple[Var, Interval], ...]
     outer: frozenset[Var]
     shared: frozenset[Buffer]  # of the tensors that it reads
@@ -127,6 +129,11 @@ class _Tally:
                 if stencil in self.computed or any(each.ragged for each in box) or elements(box) > 4 * MOST_HELD:
                     return False
                 self.computed.add(stencil)
+                if stencil in self.phase.edged:  # each element tries those within twice the halo, on each side
+                    moves = 2 * elements(box) * sum(min(each.length - 1, self._halo(each)) for each in box)
+                    if moves > _MOST_MOVES:
+                        return False
+                    self.cost.code += moves / 2
                 loops, zones = loops_over(stencil, box), (True, False)
                 self.add(stencil.step_instructions * elements(box) * math.prod(stencil.taps.values()), times)
                 flat = stencil.windowed <= set(stencil.lanes)
@@ -151,6 +158,9 @@ class _Tally:
         for tensor in loads.keys() - {stencil.func for stencil in self.phase.near}:
             self._load(tensor, boxes[tensor], loads[tensor], times)
         return True
+
+    def _halo(self, interval: Interval) -> int:
+        return max(interval.length - interval.grain, 0) if interval.grain else 0
 
     def _load_weights(self, source: Source, loops: Mapping[Var, Interval], times: int) -> None:
         """They are laid out to suit, and a thread fetches each just before it is needed."""
