@@ -174,9 +174,10 @@ class _Writer:
 
     def _registers(self, stencil: Stencil, box: Box, walked: Walk, work: Work) -> Schedule:
         """The nest's windows. One would also have to serve the Funcs inside its place, so those get their own."""
-        funcs = [each.func for each in (work.phase.head, *work.phase.near)]
-        inside = (each for each in work.phase.near[funcs.index(stencil.func) :] if each.func in self.in_registers)
-        left = {source.tensor for each in inside for source in self._written_out(each).sources} | self.in_registers
+        read, left = {source.tensor for source in stencil.sources}, set(self.in_registers)
+        for each in (each for each in work.phase.near if each.func in self.in_registers and each.func in read):
+            read |= (tensors := {source.tensor for source in self._written_out(each).sources})
+            left |= tensors
         schedule, part = Schedule(), {axis: each.length for axis, each in zip(stencil.axes, box)}
         for tensor in dict.fromkeys(source.tensor for source in stencil.sources):
             if tensor in left or tensor in self.group.placed or not tensor.shape:
