@@ -3,10 +3,10 @@
 calibrate.py measure FILE SECONDS FIRST   needs a GPU; the random pipelines' seeds start at FIRST
 calibrate.py fit FILE...                  prints the constants for `analysis/estimate.py`
 calibrate.py rank FILE...                 tells how well those that are there rank the tilings
+calibrate.py tuner FILE...                the same with the tuner's counts, which are of lowered kernels
 """
 
 import json
-import math
 import multiprocessing
 import random
 import sys
@@ -29,6 +29,7 @@ from scipy.stats import spearmanr
 import schedconv as sc
 from schedconv.analysis.cards import Card, find_card
 from schedconv.analysis.estimate import RATES, Load, Rates, microseconds
+from schedconv.analysis.load import load_of
 from schedconv.codegen.variants import Variants
 from schedconv.ir.hardware import ARCHS
 from schedconv.lang.algorithm.pipeline import Pipeline, pipeline_of, sizes_of
@@ -99,6 +100,19 @@ def alone(group: Group) -> Pipeline:
     )
 
 
+def schedule_of(sketch: Sketch) -> sc.Schedule:
+    placed = (tensor for tensor in alone(sketch.group).inputs if tensor in sketch.group.placed)
+    places = (sc.Schedule().place(tensor.name, "parameter") for tensor in placed)
+    return joined(*places, stencil_schedule(sketch, Choices({"persist": False}, {})))
+
+
+def lowered_load(sketch: Sketch, registers: int) -> Load:
+    """The load as the tuner counts it."""
+    variants, goal = Variants(alone(sketch.group), schedule_of(sketch), ARCH), sketch.group.goal
+    launch = variants.program(variants.plain_call(goal.sizes)).launches[-1]
+    return replace(load_of(launch, goal.sizes, goal.card), registers=registers)
+
+
 def tilings(fuser: Fuser, best: Sketch, chance: random.Random) -> Iterator[Sketch]:
     """The model's best, and then the ends of random walks from it and from the usual start."""
     group, seen = best.group, {str(best.load)}
@@ -128,10 +142,8 @@ def measure(job: tuple[str, int, int, float]) -> list[dict[str, Any]]:
     if number >= len(sketches) or sketches[number].group.root.definition.siblings:
         return []
     group, rows = sketches[number].group, []
-    pipeline, start, plain = alone(group), sc.Schedule(), sc.Schedule()
+    pipeline, plain = alone(group), sc.Schedule()
     sizes = {size: group.goal.sizes[size] for size in pipeline.sizes}
-    for tensor in (tensor for tensor in pipeline.inputs if tensor in group.placed):
-        start = start.place(tensor.name, "parameter")
     for func in group.funcs:
         plain = plain.on(func.name).compute_root()
     arguments: dict[str, Any] = {"sizes": by_name(sizes)}
@@ -166,7 +178,7 @@ def measure(job: tuple[str, int, int, float]) -> list[dict[str, Any]]:
             break
         row = {"pipeline": name, "card": card.name, "funcs": [each.func.name for each in group.key]} | described(sketch)
         try:
-            kernel, facts = built(joined(start, stencil_schedule(sketch, Choices({"persist": False}, {}))))
+            kernel, facts = built(schedule_of(sketch))
         except sc.Error as error:
             rows.append(row | {"refused": str(error)})
             continue
@@ -225,14 +237,16 @@ def measure_all(path: str, seconds: float, first: int) -> None:
             file.flush()
 
 
-def kernels_of(paths: list[str]) -> list[list[tuple[dict[str, Any], Load]]]:
+def kernels_of(paths: list[str], lowered: bool = False) -> list[list[tuple[dict[str, Any], Load]]]:
     """The measured tilings of each kernel, with their loads as the scheduler counts them now."""
     kernels = defaultdict(list)
     for path in paths:
         for row in map(json.loads, Path(path).read_text().splitlines()):
             assert row.get("error", 0) < MOST_ERROR, f"a wrong result: {row}"
             if "microseconds" in row and (sketch := sketch_of(row)):
-                kernels[path, row["pipeline"], *row["funcs"]].append((row, sketch.load))
+                kernels[path, row["pipeline"], *row["funcs"]].append(
+                    (row, lowered_load(sketch, row["registers"]) if lowered else sketch.load)
+                )
     return [tilings for tilings in kernels.values() if len(tilings) > 3]
 
 
@@ -273,7 +287,7 @@ def rank(kernels: list[list[tuple[dict[str, Any], Load]]], rates: Rates) -> str:
 def main(command: str, *arguments: str) -> None:
     if command == "measure":
         return measure_all(arguments[0], float(arguments[1]), int(arguments[2]))
-    kernels = kernels_of(list(arguments))
+    kernels = kernels_of(list(arguments), lowered=command == "tuner")
     rates = fitted(kernels) if command == "fit" else RATES
     print({name: float(f"{value:.3g}") for name, value in vars(rates).items()})
     print("all:", rank(kernels, rates))

@@ -11,37 +11,37 @@ from .cards import Card
 class Rates:
     """The constants of the model, in cycles unless named otherwise. `benchmarks/calibrate.py` fits them."""
 
-    launch_microseconds: float = 1.19
-    dispatch: float = 103  # between two blocks that start on a multiprocessor
+    launch_microseconds: float = 1.44
+    dispatch: float = 94.4  # between two blocks that start on a multiprocessor
     # Turns of a scheduler:
-    issue: float = 0.888  # for an instruction
-    warp: float = 13.8  # that a warp takes to start
-    copy: float = 37.2
-    fold: float = 35.9
-    edge: float = 329
-    constant: float = 2.99
-    few: float = 0.0973  # more for each of those, over the warps that are there to choose from
-    code: float = 0.148  # more, for each doubling of code past
-    cached_code: float = 1180  # instructions
-    spill: float = 0.0162  # more, for each register past the last
-    wavefront: float = 0.845
+    issue: float = 0.87  # for an instruction
+    warp: float = 25.3  # that a warp takes to start
+    copy: float = 33.5
+    fold: float = 39.9
+    edge: float = 332
+    constant: float = 3.03
+    few: float = 0.0662  # more for each of those, over the warps that are there to choose from
+    code: float = 0.142  # more, for each doubling of code past
+    cached_code: float = 1120  # instructions
+    spill: float = 0.00351  # more, for each register past the last
+    wavefront: float = 0.831
     # Bytes at the data sheet's bandwidth:
-    stream: float = 1.07  # for a byte that is streamed
-    cached: float = 0.199  # for one that another block has fetched too
-    scattered: float = 0.531
-    run: float = 9.88
-    bulk: float = 0.0252  # more, for one that a bulk copy moves
+    stream: float = 1.08  # for a byte that is streamed
+    cached: float = 0.251  # for one that another block has fetched too
+    scattered: float = 0.455
+    run: float = 6.61
+    bulk: float = 0.0159  # more, for one that a bulk copy moves
     # What a block waits for:
-    start: float = 344
-    fetch: float = 435
-    bulk_fetch: float = 178  # more
-    barrier: float = 166
-    edge_wait: float = 135
-    dependent: float = 1.52  # between one thread's instructions
-    stall: float = 99.9
-    lone: float = 0.248  # of its time in the memory's queue
-    overlap: float = 2.69  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
-    tail: float = 1.63  # of a block's time alone, while the chip fills and drains
+    start: float = 211
+    fetch: float = 247
+    bulk_fetch: float = 195  # more
+    barrier: float = 242
+    edge_wait: float = 85.6
+    dependent: float = 1.7  # between one thread's instructions
+    stall: float = 65.2
+    lone: float = 0.245  # of its time in the memory's queue
+    overlap: float = 2.62  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
+    tail: float = 1.67  # of a block's time alone, while the chip fills and drains
 
 
 RATES = Rates()
@@ -49,7 +49,7 @@ RATES = Rates()
 
 @dataclass
 class Load:
-    """What a kernel asks of the chip. Figures are for a block on average, but for `streamed`."""
+    """What a kernel asks of the chip. Figures are for a block on average, unless they say otherwise."""
 
     blocks: int
     threads: int
@@ -65,7 +65,9 @@ class Load:
     constants: float = 0  # loads of warps from constant memory, at an index that is worked out
     wavefronts: float = 0  # through shared memory and the first cache
     code: float = 0  # instructions
+    tensor_microseconds: float = 0  # of the whole grid, at the tensor cores' peak
     bulk: bool = False
+    persistent: bool = False
     # One after another:
     serial: float = 0  # instructions
     stalls: float = 0  # operations that branch
@@ -99,8 +101,9 @@ def microseconds(load: Load, card: Card, rates: Rates = RATES) -> float:
     alone = rates.start + load.fetches * (rates.fetch + load.bulk * rates.bulk_fetch) + memory * rates.lone
     alone += load.barriers * rates.barrier + load.edges * rates.edge_wait
     alone += _norm(2 * rates.overlap, chain, issuing, loading)
-    wave = resident * _norm(rates.overlap, alone / resident, issuing, loading, memory, rates.dispatch)
-    return rates.launch_microseconds + (wave * turns / resident + rates.tail * alone) / clock
+    multiplying = load.tensor_microseconds * clock * card.multiprocessors / load.blocks
+    block = _norm(rates.overlap, alone / resident, issuing, loading, memory, multiplying, rates.dispatch)
+    return rates.launch_microseconds + (block * turns + rates.tail * alone * (not load.persistent)) / clock
 
 
 def _norm(power: float, *costs: float) -> float:

@@ -35,14 +35,14 @@ _BRANCHING = {"divide", "sqrt", "sin", "cos", "atan2", "pow"}
 
 def instructions(node: Expr, arch: Arch) -> float:
     """About how many instructions one operation takes, if it is not fused with another."""
-    if not isinstance(node, Op):
-        return 0
-    if _by_power_of_two(node):
-        return 1
+    wide = arch.float_lanes / arch.double_lanes if node.dtype.name == "float64" else 1 + (node.dtype.itemsize == 8)
+    return _instructions(node) * wide if isinstance(node, Op) else 0
+
+
+def _instructions(node: Op) -> int:
     if node.name == "cast":
         return 1 if is_float(node.dtype) == is_float(node.operands[0].dtype) else 5
-    wide = arch.float_lanes / arch.double_lanes if node.dtype.name == "float64" else 1 + (node.dtype.itemsize == 8)
-    return _INSTRUCTIONS.get(node.name, 1) * wide
+    return 1 if _by_power_of_two(node) else _INSTRUCTIONS.get(node.name, 1)
 
 
 def fused_products(operations: Iterable[Expr]) -> set[Expr]:
@@ -62,10 +62,15 @@ def _by_power_of_two(node: Op) -> bool:
 
 
 def arithmetic(operations: Iterable[Expr]) -> Counter[Hashable]:
-    """The "flops", the "multiply_adds" among them, and the "singles" and "doubles": instructions, with those fused."""
+    """The "flops", the "multiply_adds" among them, and the "singles" and "doubles": instructions, with those fused.
+
+    Slow operations take "extra" instructions, and some are "stalls".
+    """
     counts: Counter[Hashable] = Counter()
-    for node in operations:
-        if isinstance(node, Op) and node.name not in _FREE and node.dtype.kind != "b":
+    for node in (node for node in operations if isinstance(node, Op)):
+        counted = node.name not in _FREE and node.dtype.kind != "b"
+        counts.update(extra=_instructions(node) - counted, stalls=int(branches(node)))
+        if counted:
             fused = node.name in ("add", "subtract") and any(map(_is_product, node.operands))
             counts.update(flops=1, multiply_adds=int(fused))
             counts["doubles" if node.dtype.name == "float64" else "singles"] += not fused

@@ -84,20 +84,28 @@ def wanted_elements(
         # In a short array, what is read before the start may repeat even the last element.
         last = max(-1, *(highest(use.coordinates[d] - length, use.facts) for use in uses))
         start = max(highest(base - length, use.facts) for use in uses)
-        ends = (base + element[d], last), (base, math.inf if d == back else start)
-        tests += [at_most(at, length + int(most)) for at, most in ends if math.isfinite(most)]
+        ends = [(base + element[d] - length, last), *[(base - length, start)] * (d != back)]
+        if d != back and view.all_folds(d)[-1][0] in ("reflect", "mirror"):  # how far below the box its image can lie
+            below = max(-2, *(highest(use.coordinates[d] + base - length * 2, use.facts) for use in uses))
+            ends.append((base * 2 + element[d] - length * 2, below))
+        tests += [at_most(at, int(most)) for at, most in ends if math.isfinite(most)]
     return unproven(tests)
 
 
 def copy_edges(edges: Sequence[Edge], box: Box, target: Buffer, name: str, team: Team | None) -> Body:
-    ends = ((box.base[edge.d], box.shape[edge.d], edge.length) for edge in edges)
-    interior = unproven(t for base, count, length in ends for t in (at_most(0, base), at_most(base + count, length)))
+    interior: Predicates = ()
+    body: Body = ()
+    for n, edge in enumerate(edges):
+        base, in_registers = box.base[edge.d], target.space == "registers"
+        if within := unproven((at_most(0, base), at_most(base + box.shape[edge.d], edge.length))):
+            copy = (
+                _between_registers(edge, box, target)
+                if in_registers
+                else (_between_threads(edges, n, box, target, team),)
+            )
+            interior, body = interior + within, body + ((If(within, (), copy),) if len(edges) > 1 else copy)
     if not interior:
         return ()
-    if target.space == "registers":
-        body: Body = tuple(stmt for edge in edges for stmt in _between_registers(edge, box, target))
-    else:
-        body = tuple(_between_threads(edges, n, box, target, team) for n in range(len(edges)))
     # A team may have to use the block's barrier, which no test of its own may stand round.
     barrier = (Barrier(team),) * (target.space == "shared")
     body = (*barrier, If(interior, (), body)) if team else (If(interior, (), (*barrier, *body)),)

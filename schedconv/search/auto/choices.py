@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias, TypeVar, cast
 from ...analysis.cards import Card
 from ...ir.expr import Buffer
 from ...ir.hardware import ARCHS, Arch
-from ...ir.index import Size, Var
+from ...ir.index import Index, Size, Var
 
 T = TypeVar("T", bound=Hashable)
 Engine: TypeAlias = Literal["plain", "async", "bulk"]
@@ -25,6 +25,7 @@ class Goal:
     card: Card
     sizes: Mapping[Size, int] = field(default_factory=dict)  # those that calls are expected to have
     untold: int = _UNTOLD_SIZE  # stands for any other
+    _lengths: dict[Index, int] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def multiprocessors(self) -> int:
@@ -36,8 +37,13 @@ class Goal:
 
     def length(self, axis: Var) -> int:
         """The expected extent. A size that nobody has told is taken to be large."""
-        sizes = {symbol: self.untold for symbol in axis.extent.symbols} | dict(self.sizes)
-        return max(int(axis.extent.evaluate(sizes)), 1)
+        return self.expected(axis.extent)
+
+    def expected(self, extent: Index) -> int:
+        if extent not in self._lengths:
+            sizes = {symbol: self.untold for symbol in extent.symbols} | dict(self.sizes)
+            self._lengths[extent] = max(int(extent.evaluate(sizes)), 1)
+        return self._lengths[extent]
 
     def for_arrays(self, arrays: Iterable[Buffer]) -> "Goal":
         """With the untold sizes such that the one of these arrays with the most of them is as large as a photograph."""

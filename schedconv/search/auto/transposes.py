@@ -10,7 +10,8 @@ from .patterns import Pattern, live
 
 
 def is_transpose(member: Member) -> bool:
-    return not member.definition.reduced and _crossed(member) is not None
+    pointwise = not (member.definition.reduced or any(pattern.windows for pattern in member.patterns))
+    return pointwise and _crossed(member) is not None
 
 
 def _crossed(member: Member) -> tuple[Pattern, Var] | None:

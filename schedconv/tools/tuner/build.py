@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any, Literal, TypeAlias, get_args
 
 from ...analysis.cards import Card
+from ...analysis.estimate import microseconds
+from ...analysis.load import load_of
 from ...analysis.report import Usage
 from ...cache import in_hand
 from ...codegen.pickling import pack, unpack
@@ -26,7 +28,6 @@ from ...runtime.target import Device, Target
 from ..checking import QUICK_STEPS, make_inputs, quick_sizes, simulator_steps
 from ..comparison import steady_inputs
 from .crop import Crop
-from .model import Estimate
 
 Fate: TypeAlias = Literal["ranked", "pruned", "refused", "wrong"]
 FATES = get_args(Fate)
@@ -99,12 +100,12 @@ class Job:
         variants, steady = self.target.variants(self.pipeline, schedule, self.arch), self.steady(schedule)
         program = variants.program(variants.plain_call(self.sizes))
         ahead = [repack for repack in program.repacks if repack.source.name in steady]
-        estimates = {
-            n: Estimate(launch, self.sizes, self.card)
+        loads = {
+            n: load_of(launch, self.sizes, self.card)
             for n, launch in enumerate(program.launches)
             if all(shape_of(launch.output, self.sizes)) and launch.output not in [repack.buffer for repack in ahead]
         }
-        if sum(estimate.microseconds() for estimate in estimates.values()) > most_modelled:
+        if sum(microseconds(load, self.card) for load in loads.values()) > most_modelled:
             return Built("pruned")
         usage = self._compile(variants)
         if self.timed:
@@ -112,8 +113,10 @@ class Job:
                 self._compile(self.target.variants(pipeline_for(repack), Schedule(), self.arch))
         elif problem := self._fault(Kernel(variants, self.target)):
             return Built("wrong", problem)
-        modelled = sum(each.microseconds(usage[n].registers if usage else None) for n, each in estimates.items())
-        spilled = sum(usage[n].spilled_bytes for n in estimates if usage)
+        for n, load in loads.items() if usage else ():
+            load.registers = usage[n].registers
+        modelled = sum(microseconds(load, self.card) for load in loads.values())
+        spilled = sum(usage[n].spilled_bytes for n in loads if usage)
         return Built("ranked", modelled=modelled, spilled_bytes=spilled, lowered=pack(variants, self.pipeline))
 
     def _compile(self, variants: Variants) -> list[Usage]:

@@ -16,10 +16,9 @@ from ..fitting import by_name, can_vectorize, fresh, joined, last_where, tiled
 from ..patterns import live, patterns_of
 from .sketch import Sketch, Work
 from .stencil import Box, Source, Stencil
-from .threads import elements, is_weights, loops_over, merge
+from .threads import MOST_LOADED, elements, is_weights, loops_over, merge
 from .walks import Walk, walk
 
-_MOST_WINDOW = 160  # registers; not all are live at once
 _LARGEST_WINDOW = 1500
 _MOST_WEIGHTS = 100  # that are
 _STAGED_WEIGHTS_BYTES = 8 * KB
@@ -205,12 +204,12 @@ class _Writer:
         # From global memory, a window that may cross a border is spelled out twice: plainly, and element by element.
         bordered = tensor not in self.shared and any(map(any, self.group.views[tensor]))
         long = bordered and elements(sources[0].reads.box(loops_over(stencil, box))) > _MOST_WEIGHTS
-        even = (
-            window[-1].length > 1 or (tensor in self.shared and not sources[0].in_terms and elements(window) > 1)
-        ) and not any(each.ragged for each in window)
+        even = (window[-1].length > 1 or (not sources[0].in_terms and elements(window) > 1)) and not any(
+            each.ragged for each in window
+        )
         # CUDA's compiler drops the loads that nothing reads.
         most = min(16 * reads, _LARGEST_WINDOW) if tensor in self.shared else 2 * reads
-        return even and elements(window) <= most and min(reads, elements(window)) <= _MOST_WINDOW and not long
+        return even and elements(window) <= most and min(reads, elements(window)) <= MOST_LOADED and not long
 
 
 def _loops(stencil: Stencil, box: Box, walked: Walk, in_row: bool) -> dict[Var, Interval]:

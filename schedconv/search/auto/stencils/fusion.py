@@ -1,8 +1,10 @@
 """Decides which stencils share a kernel: it keeps joining the two kernels that gain the most by it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
 from ....ir.expr import Buffer
 from ..choices import Choices, Goal
@@ -10,10 +12,20 @@ from ..members import Member
 from .group import Group
 from .sketch import Sketch, Sketcher
 from .stencil import Stencil
-from .tiling import best_sketch, first_tiling
+from .tiling import best_sketch, first_tiling, is_usual
 
 _MOST_FUSED = 24
+_ROUNDS, _LAST_ROUNDS = 2, 8  # of changes to a tiling: while groups are weighed, and for one that is taken
 _WORTHWHILE = 0.02  # of the two kernels' time
+
+
+class _Offer(NamedTuple):
+    """Two kernels, the one that would do the work of both, and what that gains."""
+
+    reader: Sketch
+    producer: Sketch
+    joined: Sketch | None
+    gain: float
 
 
 class Fuser:
@@ -22,68 +34,71 @@ class Fuser:
     def __init__(
         self, members: Sequence[Member], outputs: Collection[Buffer], placed: Collection[Buffer], goal: Goal
     ) -> None:
-        self.sketcher, self._outputs, self._placed, self._goal = (
-            Sketcher(),
-            outputs,
-            placed,
-            goal.for_arrays(m.func for m in members),
-        )
-        self._order = {member.func: n for n, member in enumerate(members)}
-        self._readers: dict[Buffer, set[Buffer]] = {}
-        for member in members:
-            for read in member.definition.reads():
-                self._readers.setdefault(read.buffer, set()).add(member.func)
-        self._group = cache(partial(Group, placed=placed, goal=self._goal))
-        self._members, self._stencil = members, cache(partial(Stencil, goal=self._goal))
+        goal = goal.for_arrays(member.func for member in members)
+        self.sketcher, self._members = Sketcher(), members
         self.weighed: dict[tuple[Stencil, ...], Sketch | None] = {}
+        self._order = {member.func: n for n, member in enumerate(members)}
+        self._readers: dict[Buffer, set[Buffer]] = {}  # of the Funcs that need not be stored
+        for member in members:
+            for read in (read for read in member.definition.reads() if read.buffer not in outputs):
+                self._readers.setdefault(read.buffer, set()).add(member.func)
+        self._stencil = cache(partial(Stencil, goal=goal))
+        self._group = cache(partial(Group, placed=placed, goal=goal))
+        self._polished = cache(lambda group, tiling: best_sketch(self.sketcher, group, [tiling], _LAST_ROUNDS))
 
     def kernels(
         self, members: Sequence[Member], may_fuse: Callable[[Member], bool], choices: Choices
     ) -> dict[Member, Sketch | None]:
         """By each kernel's root. One that the search finds no tiling for is None."""
-        sketches = {member: self._sketch((self._stencil(member),)) for member in members}
-        kernels = {member.func: sketch for member, sketch in sketches.items() if sketch and may_fuse(member)}
+        alone = {member: self._sketch((self._stencil(member),)) for member in members}
+        kernels = {member.func: sketch for member, sketch in alone.items() if sketch and may_fuse(member)}
         homes = {func: func for func in kernels}  # the root of each Func's kernel
-        offers = {func: self._offer(func, kernels, homes) for func in kernels}
-        while open_offers := {func: offer for func, offer in offers.items() if offer}:
-            func = max(open_offers, key=lambda func: (round(open_offers[func][0], 1), self._order[func]))
-            gain, joined = open_offers[func]
-            if not choices.pick(f"{func.name}.fused", gain > 0, (False, True)):
-                offers[func] = None
-                continue
-            root = joined.group.root.func
-            kernels[root] = joined
-            del kernels[func], offers[func]
-            homes |= {each.func: root for each in joined.group.fused}
-            offers |= {f: self._offer(f, kernels, homes) for f in (root, *joined.group.inputs) if f in kernels}
-        return {m: kernels.get(m.func, sketch) for m, sketch in sketches.items() if homes.get(m.func, m.func) is m.func}
+
+        def pair(func: Buffer) -> tuple[Sketch, Sketch] | None:
+            """The kernel that has all of the Func's readers, and its own."""
+            home, *others = {homes.get(reader) for reader in self._readers.get(func, ())} or {None}
+            return (kernels[home], kernels[func]) if home and not others and func in kernels else None
+
+        offers = {func: self._offer(*both) for func in kernels if (both := pair(func))}
+        while offers:
+            func = max(offers, key=lambda func: (round(offers[func].gain, 1), self._order[func]))
+            offer, both = offers.pop(func), pair(func)
+            assert both
+            # An offer is weighed again only once it leads, since most lose a little when one of their kernels grows.
+            if offer.reader is not both[0] or offer.producer is not both[1]:
+                offers[func] = self._offer(*both)
+            elif offer.joined and choices.pick(f"{func.name}.fused", offer.gain > 0, (False, True)):
+                group = offer.joined.group
+                kernels[group.root.func] = offer.joined
+                del kernels[func]
+                homes |= dict.fromkeys(group.funcs, group.root.func)
+                around = (each for each in (group.root.func, *group.inputs) if each not in offers)
+                offers |= {each: self._offer(*both) for each in around if (both := pair(each))}
+        found = {m: kernels.get(m.func, own) for m, own in alone.items() if homes.get(m.func, m.func) is m.func}
+        return {member: sketch and self._polished(sketch.group, sketch.tiling) for member, sketch in found.items()}
 
     def group_of(self, names: Sequence[str]) -> Group | None:
-        """The group of the Funcs with these names, consumers first, if all are stencils."""
+        """The group of the Funcs with these names, consumers first, if all have a loop nest."""
         known = {member.func.name: member for member in self._members}
         if not known.keys() >= set(names):
             return None
         return self._group(tuple(self._stencil(known[name]) for name in names))
 
-    def _offer(
-        self, func: Buffer, kernels: Mapping[Buffer, Sketch], homes: Mapping[Buffer, Buffer]
-    ) -> tuple[float, Sketch] | None:
-        """What it would gain to fuse this Func's kernel into that of its readers, and the kernel of both."""
-        home, *others = {homes.get(reader) for reader in self._readers.get(func, ())} or {None}
-        if home is None or others or func in self._outputs or kernels[func].group.root.definition.siblings:
-            return None
-        reader, producer = kernels[home], kernels[func]
+    def _offer(self, reader: Sketch, producer: Sketch) -> _Offer:
         stencils = sorted((*reader.group.key, *producer.group.key), key=lambda each: -self._order[each.func])
-        if len(stencils) > _MOST_FUSED or not (joined := self._sketch(tuple(stencils), reader, producer)):
-            return None
-        return (reader.microseconds + producer.microseconds) * (1 - _WORTHWHILE) - joined.microseconds, joined
+        joined = self._sketch(tuple(stencils), reader, producer) if len(stencils) <= _MOST_FUSED else None
+        apart = (reader.microseconds + producer.microseconds) * (1 - _WORTHWHILE)
+        return _Offer(reader, producer, joined, apart - joined.microseconds if joined else -math.inf)
 
     def _sketch(self, stencils: tuple[Stencil, ...], *parts: Sketch) -> Sketch | None:
+        """A rough best for the group. The search starts also from what suited its `parts`, the reader first."""
         if stencils not in self.weighed:
             group = self._group(stencils)
             starts = [first_tiling(group)] if group.is_sound else []
             if parts and starts:
                 near = frozenset().union(*(part.tiling.near for part in parts))
-                starts += [replace(starts[0], near=each) for each in (near, near | {parts[1].group.root.func})]
-            self.weighed[stencils] = best_sketch(self.sketcher, group, starts)
+                shapes = [starts[0], replace(parts[0].tiling, staged=group.reused)]
+                places = near, near | {parts[1].group.root.func}
+                starts += [each for s in shapes for n in places if is_usual(group, each := replace(s, near=n))]
+            self.weighed[stencils] = best_sketch(self.sketcher, group, starts, _ROUNDS)
         return self.weighed[stencils]

@@ -161,7 +161,7 @@ class Group:
     def sizes(self) -> dict[Buffer, int]:
         """The bytes of each array in global memory."""
         tensors = (*self.inputs, *self.root.definition.outputs)
-        return {t: math.prod(self.goal.length(Var("", n)) for n in t.shape) * t.dtype.itemsize for t in tensors}
+        return {t: math.prod(map(self.goal.expected, t.shape)) * t.dtype.itemsize for t in tensors}
 
     @cached_property
     def edged(self) -> set[Stencil]:

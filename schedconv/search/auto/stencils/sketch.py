@@ -17,7 +17,8 @@ from .threads import Phase, ThreadCost, elements, thread_cost
 
 MOST_TERMS = 2100  # of a thread, unrolled: more would overflow the instruction cache
 _SLICED_BYTES = 72 * KB  # so that three blocks fit
-_MOST_CODE = 12_000
+_LINE_BYTES = 128  # of the caches. Two blocks that store parts of one both pay for it
+_MOST_CODE = 8000
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ def parts_for(phase: Phase, box: Box) -> Iterator[dict[Var, int]]:
     for n, axis in enumerate(reversed(moving[-3:])):
         wanted = (
             (1, vector, 3 * vector, 5 * vector) if len(moving) == 1 else (1, vector),
-            (1, 2, 3, 4, 6, 9),
+            (1, 2, 3, 4, 6, 9, 18),
             (1, 2, 4),
         )[n]
         options[axis] = sorted({round_up(each, head.periods.get(axis, 1)) for each in wanted})
@@ -250,6 +251,12 @@ def _count_traffic(load: Load, group: Group, tensor: Buffer, box: Box, times: in
     size = rows * round_up(run * tensor.dtype.itemsize, SECTOR_BYTES)
     load.streamed += min(group.sizes[tensor], size * load.blocks)
     load.moved += size
+    load.scattered += (
+        rows
+        * _LINE_BYTES
+        / 2
+        * bool(tensor in group.root.definition.outputs and run * tensor.dtype.itemsize % _LINE_BYTES)
+    )
     load.runs += rows * (group.sizes[tensor] > KB * KB)
     return size
 

@@ -14,6 +14,8 @@ from .stencil import Box, Source, Stencil
 from .walks import steps_to_unroll
 
 MOST_HELD = 150  # values that a thread keeps at once
+MOST_LOADED = 260  # of windows, of which it needs only some at once
+_SPARSE_LOADS = 1.3  # times the fewest, for a box with holes
 _ROW_BYTES = BANKS * BANK_BYTES
 _PHASE_INSTRUCTIONS = 14  # that find a thread's place
 _TRIP_INSTRUCTIONS = 5
@@ -98,7 +100,7 @@ def thread_cost(
     for zones, times in (((True,), trips), ((False,), 1)) if trips > 1 else (((True, False), 1),):
         if not tally.compute(loops, zones, times):
             return None
-    if points > 1 and max(cost.accumulators + cost.near, cost.windows) > MOST_HELD:
+    if points > 1 and (cost.accumulators + cost.near > MOST_HELD or cost.windows > MOST_LOADED):
         return None
     for output in head.definition.outputs:
         tally.access(output, head.stores.box(loops), points, not phase.is_root, 1, stores=True)
@@ -171,12 +173,12 @@ class _Tally:
 
     def _load(self, tensor: Buffer, whole: Box, reads: Sequence[_Read], times: int) -> None:
         count, shared = sum(read.elements for read in reads), tensor in self.phase.shared
-        if len(reads) > 1 and (size := elements(whole)) <= 2 * count:
-            reads = [_Read(whole, min(count, size), all(read.by_rows for read in reads))]
-        for box, count, by_rows in reads:
-            self.access(tensor, box, count, shared, times)
-            if not (by_rows or any(each.ragged for each in box)):
-                self.cost.windows += count * max(tensor.dtype.itemsize / 4, 1)
+        held = (read.elements for read in reads if not (read.by_rows or any(each.ragged for each in read.box)))
+        self.cost.windows += min(sum(held), elements(whole)) * max(tensor.dtype.itemsize / 4, 1)
+        if elements(whole) <= 2 * count:
+            reads = [_Read(whole, min(count, elements(whole)), False)]
+        for read in reads:
+            self.access(tensor, read.box, read.elements, shared, times)
         if not shared and tensor.shape:
             self.cost.fetches = max(self.cost.fetches, times)
 
@@ -187,10 +189,8 @@ class _Tally:
         rows, width = min(elements(box) / run, count), 1
         if not any(each.ragged or each.uneven for each in box[-1:]) and count * 16 >= elements(box):
             width = min(math.gcd(grain, VECTOR_BYTES // size), 1 << (run - 1).bit_length())
-        requests = min(
-            rows * math.ceil((run + (low % width if run % width == 0 else 0)) / width), count / max(width / 2, 1) + rows
-        )
-        requests = min(requests, count)
+        requests = rows * math.ceil((run + (low % width if run % width == 0 else 0)) / width)
+        requests = min(requests, count, count / width * _SPARSE_LOADS if count < elements(box) else requests)
         unit, apart = max(width * size, BANK_BYTES), abs(step) * size
         if shared and apart >= unit:
             conflict = math.gcd(int(apart // unit), _ROW_BYTES // unit) if apart < FAR else _CROSSED_CONFLICT

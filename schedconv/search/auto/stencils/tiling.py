@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import permutations
 
 from ....ir.hardware import WARP, round_up
@@ -18,6 +19,7 @@ _UNTOLD_ROWS, _UNTOLD_COLUMNS = 4, 512  # of a tile with no halo, along an axis 
 _GAIN = 0.997
 
 
+@lru_cache(256)
 def part_options(group: Group, axis: Var) -> list[int]:
     """The outputs that a thread may take along one axis of the root."""
     root, length = group.root, group.goal.length(axis)
@@ -45,8 +47,8 @@ def first_tiling(group: Group) -> Tiling:
     return Tiling(parts, tuple(threads.get(axis, 1) for axis in root.axes), near, group.reused)
 
 
-def best_sketch(sketcher: Sketcher, group: Group, starts: Sequence[Tiling]) -> Sketch | None:
-    """None if no kernel can run. It keeps taking the first change that gains, and goes on from there."""
+def best_sketch(sketcher: Sketcher, group: Group, starts: Sequence[Tiling], rounds: int) -> Sketch | None:
+    """None if no kernel can run. In each round it takes the best change of each kind that gains."""
     tried: set[Tiling] = set()
 
     def sketch(tiling: Tiling) -> Sketch | None:
@@ -56,8 +58,9 @@ def best_sketch(sketcher: Sketcher, group: Group, starts: Sequence[Tiling]) -> S
         return sketcher.sketch(group, tiling)
 
     found = [each for start in starts if (each := next(filter(None, map(sketch, _smaller(start))), None))]
-    best = min(found, key=lambda each: each.microseconds, default=None)
-    while best:
+    if not (best := min(found, key=lambda each: each.microseconds, default=None)):
+        return None
+    for _ in range(rounds):
         before = best
         for changes in CHANGES:
             options = (sketch(tiling) for tiling in changes(group, best.tiling) if is_usual(group, tiling))
@@ -71,13 +74,8 @@ def best_sketch(sketcher: Sketcher, group: Group, starts: Sequence[Tiling]) -> S
 def _smaller(tiling: Tiling) -> Iterator[Tiling]:
     """The tiling, and ever more modest ones."""
     yield tiling
-    yield (
-        tiling := replace(
-            tiling,
-            part=tuple(n if n % 2 or d == len(tiling.part) - 1 else n // 2 for d, n in enumerate(tiling.part)),
-            unrolled=600,
-        )
-    )
+    rows = (n if n % 2 else n // 2 for n in tiling.part[:-1])
+    yield (tiling := replace(tiling, part=(*rows, tiling.part[-1]), unrolled=600))
     while math.prod(tiling.threads) > WARP:
         d = tiling.threads.index(max(tiling.threads))
         yield (tiling := replace(tiling, threads=_with(tiling.threads, d, ceil_div(tiling.threads[d], 2))))
