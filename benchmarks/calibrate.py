@@ -207,9 +207,8 @@ def sketch_of(row: dict[str, Any]) -> Sketch | None:
         return None
     near, staged = (frozenset(tensors[name] for name in row[field]) for field in ("near", "staged"))
     parts = frozenset((tensors[name], tuple(part)) for name, part in row["parts"].items())
-    tiling = Tiling(
-        tuple(row["part"]), tuple(row["threads"]), near, staged, row["quarters"], row["bulk"], row["unrolled"], parts
-    )
+    plain = {field: row[field] for field in ("quarters", "bulk", "unrolled", "stepped") if field in row}
+    tiling = Tiling(tuple(row["part"]), tuple(row["threads"]), near, staged, parts=parts, **plain)
     return fuser.sketcher.sketch(group, tiling)
 
 

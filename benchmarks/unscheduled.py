@@ -2,6 +2,7 @@
 
 unscheduled.py real [NAME...]       beside `torch.compile` of the same arithmetic, and a floor
 unscheduled.py own [NAME...]        the same without PyTorch's compiler, which is slow
+unscheduled.py spellings            each spelling of some pipelines, beside the first
 unscheduled.py random FIRST COUNT   a draw of random pipelines, beside one plain kernel for each Func
 """
 
@@ -15,9 +16,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
+import numpy as np
 import random_pipelines
+import spellings
 import torch
 from real_pipelines import PIPELINES, make_inputs
 
@@ -124,7 +128,11 @@ def drawn(seed: int) -> dict[str, Any]:
     arrays, plain = random_pipelines.make_inputs(outputs, shapes), sc.Schedule()
     for func in pipeline_of(outputs).definitions:
         plain = plain.on(func.name).compute_root()
-    (kernel, seconds), (peer, _) = (built(outputs, schedule, arrays) for schedule in (None, plain))
+    return beside(outputs, built(outputs, plain, arrays)[0], arrays)
+
+
+def beside(outputs: Any, peer: sc.Kernel, arrays: dict[str, Any]) -> dict[str, Any]:
+    kernel, seconds = built(outputs, None, arrays)
     with alone() as microseconds:
         got, want = (each(**(inputs := on_gpu(arrays))) for each in (kernel, peer))
         return {
@@ -135,6 +143,15 @@ def drawn(seed: int) -> dict[str, Any]:
             "ours": microseconds(partial(kernel, **inputs, out=got)),
             "right": not share_that_differs(got, want, 2e-3),
         }
+
+
+def spelled(names: tuple[str, str]) -> dict[str, Any]:
+    """Beside the first spelling."""
+    arrays, funcs = {}, [spellings.spelled(names[0], each) for each in (names[1], next(iter(spellings.SPELLINGS)))]
+    for tensor in pipeline_of(funcs[0]).inputs:
+        shape = spellings.SHAPE if tensor.name == "image" else tensor.fixed_shape
+        arrays[tensor.name] = np.random.default_rng(0).random(shape, np.float32)
+    return beside(funcs[0], built(funcs[1], None, arrays)[0], arrays)
 
 
 def guarded(measure: Callable[[Any], dict[str, Any]], name: Any) -> dict[str, Any] | str:
@@ -168,13 +185,16 @@ def main(part: str, *arguments: str) -> None:
     turn, names = multiprocessing.Lock(), list[Any](arguments or PIPELINES)
     if part == "random":
         names = list(range(int(arguments[0]), int(arguments[0]) + int(arguments[1])))
+    elif part == "spellings":
+        names = list(product(spellings.PIPELINES, spellings.SPELLINGS))
+    measure = {"real": real, "own": real, "random": drawn, "spellings": spelled}[part]
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"SCHEDCONV_RECORDS": folder, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
         with multiprocessing.get_context("fork").Pool() as pool:
-            rows = dict(zip(names, pool.map(partial(guarded, drawn if part == "random" else real), names, 1)))
+            rows = dict(zip(names, pool.map(partial(guarded, measure), names, 1)))
         for name, taken in peers(names).items() if part == "real" else ():
             rows[name] = row if isinstance(row := rows[name], str) else row | {"peer": taken}
-    table(rows, "plain" if part == "random" else "`torch.compile`")
+    table(rows, {"random": "plain", "spellings": "first spelling"}.get(part, "`torch.compile`"))
     from timing import card
 
     print(f"{card()}, PyTorch {torch.__version__}; microseconds")

@@ -16,6 +16,7 @@ from ..ir.hardware import ARCHS, WARP, Arch
 from ..ir.index import Size
 from ..ir.program import Launch, Program
 from ..ir.tensor_cores import OPERAND_TYPES
+from ..lang.algorithm.pipeline import Pipeline, reads
 from ..lang.algorithm.shapes import elements_of, shape_of
 from ..lower import KernelLowerer
 from ..lower.gpu.barriers import reserved_barriers
@@ -56,7 +57,7 @@ def make_report(
             f"{pipeline.name} is empty at these sizes, so no kernel runs and there is nothing to report"
         )
     launches, whole = [study.report for study in studies], _whole(studies)
-    operand_types = {func: name for study in studies for func, name in study.operand_types().items()}
+    operand_types = _operand_types(studies, pipeline)
     work = algorithm_work(pipeline, sizes, operand_types)
     ideal = ideal_bytes(pipeline, sizes)
     bound, floor = slower_ceiling(work, ideal, card)
@@ -84,6 +85,17 @@ def make_report(
         warnings=tuple(dict.fromkeys(warning for study in studies for warning in warnings(study))),
         launches=tuple(launches),
     )
+
+
+def _operand_types(studies: Sequence[_Study], pipeline: Pipeline) -> dict[Buffer, str]:
+    """The type that tensor cores multiply, for each Func of a nest that uses them: those computed with it too."""
+    found = {func: name for study in studies for func, name in study.operand_types().items()}
+    held = {tensor for each in studies for tensor in (*each.launch.outputs, *(s.tensor for s in each.launch.stages))}
+    for func, definition in reversed(pipeline.definitions.items()):
+        if func in found:
+            behind = (read.buffer for read in reads(definition.result))
+            found |= {tensor: found[func] for tensor in behind if tensor in pipeline.definitions.keys() - held}
+    return found
 
 
 def _arch_on(card: Card, wanted: Arch, program: Program) -> Arch:

@@ -62,10 +62,10 @@ def test_it_gives_the_reference_and_so_does_any_other_choice(device, shard):
         assert sc.Schedule.parse(str(schedule)) == schedule
         if data.draw(st.booleans()):  # as the tuner would
             target = Goal(ARCHS[arch], sc.Card("small", arch, 2, 100, 1), sizes)
-            choices = auto.design(pipeline, target).choices
+            choices = auto.Designer(pipeline, target).design().choices
             names = data.draw(st.lists(st.sampled_from(list(choices)), min_size=1, max_size=2))
             changes = {name: data.draw(st.sampled_from(choices[name].options)) for name in names}
-            other = auto.design(pipeline, target, changes).schedule
+            other = auto.Designer(pipeline, target).design(changes).schedule
             schedule = other if accepted(pipeline, other, target.arch) else schedule
         testing.check(func, schedule, inputs, device=device, arch=arch, tolerance=0)
         checked.add(schedule)
@@ -81,7 +81,7 @@ def test_lowering_seldom_refuses_the_first_design():
     @given(workloads(), st.sampled_from(["sm_90", "sm_86", "sm_75"]))
     def run(func, arch):
         pipeline, target = pipeline_of(func), usual_target(arch)
-        verdicts.append(accepted(pipeline, auto.design(pipeline, target).schedule, target.arch))
+        verdicts.append(accepted(pipeline, auto.Designer(pipeline, target).design().schedule, target.arch))
 
     run()
     assert sum(verdicts) >= 0.95 * len(verdicts) > 40
@@ -112,13 +112,13 @@ def test_a_refused_kernel_gives_way_alone():
     weights = sc.Input("weights", (256, 3, 3, 256), "float16")
     layer = library.conv_layer(image, weights, layout="NHWC", stride=2, padding=1)
     pipeline, target = pipeline_of(layer), usual_target("sm_90")
-    assert not accepted(pipeline, auto.design(pipeline, target).schedule, target.arch)
+    assert not accepted(pipeline, auto.Designer(pipeline, target).design().schedule, target.arch)
     assert "tensorize" in directives(compiled(layer))
 
 
 def test_many_refused_kernels_give_way_together(monkeypatch):
-    designs, design = [], auto.design
-    monkeypatch.setattr(auto, "design", lambda *given: designs.append(design(*given)) or designs[-1])
+    designs, design = [], auto.Designer.design
+    monkeypatch.setattr(auto.Designer, "design", lambda *given: designs.append(design(*given)) or designs[-1])
     image = sc.Input("image", (8, 28, 28, 256), "float16")
     weights = sc.Input("weights", (256, 3, 3, 256), "float16")
     layers = [library.conv_layer(image, weights, layout="NHWC", stride=2, padding=1, name=name) for name in "abcd"]
@@ -143,7 +143,7 @@ def test_a_long_chain_of_filters_is_fused_into_short_kernels(device):
         behind, func = sc.border(func, "nearest"), sc.Func(f"f{n}")
         func[y, x] = sc.sum(behind[y + k - 1, x] if n % 2 else behind[y, x + k - 1], k)
     pipeline, target = pipeline_of(func), usual_target("sm_90")
-    assert compiled(func).schedule == auto.design(pipeline, target).schedule
+    assert compiled(func).schedule == auto.Designer(pipeline, target).design().schedule
     assert "compute_at" in directives(compiled(func))
     inputs = {"image": np.arange(40 * 150, dtype="int32").reshape(40, 150) % 23}
     np.testing.assert_array_equal(sc.compile(func, device=device)(**inputs), sc.reference(func, **inputs))
@@ -155,7 +155,7 @@ def test_a_layer_can_share_its_pools_kernel(device, arch, channels, window, stri
     image = sc.Input("image", (2, 13, 19, channels), "float16")
     layer = library.conv_layer(image, sc.Input("weights", (12, 3, 3, channels), "float16"), padding=1, layout="NHWC")
     pool = library.max_pool(layer, window, stride, padding, layout="NHWC")
-    design = auto.design(pipeline_of(pool), usual_target(arch), {"conv.fused": True})
+    design = auto.Designer(pipeline_of(pool), usual_target(arch)).design({"conv.fused": True})
     assert {"compute_at", "tensorize"} <= {directive.name for directive in design.schedule._directives}
     assert ("compute_at" in directives(compiled(pool, arch))) == (window == stride)
     check(pool, design.schedule, device, arch)
@@ -173,7 +173,7 @@ def test_a_layer_takes_tensor_cores_at_the_first_try(column):
     shapes = [SHAPES[name] for name in schedules] if column != "float16" else odd.LAYERS.values()
     for shape in list(shapes)[:: 1 if column == "float16" else 3]:
         kernel = compiled(func := shape.func(kind), arch)
-        first = auto.design(pipeline_of(func), usual_target(arch))
+        first = auto.Designer(pipeline_of(func), usual_target(arch)).design()
         assert kernel.schedule == first.schedule
         assert ("tensorize" in directives(kernel)) == (shape.groups < shape.channels)
 
@@ -218,7 +218,7 @@ def test_a_filter_too_large_for_shared_or_constant_memory_is_sliced(taps):
 def test_blocks_persist_through_the_many_tiles_of_a_layer_with_no_taps(device, channels, filters, wide):
     func = Shape(4, channels, 21, 13, filters, 1, padding=0).func("float16")
     target = Goal(ARCHS["sm_90"], sc.Card("small", "sm_90", 2, 100, 1))
-    design = auto.design(pipeline_of(func), target)
+    design = auto.Designer(pipeline_of(func), target).design()
     assert design.choices["conv.wide" if wide else "conv.persist"].value
     check(func, design.schedule, device, "sm_90")
 
@@ -234,7 +234,9 @@ def test_blocks_persist_through_the_many_tiles_of_a_layer_with_no_taps(device, c
 )
 def test_a_tile_with_no_halo_spans_images_if_that_saves_a_turn(device, shape, tile):
     func = shape.func("float16")
-    schedule = auto.design(pipeline_of(func), Goal(ARCHS["sm_90"], sc.Card("small", "sm_90", 2, 100, 1))).schedule
+    schedule = (
+        auto.Designer(pipeline_of(func), Goal(ARCHS["sm_90"], sc.Card("small", "sm_90", 2, 100, 1))).design().schedule
+    )
     assert tile in repr(schedule)
     check(func, schedule, device, "sm_90")
 

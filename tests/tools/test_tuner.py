@@ -96,7 +96,7 @@ class InProcess:
 def small_space(monkeypatch):
     """Six schedules, built in this process and with no NVRTC."""
     design = designer({"y": (2, 4), "x": (8, 16, 32)})
-    monkeypatch.setattr(tuner, "design", design)
+    monkeypatch.setattr(tuner.Designer, "design", design)
     monkeypatch.setattr(tuner, "automatic", lambda p, target: Variants(p, design({}).schedule, target.arch))
     monkeypatch.setattr(tuner, "Workers", InProcess)
     monkeypatch.setattr(nvrtc, "why_no_compiler", lambda _: "not here")

@@ -10,7 +10,7 @@ from ....ir.expr import Buffer
 from ..choices import Choices, Goal
 from ..members import Member
 from .group import Group
-from .sketch import Sketch, Sketcher
+from .sketch import Sketch, Sketcher, Tiling
 from .stencil import Stencil
 from .tiling import best_sketch, first_tiling, is_usual
 
@@ -44,7 +44,7 @@ class Fuser:
                 self._readers.setdefault(read.buffer, set()).add(member.func)
         self._stencil = cache(partial(Stencil, goal=goal))
         self._group = cache(partial(Group, placed=placed, goal=goal))
-        self._polished = cache(lambda group, tiling: best_sketch(self.sketcher, group, [tiling], _LAST_ROUNDS))
+        self._polished = cache(self._polish)
 
     def kernels(
         self, members: Sequence[Member], may_fuse: Callable[[Member], bool], choices: Choices
@@ -83,6 +83,12 @@ class Fuser:
         if not known.keys() >= set(names):
             return None
         return self._group(tuple(self._stencil(known[name]) for name in names))
+
+    def _polish(self, group: Group, tiling: Tiling) -> Sketch | None:
+        """The best of longer searches, since each ends where no small change gains."""
+        column = replace(first_tiling(group, columns=1), near=tiling.near)
+        found = (best_sketch(self.sketcher, group, [start], _LAST_ROUNDS) for start in (tiling, column))
+        return min(filter(None, found), key=lambda sketch: sketch.microseconds)
 
     def _offer(self, reader: Sketch, producer: Sketch) -> _Offer:
         stencils = sorted((*reader.group.key, *producer.group.key), key=lambda each: -self._order[each.func])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeAlias
 
 from ....ir.expr import Buffer
@@ -36,7 +36,7 @@ class Group:
         self.inputs = [tensor for tensor in self.readers if tensor not in self.funcs]
         self.whole, self.outer, self.stepwise = set[Var](), frozenset[Var](), set[Buffer]()
         self._boxes: dict[object, dict[Buffer, Box]] = {}
-        self._phases: dict[object, list[Phase] | None] = {}
+        self.phases = cache(self._find_phases)
         self.whole = {axis for axis in self.root.axes if self._is_whole(axis)}
         self._find_steps()
         self.typical = self.boxes(self.typical_tile, {})
@@ -191,13 +191,13 @@ class Group:
     def can_inline(self, stencil: Stencil) -> bool:
         return stencil.pointwise and all("constant" not in view for view in self.views[stencil.func])
 
-    def phases(self, near: frozenset[Buffer], staged: frozenset[Buffer]) -> list[Phase] | None:
-        """The root's phase, and one for each Func that is not `near`. None if registers cannot serve those that are."""
-        if (near, staged) not in self._phases:
-            self._phases[near, staged] = self._find_phases(near, staged)
-        return self._phases[near, staged]
+    def _find_phases(self, near: frozenset[Buffer], staged: frozenset[Buffer], stepped: bool) -> list[Phase] | None:
+        """The root's phase, and one for each Func that is not `near`. None if registers cannot serve those that are.
 
-    def _find_phases(self, near: frozenset[Buffer], staged: frozenset[Buffer]) -> list[Phase] | None:
+        Unless they are `stepped`, the outer taps are unrolled like any others.
+        """
+        if not (stepped or self.stepwise <= near):
+            return None
         heads: dict[Stencil, set[Stencil]] = {}
         for stencil in self.stencils:
             heads[stencil] = {stencil}
@@ -221,7 +221,7 @@ class Group:
                     own,
                     frozenset(self.edged.intersection(own)),
                     still,
-                    self.outer if is_root else frozenset(),
+                    self.outer if is_root and stepped else frozenset(),
                     shared,
                     is_root,
                 )

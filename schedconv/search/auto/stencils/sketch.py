@@ -35,6 +35,7 @@ class Tiling:
     quarters: int = 5
     bulk: bool = True
     unrolled: int = MOST_TERMS
+    stepped: bool = True
     parts: frozenset[tuple[Buffer, tuple[int, ...]]] = (
         frozenset()
     )  # of fused Funcs, where they are not to be worked out
@@ -77,7 +78,7 @@ class Sketcher:
     def sketch(self, group: Group, tiling: Tiling) -> Sketch | None:
         """None if no such kernel can run."""
         root, goal = group.root, group.goal
-        if (phases := group.phases(tiling.near, tiling.staged)) is None:
+        if (phases := group.phases(tiling.near, tiling.staged, tiling.stepped)) is None:
             return None
         counts = tuple(fitted(axis, n, goal, each) for axis, n, each in zip(root.axes, tiling.threads, tiling.part))
         tile, threads = tuple(n * each for n, each in zip(counts, tiling.part)), math.prod(counts)
@@ -124,7 +125,7 @@ class Sketcher:
             cycles = warps * (cost.instructions / 4 + cost.wavefronts / 2) + cost.instructions / 4
             if (
                 warps * WARP <= MAX_THREADS
-                and (rank := (max(warps * WARP, most), cycles * (1 + cost.registers / 400))) < lowest
+                and (rank := (max(warps * WARP, most), cycles * (1 + max(cost.registers - 56, 0) / 100))) < lowest
             ):
                 best, lowest = Work(phase, part, counts, cost), rank
         self._works[key] = best

@@ -118,6 +118,9 @@ class Stencil:
         fused = fused_products([*steps, *(node for root in definition.exprs for node in ir.nodes(root))])
         self.work = {True: _work(terms, fused, goal.arch), False: _work(results, fused, goal.arch)}  # by `in_terms`
         self.step_instructions = sum(instructions(step, goal.arch) for step in steps)
+        # Where a Func has an axis for its reader's taps, points that read the same elements are computed once.
+        courses = {course.substitute(dict.fromkeys(self.taps, 0)) for course in _courses(definition)}
+        self.points = Repeated.of(list(courses), [(0,) * len(courses)])
         self.periods = _periods(definition)
         self.windowed = {var for source in self.sources for var in source.windowed if var in self.axes}
         self.hands_on = cache(partial(passes_through, definition))
@@ -144,9 +147,10 @@ class Stencil:
 
 
 def _unfolded(position: Index) -> Index:
+    """The index away from any border, and without the loops of one step."""
     while isinstance(atom := position.atom, Fold):
         position = atom.index
-    return position
+    return position.rebuild(index)
 
 
 def _sources(roots: Sequence[Expr], definition: Definition, in_terms: bool) -> list[Source]:
@@ -188,6 +192,11 @@ def _work(roots: Sequence[Expr], fused: Set[Expr], arch: Arch) -> list[Operation
         earlier = found.get(alike) or Operations(0, 0, Repeated.of(courses, offsets))
         found[alike] = Operations(earlier.instructions + cost, earlier.stalls + stalls, earlier.each)
     return list(found.values())
+
+
+def _courses(definition: Definition) -> set[Index]:
+    positions = (at for root in definition.exprs for node in ir.nodes(root) for at in ir.own_indices(node))
+    return {Index(_unfolded(at).terms) for at in positions}
 
 
 def _periods(definition: Definition) -> dict[Var, int]:

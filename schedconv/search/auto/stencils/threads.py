@@ -137,13 +137,12 @@ class _Tally:
                         return False
                     self.cost.code += moves / 2
                 loops, zones = loops_over(stencil, box), (True, False)
-                self.add(stencil.step_instructions * elements(box) * math.prod(stencil.taps.values()), times)
+                points = stencil.points.count(loops)
+                self.add(stencil.step_instructions * points * math.prod(stencil.taps.values()), times)
                 flat = stencil.windowed <= set(stencil.lanes)
                 by_rows[stencil.func] = flat and all(read.by_rows for read in loads[stencil.func])
-                held = [
-                    each.length for a, each in zip(stencil.axes, box) if a in stencil.lanes or not by_rows[stencil.func]
-                ]
-                self.cost.near += 0 if stencil.pointwise else math.prod(held) * max(stencil.func.dtype.itemsize / 4, 1)
+                held = math.prod(loops[axis].length for axis in stencil.lanes) if by_rows[stencil.func] else points
+                self.cost.near += 0 if stencil.pointwise else held * max(stencil.func.dtype.itemsize / 4, 1)
             for work in (work for zone in zones for work in stencil.work[zone]):
                 self.add(work.instructions * (count := work.each.count(loops)), times)
                 self.cost.stalls += work.stalls * count * times

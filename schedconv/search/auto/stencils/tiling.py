@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import permutations
 
-from ....ir.hardware import WARP, round_up
+from ....ir.hardware import BANK_BYTES, WARP, round_up
 from ....ir.index import Var
 from ..fitting import ceil_div
 from .group import Group
@@ -26,19 +26,21 @@ def part_options(group: Group, axis: Var) -> list[int]:
     if axis in group.whole or axis is group.phase_axis:
         return [length if axis in group.whole else 1]
     period = period if (period := root.periods.get(axis, 1)) <= _ROWS[-1] else 1
-    counts = _COLUMNS if axis is root.along else _ROWS
+    # Narrow elements go at least a word at a time, wherever rows allow it.
+    least = BANK_BYTES // root.func.dtype.itemsize if not root.merged and length % 4 == 0 else 1
+    counts = [count for count in _COLUMNS if count >= least] if axis is root.along else _ROWS
     return sorted({round_up(min(count, length), period) for count in counts})
 
 
-def first_tiling(group: Group) -> Tiling:
-    """A vector wide and a few rows high for each thread, and every fused Func in shared memory."""
+def first_tiling(group: Group, columns: int = 4) -> Tiling:
+    """Some columns and a few rows for each thread, and every fused Func in shared memory."""
     root, part, threads, room = group.root, {}, {}, 128
     moving = [axis for axis in root.axes if axis not in group.whole]
     for n, axis in enumerate(reversed(moving)):
-        wanted = 4 if n == 0 or (n == 1 and axis in group.haloed) else 1
+        wanted = columns if n == 0 else 4 if n == 1 and axis in group.haloed else 1
         part[axis] = min(part_options(group, axis), key=lambda count: abs(count - wanted))
         rest = [other for other in moving[: len(moving) - n - 1] if other in group.haloed or group.goal.knows(other)]
-        most = room if not rest else 16 if n == 0 else 4 if rest[-1] in group.haloed else room
+        most = room if not rest else 64 // columns if n == 0 else 4 if rest[-1] in group.haloed else room
         threads[axis] = min(most, room, ceil_div(group.goal.length(axis), part[axis]))
         threads[axis] = group.goal.length(axis) if axis is group.phase_axis else threads[axis]
         room = max(room // threads[axis], 1)
@@ -137,6 +139,8 @@ def _shapes(group: Group, tiling: Tiling) -> Iterator[Tiling]:
 def _others(group: Group, tiling: Tiling) -> Iterator[Tiling]:
     if len(tiling.near) < len(group.fused):
         yield from (replace(tiling, quarters=quarters) for quarters in (4, 5, 6, 8))
+    if group.outer:
+        yield replace(tiling, stepped=not tiling.stepped, near=tiling.near | group.stepwise)
     if tiling.staged:
         yield replace(tiling, bulk=not tiling.bulk)
     if any(math.prod(each.taps.values()) > 16 for each in group.stencils):

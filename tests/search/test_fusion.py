@@ -1,0 +1,125 @@
+"""The cost model's kernels: right for any pipeline, alike for any spelling, and as lowering then finds them."""
+
+import numpy as np
+import pytest
+import random_pipelines
+import spellings
+
+import schedconv as sc
+from schedconv import library, testing
+from schedconv.analysis.cards import find_card
+from schedconv.analysis.estimate import microseconds
+from schedconv.analysis.load import load_of
+from schedconv.codegen.variants import Variants
+from schedconv.ir.hardware import ARCHS
+from schedconv.lang.algorithm.pipeline import pipeline_of
+from schedconv.lang.algorithm.shapes import told_sizes
+from schedconv.search.auto import Designer
+from schedconv.search.auto.choices import Goal
+from schedconv.search.auto.stencils.sketch import Sketcher
+
+ARCH, CARD = ARCHS["sm_90"], find_card("H100")
+H, W = sc.sizes("H W")
+
+
+def design(outputs, shapes=None):
+    pipeline = pipeline_of(outputs)
+    return Designer(pipeline, Goal(ARCH, CARD, told_sizes(pipeline, shapes) if shapes else {})).design()
+
+
+def kernels(outputs, **options):
+    return sc.compile(outputs, device="simulator", arch="sm_90", **options).source.count("__global__")
+
+
+def chain(length, mode):
+    func, (y, x) = sc.Input("image", (H, W), "float32"), sc.axes(y=H, x=W)
+    for n in range(length):
+        behind, func = sc.border(func, mode), sc.Func(f"step{n}")
+        func[y, x] = behind[y - 1, x] + behind[y + 1, x] - behind[y, x - 1] - behind[y, x + 1]
+    return func
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_pipeline_is_right_at_the_first_design(device, seed):
+    outputs, shapes = random_pipelines.draw(seed, small=True)
+    inputs = random_pipelines.make_inputs(outputs, shapes)
+    results = sc.compile(outputs, design(outputs).schedule, device=device, arch="sm_90" if device != "cuda" else None)
+    for got, want in zip(results(**inputs), sc.reference(outputs, **inputs)):
+        np.testing.assert_allclose(np.float32(got), np.float32(want), atol=2e-3 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("name", ["Harris", "non-local means", "polyphase resampling", "bilateral filter", "SSIM"])
+def test_a_real_pipeline_is_one_kernel(device, name):
+    real = pytest.importorskip("real_pipelines", reason="its twins need PyTorch")
+    work = real.PIPELINES[name]
+    outputs = work.build(work.small)
+    inputs, want = (inputs := real.make_inputs(outputs, work.small)), sc.reference(outputs, **inputs)
+    assert kernels(outputs) == 1
+    got = sc.compile(outputs, device=device)(**inputs)
+    np.testing.assert_allclose(np.float64(got), want, atol=max(work.tolerance, 1e-4) * np.abs(want).max())
+
+
+@pytest.mark.parametrize("pipeline", spellings.PIPELINES)
+def test_spellings_get_one_kernel_of_much_the_same_cost(pipeline):
+    designs = [design(spellings.spelled(pipeline, spelling)) for spelling in spellings.SPELLINGS]
+    assert [len(each.sketches) for each in designs] == [1] * 4
+    times = [each.sketches[0].microseconds for each in designs]
+    assert max(times) < 1.2 * min(times)
+
+
+@pytest.mark.parametrize("spelling", spellings.SPELLINGS)
+def test_each_spelling_is_right(device, spelling):
+    inputs = {
+        "image": np.arange(23 * 75, dtype="float32").reshape(23, 75) % 7,
+        "weights": np.arange(9, dtype="float32"),
+    }
+    testing.check(spellings.spelled("separable, 9 taps", spelling), None, inputs, device=device, tolerance=0)
+
+
+def test_a_named_activation_joins_its_layers_kernel():
+    image, weights = sc.Input("image", (2, 9, 10, 16), "float16"), sc.Input("weights", (16, 3, 3, 16), "float16")
+    active = library.elementwise(library.relu, library.conv_layer(image, weights, layout="NHWC", padding=1))
+    schedule = design(active).schedule
+    assert {"compute_with", "tensorize"} <= {directive.name for directive in schedule._directives}
+    testing.check(active, schedule, device="simulator", arch="sm_90")
+    report = sc.compile(active, schedule, device="simulator", arch="sm_90").report(card="H100")
+    assert report.bound == "memory"  # which it would not be at the rate of float32
+
+
+@pytest.mark.parametrize("mode", ["nearest", "wrap", "reflect", "mirror", "constant"])
+def test_a_long_chain_takes_a_few_kernels(mode):
+    assert 1 < len(design(chain(24, mode)).sketches) <= 8
+
+
+def test_the_search_grows_in_step_with_the_chain(monkeypatch):
+    sketches, sketch = [], Sketcher.sketch
+    monkeypatch.setattr(Sketcher, "sketch", lambda *given: sketches.append(1) or sketch(*given))
+    counts = [design(chain(length, "nearest")) and len(sketches) for length in (12, 36)]
+    assert counts[1] - counts[0] < 4 * counts[0]
+
+
+def test_what_would_be_computed_many_times_over_is_stored():
+    image, (y, x, k) = sc.Input("image", (H, W), "float32"), sc.axes(y=H, x=W, k=3)
+    slow = library.correlate(image, sc.Input("weights", (7, 7), "float32"), name="slow")
+    sparse, near = sc.Func("sparse"), sc.Func("near")
+    sparse[y, x] = sc.sum(sc.border(slow, "nearest")[y + 64 * k, x + 64 * k], k)
+    near[y, x] = sc.sum(sc.border(slow, "nearest")[y, x + k], k)
+    assert (kernels(sparse), kernels(near)) == (2, 1)
+
+
+def test_a_sketch_tells_what_lowering_finds():
+    ratios = []
+    for seed in range(20, 30):
+        outputs, shapes = random_pipelines.draw(seed)
+        chosen, sizes = design(outputs, shapes), told_sizes(pipeline_of(outputs), shapes)
+        variants = Variants(pipeline_of(outputs), chosen.schedule, ARCH)
+        launches = {launch.output: launch for launch in variants.program(variants.plain_call(sizes)).launches}
+        for sketch in chosen.sketches:
+            lowered = load_of(launches[sketch.group.root.func], sizes, CARD)
+            lowered.registers = sketch.load.registers
+            assert lowered.blocks == sketch.load.blocks
+            own = sketch.load.threads, sketch.load.shared_bytes + 1, sketch.microseconds
+            ratios.append(np.divide((lowered.threads, lowered.shared_bytes + 1, microseconds(lowered, CARD)), own))
+    assert len(ratios) > 15
+    threads, shared, time = np.quantile(np.exp(np.abs(np.log(ratios))), 0.8, axis=0)
+    assert threads < 1.05 and shared < 1.15 and time < 1.35
