@@ -11,37 +11,38 @@ from .cards import Card
 class Rates:
     """The constants of the model, in cycles unless named otherwise. `benchmarks/calibrate.py` fits them."""
 
-    launch_microseconds: float = 1.44
-    dispatch: float = 94.4  # between two blocks that start on a multiprocessor
+    launch_microseconds: float = 1.68
+    dispatch: float = 96  # between two blocks that start on a multiprocessor
     # Turns of a scheduler:
-    issue: float = 0.87  # for an instruction
-    warp: float = 25.3  # that a warp takes to start
-    copy: float = 33.5
-    fold: float = 39.9
-    edge: float = 332
-    constant: float = 3.03
-    few: float = 0.0662  # more for each of those, over the warps that are there to choose from
-    code: float = 0.142  # more, for each doubling of code past
-    cached_code: float = 1120  # instructions
-    spill: float = 0.00351  # more, for each register past the last
-    wavefront: float = 0.831
+    issue: float = 0.837  # for an instruction
+    request: float = 0.961  # more for a load or a store
+    warp: float = 29  # that a warp takes to start
+    copy: float = 33.2
+    fold: float = 41.6
+    edge: float = 243
+    constant: float = 3.24
+    few: float = 0.0496  # more for each of those, over the warps that are there to choose from
+    code: float = 0.158  # more, for each doubling of code past
+    cached_code: float = 1110  # instructions
+    spill: float = 0.00268  # more, for each register past the last
+    wavefront: float = 0.8
     # Bytes at the data sheet's bandwidth:
     stream: float = 1.08  # for a byte that is streamed
-    cached: float = 0.251  # for one that another block has fetched too
-    scattered: float = 0.455
-    run: float = 6.61
-    bulk: float = 0.0159  # more, for one that a bulk copy moves
+    cached: float = 0.276  # for one that another block has fetched too
+    scattered: float = 0.471
+    run: float = 5.88
+    bulk: float = 0.0143  # more, for one that a bulk copy moves
     # What a block waits for:
-    start: float = 211
-    fetch: float = 247
-    bulk_fetch: float = 195  # more
-    barrier: float = 242
-    edge_wait: float = 85.6
-    dependent: float = 1.7  # between one thread's instructions
-    stall: float = 65.2
-    lone: float = 0.245  # of its time in the memory's queue
-    overlap: float = 2.62  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
-    tail: float = 1.67  # of a block's time alone, while the chip fills and drains
+    start: float = 198
+    fetch: float = 187
+    bulk_fetch: float = 227  # more
+    barrier: float = 110
+    edge_wait: float = 64.6
+    dependent: float = 1.66  # between one thread's instructions
+    stall: float = 77.7
+    lone: float = 0.293  # of its time in the memory's queue
+    overlap: float = 2.66  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
+    tail: float = 1.54  # of a block's time alone, while the chip fills and drains
 
 
 RATES = Rates()
@@ -60,6 +61,7 @@ class Load:
     runs: float = 0  # that those lie in
     scattered: float = 0  # bytes of sectors that a store touches and does not fill
     issued: float = 0  # instructions, of all warps
+    requests: float = 0  # the loads and stores among them
     copies: float = 0  # requests of warps that fill a stage
     folds: float = 0  # those of them that go through a border
     constants: float = 0  # loads of warps from constant memory, at an index that is worked out
@@ -88,7 +90,7 @@ def microseconds(load: Load, card: Card, rates: Rates = RATES) -> float:
     slow = 1 + rates.code * math.log2(max(load.code / rates.cached_code, 1))
     slow += rates.spill * max(load.registers - registers, 0)
     warps, filling = math.ceil(load.threads / WARP), load.copies * rates.copy + load.folds * rates.fold
-    filling += load.constants * rates.constant
+    filling += load.constants * rates.constant + load.requests * rates.request
     issued = load.issued * slow * rates.issue + filling + warps * (rates.warp + load.edges * rates.edge)
     issuing = issued * WARP / arch.float_lanes * (1 + rates.few / (resident * warps))
     loading = load.wavefronts * rates.wavefront

@@ -40,7 +40,7 @@ def load_of(launch: Launch, sizes: Mapping[Size, int], card: Card) -> Load:
     load.bulk = any(part.bulks for part in tree.root.parts())
     shared = 0
     for touch, tally in tally_block(tree, counts.interior).items():
-        load.issued += tally.requests
+        load.issued, load.requests = load.issued + tally.requests, load.requests + tally.requests
         if touch.buffer.space == "shared":
             shared += tally.transactions
             continue

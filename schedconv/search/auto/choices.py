@@ -14,7 +14,7 @@ Engine: TypeAlias = Literal["plain", "async", "bulk"]
 _ENGINES: tuple[Engine, ...] = ("async", "bulk", "plain")
 _COSTLY = ("depth", "slices", "ring", "unrolled")
 _UNTOLD_SIZE = 8192
-_USUAL_ELEMENTS = 1 << 24
+_USUAL_ELEMENTS = 1 << 25
 
 
 @dataclass(frozen=True)

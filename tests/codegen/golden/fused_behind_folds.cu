@@ -17,42 +17,31 @@ energy_kernel(const float* __restrict__ planes, float* __restrict__ energy, int 
 
   // Compute 10x32 elements of slope in shared memory.
   const int slope_top = y_block * 8 - 1;
-  const int slope_left = x_block * 32;
   for (int element = thread; element < 320; element += 256) {
     const int y = element / 32;
     const int x = element % 32;
     const int slope_y = slope_top + y;
-    const int slope_x = slope_left + x;
-    if (slope_y >= 0 && slope_y < H) {
-      float slope_sum = 0.0f;
-      for (int k = 0; k < 3; ++k)
-        if (slope_x < W) {
-          const float grey = planes[reflect(slope_y + k - 1, H) * W + slope_x]
-              + planes[H * W + reflect(slope_y + k - 1, H) * W + slope_x];
-          slope_sum += grey;
-        }
-      slope_tile[y][x] = slope_sum;
-    }
+    const int slope_x = x_block * 32 + x;
+    float slope_sum = 0.0f;
+    for (int k = 0; k < 3; ++k)
+      if (slope_x < W && slope_y >= 0 && slope_y < H) {
+        const float grey = planes[reflect(slope_y + k - 1, H) * W + slope_x]
+            + planes[H * W + reflect(slope_y + k - 1, H) * W + slope_x];
+        slope_sum += grey;
+      }
+    slope_tile[y][x] = slope_sum;
   }
 
-  // Compute the elements of slope past its edge.
-  if (!(slope_top >= 0 && slope_top + 9 < H)) {
-    for (int element = thread; element < 320; element += 256) {
-      const int row = element / 32;
-      const int column = element % 32;
-      if (!(slope_top + row >= 0 && slope_top + row < H))
-        if (slope_left + column < W) {
-          const int folded_y = reflect(slope_top + row, H);
-          const int folded_x = slope_left + column;
-          float acc = 0.0f;
-          for (int k = 0; k < 3; ++k) {
-            const int source_column = reflect(folded_y + k - 1, H);
-            const float grey = planes[source_column * W + folded_x]
-                + planes[H * W + source_column * W + folded_x];
-            acc += grey;
-          }
-          slope_tile[row][column] = acc;
-        }
+  // Repeat the elements of slope past its edge.
+  if (!(slope_top >= 0 && slope_top + 10 <= H)) {
+    __syncthreads();
+    if (thread < 64) {
+      const int side = thread / 32;
+      const int column = thread % 32;
+      const int row = side - slope_top + side * H - 1;
+      const int source_row = reflect(side + side * H - 1, H) - slope_top;
+      if (row >= 0 && row < 10 && source_row >= 0 && source_row < 10)
+        slope_tile[row][column] = slope_tile[source_row][column];
     }
   }
   __syncthreads();

@@ -12,10 +12,22 @@ __device__ inline half to_half(float f) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h.bits) : "f"(f));
   return h;
 }
-template <class T>  // NaN if either is
-__device__ inline T maximum(T a, T b) { return a > b || a != a ? a : b; }
-template <class T>  // NaN if either is
-__device__ inline T minimum(T a, T b) { return a < b || a != a ? a : b; }
+__device__ inline float maximum(float a, float b) {  // NaN if either is
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
+__device__ inline float minimum(float a, float b) {  // NaN if either is
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+#else
+  return a < b || a != a ? a : b;
+#endif
+}
 __device__ inline half maximum(half a, half b) {
   return to_half(maximum(to_float(a), to_float(b)));
 }

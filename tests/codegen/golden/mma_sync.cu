@@ -10,8 +10,14 @@ __device__ inline half to_half(float f) {
 }
 template <class T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };
 __device__ inline int floor_div(int i, int n) { return i / n - (i % n < 0); }
-template <class T>  // NaN if either is
-__device__ inline T maximum(T a, T b) { return a > b || a != a ? a : b; }
+__device__ inline float maximum(float a, float b) {  // NaN if either is
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
 __device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }
 __device__ inline int thread_index() {  // the mask tells the compiler that no division need mind its sign
   return threadIdx.x & 1023;

@@ -5,8 +5,14 @@
 __device__ inline int nearest(int i, int n) {  // a a a | a b c d | d d d
   return i < 0 ? 0 : i < n ? i : n - 1;
 }
-template <class T>  // NaN if either is
-__device__ inline T maximum(T a, T b) { return a > b || a != a ? a : b; }
+__device__ inline float maximum(float a, float b) {  // NaN if either is
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
 __device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }
 template <class T, int BYTES_APART>  // of a buffer in shared memory, for a ring's steps or a block's teams
 struct Copies {

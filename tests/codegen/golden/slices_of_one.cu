@@ -1,8 +1,14 @@
 // act, for sm_90, scheduled by
 //   Schedule().tile(y=8, x=32).slice(c=1).stage("image", "shared", vector=1)
 
-template <class T>  // NaN if either is
-__device__ inline T maximum(T a, T b) { return a > b || a != a ? a : b; }
+__device__ inline float maximum(float a, float b) {  // NaN if either is
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
 
 // Launch on a grid of ((W + 31) // 32, (H + 7) // 8, 4) blocks of 256 threads.
 extern "C" __global__ void __launch_bounds__(256)

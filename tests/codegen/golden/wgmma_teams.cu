@@ -17,8 +17,14 @@ __device__ inline half to_half(float f) {
 template <class T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };
 struct alignas(64) TensorMap { unsigned long long opaque[16]; };
 __device__ inline int floor_div(int i, int n) { return i / n - (i % n < 0); }
-template <class T>  // NaN if either is
-__device__ inline T maximum(T a, T b) { return a > b || a != a ? a : b; }
+__device__ inline float maximum(float a, float b) {  // NaN if either is
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
 __device__ inline unsigned shared_address(void* element) { return __cvta_generic_to_shared(element); }
 template <class T, int BYTES_APART>  // of a buffer in shared memory, for a ring's steps or a block's teams
 struct Copies {
@@ -210,22 +216,21 @@ conv_kernel(const __grid_constant__ TensorMap weights_packed_map,
       wgmma_commit();
       wgmma_wait<0>(conv_sum);
       // Store the thread's 2x16 results.
-      if (xb * 8 + lane / 4 < 13) {
-        #pragma unroll
-        for (int pixel = 0; pixel < 2; ++pixel)
-          if (yb * 8 + warp * 2 + pixel < 13) {
+      #pragma unroll
+      for (int pixel = 0; pixel < 2; ++pixel)
+        if (yb * 8 + warp * 2 + pixel < 13) {
+          #pragma unroll
+          for (int column = 0; column < 16; column += 8) {
+            alignas(16) half conv_vector[8];
             #pragma unroll
-            for (int column = 0; column < 16; column += 8) {
-              alignas(16) half conv_vector[8];
-              #pragma unroll
-              for (int element = 0; element < 8; ++element)
-                conv_vector[element] = to_half(maximum(conv_sum[pixel][column + element]
-                    + bias_window[column + element], 0.0f));
+            for (int element = 0; element < 8; ++element)
+              conv_vector[element] = to_half(maximum(conv_sum[pixel][column + element]
+                  + bias_window[column + element], 0.0f));
+            if (xb * 8 + lane / 4 < 13)
               *(Vector<half, 8>*)&conv[((yb * 8 + warp * 2 + pixel) * 13 + xb * 8 + lane / 4) * 64
                   + lane % 4 * 8 + column * 4] = *(const Vector<half, 8>*)&conv_vector[0];
-            }
           }
-      }
+        }
     }
   }
 }

@@ -179,7 +179,13 @@ class _Writer:
             left |= tensors
         schedule, part = Schedule(), {axis: each.length for axis, each in zip(stencil.axes, box)}
         for tensor in dict.fromkeys(source.tensor for source in stencil.sources):
-            if tensor in left or tensor in self.group.placed or not tensor.shape:
+            if tensor in left or not tensor.shape:
+                continue
+            if tensor in self.group.placed:
+                # CUDA's compiler takes a store to change them, and would then share nothing that they went into.
+                shares = not stencil.taps and any(len(work.each.offsets) > 1 for work in stencil.work[False])
+                few = math.prod(tensor.fixed_shape) <= _MOST_WEIGHTS
+                schedule = schedule.stage(tensor.name, "registers") if shares and few else schedule
                 continue
             first, *_ = sources = [source for source in stencil.sources if source.tensor is tensor]
             terms = [source for source in sources if source.in_terms]

@@ -202,6 +202,7 @@ def _load(
         )
         load.issued += times * work.warps * cost.instructions
         load.wavefronts += times * work.warps * cost.wavefronts * (1 + clash / 2)
+        load.requests += times * work.warps * cost.requests
         load.constants += times * work.warps * cost.constants
         load.scattered += math.prod(work.counts) / WARP * cost.scattered
         load.serial += times * cost.instructions

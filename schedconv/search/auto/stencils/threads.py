@@ -30,6 +30,7 @@ class ThreadCost:
 
     unrolled: Mapping[Var, int] = field(default_factory=dict)
     instructions: float = 0
+    requests: float = 0
     wavefronts: float = 0
     code: float = 0
     stalls: float = 0
@@ -44,8 +45,8 @@ class ThreadCost:
     @property
     def registers(self) -> float:
         """As fitted to what ptxas takes. It loads a window as it is needed, unless branches are in the way."""
-        loaded = self.windows * (0.8 if self.stalls else 0.35)
-        return 17 + self.accumulators + 0.8 * self.near + loaded + 0.4 * math.sqrt(self.code)
+        loaded = self.windows * (0.8 if self.stalls else 0.45)
+        return 20 + 1.1 * self.accumulators + 0.7 * self.near + loaded + 0.15 * math.sqrt(self.code)
 
 
 @dataclass(frozen=True)
@@ -198,6 +199,7 @@ class _Tally:
             each = min(max(apart * WARP / _ROW_BYTES, 1), WARP)
         unpacking = count / 2 if size < BANK_BYTES < width * size * 2 else 0
         self.add(requests + unpacking + (0 if shared else _ADDRESS_INSTRUCTIONS * rows), times)
+        self.cost.requests += requests * times
         self.cost.wavefronts += requests * each * times
         if stores and not shared:
             self.cost.scattered += requests * WARP * max(min(apart, SECTOR_BYTES) - width * size, 0)
