@@ -39,10 +39,11 @@ from schedconv.runtime.devices import usable_target
 from schedconv.search.auto import Designer
 from schedconv.search.auto.choices import Choices, Goal
 from schedconv.search.auto.fitting import joined
+from schedconv.search.auto.stencils.blocks import Tiling
 from schedconv.search.auto.stencils.directives import stencil_schedule
 from schedconv.search.auto.stencils.fusion import Fuser
 from schedconv.search.auto.stencils.group import Group
-from schedconv.search.auto.stencils.sketch import Sketch, Tiling
+from schedconv.search.auto.stencils.sketch import Sketch
 from schedconv.search.auto.stencils.tiling import CHANGES, first_tiling, is_usual
 
 ARCH = ARCHS["sm_90"]

@@ -149,7 +149,7 @@ def test_a_fused_chain_whose_border_elements_would_never_finish_is_refused():
     y, x, ky, kx = sc.axes(y=H, x=W, ky=3, kx=3)
     func, schedule = sc.Input("image", (H, W), "float32"), S.tile(y=16, x=32)
     for n in range(12):
-        padded, func = sc.border(func, "reflect"), sc.Func(f"f{n}")
+        padded, func = sc.border(func, ("reflect", "wrap")[n % 2]), sc.Func(f"f{n}")
         func[y, x] = sc.sum(padded[y + ky - 1, x + kx - 1], (ky, kx))
         schedule = schedule.on(func).compute_at("shared") if n < 11 else schedule
     with pytest.raises(sc.ScheduleError, match=r"past a folding border.*compute_root"):

@@ -99,7 +99,7 @@ def _joined(host: Definition, guest: Definition, goal: Goal) -> Definition | Non
 
 
 def _worth_sharing(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
-    """The Funcs with no reduction that inlining would compute over and over. It goes by the reads, not their spelling."""
+    """The Funcs with no reduction that inlining would compute over and over, however their reads are spelled."""
     uses: dict[Buffer, dict[_Use, None]] = defaultdict(dict)
     found = []
     for func, definition in reversed(pipeline.definitions.items()):

@@ -123,6 +123,11 @@ class Author:
 
     def placement(self, definition: Definition) -> Space | None:
         func, readers = definition.buffer, self.readers(definition.buffer)
+        lone = readers[0].definition if len(readers) == 1 else None
+        direct = lone and func in {read.buffer for read in lone.reads()} and not lone.reductions
+        if lone and direct and definition.reductions and absorb(lone, definition) and self.maybe(3):
+            self.add(func, "compute_with")
+            return None
         choice = self.pick(("default", "compute_root", "inline", "shared", "registers", "shared"))
         sites = [self.sites(loops, func) for loops in readers]
         places = sites[0] if len(readers) == 1 else [None] * all(None in names for names in sites)
@@ -132,11 +137,6 @@ class Author:
             at = self.pick(places)
             self.add(func, "compute_at", choice, at=at, per=per, keep=self.keeps(readers[0], func, at))
             return "shared" if choice == "shared" else "registers"
-        lone = readers[0].definition if len(readers) == 1 and choice == "inline" else None
-        direct = lone and func in {read.buffer for read in lone.reads()} and not lone.reductions
-        if lone and direct and definition.reductions and absorb(lone, definition) and self.maybe(4):
-            self.add(func, "compute_with")
-            return None
         if choice in ("compute_root", "inline"):
             self.add(func, choice)
         return "global" if choice == "compute_root" or (choice != "inline" and definition.reductions) else None

@@ -14,13 +14,14 @@ from ....transforms.inline import substitute_funcs
 from ..choices import Choices
 from ..fitting import by_name, can_vectorize, fresh, joined, last_where, tiled
 from ..patterns import live, patterns_of
-from .sketch import Sketch, Work
+from .blocks import Work
+from .sketch import Sketch
 from .stencil import Box, Source, Stencil
 from .threads import MOST_LOADED, elements, is_weights, loops_over, merge
 from .walks import Walk, walk
 
 _LARGEST_WINDOW = 1500
-_MOST_WEIGHTS = 100  # that are
+_MOST_WEIGHTS = 100  # that a thread holds in registers
 _STAGED_WEIGHTS_BYTES = 8 * KB
 
 

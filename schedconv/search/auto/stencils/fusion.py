@@ -9,8 +9,9 @@ from typing import NamedTuple
 from ....ir.expr import Buffer
 from ..choices import Choices, Goal
 from ..members import Member
+from .blocks import Tiling
 from .group import Group
-from .sketch import Sketch, Sketcher, Tiling
+from .sketch import Sketch, Sketcher
 from .stencil import Stencil
 from .tiling import best_sketch, first_tiling, is_usual
 

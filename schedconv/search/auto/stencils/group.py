@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from ....ir.expr import Buffer
 from ....ir.hardware import VECTOR_BYTES
-from ....ir.index import Var
+from ....ir.index import Var, index
 from ....ir.regions import FAR, Interval, varying
 from ..choices import Goal
 from ..members import FEW_CHANNELS
@@ -54,17 +54,12 @@ class Group:
             return axis.extent == 1
         if not axis.extent.fixed or axis.extent.const > FEW_CHANNELS:
             return False
-        sources = [s for stencil in self.stencils for s in stencil.sources if len(s.reads.loops & {*stencil.axes}) > 1]
-        lone = all(
-            any(
-                isinstance(at.atom, Var) and at.atom in stencil.axes and at.atom.extent == axis.extent
-                for at in s.reads.courses
-            )
-            for stencil in self.stencils
-            for s in stencil.sources
-            if s in sources
-        )
-        return axis is self.root.axes[-1] or not lone
+        for stencil in self.stencils:
+            channels = {index(each) for each in stencil.axes if each.extent == axis.extent}
+            images = (source.reads for source in stencil.sources if len(source.reads.loops & {*stencil.axes}) > 1)
+            if any(channels.isdisjoint(reads.courses) for reads in images):
+                return True
+        return axis is self.root.axes[-1]
 
     def _find_steps(self) -> None:
         root = self.root
@@ -151,11 +146,10 @@ class Group:
                     found.add(axis)
         return found
 
-    @cached_property
-    def long_axis(self) -> Var | None:
-        """The only axis with a halo, if it is the last: that of a signal."""
-        last = self.root.axes[-2] if self.phase_axis else self.root.along
-        return last if self.phase_axis else None
+    @property
+    def period_axis(self) -> Var | None:
+        """The axis that counts whole periods, if the root is split by phases."""
+        return self.root.axes[-2] if self.phase_axis else None
 
     @cached_property
     def sizes(self) -> dict[Buffer, int]:
@@ -179,14 +173,10 @@ class Group:
     @cached_property
     def is_sound(self) -> bool:
         """Whether lowering can fuse them, at a cost that does not multiply along the chain."""
-        if self.fused and not all(
-            tap.extent.fixed for stencil in self.stencils for tap in stencil.taps if tap not in self.outer
-        ):
+        taps = (tap for stencil in self.stencils for tap in stencil.taps if tap not in self.outer)
+        if self.fused and not all(tap.extent.fixed for tap in taps):
             return False
-        for stencil in self.fused:
-            if not self.is_boxed(stencil.func) or self._wraps_at_edge(stencil):
-                return False
-        return True
+        return all(self.is_boxed(each.func) and not self._wraps_at_edge(each) for each in self.fused)
 
     def can_inline(self, stencil: Stencil) -> bool:
         return stencil.pointwise and all("constant" not in view for view in self.views[stencil.func])
@@ -214,18 +204,9 @@ class Group:
             still = tuple(
                 (a, box) for a, box in ends if not box.grain and box.length <= FEW_CHANNELS and a is not self.phase_axis
             )
-            is_root = head is self.root
-            phases.append(
-                Phase(
-                    head,
-                    own,
-                    frozenset(self.edged.intersection(own)),
-                    still,
-                    self.outer if is_root and stepped else frozenset(),
-                    shared,
-                    is_root,
-                )
-            )
+            is_root, edged = head is self.root, frozenset(self.edged.intersection(own))
+            outer = self.outer if is_root and stepped else frozenset()
+            phases.append(Phase(head, own, edged, still, outer, shared, is_root))
         return phases
 
     def _fits_registers(self, stencil: Stencil, heads: set[Stencil], near: frozenset[Buffer]) -> bool:

@@ -134,7 +134,10 @@ class Stencil:
         self.along = others[-1] if self.merged else last
 
     def by_phases(self, goal: Goal) -> tuple[Stencil, Var | None]:
-        """With the last axis split by its period, if that is long, and the inner part. Outputs a period apart read alike."""
+        """With the last axis split by its period, if that is long, and the inner part.
+
+        Outputs a period apart read alike.
+        """
         axis, period = self.along, self.periods.get(self.along, 1)
         if not _SHORT_PERIOD < period <= _LONGEST_PERIOD or self.merged or axis is not self.axes[-1]:
             return self, None
@@ -165,7 +168,7 @@ def _sources(roots: Sequence[Expr], definition: Definition, in_terms: bool) -> l
 
 
 def _work(roots: Sequence[Expr], fused: Set[Expr], arch: Arch) -> list[Operations]:
-    """The instructions, by value numbering that sees through shifts. So a stage that is written out costs as if named."""
+    """The instructions, by value numbering that sees through shifts: a stage written out costs as if named."""
     numbers: dict[Hashable, int] = {}
     known: dict[Expr, tuple[int, dict[Index, int]]] = {}  # each node's number, and where it stands along its courses
     classes: dict[int, tuple[float, bool, tuple[Index, ...], set[tuple[int, ...]]]] = {}

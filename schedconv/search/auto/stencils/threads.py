@@ -1,4 +1,4 @@
-"""What one thread of a phase does for its part of a Func, with the Funcs that it computes near, in its own registers."""
+"""What one thread of a phase does for its part of a Func, with the Funcs that it computes in its own registers."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence

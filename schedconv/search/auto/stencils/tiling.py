@@ -9,8 +9,9 @@ from itertools import permutations
 from ....ir.hardware import BANK_BYTES, WARP, round_up
 from ....ir.index import Var
 from ..fitting import ceil_div
+from .blocks import Tiling
 from .group import Group
-from .sketch import Sketch, Sketcher, Tiling
+from .sketch import Sketch, Sketcher
 
 _COLUMNS = (1, 2, 4, 8, 12, 16, 20)
 _ROWS = (1, 2, 3, 4, 6, 7, 8, 12, 16)
@@ -95,7 +96,7 @@ def is_usual(group: Group, tiling: Tiling) -> bool:
             return False
         if axis is group.phase_axis and threads != goal.length(axis):
             return False
-        if not goal.knows(axis) and len(moving) > 1 and axis is not group.long_axis:
+        if not goal.knows(axis) and len(moving) > 1 and axis is not group.period_axis:
             rows = axis is not group.root.along and axis not in group.haloed
             if part * threads > (_UNTOLD_ROWS if rows else _UNTOLD_COLUMNS):
                 return False

@@ -1,0 +1,165 @@
+"""What one block of a group's kernel does, added up from its phases and its boxes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ....analysis.estimate import Load
+from ....ir.expr import Buffer
+from ....ir.hardware import BANK_BYTES, BANKS, BULK_EXTENT, KB, SECTOR_BYTES, VECTOR_BYTES, WARP, round_up
+from ....ir.index import Var
+from ....ir.regions import Interval
+from ..fitting import ceil_div
+from .group import Group
+from .stencil import Box
+from .threads import Phase, ThreadCost, elements
+
+MOST_TERMS = 2100  # of a thread, unrolled: more would overflow the instruction cache
+_LINE_BYTES = 128  # of the caches. Two blocks that store parts of one both pay for it
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The decisions for one kernel. `part` and `threads` have a number for each axis of the root.
+
+    A fused Func's phase may have `quarters` of the root's threads. Its part follows from that, unless `parts` has it.
+    """
+
+    part: tuple[int, ...]
+    threads: tuple[int, ...]
+    near: frozenset[Buffer]
+    staged: frozenset[Buffer]
+    quarters: int = 5
+    bulk: bool = True
+    unrolled: int = MOST_TERMS
+    stepped: bool = True
+    parts: frozenset[tuple[Buffer, tuple[int, ...]]] = frozenset()
+
+
+@dataclass(frozen=True)
+class Work:
+    """One phase of a block."""
+
+    phase: Phase
+    part: dict[Var, int]
+    counts: tuple[int, ...]  # of threads, along each axis
+    cost: ThreadCost
+
+    @property
+    def warps(self) -> int:
+        return ceil_div(math.prod(self.counts), WARP)
+
+
+def stage_bytes(tensor: Buffer, box: Box) -> int:
+    """Of a stage, whose rows grow to whole vectors."""
+    row = math.prod(each.length for each in box[-1 - (len(box) > 1 and not box[-1].grain) :])
+    return elements(box) // row * round_up(row * tensor.dtype.itemsize, VECTOR_BYTES)
+
+
+def block_load(
+    group: Group,
+    tiling: Tiling,
+    tile: Sequence[int],
+    sliced: Mapping[Var, int],
+    boxes: Mapping[Buffer, Box],
+    works: Sequence[Work],
+) -> Load:
+    root, goal = group.root, group.goal
+    across = [ceil_div(goal.length(axis), n) for axis, n in zip(root.axes, tile)]
+    load = Load(
+        math.prod(across), max(math.prod(work.counts) for work in works), _shared_bytes(group, tiling, boxes, works)
+    )
+    on_border = 1 - math.prod(max(n - 2, 0) / n for n, axis in zip(across, root.axes) if axis in group.haloed)
+    load.registers = max(work.cost.registers for work in works) + works[0].cost.accumulators * bool(
+        group.stepwise and works[1:]
+    )
+    for work in works:
+        head, cost, views = work.phase.head, work.cost, len(group.views[work.phase.head.func])
+        times = views * (math.prod(root.taps[tap] for tap in group.outer) if head.func in group.stepwise else 1)
+        # Where rows of threads do not fill quarters of a warp, those that span two meet in the banks.
+        row = work.counts[head.axes.index(head.along)]
+        clash = (
+            min(8 / row, 1) * (1 - math.gcd(row, 8) / 8) if row < math.prod(work.counts) and work.phase.shared else 0
+        )
+        load.issued += times * work.warps * cost.instructions
+        load.wavefronts += times * work.warps * cost.wavefronts * (1 + clash / 2)
+        load.requests += times * work.warps * cost.requests
+        load.constants += times * work.warps * cost.constants
+        load.scattered += math.prod(work.counts) / WARP * cost.scattered
+        load.serial += times * cost.instructions
+        load.stalls += times * cost.stalls
+        load.fetches += times * cost.fetches
+        load.code += views * cost.code
+        load.barriers += times * (not work.phase.is_root)
+        load.edges += times * on_border * sum(each in group.edged for each in (head, *work.phase.near))
+
+    slices = math.prod(ceil_div(root.taps[tap], n) for tap, n in sliced.items())
+    for output in root.definition.outputs:
+        _count_traffic(load, group, output, root.stores.box(dict(zip(root.axes, boxes[root.func]))), 1)
+    for tensor in group.inputs:
+        box = (
+            boxes[tensor]
+            if group.is_boxed(tensor)
+            else (Interval(0, math.prod(tile) - 1), *[Interval(0, 0)] * (len(tensor.shape) - 1))
+        )
+        size = _count_traffic(
+            load, group, tensor, box, slices * len(group.views[tensor]) if tensor in tiling.staged else slices
+        )
+        if tensor in tiling.staged:
+            width = group.vector_bytes(tensor)
+            bulk = (
+                tiling.bulk
+                and goal.arch.has_bulk_copy
+                and width == VECTOR_BYTES
+                and all(each.length <= BULK_EXTENT for each in box)
+            )
+            zeros = bulk and all(mode in (None, "constant") for view in group.views[tensor] for mode in view)
+            load.copies += size / width / WARP * (1 - bulk * (1 - on_border * (not zeros)))
+            load.folds += size / width / WARP * on_border * (not zeros)
+            load.wavefronts += size / (BANKS * BANK_BYTES)
+            load.bulk |= bulk
+    load.fetches += slices * bool(tiling.staged)
+    load.barriers += (2 * slices - 1) * bool(tiling.staged)
+    return load
+
+
+def _count_traffic(load: Load, group: Group, tensor: Buffer, box: Box, times: int) -> float:
+    """Adds the bytes of global memory behind a box, and the separate runs that they lie in. Returns those bytes."""
+    run = 1
+    for extent, each in zip(reversed(tensor.shape), reversed(box)):
+        run *= each.length
+        if not extent.fixed or each.length < extent.const:
+            break
+    rows = elements(box) / run * times
+    size = rows * round_up(run * tensor.dtype.itemsize, SECTOR_BYTES)
+    load.streamed += min(group.sizes[tensor], size * load.blocks)
+    load.moved += size
+    load.scattered += (
+        rows
+        * _LINE_BYTES
+        / 2
+        * bool(tensor in group.root.definition.outputs and run * tensor.dtype.itemsize % _LINE_BYTES)
+    )
+    load.runs += rows * (group.sizes[tensor] > KB * KB)
+    return size
+
+
+def _shared_bytes(group: Group, tiling: Tiling, boxes: Mapping[Buffer, Box], works: Sequence[Work]) -> int:
+    """As lowering lays it out: two buffers share a slot if one is read last before the other is filled."""
+    sizes = {tensor: stage_bytes(tensor, boxes[tensor]) * len(group.views[tensor]) for tensor in tiling.staged}
+    lives = {tensor: [-1, -1] for tensor in tiling.staged}
+    for n, work in enumerate(reversed(works)):
+        func, lengths = work.phase.head.func, (count * each for count, each in zip(work.counts, work.part.values()))
+        held = tuple(Interval(0, length - 1, each.grain) for each, length in zip(boxes[func], lengths))
+        if not work.phase.is_root:
+            sizes[func], lives[func] = stage_bytes(func, held) * len(group.views[func]), [n, n]
+        for tensor in work.phase.shared:
+            lives[tensor][1] = n
+    slots: list[list[Buffer]] = []
+    for tensor in sorted(sizes, key=lambda tensor: (-sizes[tensor], tensor.name)):
+        first, last = lives[tensor]
+        free = (slot for slot in slots if all(lives[other][1] < first or last < lives[other][0] for other in slot))
+        if group.stepwise or (slot := next(free, None)) is None:
+            slots.append(slot := [])
+        slot.append(tensor)
+    return sum(sizes[slot[0]] for slot in slots)
