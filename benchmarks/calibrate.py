@@ -22,7 +22,7 @@ import numpy as np
 import pipeline_workloads
 import random_pipelines
 import workloads
-from layer_workloads import SHAPES
+from layer_workloads import SHAPES, Shape
 from scipy.optimize import least_squares
 from scipy.stats import spearmanr
 
@@ -47,9 +47,11 @@ from schedconv.search.auto.stencils.sketch import Sketch
 from schedconv.search.auto.stencils.tiling import CHANGES, first_tiling, is_usual
 
 ARCH = ARCHS["sm_90"]
-REAL = ("Harris", "non-local means", "polyphase resampling", "stencil chain", "pyramid interpolation")
+REAL = ("Harris", "non-local means", "polyphase resampling", "stencil chain", "pyramid interpolation", "wave step")
+PLANAR = {"planar 5x5": Shape(48, 80, 64, 64, 80, 5, 1, 2, 80), "planar 7x7": Shape(64, 128, 28, 28, 128, 7, 1, 3, 128)}
 NAMED = (
     *REAL,
+    *PLANAR,
     *(f"{n}x{n}" for n in workloads.SCHEDULES),
     *pipeline_workloads.WORKLOADS,
     "depthwise_3x3",
@@ -71,6 +73,8 @@ def workload(name: str) -> tuple[Any, dict[str, tuple[int, ...]]]:
         return PIPELINES[name].build(PIPELINES[name].shapes), PIPELINES[name].shapes
     if work := pipeline_workloads.WORKLOADS.get(name):
         return work.func, {"image": work.shape}
+    if name in PLANAR:
+        return PLANAR[name].func("float32"), {}
     if name in SHAPES:
         return SHAPES[name].func("float16"), {}
     return workloads.correlation(int(name.partition("x")[0])), {"image": (workloads.SIDE,) * 2}
@@ -114,6 +118,10 @@ def lowered_load(sketch: Sketch, registers: int) -> Load:
     return replace(load_of(launch, goal.sizes, goal.card), registers=registers)
 
 
+def stagings(group: Group, tiling: Tiling) -> Iterator[Tiling]:
+    yield from (replace(tiling, staged=tiling.staged ^ {tensor}) for tensor in group.inputs if tensor in group.reused)
+
+
 def tilings(fuser: Fuser, best: Sketch, chance: random.Random) -> Iterator[Sketch]:
     """The model's best, and then the ends of random walks from it and from the usual start."""
     group, seen = best.group, {str(best.load)}
@@ -121,7 +129,7 @@ def tilings(fuser: Fuser, best: Sketch, chance: random.Random) -> Iterator[Sketc
     for _ in range(400):
         tiling = chance.choice((best.tiling, first_tiling(group), replace(first_tiling(group), near=best.tiling.near)))
         for _ in range(chance.choice((0, 1, 1, 2, 2, 3, 4, 6))):
-            near = [each for each in chance.choice(CHANGES)(group, tiling) if is_usual(group, each)]
+            near = [each for each in chance.choice((*CHANGES, stagings))(group, tiling) if is_usual(group, each)]
             tiling = chance.choice(near or [tiling])
         sketch = fuser.sketcher.sketch(group, tiling)
         if sketch and sketch.microseconds < SLOWEST * best.microseconds and str(sketch.load) not in seen:

@@ -24,6 +24,9 @@ MAX_REGISTERS = 255
 WGMMA_SPARE_REGISTERS = 30  # that ptxas wants beside one instruction's accumulators
 _QUARTER_REGISTERS = 16384  # a multiprocessor has four parts, and a warp's registers lie in one
 _REGISTER_UNIT = 256
+_FULL_CARVEOUT, _SPARING_CARVEOUT = 228 * KB, 196 * KB  # of the 256 KB that shared memory and the first cache divide
+SPARING_PERCENT = 100 * _SPARING_CARVEOUT // _FULL_CARVEOUT
+_FEWEST_SPARING = 4  # resident blocks
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,20 @@ class Arch:
             limits["registers"] = _QUARTER_REGISTERS // each * 4 // warps
         if shared_bytes:
             reserved, unit = (KB, 128) if self.number >= 80 else (0, 256)  # the driver's own, in each block
-            limits["shared memory"] = (self.shared_bytes + reserved) // round_up(shared_bytes + reserved, unit)
+            fitting = (self.shared_bytes + reserved) // round_up(shared_bytes + reserved, unit)
+            limits["shared memory"] = self.sparing_blocks(shared_bytes) or fitting
         if self.barriers:
             limits["barriers"] = self.barriers // barriers
         return limits
+
+    def sparing_blocks(self, shared_bytes: int) -> int | None:
+        """How many blocks leave the first cache 60 KB. None where a kernel is not held to that.
+
+        Loads and asynchronous copies in flight take lines of that cache, and 28 KB are too few to keep memory busy.
+        """
+        blocks = _SPARING_CARVEOUT // round_up(shared_bytes + KB, 128)
+        enough = _FEWEST_SPARING <= blocks < self.blocks
+        return blocks if enough and self.shared_bytes + KB == _FULL_CARVEOUT else None
 
 
 def registers_for(threads: int) -> int:

@@ -156,6 +156,13 @@ def test_occupancy_and_its_limit(no_nvrtc):
     assert ARCHS["sm_90"].resident_blocks(96, 0, 65)["registers"] == 9
 
 
+@pytest.mark.parametrize(
+    ("arch", "kilobytes", "blocks"), [("sm_90", 19, 9), ("sm_90", 48, 4), ("sm_90", 55, 4), ("sm_80", 19, 8)]
+)
+def test_small_blocks_leave_room_for_the_first_cache(arch, kilobytes, blocks):
+    assert ARCHS[arch].resident_blocks(128, kilobytes * 1024, 32)["shared memory"] == blocks
+
+
 @pytest.mark.gpu
 def test_registers_and_occupancy_are_the_drivers():
     from cupy.cuda import driver
@@ -165,7 +172,8 @@ def test_registers_and_occupancy_are_the_drivers():
     cases = [
         (correlation(), schedule) for schedule in (*LADDER.values(), S.tile(x=32), S.tile(y=99, x=96).per_thread(y=33))
     ]
-    for func, schedule in (*cases, (separable(25), FUSED)):
+    sparing = S.tile(y=32, x=128).per_thread(y=32).unroll("ky", by=1).stage("image", "shared")
+    for func, schedule in (*cases, (correlation(), sparing), (separable(25), FUSED)):
         kernel = sc.compile(func, schedule)
         found, usual = kernel.report(H=64, W=64), kernel._variants.usual
         module = Module(usual, kernel._variants.source(usual), [0])

@@ -62,7 +62,9 @@ def _files(variants: Variants, bound: Mapping[str, NDArray[Any]], name: str | No
     known = bound_sizes(pipeline, shapes)
     choices = choices_for(variants, known, bound)
     first, source, function = choices[0].program, choices[0].source, f"{name}_launch"
-    launcher = Launcher(pipeline, known, shapes, [*_PURPOSES, *source.symbols.values(), *source.structs.values()])
+    launcher = Launcher(
+        pipeline, variants.arch, known, shapes, [*_PURPOSES, *source.symbols.values(), *source.structs.values()]
+    )
     held = {key: launcher.names.declare((key, "held"), f"{key}_bound") for key in bound}
     body = list(launcher.body(choices, held))
 

@@ -5,6 +5,7 @@ from itertools import combinations
 
 from ...ir.bounds import Predicate
 from ...ir.expr import Buffer, DType
+from ...ir.hardware import SPARING_PERCENT, Arch
 from ...ir.index import Size, product
 from ...ir.program import MOST_PERSISTENT_BLOCKS, Aligned, Launch, Program
 from ...ir.stmt import TensorMap
@@ -30,10 +31,15 @@ class Launcher(ExprPrinter):
     """Arrays are known by name here, since each program has buffers of its own."""
 
     def __init__(
-        self, pipeline: Pipeline, known: Mapping[Size, int], bound: Mapping[str, tuple[int, ...]], taken: Iterable[str]
+        self,
+        pipeline: Pipeline,
+        arch: Arch,
+        known: Mapping[Size, int],
+        bound: Mapping[str, tuple[int, ...]],
+        taken: Iterable[str],
     ) -> None:
         super().__init__(wide=True)
-        self.pipeline, self._known, self._bound = pipeline, known, bound
+        self.pipeline, self._arch, self._known, self._bound = pipeline, arch, known, bound
         self.support = {"RETURN_IF_FAILED", "launch"}
         self.fetched: list[str] = []  # the bound arrays that it reads
         for word in (*taken, *SUPPORT, "stream", "turn", "blocks", "std"):
@@ -159,6 +165,10 @@ class Launcher(ExprPrinter):
             calls.append(f"{encode}({name}, {array}, {item.buffer.dtype.itemsize}, {layout})")
         if shared:
             calls.append(f"cudaFuncSetAttribute({kernel}, cudaFuncAttributeMaxDynamicSharedMemorySize, {shared})")
+        most = self._arch.sparing_blocks(launch.shared_bytes)
+        if most and most < self._arch.resident_blocks(launch.threads, 0, None)["threads"]:
+            spare = self._support("spare_the_cache")
+            calls.append(f"{spare}({kernel}, {launch.threads}, {shared}, {most}, {SPARING_PERCENT})")
         if launch.persistent:
             declarations.append(f"int64_t blocks = {grid[0]};")
             fit, grid[0] = self._support("fit_the_chip"), "blocks"

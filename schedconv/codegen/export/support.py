@@ -86,6 +86,15 @@ cudaError_t fit_the_chip(int64_t& blocks, int64_t most, Kernel kernel, int threa
   blocks = std::min({blocks, most, int64_t(std::max(each, 1)) * multiprocessors});
   return cudaSuccess;
 }""",
+    "spare_the_cache": """\
+// Past `most` resident blocks, shared memory would leave the first cache too little for the loads in flight.
+template <class Kernel>
+cudaError_t spare_the_cache(Kernel kernel, int threads, int shared_bytes, int most, int percent) {
+  int each;
+  RETURN_IF_FAILED(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, shared_bytes));
+  if (each <= most) return cudaSuccess;
+  return cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, percent);
+}""",
     "launch": """\
 template <class... Parameters, class... Arguments>
 cudaError_t launch(void (*kernel)(Parameters...), int64_t x, int64_t y, int64_t z, int threads, int shared_bytes,

@@ -13,15 +13,16 @@ import numpy as np
 
 from ...codegen.cuda import Source
 from ...ir.expr import Buffer
+from ...ir.hardware import ARCHS, SPARING_PERCENT
 from ...ir.program import Launch, Program
 from ...lower.arena import Arena
 from .arrays import DeviceArray
-from .device import machine_arch
+from .device import card_arch, machine_arch
 from .graph import Graph
 from .nvrtc import compile_kernels
 from .step import CONTEXT, Step, Values
 
-_MAX_DYNAMIC_SHARED = 8  # in CUfunction_attribute
+_MAX_DYNAMIC_SHARED, _CARVEOUT = 8, 9  # in CUfunction_attribute
 _PER_THREAD_STREAM = 2  # one handle, and another stream in each thread
 _BYTE = np.dtype("uint8")
 
@@ -51,6 +52,9 @@ class Module:
         for number, function in self.functions.items():
             if (launch := program.launches[number]).dynamic_shared:
                 cupy.cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED, launch.shared_bytes)
+            most = ARCHS[card_arch()].sparing_blocks(launch.shared_bytes)
+            if most and _occupancy(function.ptr, launch) > most:
+                cupy.cuda.driver.funcSetAttribute(function.ptr, _CARVEOUT, SPARING_PERCENT)
             self.resident[number] = _resident(function.ptr, launch) if launch.persistent else 0
         constants = (buffer for buffer in program.inputs if buffer.space == "constant")
         self.symbols = [(b.name, module.get_global_var(source.symbols[b.name]), b.nbytes) for b in constants]
@@ -86,10 +90,15 @@ class Module:
                     self._last_use.record(stream)
 
 
+def _occupancy(function: int, launch: Launch) -> int:
+    """How many blocks a multiprocessor holds at once."""
+    driver = cupy.cuda.driver
+    return int(driver.occupancyMaxActiveBlocksPerMultiprocessor(function, launch.threads, launch.dynamic_bytes))
+
+
 def _resident(function: int, launch: Launch) -> int:
     """How many blocks the chip holds at once."""
-    each = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, launch.threads, launch.dynamic_bytes)
-    return int(max(each, 1) * cupy.cuda.Device().attributes["MultiProcessorCount"])
+    return int(max(_occupancy(function, launch), 1) * cupy.cuda.Device().attributes["MultiProcessorCount"])
 
 
 def copy_to(pointer: int, value: Any, size: int, stream: Any) -> None:

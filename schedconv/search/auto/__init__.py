@@ -1,4 +1,4 @@
-"""Automatic schedules: rules that turn an algorithm's structure and sizes into ordinary directives."""
+"""Automatic schedules: a search over stencils and rules for the other kinds, which write ordinary directives."""
 
 import math
 from collections import Counter

@@ -47,22 +47,12 @@ class Pattern:
     def elements(self, counts: Mapping[Var, int]) -> int:
         return math.prod(self.box(counts))
 
-    def is_reused(self, counts: Mapping[Var, int]) -> bool:
-        """Whether these loops read the elements of their box more than once, on the whole."""
-        reads = len({read.indices for read in self.reads}) * math.prod(counts.get(loop, 1) for loop in self.loops)
-        return bool(self.windows) and reads >= 1.3 * self.elements(counts)
-
     def dim_of(self, axis: Var) -> Dim | None:
         return next((dim for dim in self.dims or () if dim.axis is axis), None)
 
     @property
     def windows(self) -> list[Dim]:
         return [dim for dim in self.dims or () if dim.is_window]
-
-    @property
-    def views(self) -> int:
-        """Reads through different borders each get a stage of their own."""
-        return max(len({read.border for read in self.reads if read.border}), 1)
 
     @property
     def size(self) -> int:
