@@ -3,6 +3,7 @@
 Each takes an array of NumPy, CuPy, PyTorch or Dask, and returns one of that kind. `watch` shows their kernels.
 """
 
+from .frontends.kernel_cache import watch
 from .frontends.scipy.ndimage import (
     convolve,
     convolve1d,
@@ -18,7 +19,6 @@ from .frontends.scipy.ndimage import (
     uniform_filter,
     uniform_filter1d,
 )
-from .frontends.using import watch
 
 __all__ = [
     "convolve", "convolve1d", "correlate", "correlate1d", "gaussian_filter", "gaussian_filter1d", "laplace",

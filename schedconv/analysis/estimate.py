@@ -65,7 +65,7 @@ class Load:
     copies: float = 0  # requests of warps that fill a stage
     folds: float = 0  # those of them that go through a border
     constants: float = 0  # loads of warps from constant memory, at an index that is worked out
-    wavefronts: float = 0  # through shared memory and the first cache
+    wavefronts: float = 0  # through shared memory and L1
     code: float = 0  # instructions
     tensor_microseconds: float = 0  # of the whole grid, at the tensor cores' peak
     bulk: bool = False

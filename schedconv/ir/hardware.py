@@ -24,7 +24,7 @@ MAX_REGISTERS = 255
 WGMMA_SPARE_REGISTERS = 30  # that ptxas wants beside one instruction's accumulators
 _QUARTER_REGISTERS = 16384  # a multiprocessor has four parts, and a warp's registers lie in one
 _REGISTER_UNIT = 256
-_FULL_CARVEOUT, _SPARING_CARVEOUT = 228 * KB, 196 * KB  # of the 256 KB that shared memory and the first cache divide
+_FULL_CARVEOUT, _SPARING_CARVEOUT = 228 * KB, 196 * KB  # of the 256 KB that shared memory and L1 divide
 SPARING_PERCENT = 100 * _SPARING_CARVEOUT // _FULL_CARVEOUT
 _FEWEST_SPARING = 4  # resident blocks
 
@@ -77,9 +77,9 @@ class Arch:
         return limits
 
     def sparing_blocks(self, shared_bytes: int) -> int | None:
-        """How many blocks leave the first cache 60 KB. None where a kernel is not held to that.
+        """How many blocks leave 60 KB to L1. None where a kernel is not held to that.
 
-        Loads and asynchronous copies in flight take lines of that cache, and 28 KB are too few to keep memory busy.
+        Loads and asynchronous copies in flight take lines of L1, and 28 KB are too few to keep memory busy.
         """
         blocks = _SPARING_CARVEOUT // round_up(shared_bytes + KB, 128)
         enough = _FEWEST_SPARING <= blocks < self.blocks

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Never
 
 from ..analysis.cards import Card, find_card
-from ..analysis.model import make_report
+from ..analysis.make_report import make_report
 from ..analysis.pictures.tile import draw_tile
 from ..analysis.profile import Profile, make_profile
 from ..analysis.report import MEMORIES, Report

@@ -76,6 +76,20 @@ def test_each_spelling_is_right(device, spelling):
     testing.check(spellings.spelled("separable, 9 taps", spelling), None, inputs, device=device, tolerance=0)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_layer_keeps_its_tensor_cores_beside_another_sum(order):
+    a, b = (sc.Input(name, (1024, 256), "float16") for name in "ab")
+    m, n, k = sc.axes(m=1024, n=1024, k=256)
+    product, total = sc.Func("product"), sc.Func("total")
+    product[m, n], total[m, n] = sc.sum(a[m, k] * b[n, k], k), sc.sum(a[m, k], k)
+    assert ".tensorize(" in str(design((product, total)[::order]).schedule)
+
+
+def test_a_card_with_no_bulk_copies_is_asked_for_none():
+    schedule = str(sc.compile(chain(1, "nearest"), device="simulator", arch="sm_80").schedule)
+    assert 'copy="async"' in schedule and "bulk" not in schedule
+
+
 def test_a_named_activation_joins_its_layers_kernel():
     image, weights = sc.Input("image", (2, 9, 10, 16), "float16"), sc.Input("weights", (16, 3, 3, 16), "float16")
     active = library.elementwise(library.relu, library.conv_layer(image, weights, layout="NHWC", padding=1))

@@ -87,7 +87,7 @@ cudaError_t fit_the_chip(int64_t& blocks, int64_t most, Kernel kernel, int threa
   return cudaSuccess;
 }""",
     "spare_the_cache": """\
-// Past `most` resident blocks, shared memory would leave the first cache too little for the loads in flight.
+// Past `most` resident blocks, shared memory would leave L1 too little for the loads in flight.
 template <class Kernel>
 cudaError_t spare_the_cache(Kernel kernel, int threads, int shared_bytes, int most, int percent) {
   int each;

@@ -13,7 +13,7 @@ from ...lang import arrays
 from ...runtime import dask as chunks
 from ...runtime.recent import Recent
 from ...runtime.target import Device
-from ..using import asked_device, compiled, place, used, watch
+from ..kernel_cache import asked_device, compiled, place, used, watch
 from .algorithms import FilterRecipe, Writer
 from .filters import Data, Filter
 from .layout import AxisLayout

@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 from ...lang.arrays import copied, signature
 from ...runtime.kernel import Kernel
 from ...runtime.recent import Recent
-from ..using import place
+from ..kernel_cache import place
 from . import tracing
 from .geometry import LayerGeometry, convolution, transposed
 from .options import Ints, flag, integers

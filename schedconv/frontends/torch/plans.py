@@ -11,7 +11,7 @@ import schedconv as sc
 from ...lang.algorithm.pipeline import Outputs
 from ...lang.arrays import signature
 from ...runtime.recent import Recent
-from ..using import compiled, place, used
+from ..kernel_cache import compiled, place, used
 from . import tracing
 from .tensors import Array, ArrayView, TensorFacts, check_readable
 

@@ -15,7 +15,7 @@ from ..algorithm.values import Axis
 from ..text.reader import Reader
 from ..text.source import SourceText
 from . import directives as d
-from .spelling import check_spelling
+from .checks import check_directive
 
 Loop: TypeAlias = Axis | str
 _MOST_FUNCS_IN_A_LINE = 4
@@ -251,7 +251,7 @@ class Schedule:
         return self._with(directive)
 
     def _with(self, directive: d.Directive) -> Schedule:
-        check_spelling(directive)
+        check_directive(directive)
         return replace(self, _directives=(*self._directives, directive))
 
 

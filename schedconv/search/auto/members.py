@@ -1,4 +1,4 @@
-"""Decides which Funcs keep a loop nest. The others are inlined or computed with their readers, which costs nothing."""
+"""Decides which Funcs keep a loop nest. The others are inlined or computed with their readers."""
 
 import math
 from collections import defaultdict
@@ -61,7 +61,7 @@ def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
     """Producers first. Only with `share` is a Func kept for its readers' sake, or computed with one."""
     schedule = Schedule()
     shared = (*_worth_sharing(pipeline, goal), *_factors(pipeline, goal)) if share else ()
-    for func in dict.fromkeys((*shared, *_layers_among_outputs(pipeline, goal)[1:])):
+    for func in dict.fromkeys((*shared, *_outputs_apart(pipeline, goal))):
         schedule = schedule.on(func.name).compute_root()
     plan = make_plan(pipeline, schedule, goal.arch)
     funcs, guests = dict(join_outputs(plan, inline_funcs(plan, {}))), defaultdict[Buffer, list[Buffer]](list)
@@ -162,13 +162,12 @@ def _is_window(uses: Sequence[_Use]) -> bool:
     return False
 
 
-def _layers_among_outputs(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
-    """The outputs that are layers.
-
-    Two of these in one nest would be no product, and lose its tiling and its tensor cores.
-    """
-    products = {output: find_product(pipeline.definitions[output]) for output in pipeline.outputs}
-    return [output for output, p in products.items() if p and p.length(p.filters, goal) >= _MANY_FILTERS]
+def _outputs_apart(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
+    """The outputs that must join no earlier one. With a second reduction in its nest, a layer would be no product."""
+    reducing = [output for output in pipeline.outputs if pipeline.definitions[output].reductions]
+    products = {output: find_product(pipeline.definitions[output]) for output in reducing}
+    shapes = {output.shape for output, p in products.items() if p and p.length(p.filters, goal) >= _MANY_FILTERS}
+    return [output for output in reducing if output.shape in shapes][1:]
 
 
 def _factors(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
@@ -184,7 +183,7 @@ def _factors(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
 
 
 def _is_view(func: Buffer, pipeline: Pipeline) -> bool:
-    """Whether, inlined, it is a box of a stored array, at most widened."""
+    """Whether, inlined, it is a box of a stored array, at most cast to a type of 32 bits or more."""
     own = pipeline.definitions.get(func)
     if own is None or own.reductions:
         return True

@@ -14,7 +14,7 @@ from .group import Group
 from .stencil import Box
 from .threads import Phase, ThreadCost, elements
 
-MOST_TERMS = 2100  # of a thread, unrolled: more would overflow the instruction cache
+UNROLLED = 600, 1200, 2100  # terms of a thread. More seldom pay for their misses in the instruction cache
 _LINE_BYTES = 128  # of the caches. Two blocks that store parts of one both pay for it
 
 
@@ -22,7 +22,8 @@ _LINE_BYTES = 128  # of the caches. Two blocks that store parts of one both pay 
 class Tiling:
     """The decisions for one kernel. `part` and `threads` have a number for each axis of the root.
 
-    A fused Func's phase may have `quarters` of the root's threads. Its part follows from that, unless `parts` has it.
+    The `near` Funcs are inlined or in registers, and the other fused ones in shared memory. The phase of such a one
+    may have `quarters` / 4 times the root's threads. Its part follows from that, unless `parts` has it.
     """
 
     part: tuple[int, ...]
@@ -31,7 +32,7 @@ class Tiling:
     staged: frozenset[Buffer]
     quarters: int = 5
     bulk: bool = True
-    unrolled: int = MOST_TERMS
+    unrolled: int = UNROLLED[-1]
     stepped: bool = True
     parts: frozenset[tuple[Buffer, tuple[int, ...]]] = frozenset()
 
@@ -107,12 +108,7 @@ def block_load(
         )
         if tensor in tiling.staged:
             width = group.vector_bytes(tensor)
-            bulk = (
-                tiling.bulk
-                and goal.arch.has_bulk_copy
-                and width == VECTOR_BYTES
-                and all(each.length <= BULK_EXTENT for each in box)
-            )
+            bulk = tiling.bulk and width == VECTOR_BYTES and all(each.length <= BULK_EXTENT for each in box)
             zeros = bulk and all(mode in (None, "constant") for view in group.views[tensor] for mode in view)
             load.copies += size / width / WARP * (1 - bulk * (1 - on_border * (not zeros)))
             load.folds += size / width / WARP * on_border * (not zeros)

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from ..choices import Choices
+from .blocks import UNROLLED
 from .sketch import Sketch, Sketcher, parts_for
 from .tiling import part_options
 
@@ -26,13 +27,13 @@ def chosen(sketcher: Sketcher, sketch: Sketch, choices: Choices) -> Sketch:
     staged = frozenset(t for t in boxed if choices.pick(f"{t.name}.staged", t in tiling.staged, (False, True)))
     tiling = replace(tiling, part=tuple(part), threads=tuple(threads), near=frozenset(near), staged=staged)
     if any(each.taps for each in group.stencils):
-        tiling = replace(tiling, unrolled=choices.pick("unrolled", tiling.unrolled, (600, 1200, 2100, 4200)))
-    if staged:
+        tiling = replace(tiling, unrolled=choices.pick("unrolled", tiling.unrolled, (*UNROLLED, 2 * UNROLLED[-1])))
+    if staged and group.goal.arch.has_bulk_copy:
         tiling = replace(
             tiling, bulk=choices.pick("copy", "bulk" if tiling.bulk else "async", ("async", "bulk")) == "bulk"
         )
     if len(near) < len(group.fused):
-        tiling = replace(tiling, quarters=choices.pick("threads", tiling.quarters, (3, 4, 5, 6, 8)))
+        tiling = replace(tiling, quarters=choices.pick("quarters", tiling.quarters, (3, 4, 5, 6, 8)))
     sketch = sketcher.sketch(group, tiling) or sketch
 
     parts = set()

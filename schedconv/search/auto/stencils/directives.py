@@ -23,13 +23,14 @@ from .walks import Walk, walk
 _LARGEST_WINDOW = 1500
 _MOST_WEIGHTS = 100  # that a thread holds in registers
 _STAGED_WEIGHTS_BYTES = 8 * KB
+_FIRST_OWN_LOOP = 8  # a number past those that tell a box's moving axes apart
 
 
 def stencil_schedule(sketch: Sketch, choices: Choices) -> Schedule:
     return _Writer(sketch, choices).schedule()
 
 
-def inlined_in(sketch: Sketch) -> list[Buffer]:
+def _inlined_in(sketch: Sketch) -> list[Buffer]:
     return [
         each.func for each in sketch.group.fused if each.func in sketch.tiling.near and sketch.group.can_inline(each)
     ]
@@ -38,8 +39,9 @@ def inlined_in(sketch: Sketch) -> list[Buffer]:
 class _Writer:
     def __init__(self, sketch: Sketch, choices: Choices) -> None:
         self.sketch, self.group, self.goal, self.choices = sketch, sketch.group, sketch.group.goal, choices
-        self.inlined = {func: self.group.funcs[func].definition for func in inlined_in(sketch)}
-        self.shared = {*sketch.tiling.staged, *(work.phase.head.func for work in sketch.works[1:])}
+        self.inlined = {func: self.group.funcs[func].definition for func in _inlined_in(sketch)}
+        self.tables = {t for t in self.group.inputs if t not in sketch.tiling.staged and self._is_table(t)}
+        self.shared = {*sketch.tiling.staged, *self.tables, *(work.phase.head.func for work in sketch.works[1:])}
         self._written_out = cache(self._write_out)
         self.in_registers = sketch.tiling.near - self.inlined.keys()
 
@@ -87,9 +89,8 @@ class _Writer:
         group = self.group
         if stencil.func in group.stepwise:
             return [tap for tap in live(group.root.taps) if tap in group.outer][-1].name
-        if all(reader.func in self.shared or reader is group.root for reader in group.readers[stencil.func]):
-            return None if not group.stepwise else self._block_loop()
-        return self._block_loop() if self.in_registers or group.stepwise else None
+        heads = all(reader.func in self.shared or reader is group.root for reader in group.readers[stencil.func])
+        return self._block_loop() if group.stepwise or (self.in_registers and not heads) else None
 
     def _block_loop(self) -> str:
         axes = self.group.root.axes
@@ -145,9 +146,8 @@ class _Writer:
         for tensor in self.group.inputs:
             if tensor in tiling.staged:
                 schedule = schedule.stage(tensor.name, "shared", copy="bulk" if tiling.bulk else "async")
-            elif self._is_table(tensor):
+            elif tensor in self.tables:
                 schedule = schedule.stage(tensor.name, "shared")
-                self.shared.add(tensor)
         return schedule
 
     def _is_table(self, tensor: Buffer) -> bool:
@@ -184,7 +184,7 @@ class _Writer:
                 continue
             if tensor in self.group.placed:
                 # CUDA's compiler takes a store to change them, and would then share nothing that they went into.
-                shares = not stencil.taps and any(len(work.each.offsets) > 1 for work in stencil.work[False])
+                shares = not stencil.taps and any(len(made.each.offsets) > 1 for made in stencil.work[False])
                 few = math.prod(tensor.fixed_shape) <= _MOST_WEIGHTS
                 schedule = schedule.stage(tensor.name, "registers") if shares and few else schedule
                 continue
@@ -222,7 +222,7 @@ class _Writer:
 def _loops(stencil: Stencil, box: Box, walked: Walk, in_row: bool) -> dict[Var, Interval]:
     """A thread's loops as they run in one step of those that are rolled, or in one row of its walk."""
     loops = loops_over(stencil, box)
-    for n, (var, whole) in enumerate(loops.items(), 8):
+    for n, (var, whole) in enumerate(loops.items(), _FIRST_OWN_LOOP):
         count = walked.row.get(var, 1) if in_row and walked.site else walked.unrolled.get(var, whole.length)
         loops[var] = whole if count == whole.length else Interval.moving(count, n)
     return loops

@@ -78,12 +78,12 @@ class Sketcher:
             return None
         if (key := (phase, lengths, most, tiling.unrolled, asked)) in self._works:
             return self._works[key]
-        if (phase, tiling.unrolled, asked) not in self._options:
+        if (kind := (phase, tiling.unrolled, asked, *(length > 1 for length in lengths))) not in self._options:
             parts = [dict(zip(phase.head.axes, asked))] if asked else parts_for(phase, box)
             costs = ((part, self._cost(group, phase, part, {}, tiling.unrolled)) for part in parts)
-            self._options[phase, tiling.unrolled, asked] = [(part, cost) for part, cost in costs if cost]
+            self._options[kind] = [(part, cost) for part, cost in costs if cost]
         best, lowest = None, (math.inf, math.inf)
-        for part, cost in self._options[phase, tiling.unrolled, asked]:
+        for part, cost in self._options[kind]:
             counts = tuple(-(-length // each) for length, each in zip(lengths, part.values()))
             warps = -(-math.prod(counts) // WARP)
             cycles = warps * (cost.instructions / 4 + cost.wavefronts / 2) + cost.instructions / 4

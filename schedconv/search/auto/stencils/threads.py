@@ -13,7 +13,7 @@ from ..choices import Goal
 from .stencil import Box, Source, Stencil
 from .walks import steps_to_unroll
 
-MOST_HELD = 150  # values that a thread keeps at once
+_MOST_HELD = 150  # values that a thread keeps at once
 MOST_LOADED = 260  # of windows, of which it needs only some at once
 _SPARSE_LOADS = 1.3  # times the fewest, for a box with holes
 _ROW_BYTES = BANKS * BANK_BYTES
@@ -101,7 +101,7 @@ def thread_cost(
     for zones, times in (((True,), trips), ((False,), 1)) if trips > 1 else (((True, False), 1),):
         if not tally.compute(loops, zones, times):
             return None
-    if points > 1 and (cost.accumulators + cost.near > MOST_HELD or cost.windows > MOST_LOADED):
+    if points > 1 and (cost.accumulators + cost.near > _MOST_HELD or cost.windows > MOST_LOADED):
         return None
     for output in head.definition.outputs:
         tally.access(output, head.stores.box(loops), points, not phase.is_root, 1, stores=True)
@@ -114,7 +114,7 @@ class _Tally:
         self, phase: Phase, part: Mapping[Var, int], placed: Collection[Buffer], goal: Goal, cost: ThreadCost
     ) -> None:
         self.phase, self.part, self.placed, self.goal, self.cost = phase, part, placed, goal, cost
-        self.computed = set[Stencil]()
+        self.near, self.computed = {stencil.func for stencil in phase.near}, set[Stencil]()
 
     def add(self, instructions: float, times: int) -> None:
         self.cost.instructions += instructions * times
@@ -129,7 +129,7 @@ class _Tally:
             if stencil is not self.phase.head:
                 if (box := boxes.get(stencil.func)) is None:
                     continue
-                if stencil in self.computed or any(each.ragged for each in box) or elements(box) > 4 * MOST_HELD:
+                if stencil in self.computed or any(each.ragged for each in box) or elements(box) > 4 * _MOST_HELD:
                     return False
                 self.computed.add(stencil)
                 if stencil in self.phase.edged:  # each element tries those within twice the halo, on each side
@@ -151,13 +151,13 @@ class _Tally:
                 if source.tensor in self.placed:
                     moves = any(loops[var].grain for var in source.reads.loops)
                     self.cost.constants += moves and source.reads.count(loops) * times
-                elif source.tensor not in self.phase.shared and is_weights(stencil, source):
+                elif source.tensor not in self.phase.shared | self.near and is_weights(stencil, source):
                     self._load_weights(source, loops, times)
                 else:
                     merge(boxes, source.tensor, box := source.reads.box(loops))
                     read = _Read(box, source.reads.count(loops), source.in_terms or by_rows[stencil.func])
                     loads.setdefault(source.tensor, []).append(read)
-        for tensor in loads.keys() - {stencil.func for stencil in self.phase.near}:
+        for tensor in loads.keys() - self.near:
             self._load(tensor, boxes[tensor], loads[tensor], times)
         return True
 

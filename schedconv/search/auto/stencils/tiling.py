@@ -9,7 +9,7 @@ from itertools import permutations
 from ....ir.hardware import BANK_BYTES, WARP, round_up
 from ....ir.index import Var
 from ..fitting import ceil_div
-from .blocks import Tiling
+from .blocks import UNROLLED, Tiling
 from .group import Group
 from .sketch import Sketch, Sketcher
 
@@ -17,7 +17,7 @@ _COLUMNS = (1, 2, 4, 8, 12, 16, 20)
 _ROWS = (1, 2, 3, 4, 6, 7, 8, 12, 16)
 _MOST_THREADS = 512
 _UNTOLD_ROWS, _UNTOLD_COLUMNS = 4, 512  # of a tile with no halo, along an axis that may turn out short
-_GAIN = 0.997
+_LEAST_GAIN = 0.003
 
 
 @lru_cache(256)
@@ -28,7 +28,8 @@ def part_options(group: Group, axis: Var) -> list[int]:
         return [length if axis in group.whole else 1]
     period = period if (period := root.periods.get(axis, 1)) <= _ROWS[-1] else 1
     # Narrow elements go at least a word at a time, wherever rows allow it.
-    least = BANK_BYTES // root.func.dtype.itemsize if not root.merged and length % 4 == 0 else 1
+    even = length % 4 == 0 or not group.goal.knows(axis)
+    least = BANK_BYTES // root.func.dtype.itemsize if even and not root.merged else 1
     counts = [count for count in _COLUMNS if count >= least] if axis is root.along else _ROWS
     return sorted({round_up(min(count, length), period) for count in counts})
 
@@ -47,7 +48,9 @@ def first_tiling(group: Group, columns: int = 4) -> Tiling:
         room = max(room // threads[axis], 1)
     parts = tuple(part.get(axis, group.goal.length(axis)) for axis in root.axes)
     near = frozenset(each.func for each in group.fused if group.can_inline(each))
-    return Tiling(parts, tuple(threads.get(axis, 1) for axis in root.axes), near, group.reused)
+    return Tiling(
+        parts, tuple(threads.get(axis, 1) for axis in root.axes), near, group.reused, bulk=group.goal.arch.has_bulk_copy
+    )
 
 
 def best_sketch(sketcher: Sketcher, group: Group, starts: Sequence[Tiling], rounds: int) -> Sketch | None:
@@ -68,7 +71,7 @@ def best_sketch(sketcher: Sketcher, group: Group, starts: Sequence[Tiling], roun
         for changes in CHANGES:
             options = (sketch(tiling) for tiling in changes(group, best.tiling) if is_usual(group, tiling))
             other = min(filter(None, options), key=lambda each: each.microseconds, default=best)
-            best = other if other.microseconds < _GAIN * best.microseconds else best
+            best = other if other.microseconds < (1 - _LEAST_GAIN) * best.microseconds else best
         if best is before:
             break
     return best
@@ -78,7 +81,7 @@ def _smaller(tiling: Tiling) -> Iterator[Tiling]:
     """The tiling, and ever more modest ones."""
     yield tiling
     rows = (n if n % 2 else n // 2 for n in tiling.part[:-1])
-    yield (tiling := replace(tiling, part=(*rows, tiling.part[-1]), unrolled=600))
+    yield (tiling := replace(tiling, part=(*rows, tiling.part[-1]), unrolled=UNROLLED[0]))
     while math.prod(tiling.threads) > WARP:
         d = tiling.threads.index(max(tiling.threads))
         yield (tiling := replace(tiling, threads=_with(tiling.threads, d, ceil_div(tiling.threads[d], 2))))
@@ -142,10 +145,10 @@ def _others(group: Group, tiling: Tiling) -> Iterator[Tiling]:
         yield from (replace(tiling, quarters=quarters) for quarters in (4, 5, 6, 8))
     if group.outer:
         yield replace(tiling, stepped=not tiling.stepped, near=tiling.near | group.stepwise)
-    if tiling.staged:
+    if tiling.staged and group.goal.arch.has_bulk_copy:
         yield replace(tiling, bulk=not tiling.bulk)
     if any(math.prod(each.taps.values()) > 16 for each in group.stencils):
-        yield from (replace(tiling, unrolled=terms) for terms in (600, 1200, 2100))
+        yield from (replace(tiling, unrolled=terms) for terms in UNROLLED)
 
 
 CHANGES = _placements, _parts, _shapes, _others

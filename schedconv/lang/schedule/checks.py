@@ -13,7 +13,7 @@ _STAGE_OPTIONS = {
 }
 
 
-def check_spelling(directive: d.Directive) -> None:
+def check_directive(directive: d.Directive) -> None:
     match directive:
         case d.SizesDirective(sizes=()) | d.VariadicDirective(loops=()):
             raise directive.error("name at least one loop")
