@@ -310,6 +310,14 @@ def draw(seed: int, small: bool = False) -> tuple[tuple[sc.Func, ...], Shapes]:
     return builder.pipeline(), builder.shapes
 
 
+def plain_schedule(outputs: tuple[sc.Func, ...]) -> sc.Schedule:
+    """A kernel for each Func, with a thread for each output."""
+    schedule = sc.Schedule()
+    for func in pipeline_of(outputs).definitions:
+        schedule = schedule.on(func.name).compute_root()
+    return schedule
+
+
 def make_inputs(outputs: tuple[sc.Func, ...], shapes: Shapes, seed: int = 0) -> dict[str, np.ndarray]:
     """Uniform noise from 0 to 1, or over all of uint8."""
     rng, arrays = np.random.default_rng(seed), {}

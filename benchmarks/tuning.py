@@ -8,8 +8,10 @@ import sys
 import tempfile
 import time
 import traceback
+from typing import Any
 
 import pipeline_workloads
+import random_pipelines
 import workloads
 from layer_schedules import HALF
 from layer_workloads import SHAPES
@@ -28,9 +30,18 @@ WORKLOADS = {
 }
 
 
-def row(name: str, seconds: float) -> list[str]:
+def workload(name: str) -> tuple[Any, sc.Schedule, dict[str, tuple[int, ...]]]:
+    """A number is the seed of a random pipeline, whose plain kernels stand for a hand schedule."""
+    if name.isdigit():
+        outputs, shapes = random_pipelines.draw(int(name))
+        return outputs, random_pipelines.plain_schedule(outputs), shapes
     func, by_hand, shape = WORKLOADS[name]
-    sizes = told_sizes(pipeline := pipeline_of(func), {"image": shape} if shape else {})
+    return func, by_hand, {"image": shape} if shape else {}
+
+
+def row(name: str, seconds: float) -> list[str]:
+    func, by_hand, shapes = workload(name)
+    sizes = told_sizes(pipeline := pipeline_of(func), shapes)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SCHEDCONV_RECORDS"] = folder
         kernels = [sc.compile(func, schedule, sizes=by_name(sizes)) for schedule in (by_hand, None)]
@@ -50,10 +61,10 @@ def row(name: str, seconds: float) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"The workloads are: {'; '.join(WORKLOADS)}.")
-    parser.add_argument("names", nargs="*", help="default: all")
+    parser.add_argument("names", nargs="*", help="or seeds of random pipelines (default: all that have names)")
     parser.add_argument("--seconds", type=float, default=60, help="for each (default: 60)")
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in WORKLOADS]:
+    if unknown := [name for name in options.names if name not in WORKLOADS and not name.isdigit()]:
         parser.error(f"unknown workload {unknown[0]!r}; --help lists them")
     from timing import card
 

@@ -125,9 +125,7 @@ def peers(names: list[str]) -> dict[str, float]:
 
 def drawn(seed: int) -> dict[str, Any]:
     outputs, shapes = random_pipelines.draw(seed)
-    arrays, plain = random_pipelines.make_inputs(outputs, shapes), sc.Schedule()
-    for func in pipeline_of(outputs).definitions:
-        plain = plain.on(func.name).compute_root()
+    arrays, plain = random_pipelines.make_inputs(outputs, shapes), random_pipelines.plain_schedule(outputs)
     return beside(outputs, built(outputs, plain, arrays)[0], arrays)
 
 
