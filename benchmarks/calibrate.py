@@ -118,10 +118,6 @@ def lowered_load(sketch: Sketch, registers: int) -> Load:
     return replace(load_of(launch, goal.sizes, goal.card), registers=registers)
 
 
-def stagings(group: Group, tiling: Tiling) -> Iterator[Tiling]:
-    yield from (replace(tiling, staged=tiling.staged ^ {tensor}) for tensor in group.inputs if tensor in group.reused)
-
-
 def tilings(fuser: Fuser, best: Sketch, chance: random.Random) -> Iterator[Sketch]:
     """The model's best, and then the ends of random walks from it and from the usual start."""
     group, seen = best.group, {str(best.load)}
@@ -129,7 +125,7 @@ def tilings(fuser: Fuser, best: Sketch, chance: random.Random) -> Iterator[Sketc
     for _ in range(400):
         tiling = chance.choice((best.tiling, first_tiling(group), replace(first_tiling(group), near=best.tiling.near)))
         for _ in range(chance.choice((0, 1, 1, 2, 2, 3, 4, 6))):
-            near = [each for each in chance.choice((*CHANGES, stagings))(group, tiling) if is_usual(group, each)]
+            near = [each for each in chance.choice(CHANGES)(group, tiling) if is_usual(group, each)]
             tiling = chance.choice(near or [tiling])
         sketch = fuser.sketcher.sketch(group, tiling)
         if sketch and sketch.microseconds < SLOWEST * best.microseconds and str(sketch.load) not in seen:
@@ -216,7 +212,7 @@ def sketch_of(row: dict[str, Any]) -> Sketch | None:
         return None
     near, staged = (frozenset(tensors[name] for name in row[field]) for field in ("near", "staged"))
     parts = frozenset((tensors[name], tuple(part)) for name, part in row["parts"].items())
-    plain = {field: row[field] for field in ("quarters", "bulk", "unrolled", "stepped") if field in row}
+    plain = {field: row[field] for field in ("quarters", "bulk", "unrolled", "batch")}
     tiling = Tiling(tuple(row["part"]), tuple(row["threads"]), near, staged, parts=parts, **plain)
     return fuser.sketcher.sketch(group, tiling)
 

@@ -1,6 +1,7 @@
 """What each GPU architecture allows."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import ArgumentError, listing
 
@@ -24,9 +25,13 @@ MAX_REGISTERS = 255
 WGMMA_SPARE_REGISTERS = 30  # that ptxas wants beside one instruction's accumulators
 _QUARTER_REGISTERS = 16384  # a multiprocessor has four parts, and a warp's registers lie in one
 _REGISTER_UNIT = 256
-_FULL_CARVEOUT, _SPARING_CARVEOUT = 228 * KB, 196 * KB  # of the 256 KB that shared memory and L1 divide
-SPARING_PERCENT = 100 * _SPARING_CARVEOUT // _FULL_CARVEOUT
-_FEWEST_SPARING = 4  # resident blocks
+_FULL_CARVEOUT = 228 * KB  # of the 256 KB that shared memory and L1 divide
+_CARVEOUTS = {164 * KB: 10, 196 * KB: 4}  # each with the fewest blocks that it must hold
+
+
+class Carveout(NamedTuple):
+    blocks: int
+    percent: int  # of the most, as the driver takes it
 
 
 @dataclass(frozen=True)
@@ -71,19 +76,20 @@ class Arch:
         if shared_bytes:
             reserved, unit = (KB, 128) if self.number >= 80 else (0, 256)  # the driver's own, in each block
             fitting = (self.shared_bytes + reserved) // round_up(shared_bytes + reserved, unit)
-            limits["shared memory"] = self.sparing_blocks(shared_bytes) or fitting
+            limits["shared memory"] = carveout.blocks if (carveout := self.carveout(shared_bytes)) else fitting
         if self.barriers:
             limits["barriers"] = self.barriers // barriers
         return limits
 
-    def sparing_blocks(self, shared_bytes: int) -> int | None:
-        """How many blocks leave 60 KB to L1. None where a kernel is not held to that.
+    def carveout(self, shared_bytes: int) -> Carveout | None:
+        """What a kernel's blocks are held to, so that they leave room to L1. None if they may take all.
 
         Loads and asynchronous copies in flight take lines of L1, and 28 KB are too few to keep memory busy.
         """
-        blocks = _SPARING_CARVEOUT // round_up(shared_bytes + KB, 128)
-        enough = _FEWEST_SPARING <= blocks < self.blocks
-        return blocks if enough and self.shared_bytes + KB == _FULL_CARVEOUT else None
+        for size, fewest in _CARVEOUTS.items() if self.shared_bytes + KB == _FULL_CARVEOUT else ():
+            if (blocks := size // round_up(shared_bytes + KB, 128)) >= fewest:
+                return Carveout(blocks, 100 * size // _FULL_CARVEOUT)
+        return None
 
 
 def registers_for(threads: int) -> int:

@@ -157,7 +157,8 @@ def test_occupancy_and_its_limit(no_nvrtc):
 
 
 @pytest.mark.parametrize(
-    ("arch", "kilobytes", "blocks"), [("sm_90", 19, 9), ("sm_90", 48, 4), ("sm_90", 55, 4), ("sm_80", 19, 8)]
+    ("arch", "kilobytes", "blocks"),
+    [("sm_90", 12, 12), ("sm_90", 19, 9), ("sm_90", 48, 4), ("sm_90", 55, 4), ("sm_80", 19, 8)],
 )
 def test_small_blocks_leave_room_for_l1(arch, kilobytes, blocks):
     assert ARCHS[arch].resident_blocks(128, kilobytes * 1024, 32)["shared memory"] == blocks

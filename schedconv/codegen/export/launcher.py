@@ -5,7 +5,7 @@ from itertools import combinations
 
 from ...ir.bounds import Predicate
 from ...ir.expr import Buffer, DType
-from ...ir.hardware import SPARING_PERCENT, Arch
+from ...ir.hardware import Arch
 from ...ir.index import Size, product
 from ...ir.program import MOST_PERSISTENT_BLOCKS, Aligned, Launch, Program
 from ...ir.stmt import TensorMap
@@ -165,10 +165,10 @@ class Launcher(ExprPrinter):
             calls.append(f"{encode}({name}, {array}, {item.buffer.dtype.itemsize}, {layout})")
         if shared:
             calls.append(f"cudaFuncSetAttribute({kernel}, cudaFuncAttributeMaxDynamicSharedMemorySize, {shared})")
-        most = self._arch.sparing_blocks(launch.shared_bytes)
-        if most and most < self._arch.resident_blocks(launch.threads, 0, None)["threads"]:
+        carveout = self._arch.carveout(launch.shared_bytes)
+        if carveout and carveout.blocks < min(self._arch.resident_blocks(launch.threads, 0, None).values()):
             spare = self._support("spare_the_cache")
-            calls.append(f"{spare}({kernel}, {launch.threads}, {shared}, {most}, {SPARING_PERCENT})")
+            calls.append(f"{spare}({kernel}, {launch.threads}, {shared}, {carveout.blocks}, {carveout.percent})")
         if launch.persistent:
             declarations.append(f"int64_t blocks = {grid[0]};")
             fit, grid[0] = self._support("fit_the_chip"), "blocks"

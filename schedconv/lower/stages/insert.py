@@ -66,6 +66,9 @@ def with_stage(
     first, end = readers[0], readers[-1] + 1
     if target.space == "registers":
         first = earliest if prompt else first
+        # The slow loads go first, and no branch of theirs keeps those from shared memory apart from their uses.
+        while _loads_from(fill, "global") and first - 2 >= earliest and _is_window_of_shared(*body[first - 2 : first]):
+            first -= 2
         return (*body[:first], Declare(target), fill, *body[first:])
     # Waits that stand together share a barrier.
     waits = [n for n in range(earliest, first) if is_wait(body[n])]
@@ -92,6 +95,16 @@ def with_stage(
         Event("release", target, team),
         *body[end:],
     )
+
+
+def _loads_from(fill: Section, space: str) -> bool:
+    return not fill.computes and any(buffer.space == space for buffer in fill.buffers)
+
+
+def _is_window_of_shared(head: Stmt, fill: Stmt) -> bool:
+    if not (isinstance(head, Declare) and isinstance(fill, Section)):
+        return False
+    return head.buffer.space == "registers" and head.buffer in fill.buffers and _loads_from(fill, "shared")
 
 
 def _landing(fill: Body) -> Body:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...codegen.cuda import Source
 from ...ir.expr import Buffer
-from ...ir.hardware import ARCHS, SPARING_PERCENT
+from ...ir.hardware import ARCHS
 from ...ir.program import Launch, Program
 from ...lower.arena import Arena
 from .arrays import DeviceArray
@@ -52,9 +52,9 @@ class Module:
         for number, function in self.functions.items():
             if (launch := program.launches[number]).dynamic_shared:
                 cupy.cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED, launch.shared_bytes)
-            most = ARCHS[card_arch()].sparing_blocks(launch.shared_bytes)
-            if most and _occupancy(function.ptr, launch) > most:
-                cupy.cuda.driver.funcSetAttribute(function.ptr, _CARVEOUT, SPARING_PERCENT)
+            carveout = ARCHS[card_arch()].carveout(launch.shared_bytes)
+            if carveout and _occupancy(function.ptr, launch) > carveout.blocks:
+                cupy.cuda.driver.funcSetAttribute(function.ptr, _CARVEOUT, carveout.percent)
             self.resident[number] = _resident(function.ptr, launch) if launch.persistent else 0
         constants = (buffer for buffer in program.inputs if buffer.space == "constant")
         self.symbols = [(b.name, module.get_global_var(source.symbols[b.name]), b.nbytes) for b in constants]

@@ -35,7 +35,6 @@ from .stencils.sketch import Sketch
 from .tensor import suits_tensor_cores, tensor_schedule
 from .tensor.layer import Layer
 from .tensor.pooled import find_pooled, pooled_schedule
-from .transposes import is_transpose, transpose_schedule
 
 # The rules only estimate what lowering works out. Should it refuse their schedule, a more modest one is taken.
 _AMBITIONS = ("fused", "apart", "plain")
@@ -206,8 +205,6 @@ def _kind(member: Member, members: Sequence[Member], goal: Goal) -> str:
     fusing = many and any(other.func in terms and not find_product(other.definition) for other in members)
     if is_long_reduction(member, goal) and not fusing:
         return "reduction"
-    if is_transpose(member):
-        return "transpose"
     return "stencil" if definition.axes else "plain"
 
 
@@ -223,8 +220,6 @@ def _few_rows(product: Contraction, goal: Goal) -> int:
 
 
 def _kernel(root: Member, kind: str, goal: Goal, choices: Choices) -> Schedule:
-    if kind == "transpose":
-        return transpose_schedule(root, goal, choices)
     if kind == "reduction":
         return reduction_schedule(root, goal, choices)
     if kind != "plain" and (product := find_product(root.definition)):

@@ -24,6 +24,7 @@ class Tiling:
 
     The `near` Funcs are inlined or in registers, and the other fused ones in shared memory. The phase of such a one
     may have `quarters` / 4 times the root's threads. Its part follows from that, unless `parts` has it.
+    Stepwise Funcs are computed for a `batch` of steps at once; with 0, the outer taps are unrolled like any others.
     """
 
     part: tuple[int, ...]
@@ -33,7 +34,7 @@ class Tiling:
     quarters: int = 5
     bulk: bool = True
     unrolled: int = UNROLLED[-1]
-    stepped: bool = True
+    batch: int = 1
     parts: frozenset[tuple[Buffer, tuple[int, ...]]] = frozenset()
 
 
@@ -66,17 +67,21 @@ def block_load(
     works: Sequence[Work],
 ) -> Load:
     root, goal = group.root, group.goal
-    across = [ceil_div(goal.length(axis), n) for axis, n in zip(root.axes, tile)]
+    # A size that nobody has told is no reason to fit a tile to it.
+    across = [ceil_div(goal.length(a), n) if goal.knows(a) else goal.length(a) / n for a, n in zip(root.axes, tile)]
     load = Load(
-        math.prod(across), max(math.prod(work.counts) for work in works), _shared_bytes(group, tiling, boxes, works)
+        math.ceil(math.prod(across)),
+        max(math.prod(work.counts) for work in works),
+        _shared_bytes(group, tiling, boxes, works),
     )
     on_border = 1 - math.prod(max(n - 2, 0) / n for n, axis in zip(across, root.axes) if axis in group.haloed)
     load.registers = max(work.cost.registers for work in works) + works[0].cost.accumulators * bool(
         group.stepwise and works[1:]
     )
+    batches = math.prod(root.taps[tap] for tap in group.outer) // max(tiling.batch, 1)
     for work in works:
         head, cost, views = work.phase.head, work.cost, len(group.views[work.phase.head.func])
-        times = views * (math.prod(root.taps[tap] for tap in group.outer) if head.func in group.stepwise else 1)
+        times = views * (batches if head.func in group.stepwise else 1)
         # Where rows of threads do not fill quarters of a warp, those that span two meet in the banks.
         row = work.counts[head.axes.index(head.along)]
         clash = (
@@ -90,7 +95,7 @@ def block_load(
         load.serial += times * cost.instructions
         load.stalls += times * cost.stalls
         load.fetches += times * cost.fetches
-        load.code += views * cost.code
+        load.code += views * cost.code * (max(tiling.batch, 1) if work.phase.is_root else 1)
         load.barriers += times * (not work.phase.is_root)
         load.edges += times * on_border * sum(each in group.edged for each in (head, *work.phase.near))
 

@@ -23,7 +23,7 @@ def chosen(sketcher: Sketcher, sketch: Sketch, choices: Choices) -> Sketch:
     for func in group.funcs:
         wanted = choices.pick(f"{func.name}.in registers", func in near, (False, True))
         near = near | {func} if wanted else near - {func}
-    boxed = (tensor for tensor in group.inputs if tensor in group.reused)
+    boxed = (tensor for tensor in group.inputs if tensor in group.reused | group.streamed)
     staged = frozenset(t for t in boxed if choices.pick(f"{t.name}.staged", t in tiling.staged, (False, True)))
     tiling = replace(tiling, part=tuple(part), threads=tuple(threads), near=frozenset(near), staged=staged)
     if any(each.taps for each in group.stencils):
@@ -32,6 +32,8 @@ def chosen(sketcher: Sketcher, sketch: Sketch, choices: Choices) -> Sketch:
         tiling = replace(
             tiling, bulk=choices.pick("copy", "bulk" if tiling.bulk else "async", ("async", "bulk")) == "bulk"
         )
+    if tiling.batch and len(group.batches) > 1:
+        tiling = replace(tiling, batch=choices.pick("batch", tiling.batch, group.batches))
     if len(near) < len(group.fused):
         tiling = replace(tiling, quarters=choices.pick("quarters", tiling.quarters, (3, 4, 5, 6, 8)))
     sketch = sketcher.sketch(group, tiling) or sketch

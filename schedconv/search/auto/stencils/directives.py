@@ -18,7 +18,7 @@ from .blocks import Work
 from .sketch import Sketch
 from .stencil import Box, Source, Stencil
 from .threads import MOST_LOADED, elements, is_weights, loops_over, merge
-from .walks import Walk, walk
+from .walks import Walk, run_of, walk
 
 _LARGEST_WINDOW = 1500
 _MOST_WEIGHTS = 100  # that a thread holds in registers
@@ -74,9 +74,8 @@ class _Writer:
             place = place.on(head.func.name).compute_at("shared", at=self._site(head))
             start = start.per_thread(**by_name(part, head.axes) or {head.axes[-1].name: 1})
         space: Space = "global" if is_root else "shared"
-        walked = walk(
-            head.member, start, part, work.cost.unrolled, sliced, head.lanes, space, self.goal, work.phase.outer
-        )
+        first = dict.fromkeys(work.phase.outer, 1) | dict.fromkeys(work.phase.outer[-1:], self.sketch.tiling.batch)
+        walked = walk(head.member, start, part, work.cost.unrolled, sliced, head.lanes, space, self.goal, first)
         still = dict(work.phase.still)
         box = tuple(still.get(axis) or Interval.moving(part[axis], n) for n, axis in enumerate(head.axes))
         schedule = joined(
@@ -88,7 +87,10 @@ class _Writer:
         """Where a shared Func is computed. Left out, that is the start of its reader, even of one in registers."""
         group = self.group
         if stencil.func in group.stepwise:
-            return [tap for tap in live(group.root.taps) if tap in group.outer][-1].name
+            (*others, last), batch = group.outer, self.sketch.tiling.batch
+            if batch != last.extent:
+                return last.name if batch == 1 else run_of(last, group.root.member)
+            return others[-1].name if others else self._block_loop()
         heads = all(reader.func in self.shared or reader is group.root for reader in group.readers[stencil.func])
         return self._block_loop() if group.stepwise or (self.in_registers and not heads) else None
 
@@ -108,7 +110,7 @@ class _Writer:
                 merge(boxes, stencil.func, source.reads.box(_loops(each, *nests[each], by_rows)))
             at = nests[reader][1].site if by_rows else walked.rolled if self._in_terms(stencil, nests) else None
             part = {axis: each.length for axis, each in zip(stencil.axes, boxes[stencil.func])}
-            own = walk(stencil.member, Schedule(), part, stencil.taps, {}, stencil.lanes, "registers", self.goal, ())
+            own = walk(stencil.member, Schedule(), part, stencil.taps, {}, stencil.lanes, "registers", self.goal, {})
             nests[stencil] = boxes[stencil.func], own
             place = Schedule().on(stencil.func.name).compute_at("registers", at=at)
             schedule = joined(schedule, place, own.schedule, self._registers(stencil, *nests[stencil], work))

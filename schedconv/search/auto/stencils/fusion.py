@@ -17,6 +17,7 @@ from .tiling import best_sketch, first_tiling, is_usual
 
 _MOST_FUSED = 24
 _ROUNDS, _LAST_ROUNDS = 2, 8  # of changes to a tiling: while groups are weighed, and for one that is taken
+_MOVED = 2  # Funcs whose other place gets a search of its own
 _WORTHWHILE = 0.02  # of the two kernels' time
 
 
@@ -88,7 +89,10 @@ class Fuser:
     def _polish(self, group: Group, tiling: Tiling) -> Sketch | None:
         """The best of longer searches, since each ends where no small change gains."""
         column = replace(first_tiling(group, columns=1), near=tiling.near)
-        found = (best_sketch(self.sketcher, group, [start], _LAST_ROUNDS) for start in (tiling, column))
+        # To move a Func may gain only once the threads' parts have adapted.
+        moved = (self.sketcher.sketch(group, replace(column, near=tiling.near ^ {func})) for func in group.funcs)
+        others = [each.tiling for each in sorted(filter(None, moved), key=lambda each: each.microseconds)[:_MOVED]]
+        found = (best_sketch(self.sketcher, group, [start], _LAST_ROUNDS) for start in (tiling, column, *others))
         return min(filter(None, found), key=lambda sketch: sketch.microseconds)
 
     def _offer(self, reader: Sketch, producer: Sketch) -> _Offer:

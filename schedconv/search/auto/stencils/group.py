@@ -16,6 +16,7 @@ from .threads import Phase, elements, loops_over, merge
 
 Modes: TypeAlias = tuple[str | None, ...]
 _TYPICAL_TILE = 48
+_MOST_BATCHED = 9
 
 
 class Group:
@@ -34,7 +35,8 @@ class Group:
             for source in (source for source in stencil.sources if source.tensor not in placed):
                 self.readers.setdefault(source.tensor, {})[stencil] = None
         self.inputs = [tensor for tensor in self.readers if tensor not in self.funcs]
-        self.whole, self.outer, self.stepwise = set[Var](), frozenset[Var](), set[Buffer]()
+        self.whole, self.stepwise = set[Var](), set[Buffer]()
+        self.outer: tuple[Var, ...] = ()
         self._boxes: dict[object, dict[Buffer, Box]] = {}
         self.phases = cache(self._find_phases)
         self.whole = {axis for axis in self.root.axes if self._is_whole(axis)}
@@ -67,7 +69,7 @@ class Group:
         for source in (source for source in root.sources if source.tensor in self.funcs):
             alone = [set(varying(course, ())) for course in source.reads.courses]
             if any({tap} in alone for tap in long):
-                self.outer |= {tap for tap in root.taps if {tap} in alone}
+                self.outer = tuple(tap for tap in root.taps if {tap} in alone or tap in self.outer)
         moved: dict[Stencil, set[Var]] = {root: set(self.outer)}  # the axes that only outer taps move
         for stencil in self.fused if self.outer else ():
             sources = [
@@ -79,12 +81,13 @@ class Group:
                     moved[stencil] = axes
                     self.stepwise.add(stencil.func)
 
-    def boxes(self, tile: tuple[int, ...], sliced: Mapping[Var, int]) -> dict[Buffer, Box]:
+    def boxes(self, tile: tuple[int, ...], sliced: Mapping[Var, int], batch: int = 1) -> dict[Buffer, Box]:
         """What a block holds of each tensor at a time. Where no box holds its reads, one is longer than `FAR`."""
-        if (key := (tile, *sliced.items())) not in self._boxes:
+        if (key := (tile, batch, *sliced.items())) not in self._boxes:
             boxes = self._propagate(tile, sliced)
             if self.stepwise:
-                steps = self._propagate(tile, dict.fromkeys(self.outer, 1))
+                counts = dict.fromkeys(self.outer, 1) | {self.outer[-1]: max(batch, 1)}
+                steps = self._propagate(tile, {tap: n for tap, n in counts.items() if tap.extent != n})
                 boxes |= {func: steps[func] for func in self.stepwise}
             self._boxes[key] = boxes
         return self._boxes[key]
@@ -181,12 +184,9 @@ class Group:
     def can_inline(self, stencil: Stencil) -> bool:
         return stencil.pointwise and all("constant" not in view for view in self.views[stencil.func])
 
-    def _find_phases(self, near: frozenset[Buffer], staged: frozenset[Buffer], stepped: bool) -> list[Phase] | None:
-        """The root's phase, and one for each Func that is not `near`. None if registers cannot serve those that are.
-
-        Unless they are `stepped`, the outer taps are unrolled like any others.
-        """
-        if not (stepped or self.stepwise <= near):
+    def _find_phases(self, near: frozenset[Buffer], staged: frozenset[Buffer], batch: int) -> list[Phase] | None:
+        """The root's phase, and one for each Func that is not `near`. None if registers cannot serve those that are."""
+        if not (batch or self.stepwise <= near):
             return None
         heads: dict[Stencil, set[Stencil]] = {}
         for stencil in self.stencils:
@@ -195,18 +195,18 @@ class Group:
                 heads[stencil] = set().union(*(heads[reader] for reader in self.readers[stencil.func]))
                 if not (self.can_inline(stencil) or self._fits_registers(stencil, heads[stencil], near)):
                     return None
-        phases = []
+        phases, batched = [], self.boxes(self.typical_tile, {}, batch)
         for head in (stencil for stencil in self.stencils if stencil.func not in near):
             own = tuple(each for each in self.fused if each is not head and head in heads[each])
             read = {source.tensor for each in (head, *own) for source in each.sources}
             shared = frozenset(t for t in read if t in staged or (t in self.funcs and t not in near))
-            ends = zip(head.axes, self.typical[head.func])
-            still = tuple(
-                (a, box) for a, box in ends if not box.grain and box.length <= FEW_CHANNELS and a is not self.phase_axis
-            )
+            still = []
+            for axis, one, box in zip(head.axes, self.typical[head.func], batched[head.func]):
+                if one != box or not (box.grain or box.length > FEW_CHANNELS or axis is self.phase_axis):
+                    still.append((axis, box))
             is_root, edged = head is self.root, frozenset(self.edged.intersection(own))
-            outer = self.outer if is_root and stepped else frozenset()
-            phases.append(Phase(head, own, edged, still, outer, shared, is_root))
+            outer = self.outer if is_root and batch else ()
+            phases.append(Phase(head, own, edged, tuple(still), outer, shared, is_root))
         return phases
 
     def _fits_registers(self, stencil: Stencil, heads: set[Stencil], near: frozenset[Buffer]) -> bool:
@@ -220,6 +220,21 @@ class Group:
             elif self._folds(reader, handed_on=True) & self._folds(stencil, handed_on=False):
                 return False
         return True
+
+    @cached_property
+    def batches(self) -> list[int]:
+        """The numbers of steps of the last outer tap that may go between two barriers."""
+        count = self.outer[-1].extent.const if self.stepwise and self.outer[-1].extent.fixed else 1
+        return [n for n in range(1, _MOST_BATCHED + 1) if count % n == 0]
+
+    @cached_property
+    def streamed(self) -> frozenset[Buffer]:
+        """The inputs that could be fetched along with the reused ones, though each thread reads its own elements."""
+        whole = (t for t in self.inputs if len(t.shape) == len(self.root.func.shape) and self.is_boxed(t))
+        own = (
+            t for t in whole if list(self.readers[t]) == [self.root] and self.typical[t] == self.typical[self.root.func]
+        )
+        return frozenset(own) - self.reused if self.reused else frozenset()
 
     @cached_property
     def reused(self) -> frozenset[Buffer]:

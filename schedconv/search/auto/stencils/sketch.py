@@ -42,12 +42,12 @@ class Sketcher:
     def sketch(self, group: Group, tiling: Tiling) -> Sketch | None:
         """None if no such kernel can run."""
         root, goal = group.root, group.goal
-        if (phases := group.phases(tiling.near, tiling.staged, tiling.stepped)) is None:
+        if (phases := group.phases(tiling.near, tiling.staged, tiling.batch)) is None:
             return None
         counts = tuple(fitted(axis, n, goal, each) for axis, n, each in zip(root.axes, tiling.threads, tiling.part))
         tile, threads = tuple(n * each for n, each in zip(counts, tiling.part)), math.prod(counts)
         sliced = _slices(group, tile, tiling.staged)
-        boxes, part = group.boxes(tile, sliced), dict(zip(root.axes, tiling.part))
+        boxes, part = group.boxes(tile, sliced, tiling.batch), dict(zip(root.axes, tiling.part))
         if threads > MAX_THREADS or not (cost := self._cost(group, phases[0], part, sliced, tiling.unrolled)):
             return None
         works = [Work(phases[0], part, counts, cost)]
@@ -97,19 +97,17 @@ class Sketcher:
 
 
 def parts_for(phase: Phase, box: Box) -> Iterator[dict[Var, int]]:
-    """The parts worth trying for a fused Func: a column or a vector wide, and of several heights."""
+    """The parts worth trying for a fused Func: a column or some vectors wide, and of several heights."""
     head, still = phase.head, dict(phase.still)
     moving = [axis for axis, each in zip(head.axes, box) if axis not in still and each.length > 1]
     vector = (
         VECTOR_BYTES // max(head.func.dtype.itemsize, 2) // (2 if head.merged and head.axes[-1].extent % 2 == 0 else 1)
     )
     options = {axis: [still[axis].length if axis in still else 1] for axis in head.axes}
-    for n, axis in enumerate(reversed(moving[-3:])):
-        wanted = (
-            (1, vector, 3 * vector, 5 * vector) if len(moving) == 1 else (1, vector),
-            (1, 2, 3, 4, 6, 9, 18),
-            (1, 2, 4),
-        )[n]
+    # Threads an odd number of vectors apart meet in no bank; under a stride of 2, that takes half vectors.
+    runs = [1, vector, *[3 * vector] * (head.along in head.windowed)]
+    runs += [5 * vector, *(count * vector // 2 for count in (3, 7))] * (len(moving) == 1)
+    for wanted, axis in zip((runs, (1, 2, 3, 4, 6, 9, 18), (1, 2, 4)), reversed(moving)):
         options[axis] = sorted({round_up(each, head.periods.get(axis, 1)) for each in wanted})
     return (dict(zip(options, counts)) for counts in product(*options.values()))
 

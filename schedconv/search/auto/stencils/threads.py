@@ -60,7 +60,7 @@ class Phase:
     near: tuple[Stencil, ...]
     edged: frozenset[Stencil]  # those of them that have edges to fill
     still: tuple[tuple[Var, Interval], ...]
-    outer: frozenset[Var]
+    outer: tuple[Var, ...]
     shared: frozenset[Buffer]  # of the tensors that it reads
     is_root: bool
 

@@ -13,7 +13,7 @@ from .blocks import UNROLLED, Tiling
 from .group import Group
 from .sketch import Sketch, Sketcher
 
-_COLUMNS = (1, 2, 4, 8, 12, 16, 20)
+_COLUMNS = (1, 2, 4, 6, 8, 12, 16, 20)
 _ROWS = (1, 2, 3, 4, 6, 7, 8, 12, 16)
 _MOST_THREADS = 512
 _UNTOLD_ROWS, _UNTOLD_COLUMNS = 4, 512  # of a tile with no halo, along an axis that may turn out short
@@ -30,7 +30,7 @@ def part_options(group: Group, axis: Var) -> list[int]:
     # Narrow elements go at least a word at a time, wherever rows allow it.
     even = length % 4 == 0 or not group.goal.knows(axis)
     least = BANK_BYTES // root.func.dtype.itemsize if even and not root.merged else 1
-    counts = [count for count in _COLUMNS if count >= least] if axis is root.along else _ROWS
+    counts = [count for count in _COLUMNS if count % least == 0] if axis is root.along else _ROWS
     return sorted({round_up(min(count, length), period) for count in counts})
 
 
@@ -101,7 +101,8 @@ def is_usual(group: Group, tiling: Tiling) -> bool:
             return False
         if not goal.knows(axis) and len(moving) > 1 and axis is not group.period_axis:
             rows = axis is not group.root.along and axis not in group.haloed
-            if part * threads > (_UNTOLD_ROWS if rows else _UNTOLD_COLUMNS):
+            most = _UNTOLD_COLUMNS if not rows else 1 if group.period_axis else _UNTOLD_ROWS
+            if part * threads > most or (rows and most % (part * threads)):
                 return False
     return math.prod(tiling.threads) <= _MOST_THREADS
 
@@ -144,7 +145,10 @@ def _others(group: Group, tiling: Tiling) -> Iterator[Tiling]:
     if len(tiling.near) < len(group.fused):
         yield from (replace(tiling, quarters=quarters) for quarters in (4, 5, 6, 8))
     if group.outer:
-        yield replace(tiling, stepped=not tiling.stepped, near=tiling.near | group.stepwise)
+        yield replace(tiling, batch=int(not tiling.batch), near=tiling.near | group.stepwise)
+        yield from (replace(tiling, batch=batch) for batch in group.batches)
+    if group.streamed:
+        yield replace(tiling, staged=tiling.staged ^ group.streamed)
     if tiling.staged and group.goal.arch.has_bulk_copy:
         yield replace(tiling, bulk=not tiling.bulk)
     if any(math.prod(each.taps.values()) > 16 for each in group.stencils):

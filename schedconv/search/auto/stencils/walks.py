@@ -29,7 +29,7 @@ class Walk:
     site: str | None
     row: Mapping[Var, int]
     unrolled: Mapping[Var, int]
-    rolled: str | None = None  # the innermost loop that is not unrolled
+    rolled: str | None = None  # the innermost loop whose steps are taken one after another
 
 
 def walk(
@@ -41,12 +41,12 @@ def walk(
     lanes: Collection[Var],
     space: Space,
     goal: Goal,
-    first: Collection[Var],
+    first: Mapping[Var, int],
 ) -> Walk:
     """Orders a thread's taps and outputs.
 
     `start` has given a thread its `part`. A tap loop takes `unrolled` steps at a time, of a slice or of all.
-    The `first` taps go outside the others.
+    The `first` taps go outside the others, so many steps to a batch.
     """
     definition, schedule = member.definition, start
     outputs = [axis for axis in definition.axes if part.get(axis, 1) > 1]
@@ -59,9 +59,12 @@ def walk(
         if unrolled[tap] == sliced.get(tap, tap.extent) and tap not in first:
             whole.append(tap)
         elif unrolled[tap] == 1:
+            if 1 < first.get(tap, 1) != tap.extent:
+                rolled.append(run_of(tap, member))
+                schedule = schedule.split(tap.name, first[tap], outer=rolled[-1])
             rolled.append(tap.name)
         else:
-            rolled.append(fresh(f"{tap.name}_run", definition))
+            rolled.append(run_of(tap, member))
             schedule = schedule.split(tap.name, unrolled[tap], outer=rolled[-1])
             whole.append(tap)
 
@@ -82,12 +85,17 @@ def walk(
     order = [*outer, *_names(rows), *_names(inner), *_names(axis for axis in outputs if axis in lanes)]
     if [name for name in _serial(member, schedule, part, space, goal) if name in order] != order:
         schedule = schedule.reorder(*order)
-    if whole:
-        schedule = schedule.unroll(*_names(whole))
-    if rolled:
-        schedule = schedule.unroll(*rolled, by=1)
+    if copied := _names([*(tap for tap, batch in first.items() if batch > 1), *whole]):
+        schedule = schedule.unroll(*copied)
+    if kept := [name for name in rolled if name not in copied]:
+        schedule = schedule.unroll(*kept, by=1)
     row = {axis: part[axis] for axis in outputs if axis in lanes} | {tap: unrolled[tap] for tap in inner}
     return Walk(schedule, outer[-1] if outer else None, row, unrolled, rolled[-1] if rolled else None)
+
+
+def run_of(tap: Var, member: Member) -> str:
+    """The name of the loop over a tap's runs."""
+    return fresh(f"{tap.name}_run", member.definition)
 
 
 def steps_to_unroll(
