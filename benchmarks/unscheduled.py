@@ -1,6 +1,6 @@
 """Times whole pipelines with no schedule. Each result is checked.
 
-unscheduled.py real [NAME...]       beside `torch.compile` of the same arithmetic, and a floor
+unscheduled.py real [NAME...]       beside `torch.compile` of the same arithmetic, a hand schedule and a floor
 unscheduled.py own [NAME...]        the same without PyTorch's compiler, which is slow
 unscheduled.py spellings            each spelling of some pipelines, beside the first
 unscheduled.py random FIRST COUNT   a draw of random pipelines, beside one plain kernel for each Func
@@ -23,7 +23,7 @@ import numpy as np
 import random_pipelines
 import spellings
 import torch
-from real_pipelines import PIPELINES, make_inputs
+from real_pipelines import PIPELINES, by_hand, make_inputs
 
 import schedconv as sc
 from schedconv.analysis.work import algorithm_work, ideal_bytes
@@ -84,11 +84,12 @@ def real(name: str) -> dict[str, Any]:
     work, torch.backends.cudnn.allow_tf32 = PIPELINES[name], False
     arrays = make_inputs(outputs := work.build(work.shapes), work.shapes)
     kernel, seconds = built(outputs, None, arrays)
-    pipeline = pipeline_of(outputs)
+    hand, pipeline = built(outputs, by_hand.SCHEDULES[name], arrays)[0], pipeline_of(outputs)
     sizes = told_sizes(pipeline, work.shapes)
     with alone() as microseconds:
         want = work.in_torch(**{name: torch.from_numpy(array).cuda() for name, array in arrays.items()})
-        got = kernel(**(inputs := on_gpu(arrays)))
+        inputs = on_gpu(arrays)
+        got, by_hands = kernel(**inputs), hand(**inputs)
         moving = quickest_copy_microseconds(2**28, 1) * ideal_bytes(pipeline, sizes) / 2**29
         computing = algorithm_work(pipeline, sizes, {})["singles"] / multiply_adds_a_microsecond()
         return {
@@ -97,7 +98,8 @@ def real(name: str) -> dict[str, Any]:
             "seconds": seconds,
             "floor": max(moving, computing),
             "ours": microseconds(partial(kernel, **inputs, out=got)),
-            "right": share_that_differs(got, want, work.tolerance) <= work.may_differ,
+            "hand": microseconds(partial(hand, **inputs, out=by_hands)),
+            "right": all(share_that_differs(each, want, work.tolerance) <= work.may_differ for each in (got, by_hands)),
         }
 
 
@@ -161,8 +163,8 @@ def guarded(measure: Callable[[Any], dict[str, Any]], name: Any) -> dict[str, An
 
 def table(rows: dict[Any, dict[str, Any] | str], peer: str) -> None:
     print(
-        f"| pipeline | Funcs | kernels | seconds to compile | floor | automatic | {peer} | speed-up |\n"
-        + "|---" * 8
+        f"| pipeline | Funcs | kernels | seconds to compile | floor | by hand | automatic | {peer} | speed-up |\n"
+        + "|---" * 9
         + "|"
     )
     gains = []
@@ -171,7 +173,9 @@ def table(rows: dict[Any, dict[str, Any] | str], peer: str) -> None:
             print(f"| {name} | failed: {row} |")
             continue
         gains += [row["peer"] / row["ours"]] if "peer" in row else []
-        times = " | ".join(f"{row[column]:,.0f}" if column in row else "" for column in ("floor", "ours", "peer"))
+        times = " | ".join(
+            f"{row[column]:,.0f}" if column in row else "" for column in ("floor", "hand", "ours", "peer")
+        )
         verdict = (f"{gains[-1]:.2f}" if "peer" in row else "") + ("" if row["right"] else " WRONG")
         print(f"| {name} | {row['Funcs']} | {row['kernels']} | {row['seconds']:.1f} | {times} | {verdict} |")
     if gains:

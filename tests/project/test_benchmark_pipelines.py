@@ -12,7 +12,7 @@ try:
 except ImportError:
     NAMES = [pytest.param(None, marks=pytest.mark.skip(reason="PyTorch is not installed"))]
 else:
-    from real_pipelines import PIPELINES, make_inputs
+    from real_pipelines import PIPELINES, by_hand, make_inputs
 
     NAMES = list(PIPELINES)
 
@@ -34,6 +34,12 @@ def test_a_real_pipeline_is_its_twin_in_pytorch(name):
         assert np.isfinite(want).all() and np.ptp(want) > 0
         close = np.abs(got.astype(np.float64) - want) <= pipeline.tolerance * np.abs(want).max()
         assert np.mean(~close) <= pipeline.may_differ
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_real_pipeline_takes_its_hand_schedule(name):
+    outputs = PIPELINES[name].build(PIPELINES[name].shapes)
+    assert "__shared__" in sc.compile(outputs, by_hand.SCHEDULES[name], device="simulator", arch="sm_90").source
 
 
 @pytest.mark.parametrize("seed", range(30))

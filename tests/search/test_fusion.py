@@ -85,6 +85,44 @@ def test_a_layer_keeps_its_tensor_cores_beside_another_sum(order):
     assert ".tensorize(" in str(design((product, total)[::order]).schedule)
 
 
+@pytest.mark.parametrize(("shifts", "batch"), [(8, 1), (8, 4), (8, 8), (7, 7)])
+def test_a_batch_of_shifts_lies_between_two_barriers(device, shifts, batch):
+    image = sc.Input("image", (H, W), "float32")
+    d, y, x, k = sc.axes(d=shifts, y=H, x=W, k=9)
+    rows, cost, best = map(sc.Func, ("rows", "cost", "best"))
+    edged = sc.border(image, "nearest")
+    rows[d, y, x] = sc.sum(abs(edged[y, x + k - 4] - edged[y, x + k - 4 - d]), k)
+    cost[d, y, x] = sc.sum(sc.border(rows, "nearest")[d, y + k - 4, x], k)
+    best[y, x] = sc.min(cost[d, y, x] - d, d)
+    found = Designer(pipeline_of(best), Goal(ARCH, CARD)).design({"best.batch": batch, "best.rows.in registers": False})
+    assert [sketch.tiling.batch for sketch in found.sketches] == [batch]
+    testing.check(best, found.schedule, {"image": np.random.default_rng(0).random((19, 70), "float32")}, device=device)
+
+
+def test_threads_that_read_different_rows_do_not_meet_in_one_bank():
+    image, (y, x), turned = sc.Input("image", (H, W), "float32"), sc.axes(y=W, x=H), sc.Func("turned")
+    turned[y, x] = sum(sc.border(image, "nearest")[x + i, y + j] for i in (-4, 0, 4) for j in (-4, 0, 4))
+    (launch,) = Variants(pipeline_of(turned), design(turned).schedule, ARCH).usual.launches
+    assert launch.shared[0].buffer.fixed_shape[-1] % 8 == 4
+
+
+def test_a_small_plane_with_its_halo_is_copied_in_bulk(device):
+    image, weights = sc.Input("image", (2, 3, 24, 24), "float16"), sc.Input("weights", (3, 1, 5, 5), "float16")
+    layer = library.conv_layer(image, weights, None, layout="NCHW", padding=2, groups=3)
+    schedule = sc.Schedule().tile(y=8, x=24).stage(image, "shared", copy="bulk")
+    assert "bulk_copy(image_tile" in sc.compile(layer, schedule, device="simulator", arch="sm_90").source
+    testing.check(layer, schedule, device=device)
+
+
+def test_a_thread_asks_global_memory_before_shared_memory():
+    image, other = (sc.Input(name, (H, W), "float32") for name in ("image", "other"))
+    (y, x), out = sc.axes(y=H, x=W), sc.Func("out")
+    out[y, x] = sc.border(image, "nearest")[y, x + 1] + image[y, x] * other[y, x]
+    schedule = sc.Schedule().tile(y=8, x=64).per_thread(x=4).stage(image, "shared").stage(image, "registers")
+    source = sc.compile(out, schedule.stage(other, "registers"), device="simulator").source
+    assert source.index("of other to registers") < source.index("of image to registers")
+
+
 def test_a_card_with_no_bulk_copies_is_asked_for_none():
     schedule = str(sc.compile(chain(1, "nearest"), device="simulator", arch="sm_80").schedule)
     assert 'copy="async"' in schedule and "bulk" not in schedule

@@ -92,7 +92,10 @@ def grow(box: Box, source: Buffer, directive: StageDirective, may_grow: bool) ->
                 f"boundary of {unit} elements{'' if may_grow else ' and cannot grow'}; "
                 f"make the tile and each thread's part a multiple of {unit}, or leave out vector="
             )
-        modest = grown.shape[d] <= min(2 * box.shape[d] + 2, source.shape[d].range[1]) and box.shape[d] >= unit - 1
+        # A box with a halo reaches past a short array anyway.
+        length = source.shape[d].range[1]
+        room = math.inf if box.base[d].const < 0 or box.shape[d] > length else length
+        modest = grown.shape[d] <= min(2 * box.shape[d] + 2, room) and box.shape[d] >= unit - 1
         if asked or (
             fits and (modest or grown == box) and Variant(None).ask(alignment(_vectors(grown, source, width)[1], width))
         ):

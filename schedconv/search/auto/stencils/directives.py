@@ -12,7 +12,7 @@ from ....ir.regions import Interval
 from ....lang.schedule.schedule import Schedule
 from ....transforms.inline import substitute_funcs
 from ..choices import Choices
-from ..fitting import by_name, can_vectorize, fresh, joined, last_where, tiled
+from ..fitting import by_name, can_vectorize, ceil_div, fresh, joined, last_where, tiled
 from ..patterns import live, patterns_of
 from .blocks import Work
 from .sketch import Sketch
@@ -147,10 +147,21 @@ class _Writer:
         schedule, tiling = Schedule(), self.sketch.tiling
         for tensor in self.group.inputs:
             if tensor in tiling.staged:
-                schedule = schedule.stage(tensor.name, "shared", copy="bulk" if tiling.bulk else "async")
+                schedule = schedule.stage(
+                    tensor.name, "shared", pad=self._padding(tensor), copy="bulk" if tiling.bulk else "async"
+                )
             elif tensor in self.tables:
                 schedule = schedule.stage(tensor.name, "shared")
         return schedule
+
+    def _padding(self, tensor: Buffer) -> int | None:
+        """Where neighbouring threads read different rows, those take an odd number of vectors, and so all banks."""
+        readers = self.group.readers[tensor]
+        reads = ((r.along, s.reads) for r in readers for s in r.sources if s.tensor is tensor and not r.merged)
+        if not any(along in each.loops and along not in each.courses[-1].symbols for along, each in reads):
+            return None
+        row, width = self.sketch.boxes[tensor][-1], VECTOR_BYTES // tensor.dtype.itemsize
+        return None if ceil_div(row.low % width + row.length, width) % 2 else width
 
     def _is_table(self, tensor: Buffer) -> bool:
         """Whether it holds a few weights, which threads would otherwise fetch in each step."""

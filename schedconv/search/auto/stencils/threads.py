@@ -168,7 +168,10 @@ class _Tally:
         """They are laid out to suit, and a thread fetches each just before it is needed."""
         count, size = source.reads.count(loops), source.tensor.dtype.itemsize
         along = self.part[self.phase.head.along] if self.phase.head.along in source.reads.loops else 0
-        self.add(count / min(max(along, 1), VECTOR_BYTES // size) + count / 2 * (size < BANK_BYTES), times)
+        requests = count / min(max(along, 1), VECTOR_BYTES // size)
+        self.add(requests + count / 2 * (size < BANK_BYTES), times)
+        self.cost.requests += requests * times
+        self.cost.fetches = max(self.cost.fetches, 1)
         self.cost.wavefronts += count * times * (max(size / BANK_BYTES, 1 / along) if along else 1)
 
     def _load(self, tensor: Buffer, whole: Box, reads: Sequence[_Read], times: int) -> None:

@@ -29,7 +29,7 @@ def part_options(group: Group, axis: Var) -> list[int]:
     period = period if (period := root.periods.get(axis, 1)) <= _ROWS[-1] else 1
     # Narrow elements go at least a word at a time, wherever rows allow it.
     even = length % 4 == 0 or not group.goal.knows(axis)
-    least = BANK_BYTES // root.func.dtype.itemsize if even and not root.merged else 1
+    least = ceil_div(BANK_BYTES, root.func.dtype.itemsize) if even and not root.merged else 1
     counts = [count for count in _COLUMNS if count % least == 0] if axis is root.along else _ROWS
     return sorted({round_up(min(count, length), period) for count in counts})
 
