@@ -11,38 +11,38 @@ from .cards import Card
 class Rates:
     """The constants of the model, in cycles unless named otherwise. `benchmarks/calibrate.py` fits them."""
 
-    launch_microseconds: float = 1.68
-    dispatch: float = 96  # between two blocks that start on a multiprocessor
+    launch_microseconds: float = 1.67
+    dispatch: float = 97.7  # between two blocks that start on a multiprocessor
     # Turns of a scheduler:
-    issue: float = 0.837  # for an instruction
-    request: float = 0.961  # more for a load or a store
-    warp: float = 29  # that a warp takes to start
-    copy: float = 33.2
-    fold: float = 41.6
-    edge: float = 243
-    constant: float = 3.24
-    few: float = 0.0496  # more for each of those, over the warps that are there to choose from
-    code: float = 0.158  # more, for each doubling of code past
+    issue: float = 0.84  # for an instruction
+    request: float = 1.29  # more for a load or a store
+    warp: float = 30.8  # that a warp takes to start
+    copy: float = 29.9
+    fold: float = 43
+    edge: float = 244
+    constant: float = 3.49
+    few: float = 0.0419  # more for each of those, over the warps that are there to choose from
+    code: float = 0.161  # more, for each doubling of code past
     cached_code: float = 1110  # instructions
-    spill: float = 0.00268  # more, for each register past the last
-    wavefront: float = 0.8
+    spill: float = 0.002  # more, for each register past the last
+    wavefront: float = 0.796
     # Bytes at the data sheet's bandwidth:
-    stream: float = 1.08  # for a byte that is streamed
-    cached: float = 0.276  # for one that another block has fetched too
-    scattered: float = 0.471
-    run: float = 5.88
-    bulk: float = 0.0143  # more, for one that a bulk copy moves
+    stream: float = 1.1  # for a byte that is streamed
+    cached: float = 0.241  # for one that another block has fetched too
+    scattered: float = 0.475
+    run: float = 5.99
+    bulk: float = 0.0267  # more, for one that a bulk copy moves
     # What a block waits for:
-    start: float = 198
-    fetch: float = 187
-    bulk_fetch: float = 227  # more
-    barrier: float = 110
-    edge_wait: float = 64.6
-    dependent: float = 1.66  # between one thread's instructions
-    stall: float = 77.7
-    lone: float = 0.293  # of its time in the memory's queue
-    overlap: float = 2.66  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
-    tail: float = 1.54  # of a block's time alone, while the chip fills and drains
+    start: float = 251
+    fetch: float = 238
+    bulk_fetch: float = 102  # more
+    barrier: float = 54.8
+    edge_wait: float = 47.8
+    dependent: float = 1.56  # between one thread's instructions
+    stall: float = 70.6
+    lone: float = 0.329  # of its time in the memory's queue
+    overlap: float = 2.74  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
+    tail: float = 1.5  # of a block's time alone, while the chip fills and drains
 
 
 RATES = Rates()
