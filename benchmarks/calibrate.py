@@ -164,7 +164,8 @@ def measure(job: tuple[str, int, int, float]) -> list[dict[str, Any]]:
     def built(schedule: sc.Schedule) -> tuple[sc.Kernel, dict[str, Any]]:
         variants = Variants(pipeline, schedule, ARCH)
         program = variants.program(variants.plain_call(sizes))
-        *_, usage = usage_of_kernels(variants.source(program), program.target(ARCH)).values()
+        source = variants.source(program)
+        usage = usage_of_kernels(source, program.target(ARCH))[source.kernels[-1]]
         facts = {
             "registers": usage.registers,
             "spilled": usage.spilled_bytes,

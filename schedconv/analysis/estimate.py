@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ..ir.hardware import ARCHS, WARP, registers_for
 from .cards import Card
@@ -11,41 +12,43 @@ from .cards import Card
 class Rates:
     """The constants of the model, in cycles unless named otherwise. `benchmarks/calibrate.py` fits them."""
 
-    launch_microseconds: float = 1.67
-    dispatch: float = 97.7  # between two blocks that start on a multiprocessor
+    launch_microseconds: float = 1.68
+    dispatch: float = 96  # between two blocks that start on a multiprocessor
     # Turns of a scheduler:
-    issue: float = 0.84  # for an instruction
-    request: float = 1.29  # more for a load or a store
-    warp: float = 30.8  # that a warp takes to start
-    copy: float = 29.9
-    fold: float = 43
-    edge: float = 244
-    constant: float = 3.49
-    few: float = 0.0419  # more for each of those, over the warps that are there to choose from
-    code: float = 0.161  # more, for each doubling of code past
+    issue: float = 0.837  # for an instruction
+    request: float = 0.961  # more for a load or a store
+    warp: float = 29  # that a warp takes to start
+    copy: float = 33.2
+    fold: float = 41.6
+    edge: float = 243
+    constant: float = 3.24
+    few: float = 0.0496  # more for each of those, over the warps that are there to choose from
+    code: float = 0.158  # more, for each doubling of code past
     cached_code: float = 1110  # instructions
-    spill: float = 0.002  # more, for each register past the last
-    wavefront: float = 0.796
+    spill: float = 0.00268  # more, for each register past the last
+    wavefront: float = 0.8
     # Bytes at the data sheet's bandwidth:
-    stream: float = 1.1  # for a byte that is streamed
-    cached: float = 0.241  # for one that another block has fetched too
-    scattered: float = 0.475
-    run: float = 5.99
-    bulk: float = 0.0267  # more, for one that a bulk copy moves
+    stream: float = 1.08  # for a byte that is streamed
+    cached: float = 0.276  # for one that another block has fetched too
+    scattered: float = 0.471
+    run: float = 5.88
+    bulk: float = 0.0143  # more, for one that a bulk copy moves
     # What a block waits for:
-    start: float = 251
-    fetch: float = 238
-    bulk_fetch: float = 102  # more
-    barrier: float = 54.8
-    edge_wait: float = 47.8
-    dependent: float = 1.56  # between one thread's instructions
-    stall: float = 70.6
-    lone: float = 0.329  # of its time in the memory's queue
-    overlap: float = 2.74  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
-    tail: float = 1.5  # of a block's time alone, while the chip fills and drains
+    start: float = 198
+    fetch: float = 187
+    bulk_fetch: float = 227  # more
+    barrier: float = 110
+    edge_wait: float = 64.6
+    dependent: float = 1.66  # between one thread's instructions
+    stall: float = 77.7
+    lone: float = 0.293  # of its time in the memory's queue
+    overlap: float = 2.66  # the norm by which costs add: 1 if none hides another, infinite if the largest hides all
+    tail: float = 1.54  # of a block's time alone, while the chip fills and drains
 
 
 RATES = Rates()
+_CROWDED = 1.12  # times the time of memory, where copies in flight lack room in L1
+_DOUBLED_REGISTERS = 200  # a guess of so many may be half the truth, and a smaller one is off by less
 
 
 @dataclass
@@ -56,6 +59,7 @@ class Load:
     threads: int
     shared_bytes: int
     registers: float = 0  # that a thread would like
+    guessed: bool = False  # whether that is only an estimate
     streamed: float = 0  # bytes of the whole grid, each counted once
     moved: float = 0  # bytes of global memory
     runs: float = 0  # that those lie in
@@ -83,9 +87,11 @@ def microseconds(load: Load, card: Card, rates: Rates = RATES) -> float:
     arch = ARCHS[card.arch]
     clock = card.teraflops * 1e6 / (2 * arch.float_lanes * card.multiprocessors)
     registers = min(math.ceil(load.registers), registers_for(load.threads))
-    fitting = min(arch.resident_blocks(load.threads, load.shared_bytes, registers).values())
     turns = math.ceil(load.blocks / card.multiprocessors)  # of the busiest multiprocessor
-    resident = max(min(fitting, turns), 1)
+    # ptxas often takes more registers than was guessed, so a kernel should not count on a block that only just fits.
+    feared = min(registers + registers**2 // _DOUBLED_REGISTERS * load.guessed, registers_for(load.threads))
+    most, *fitting = (_resident(card.arch, load.threads, load.shared_bytes, each) for each in (0, registers, feared))
+    resident = 2 / sum(1 / min(each, turns or 1) for each in fitting)
 
     slow = 1 + rates.code * math.log2(max(load.code / rates.cached_code, 1))
     slow += rates.spill * max(load.registers - registers, 0)
@@ -98,6 +104,8 @@ def microseconds(load: Load, card: Card, rates: Rates = RATES) -> float:
     again = max(load.moved * load.blocks - load.streamed, 0)
     moved = load.streamed * rates.stream + again * rates.cached + each * load.blocks
     memory = moved / card.gigabytes_per_second / 1e3 * clock / turns
+    if load.copies and not load.bulk and arch.crowds_l1(most, load.shared_bytes):
+        memory *= _CROWDED
 
     chain = (load.serial * slow + filling / warps) * rates.dependent + load.stalls * rates.stall
     alone = rates.start + load.fetches * (rates.fetch + load.bulk * rates.bulk_fetch) + memory * rates.lone
@@ -106,6 +114,11 @@ def microseconds(load: Load, card: Card, rates: Rates = RATES) -> float:
     multiplying = load.tensor_microseconds * clock * card.multiprocessors / load.blocks
     block = _norm(rates.overlap, alone / resident, issuing, loading, memory, multiplying, rates.dispatch)
     return rates.launch_microseconds + (block * turns + rates.tail * alone * (not load.persistent)) / clock
+
+
+@lru_cache(4096)
+def _resident(arch: str, threads: int, shared_bytes: int, registers: int) -> int:
+    return max(min(ARCHS[arch].resident_blocks(threads, shared_bytes, registers).values()), 1)
 
 
 def _norm(power: float, *costs: float) -> float:

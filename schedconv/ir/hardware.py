@@ -25,8 +25,8 @@ MAX_REGISTERS = 255
 WGMMA_SPARE_REGISTERS = 30  # that ptxas wants beside one instruction's accumulators
 _QUARTER_REGISTERS = 16384  # a multiprocessor has four parts, and a warp's registers lie in one
 _REGISTER_UNIT = 256
-_FULL_CARVEOUT = 228 * KB  # of the 256 KB that shared memory and L1 divide
-_CARVEOUTS = {164 * KB: 10, 196 * KB: 4}  # each with the fewest blocks that it must hold
+_ROOMY_CARVEOUT, _TIGHT_CARVEOUT, _FULL_CARVEOUT = 164 * KB, 196 * KB, 228 * KB  # of 256 KB, and L1 has the rest
+_FEW_BLOCKS, _MANY_BLOCKS = 4, 10  # that the tight one and the roomy one must hold, to be worth the loss of others
 
 
 class Carveout(NamedTuple):
@@ -86,10 +86,14 @@ class Arch:
 
         Loads and asynchronous copies in flight take lines of L1, and 28 KB are too few to keep memory busy.
         """
-        for size, fewest in _CARVEOUTS.items() if self.shared_bytes + KB == _FULL_CARVEOUT else ():
-            if (blocks := size // round_up(shared_bytes + KB, 128)) >= fewest:
-                return Carveout(blocks, 100 * size // _FULL_CARVEOUT)
-        return None
+        roomy, tight = (size // round_up(shared_bytes + KB, 128) for size in (_ROOMY_CARVEOUT, _TIGHT_CARVEOUT))
+        if self.shared_bytes + KB != _FULL_CARVEOUT or tight < _FEW_BLOCKS:
+            return None
+        blocks, size = (roomy, _ROOMY_CARVEOUT) if roomy >= min(tight, _MANY_BLOCKS) else (tight, _TIGHT_CARVEOUT)
+        return Carveout(blocks, 100 * size // _FULL_CARVEOUT)
+
+    def crowds_l1(self, blocks: int, shared_bytes: int) -> bool:
+        return self.shared_bytes + KB == _FULL_CARVEOUT and blocks * (shared_bytes + KB) > _ROOMY_CARVEOUT
 
 
 def registers_for(threads: int) -> int:

@@ -6,7 +6,17 @@ from dataclasses import dataclass
 
 from ....analysis.estimate import Load
 from ....ir.expr import Buffer
-from ....ir.hardware import BANK_BYTES, BANKS, BULK_EXTENT, KB, SECTOR_BYTES, VECTOR_BYTES, WARP, round_up
+from ....ir.hardware import (
+    BANK_BYTES,
+    BANKS,
+    BULK_ALIGNMENT,
+    BULK_EXTENT,
+    KB,
+    SECTOR_BYTES,
+    VECTOR_BYTES,
+    WARP,
+    round_up,
+)
 from ....ir.index import Var
 from ....ir.regions import Interval
 from ..fitting import ceil_div
@@ -52,10 +62,13 @@ class Work:
         return ceil_div(math.prod(self.counts), WARP)
 
 
-def stage_bytes(tensor: Buffer, box: Box) -> int:
-    """Of a stage, whose rows grow to whole vectors."""
-    row = math.prod(each.length for each in box[-1 - (len(box) > 1 and not box[-1].grain) :])
-    return elements(box) // row * round_up(row * tensor.dtype.itemsize, VECTOR_BYTES)
+def stage_bytes(tensor: Buffer, box: Box, copied: bool = True) -> int:
+    """Of a stage, whose rows grow to whole vectors; if it is `copied`, to those of its source."""
+    along, *inner = box[-1 - (len(box) > 1 and not box[-1].grain) :]
+    pixel = elements(tuple(inner)) * tensor.dtype.itemsize
+    unit = VECTOR_BYTES // math.gcd(VECTOR_BYTES, pixel)
+    length = round_up(along.length + along.low % unit * copied, unit)
+    return elements(box) // elements((along, *inner)) * length * pixel
 
 
 def block_load(
@@ -75,6 +88,7 @@ def block_load(
         _shared_bytes(group, tiling, boxes, works),
     )
     on_border = 1 - math.prod(max(n - 2, 0) / n for n, axis in zip(across, root.axes) if axis in group.haloed)
+    load.guessed = True
     load.registers = max(work.cost.registers for work in works) + works[0].cost.accumulators * bool(
         group.stepwise and works[1:]
     )
@@ -146,16 +160,20 @@ def _count_traffic(load: Load, group: Group, tensor: Buffer, box: Box, times: in
 
 
 def _shared_bytes(group: Group, tiling: Tiling, boxes: Mapping[Buffer, Box], works: Sequence[Work]) -> int:
-    """As lowering lays it out: two buffers share a slot if one is read last before the other is filled."""
-    sizes = {tensor: stage_bytes(tensor, boxes[tensor]) * len(group.views[tensor]) for tensor in tiling.staged}
-    lives = {tensor: [-1, -1] for tensor in tiling.staged}
-    for n, work in enumerate(reversed(works)):
-        func, lengths = work.phase.head.func, (count * each for count, each in zip(work.counts, work.part.values()))
-        held = tuple(Interval(0, length - 1, each.grain) for each, length in zip(boxes[func], lengths))
-        if not work.phase.is_root:
-            sizes[func], lives[func] = stage_bytes(func, held) * len(group.views[func]), [n, n]
+    """As lowering lays it out: two buffers share a slot if a barrier parts the reads of one from the other's fill."""
+    held, lives, epoch = {tensor: boxes[tensor] for tensor in tiling.staged}, dict[Buffer, list[int]](), 0
+    lives |= {tensor: [-1, -1] for tensor in tiling.staged}
+    for work in reversed(works):
+        epoch += any(lives[tensor][0] == epoch for tensor in work.phase.shared)
         for tensor in work.phase.shared:
-            lives[tensor][1] = n
+            lives[tensor][1] = epoch
+        if not work.phase.is_root:
+            box = boxes[func := work.phase.head.func]
+            spare = [count * part - each.length for count, part, each in zip(work.counts, work.part.values(), box)]
+            held[func], lives[func] = _grown(box, box, spare), [epoch, epoch]
+            for tensor in work.phase.shared if any(spare) else ():
+                held[tensor] = tuple(map(Interval.hull, held[tensor], _grown(boxes[tensor], box, spare)))
+    sizes = {t: stage_bytes(t, box, t in tiling.staged) * len(group.views[t]) for t, box in held.items()}
     slots: list[list[Buffer]] = []
     for tensor in sorted(sizes, key=lambda tensor: (-sizes[tensor], tensor.name)):
         first, last = lives[tensor]
@@ -163,4 +181,14 @@ def _shared_bytes(group: Group, tiling: Tiling, boxes: Mapping[Buffer, Box], wor
         if group.stepwise or (slot := next(free, None)) is None:
             slots.append(slot := [])
         slot.append(tensor)
-    return sum(sizes[slot[0]] for slot in slots)
+    return sum(round_up(sizes[slot[0]], BULK_ALIGNMENT) for slot in slots) + BULK_ALIGNMENT * bool(tiling.staged)
+
+
+def _grown(box: Box, by: Box, spare: Sequence[int]) -> Box:
+    """The box with what is read for the `spare` elements that round another up. Axes are matched from the last."""
+    grown = list(box)
+    for d in range(-min(len(box), len(by)), 0):
+        if spare[d]:
+            scale = box[d].grain / by[d].grain if by[d].grain else 1
+            grown[d] = box[d]._replace(high=box[d].high + math.ceil(spare[d] * scale))
+    return tuple(grown)

@@ -7,7 +7,7 @@ from itertools import product
 
 from ....analysis.estimate import Load, microseconds
 from ....ir.expr import Buffer
-from ....ir.hardware import KB, MAX_THREADS, VECTOR_BYTES, WARP, round_up
+from ....ir.hardware import KB, MAX_REGISTERS, MAX_THREADS, VECTOR_BYTES, WARP, registers_for, round_up
 from ....ir.index import Var
 from ..fitting import ceil_div, even_part, fitted
 from .blocks import Tiling, Work, block_load, stage_bytes
@@ -58,6 +58,8 @@ class Sketcher:
             works.append(work)
         load = block_load(group, tiling, tile, sliced, boxes, works)
         if load.shared_bytes > goal.arch.shared_bytes * 7 // 8 or load.code > _MOST_CODE:
+            return None
+        if load.registers > registers_for(load.threads) < MAX_REGISTERS:  # fewer threads would not spill
             return None
         return Sketch(
             group, tiling, dict(zip(root.axes, tile)), sliced, boxes, works, load, microseconds(load, goal.card)
