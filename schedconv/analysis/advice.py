@@ -49,8 +49,9 @@ class Adviser:
         self._stages = {stage.buffer: stage for stage in self._launch.stages}
 
     def warnings(self) -> Iterator[str]:
-        if self._launch.output not in self._plan.pipeline.definitions:
-            return  # a repacking, which no directive tunes
+        output = self._launch.output
+        if self._func(output) not in self._plan.pipeline.definitions or output in self._trials.program.wholes.values():
+            return  # a repacking or the sum of partial results, which no directive tunes
         loads, stores = (find(self._skeleton, self._tallies) for find in (element_by_element, lone_stores))
         yield from map(self._slow_operand, {(touch.buffer, touch.nest): touch for touch in loads}.values())
         yield from map(self._lone_stores, stores[:1])
@@ -87,7 +88,7 @@ class Adviser:
         return moved if self._skeleton.products else {}
 
     def _func(self, nest: Buffer) -> Buffer:
-        return self._stages[nest].tensor if nest in self._stages else nest
+        return self._stages[nest].tensor if nest in self._stages else self._trials.program.wholes.get(nest, nest)
 
     def _cause(self, stage: Buffer) -> Directive:
         return self._plan.schedule._directives[self._stages[stage].directive]
@@ -235,16 +236,25 @@ class Adviser:
         fused = (buffer for buffer in self._stages if not isinstance(self._cause(buffer), StageDirective))
         return max((self._launch.output, *fused), key=self._terms)
 
-    def _in_two_funcs(self, nest: Buffer) -> str:
-        name = self._func(nest).name
-        return f"blocks cannot share a reduction, so write {name} as two Funcs, of which the first reduces parts"
+    def _longest_axis(self, nest: Buffer) -> str | None:
+        reduced = self._plan.pipeline.definitions[self._func(nest)].reduced
+        longest = max(reduced, key=lambda axis: axis.extent.evaluate(self._trials.sizes), default=None)
+        return longest.name if longest else None
+
+    def _share_among_blocks(self, nest: Buffer) -> str:
+        if nest in self._trials.program.wholes:
+            return "give each block a shorter part of the reduction"
+        apart = f"give {self._func(nest).name} a kernel with compute_root(), " * (nest in self._stages)
+        return f"{apart}split {self._longest_axis(nest)} and bind its outer part to blocks"
 
     def _few_blocks(self) -> str:
         output, blocks, count = self._launch.output, self._report.blocks, self._card.multiprocessors
         cause = f"{output.name} has {blocks} block{'s' * (blocks != 1)} for {count} multiprocessors"
         remedy = "give a block fewer outputs, with a smaller tile or more loops bound to blocks"
-        if 2 * elements_of(output, self._trials.sizes) <= count:
-            remedy = self._in_two_funcs(self._longest_reduction())
+        if 2 * elements_of(output, self._trials.sizes) <= count and self._longest_axis(
+            nest := self._longest_reduction()
+        ):
+            remedy = self._share_among_blocks(nest)
         directive = self._last(output, TileDirective, BlocksDirective) or self._last(output, *_MAPPING)
         return self._warning("too few blocks", directive, cause, remedy)
 
@@ -258,11 +268,11 @@ class Adviser:
         if terms * terms < steps:  # a thread has more outputs than each has terms
             nest, remedy = self._launch.output, "give a thread fewer outputs, and bind their loops to threads or blocks"
         elif steps < terms:  # threads share it already
-            remedy = self._in_two_funcs(nest)
+            remedy = self._share_among_blocks(nest)
         else:
-            reduced = self._plan.pipeline.definitions[self._func(nest)].reduced
-            axis = max(reduced, key=lambda axis: axis.extent.evaluate(self._trials.sizes))
-            remedy = f"split {axis.name} and bind its inner part to threads, with fewer outputs in a block"
+            remedy = (
+                f"split {self._longest_axis(nest)} and bind its inner part to threads, with fewer outputs in a block"
+            )
         return self._warning("long serial loop", self._last(nest, BlocksDirective, *_MAPPING), cause, remedy)
 
     def _low_occupancy(self) -> str:

@@ -57,7 +57,7 @@ def make_report(
             f"{pipeline.name} is empty at these sizes, so no kernel runs and there is nothing to report"
         )
     launches, whole = [study.report for study in studies], _whole(studies)
-    operand_types = _operand_types(studies, pipeline)
+    operand_types = _operand_types(studies, pipeline, program)
     work = algorithm_work(pipeline, sizes, operand_types)
     ideal = ideal_bytes(pipeline, sizes)
     bound, floor = slower_ceiling(work, ideal, card)
@@ -87,9 +87,9 @@ def make_report(
     )
 
 
-def _operand_types(studies: Sequence[_Study], pipeline: Pipeline) -> dict[Buffer, str]:
+def _operand_types(studies: Sequence[_Study], pipeline: Pipeline, program: Program) -> dict[Buffer, str]:
     """The type that tensor cores multiply, for each Func of a nest that uses them: those computed with it too."""
-    found = {func: name for study in studies for func, name in study.operand_types().items()}
+    found = {program.wholes.get(f, f): name for study in studies for f, name in study.operand_types().items()}
     held = {tensor for each in studies for tensor in (*each.launch.outputs, *(s.tensor for s in each.launch.stages))}
     for func, definition in reversed(pipeline.definitions.items()):
         if func in found:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -77,6 +78,8 @@ def make_profile(
         # Of Funcs that share a kernel with a product, the product is taken to be the one with the most terms.
         heaviest = max(part.definitions, key=lambda func: _terms(part, func, sizes))
         work, moved = algorithm_work(part, sizes, dict(zip([heaviest], kinds))), ideal_bytes(part, sizes)
+        if launch.output in program.wholes.values():  # the work is counted with the partial results
+            work, moved = Counter(), sum(elements_of(b, sizes) * b.dtype.itemsize for b in launch.arrays)
         (bound, floor), taken = slower_ceiling(work, moved, card), times.get(launch.output.name)
         name, shape = ", ".join(output.name for output in launch.outputs), shape_of(launch.output, sizes)
         rows.append(
@@ -102,9 +105,11 @@ def _part(pipeline: Pipeline, program: Program, launch: Launch) -> Pipeline:
     """The Funcs that a launch computes, as an algorithm whose inputs are the arrays that they read."""
     if repack := next((repack for repack in program.repacks if repack.buffer is launch.output), None):
         return pipeline_for(repack)
-    stored, needed, inside = {*program.temporaries, *program.outputs} - {*launch.outputs}, {*launch.outputs}, {}
+    func = program.wholes.get(launch.output, launch.output)
+    outputs = next(each.outputs for each in program.launches if each.output is func)
+    stored, needed, inside = {*program.temporaries, *program.outputs} - {*outputs}, {*outputs}, {}
     for func, definition in reversed(pipeline.definitions.items()):
         if func in needed and func not in stored:
             inside[func] = definition
             needed.update(read.buffer for read in definition.reads())
-    return replace(pipeline, outputs=launch.outputs, inputs=tuple(needed - inside.keys()), definitions=inside)
+    return replace(pipeline, outputs=outputs, inputs=tuple(needed - inside.keys()), definitions=inside)

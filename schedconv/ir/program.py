@@ -146,6 +146,7 @@ class Program:
     inputs: tuple[Buffer, ...]  # each in the space where the kernels read it
     temporaries: tuple[Buffer, ...]
     repacks: tuple[Repack, ...]  # those temporaries that `bind` may fill ahead of the calls
+    wholes: Mapping[Buffer, Buffer]  # the Func that each launch of partial results is for, by its output
     outputs: tuple[Buffer, ...]
     wide: bool  # indices take 64 bits
     conditions: Mapping[Condition, bool]  # what lowering asked about the call, and the answers

@@ -1,6 +1,6 @@
 """Lowers an algorithm and a schedule to a `Program`. The passes stand here in order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -23,6 +23,7 @@ from .gpu.rings import build_rings
 from .gpu.threads import count_threads, map_threads
 from .inline import inline_funcs
 from .nests.mma import check_registers
+from .parts import with_parts
 from .passes.guards import settle_guards
 from .passes.tidy import declare_under_comments, label_phases, name_indices, simplify
 from .passes.unroll import unroll_register_loops
@@ -50,7 +51,7 @@ PASSES = (
     "names",
 )
 Watcher: TypeAlias = Callable[[str, Buffer, Body], None]  # is shown each pass's name, the kernel's Func and the result
-_Prepared: TypeAlias = tuple[dict[Buffer, Buffer], dict[Buffer, Definition], list[Buffer]]
+_Prepared: TypeAlias = tuple[dict[Buffer, Buffer], dict[Buffer, Definition]]
 
 
 def usual_call(pipeline: Pipeline) -> Call:
@@ -78,12 +79,13 @@ def lower(pipeline: Pipeline, schedule: Schedule, arch: Arch, call: Facts, watch
 def refused_after(kernel: str, pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Iterator[str]:
     """The kernels after this one that `lower` would refuse too. It stops at the first."""
     plan, variant = make_plan(pipeline, schedule, arch), Variant(usual_call(pipeline))
-    inputs, funcs, roots = _prepare(plan, variant)
+    inputs, funcs = _prepare(plan, variant)
+    roots = _roots(plan, funcs := with_parts(plan, funcs))
     for func in roots[[root.name for root in roots].index(kernel) + 1 :]:
         try:
             _lower_kernel(KernelBuilder(func, plan, funcs, inputs, [], variant), None)
         except (ScheduleError, RecursionError):
-            yield func.name
+            yield plan.wholes.get(func, func).name
 
 
 class KernelLowerer:
@@ -100,8 +102,10 @@ class KernelLowerer:
             # Inlining and joining ask only which Funcs have directives.
             if (aimed := tuple(filter(plan.aimed_at, self._pipeline.definitions))) not in self._prepared:
                 self._prepared[aimed] = _prepare(plan, self._variant)
-            inputs, funcs, roots = self._prepared[aimed]
-            if (func := next((root for root in roots if funcs[root].outputs == outputs), None)) is None:
+            inputs, funcs = self._prepared[aimed]
+            funcs, names = with_parts(plan, funcs), [output.name for output in outputs]
+            roots = (root for root in _roots(plan, funcs) if [output.name for output in funcs[root].outputs] == names)
+            if (func := next(roots, None)) is None:
                 return None
             return _lower_kernel(KernelBuilder(func, plan, funcs, inputs, [], self._variant), None).launch
         except (ScheduleError, RecursionError):
@@ -109,23 +113,27 @@ class KernelLowerer:
 
 
 def _prepare(plan: Plan, variant: Variant) -> _Prepared:
-    """The inputs as placed, the Funcs that keep a loop nest, and those of them that get a kernel."""
+    """The inputs as placed, and the Funcs that keep a loop nest."""
     inputs = place_inputs(plan, variant)
-    funcs = join_readers(plan, join_outputs(plan, inline_funcs(plan, inputs)))
-    return inputs, funcs, [func for func in funcs if not plan.fusion(func)]
+    return inputs, join_readers(plan, join_outputs(plan, inline_funcs(plan, inputs)))
+
+
+def _roots(plan: Plan, funcs: Iterable[Buffer]) -> list[Buffer]:
+    """The Funcs that get a kernel."""
+    return [func for func in funcs if not plan.fusion(func)]
 
 
 def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
     pipeline, schedule, arch = plan.pipeline, plan.schedule, plan.arch
-    inputs, funcs, roots = _prepare(plan, variant)
+    inputs, funcs = _prepare(plan, variant)
     repacks: list[Repack] = []
     kernels: list[_Lowered] = []
-    for func in roots:
+    for func in _roots(plan, funcs := with_parts(plan, funcs)):
         earlier = len(repacks)
         try:
             kernel = _lower_kernel(KernelBuilder(func, plan, funcs, inputs, repacks, variant), watch)
         except ScheduleError as error:
-            error._kernel = func.name
+            error._kernel = plan.wholes.get(func, func).name
             raise
         for repack in repacks[earlier:]:
             own = funcs | {repack.buffer: definition_of(repack)}
@@ -138,6 +146,7 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
         inputs=tuple(inputs.values()),
         temporaries=tuple(buffer for buffer in made if buffer not in pipeline.outputs),
         repacks=tuple(repacks),
+        wholes=plan.wholes,
         outputs=pipeline.outputs,
         wide=any(kernel.wide for kernel in kernels),
         conditions=variant.answers,
@@ -176,6 +185,7 @@ def _lower_kernel(builder: KernelBuilder, watch: Watcher | None) -> _Lowered:
     body = after("names", declare_under_comments(name_indices(body)))
 
     arrays = [*builder.inputs.values(), *(repack.buffer for repack in builder.repacks), *plan.pipeline.definitions]
+    arrays += [output for parts in plan.wholes for output in builder.funcs[parts].outputs]
     order: list[Buffer | Size] = [*arrays, *plan.pipeline.sizes]
     outputs = builder.funcs[func].outputs
     launch = make_launch(outputs, body, grid, bool(tiles), threads, order, builder.causes, builder.kept)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar, assert_never
 
@@ -51,6 +51,7 @@ class Plan:
     placements: dict[Buffer, PlacementDirective]  # where a Func is computed
     places: dict[Buffer, PlaceDirective]  # where an input lives
     rings: dict[Buffer, list[PipelineDirective]]
+    wholes: dict[Buffer, Buffer] = field(default_factory=dict)  # the Func that each array of partial results is for
 
     @cached_property
     def labels(self) -> dict[str, tuple[str, ...]]:

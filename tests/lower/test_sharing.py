@@ -179,7 +179,7 @@ def test_a_shared_maximum_keeps_a_nan(device):
         (layer(), SLICED.pipeline("c_slice", 2).pipeline("c_slice", 3), "keep one of the two"),
         (layer(), SLICED.pipeline("x", 2), "bound to threads"),
         (layer(), SLICED.pipeline("c_slice", 500), r"image_tile 500 x 2x5x16 x 4 = 320000.*sm_90 allows 232448"),
-        (layer(), S.tile(x=8).blocks("c"), "only threads"),
+        (layer(), S.tile(c=8), "only threads"),
         (
             correlation(),
             GROUPS.stage("image", "shared"),

@@ -96,7 +96,10 @@ class Schedule:
         return self._add(d.ReorderDirective, loops)
 
     def blocks(self, *loops: Loop) -> Schedule:
-        """Gives each iteration of these loops a block; the last runs fastest."""
+        """Gives each iteration of these loops a block; the last runs fastest.
+
+        Blocks of a reduction loop store partial results, which a second kernel adds up in a fixed order.
+        """
         return self._add(d.BlocksDirective, loops)
 
     def threads(self, *loops: Loop) -> Schedule:

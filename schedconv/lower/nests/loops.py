@@ -77,13 +77,16 @@ class Loops:
     def __init__(self, definition: Definition, shape: Sequence[Index], space: Space, arch: Arch) -> None:
         self.definition, self.space, self.arch = definition, space, arch
         self.func = definition.buffer.name
-        self.serial = [_named_loop(axis.name, extent, reduces=False) for axis, extent in zip(definition.axes, shape)]
-        self.serial += [_named_loop(axis.name, axis.extent, reduces=True) for axis in definition.reduced]
+        own = {a: _named_loop(a.name, n, reduces=False) for a, n in zip(definition.axes, shape) if not a.reduces}
+        own |= {axis: _named_loop(axis.name, axis.extent, reduces=True) for axis in definition.reduced}
+        self.serial = list(own.values())
+        self.parts: Index | None = None  # how many blocks share each reduction, if a reduction loop is bound to them
         self.block_loops: list[Loop] = []
         self.thread_loops: list[Loop] = []
         self.distributed = False  # whether the thread loops may have more points than the block has threads
         self.untiled = False  # whether a block is a run of outputs across rows of unknown length
-        self.values = {a: index(loop.var) for a, loop in zip(definition.axes + definition.reduced, self.serial)}
+        # The axis that numbers partial results has no loop. It follows from those blocks.
+        self.values = dict.fromkeys(definition.axes, index(0)) | {a: index(loop.var) for a, loop in own.items()}
         self.tests: dict[bool, list[Predicate]] = {False: [], True: []}  # of live outputs, and of live reduction steps
         self.tiles: dict[Var, Index] = {}  # the block loops that `persist` took over, and their values
         self.tile_number = index(0)
@@ -113,8 +116,8 @@ class Loops:
 
         `named_places` are the loops that some `at=` names.
         """
-        idle = self.space == "global" and all(loop.reduces for loop in self.thread_loops)
-        if not self.block_loops and (idle or (self.space == "shared" and not self.thread_loops)):
+        idle = self.space == "global" and all(loop.reduces for loop in self.block_loops + self.thread_loops)
+        if idle or (self.space == "shared" and not self.thread_loops):
             self._spread(named_places)
         counts = [loop.extent.const for loop in self.thread_loops]
         if not self.distributed and math.prod(counts) > MAX_THREADS:
@@ -288,7 +291,10 @@ class Loops:
             )
         if self.tiles:
             raise self._now.error(f"the blocks of {self.func} already persist; bind all of them before persist()")
-        self._bind(self._pure(names), self.block_loops)
+        self._bind(loops := self._distinct(names), self.block_loops)
+        for loop in (loop for loop in loops if loop.reduces):
+            self.parts = loop.extent if self.parts is None else self.parts * loop.extent
+            self.values |= {a: self.values[a] * loop.extent + loop.var for a in self.definition.axes if a.reduces}
 
     def _persist(self, teams: int | None) -> None:
         if self.tiles or not self.block_loops:
@@ -371,7 +377,7 @@ class Loops:
             point = index(blocks.var) * points + threads.var
             self._replace(dict(zip(outer, unflatten(point, shape))), outer[0], [])
             self.tests[False].append(less(point, product(shape)))
-            self.block_loops, self.thread_loops = [blocks], [threads, *self.thread_loops]
+            self.block_loops, self.thread_loops = [*self.block_loops, blocks], [threads, *self.thread_loops]
             self.untiled = not all(extent.fixed for extent in shape[1:])
 
     def _distinct(self, names: Collection[str]) -> list[Loop]:
@@ -384,7 +390,7 @@ class Loops:
         if reducing := [loop.name for loop in loops if loop.reduces]:
             outputs = listing(loop.name for loop in self.serial if not loop.reduces)
             raise self._now.error(
-                f"{listing(reducing)} is a reduction loop, which only threads(...) can share out; "
+                f"{listing(reducing)} is a reduction loop, which only threads(...) and blocks(...) can share out; "
                 f"the serial output loops of {self.func} are {outputs}"
             )
         return loops

@@ -39,6 +39,19 @@ class Held:
     cause: BufferDirective
 
 
+def scheduled_loops(plan: Plan, definition: Definition, target: Buffer, part: tuple[View, Box] | None = None) -> Loops:
+    """The Func's loops, with its directives applied. `part` is what `target` holds of a fused Func."""
+    surroundings = Surroundings(
+        packed=packed_tensors(plan, definition),
+        reordered={s.tensor.name for s in plan.stagings if s.directive.order},
+        coordinates=lambda element: fused_points(definition, *part, element).coordinates if part else element,
+    )
+    loops = MatrixLoops(definition, target.shape, target.space, plan.arch, surroundings)
+    for change in plan.loops[definition.buffer]:
+        loops.apply(change)
+    return loops
+
+
 class KernelBuilder:
     """The kernel of `func` under construction. It starts as that Func's nest, and `assemble` puts the stages in."""
 
@@ -99,16 +112,9 @@ class KernelBuilder:
         return {form.term: form for nest in self.nests.values() if (form := nest.loops.form)}
 
     def make_loops(self, definition: Definition, target: Buffer, part: tuple[View, Box] | None = None) -> Loops:
-        """The Func's loops, with its directives applied. `part` is what `target` holds of a fused Func."""
+        """The Func's loops, all bound, with their warm-up and their rings."""
         func = definition.buffer
-        surroundings = Surroundings(
-            packed=packed_tensors(self.plan, definition),
-            reordered={s.tensor.name for s in self.plan.stagings if s.directive.order},
-            coordinates=lambda element: fused_points(definition, *part, element).coordinates if part else element,
-        )
-        loops = MatrixLoops(definition, target.shape, target.space, self.plan.arch, surroundings)
-        for change in self.plan.loops[func]:
-            loops.apply(change)
+        loops = scheduled_loops(self.plan, definition, target, part)
         loops.finish(self.plan.named_sites(func))
         for loop in loops.serial:
             if steps := self.early.get((func, loop.name)):

@@ -156,6 +156,7 @@ class Author:
 
     def bind(self, loops: Loops) -> None:
         self.bind_outputs(loops)
+        self.share_among_blocks(loops)
         room = _MOST_THREADS // math.prod(loop.extent.const for loop in loops.thread_loops)
         if loops.block_loops and self.maybe(2):
             teams = self.pick((2, 3)) if room > 2 and self.maybe(1) else None
@@ -170,6 +171,13 @@ class Author:
             loop, count = self.pick(reducing), self.pick([n for n in (2, 3, 4, 8, 32, 64, 96) if n <= room])
             self.apply(loops, "split", loop.name, count, inner=(lane := self.fresh("lane")))
             self.apply(loops, "threads", lane)
+
+    def share_among_blocks(self, loops: Loops) -> None:
+        while loops.space == "global" and (names := [x.name for x in loops.serial if x.reduces]) and self.maybe(1):
+            name = self.pick(names)
+            if size := self.pick((2, 0, 3, 16, 64)):
+                self.apply(loops, "split", name, size, outer=(outer := self.fresh(name)))
+            self.apply(loops, "blocks", outer if size else name)
 
     def bind_outputs(self, loops: Loops) -> None:
         names = [loop.name for loop in loops.serial if not loop.reduces]

@@ -51,6 +51,9 @@ class MatrixAuthor(Author):
             self.apply(loops, "blocks", *others, *(f"{name}_block" for name in sizes))
         elif whole:
             self.apply(loops, "tile", **sizes)
+        if whole and self.maybe(1):
+            self.apply(loops, "split", k[-1], self.depth * self.pick((1, 2, 3)), outer=(part := self.fresh(k[-1])))
+            self.apply(loops, "blocks", part)
         if whole and self.maybe(2):
             self.apply(loops, "persist", teams=self.pick((None, 2, 1)))
         for loop in [loop for loop in loops.serial if loop.reduces]:
