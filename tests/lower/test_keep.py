@@ -191,6 +191,10 @@ REFUSED = {
     ),
     "moves along 2 axes": lambda: (diagonal(), S.threads("x").stage("image", "shared", at="y", keep=True)),
     "x is vectorized": lambda: (chain(1), LANES.stage("image", "registers", at="x", keep=True)),
+    "y_block is bound to blocks": lambda: (
+        chain(2),
+        S.tile(y=8, x=32).on("f0").compute_at("shared", at="y_block", keep=True),
+    ),
     "tensor cores read a": lambda: (product(), PRODUCT.stage("a", "shared", **KEPT)),
 }
 

@@ -106,8 +106,10 @@ def _insert(
         moving = any(not p.symbols.isdisjoint(builder.top.counters) for read, _ in reads for p in read.indices)
         gathers = isinstance(directive, StageDirective) and directive.gather
         if scope.space == "shared" and builder.loops.untiled and moving and not gathers:
-            name = builder.top.nest.name
-            raise directive.error(f"a block of {name} has no fixed box of outputs; give {name} a tile first")
+            func = builder.plan.wholes.get(builder.top.nest, builder.top.nest)
+            asked = func in builder.plan.pipeline.outputs or func in builder.plan.placements
+            name, other = func.name, "" if asked else ", or fuse or inline it too: by default it has its own kernel"
+            raise directive.error(f"a block of {name} has no fixed box of outputs; give {name} a tile first{other}")
         if forms := builder.forms:
             _check_sharing(builder, body, tensor, scope, team, directive)
         roles = roles_in(body) if forms and not relayed else {}
@@ -160,7 +162,8 @@ def _note_start(builder: KernelBuilder, site: Site, stage: Stage, walk: Walk, te
 def _check_keep(
     builder: KernelBuilder, site: Site, body: Body, reads: Reads, roles: Container[Access], directive: BufferDirective
 ) -> None:
-    assert site.loop
+    if not site.loop:
+        raise directive.error(f"{directive.at} is bound to blocks, so it has no steps; keep at a serial loop")
     if builder.nests[site.nest].serial[site.loop].vectorized:
         raise directive.error(f"{directive.at} is vectorized; split it and keep at the outer part, or leave out keep=")
     filled = {stmt.buffer for stmt in body if isinstance(stmt, Declare | Event)}
