@@ -53,6 +53,7 @@ def on_cores(rows):
 
 
 RING = SLICED.stage("weights", "global", order=(1, 2, 3, 0)).pipeline("c_slice", 2)
+SPLIT = S.tile(y=32, x=128).per_thread(y=32).blocks("c").stage("image", "shared")
 BY_TAPS = S.tile(y=4, x=8, f=8).stage("image", "shared", at="kx", copy="bulk")
 CASES = {  # an algorithm, a schedule, and the inputs to bind
     "two kernels": (separable(), S, ()),
@@ -63,6 +64,7 @@ CASES = {  # an algorithm, a schedule, and the inputs to bind
     "vectors": (correlation(5, "wrap"), sliding(), ()),
     "bulk, persistent and bound": (correlation(5, "nearest", "float16"), rolled().persist(), ("weights",)),
     "large shared memory": (separable(25), FUSED, ()),
+    "split, with a carveout": (layer(), SPLIT, ()),
     "repacked": (layer(), RING, ()),
     "repacked and bound": (layer(), RING, ("weights",)),
     "tensor cores": (dense_layer(64), on_cores(64), ("w",)),
@@ -88,6 +90,13 @@ def test_it_builds_and_its_header_is_c(name, tmp_path):
     assert (source.name, header.name) == ("job.cu", "job.h")
     (user := tmp_path / "user.c").write_text(f'#include "{header}"\nint main(void) {{ return !&job_launch; }}\n')
     nvcc(source, user, "-o", tmp_path / "user")
+
+
+@needs_nvcc
+def test_small_blocks_ask_for_a_carveout(tmp_path):
+    source = sc.compile(layer(), SPLIT, device="simulator", arch="sm_90").export(tmp_path, "job")[0]
+    assert "RETURN_IF_FAILED(spare_the_cache(" in source.read_text()
+    nvcc("-c", source, "-o", tmp_path / "job.o")
 
 
 @needs_nvcc

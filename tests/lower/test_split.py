@@ -118,6 +118,12 @@ def test_with_no_schedule_a_long_sum_fills_the_chip(shape, kept):
     assert report.launches[0].blocks >= report.card.multiprocessors and not report.warnings
 
 
+def test_with_no_schedule_short_rows_of_an_open_length_take_few_steps():
+    a, (n, k), out = sc.Input("a", (64, K), "float32"), sc.axes(n=64, k=K), sc.Func("out")
+    out[n] = sc.sum(a[n, k], k)
+    assert sc.compile(out, device="simulator").report(K=100).serial_steps < 200
+
+
 def test_with_no_schedule_a_sum_of_any_length_is_right(device):
     a, (k,), out = sc.Input("a", (K,), "uint8"), sc.axes(k=K), sc.Func("out")
     out[()] = sc.sum(a[k], k)

@@ -12,7 +12,8 @@ from .patterns import Pattern, live
 _BUSY_THREADS = 1024  # of a multiprocessor
 _SHORTEST = 32
 _LANES = 8, 16, 32, 64, 128, 256, 512, 1024
-_FEWEST_PARTS, _PART_STEPS, _STEPS_WORTH_A_LAUNCH = 4, 8, 64  # steps are of one thread
+_FEWEST_PARTS = 4
+_PART_STEPS, _OPEN_STEPS, _STEPS_WORTH_A_LAUNCH = 8, 32, 64  # of one thread
 
 
 def is_long_reduction(member: Member, goal: Goal) -> bool:
@@ -67,7 +68,9 @@ def _steps_of_a_block(member: Member, lanes: int, vector: int, goal: Goal, choic
     parts = min(goal.multiprocessors * 2 * _BUSY_THREADS // threads, steps // _PART_STEPS)
     usual = parts if parts >= _FEWEST_PARTS and steps >= _STEPS_WORTH_A_LAUNCH else 1
     parts = choices.pick("parts", usual, (1, *(max(parts * n // 2, 1) for n in (1, 2, 4, 8))))
-    return ceil_div(steps, parts) if parts > 1 else None
+    # A block runs through all of its steps, however few terms a call has.
+    most = steps if all(loop.extent.fixed for loop in member.definition.reduced) else _OPEN_STEPS
+    return min(ceil_div(steps, parts), most) if parts > 1 else None
 
 
 def _along_rows(pattern: Pattern, member: Member) -> bool:
