@@ -23,7 +23,6 @@ from .gpu.rings import build_rings
 from .gpu.threads import count_threads, map_threads
 from .inline import inline_funcs
 from .nests.mma import check_registers
-from .parts import with_parts
 from .passes.guards import settle_guards
 from .passes.tidy import declare_under_comments, label_phases, name_indices, simplify
 from .passes.unroll import unroll_register_loops
@@ -33,6 +32,7 @@ from .plan import Plan, loop_directives, make_plan
 from .siblings import join_outputs, join_readers
 from .stages.assembly import assemble
 from .stages.builder import KernelBuilder
+from .stages.parts import with_parts
 from .stages.repack import definition_of, schedule_for
 from .variant import Variant
 

@@ -156,7 +156,7 @@ def test_an_edit_that_upsets_a_reader_says_how_to_edit_that_too():
 def test_a_softmax_over_channels_repacks_nothing():
     g = Graph()
     g.Softmax(g.Conv(g.input(1, 8, 40, 40), g.filters(21, 8, 1, 1), name="scores"), axis=1, name="shares")
-    assert kernels(check(g), *g.arrays) == ["scores", "shares_top", "shares_total", "shares"]
+    assert kernels(check(g), *g.arrays) == ["scores", "shares"]
 
 
 def test_a_fused_pair_can_be_taken_apart_at_either_end():

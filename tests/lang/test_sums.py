@@ -203,7 +203,8 @@ def test_a_long_sum_is_right_under_each_schedule(schedule, compiled):
         np.testing.assert_allclose(floats(a=a, b=a), a.astype(float) @ a.T.astype(float), rtol=1e-5)
         full = np.full((8, length), 255, "uint8")
         np.testing.assert_array_equal(whole(a=full, b=full), np.full((8, 8), 255 * 255 * length))
-    assert "double" not in floats.source and "long long result_sum" not in whole.source
+    first = [kernel.source.split("__global__")[1] for kernel in (floats, whole)]  # a second adds up partial results
+    assert "double" not in first[0] and "long long result_sum" not in first[1]
 
 
 def test_a_long_sum_is_right_where_it_is_inlined_or_fused(compiled):

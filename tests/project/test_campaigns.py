@@ -5,8 +5,10 @@ import sys
 
 import campaign
 import fuzz_text
+import numpy as np
 import pytest
 import racecheck
+from random_cases import Case
 
 import schedconv as sc
 from schedconv.runtime.simulator.host import find_compiler
@@ -31,8 +33,14 @@ def test_the_campaign_notices_a_wrong_value(monkeypatch):
 
 
 @pytest.mark.skipif(not find_compiler(), reason="there is no C++ compiler")
-def test_a_billion_waits_at_barriers_on_the_host_are_too_slow_and_no_hang():
-    assert campaign.judge_all("host", [10327]) == ({"too slow": 1}, {})
+def test_a_billion_waits_at_barriers_on_the_host_are_too_slow_and_no_hang(monkeypatch):
+    a, (n, k), out = sc.Input("a", (1024, 2**10), "float32"), sc.axes(n=1024, k=2**20), sc.Func("out")
+    out[n] = sc.sum(a[n, k % 2**10], k)
+    schedule = sc.Schedule().tile(n=1024).slice(k=1).stage(a, "shared")
+    case = Case(out, schedule, "sm_90", {"a": np.ones((1024, 2**10), "float32")})
+    monkeypatch.setattr(campaign, "case_of", lambda *_: case)
+    monkeypatch.setattr(sc, "reference", lambda *_, **__: np.full(1024, 2**20, "float32"))
+    assert campaign.judge_all("host", [0]) == ({"too slow": 1}, {})
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory reads /proc")

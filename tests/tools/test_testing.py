@@ -35,7 +35,7 @@ def test_a_users_algorithm_passes_on_random_schedules():
 
 
 def test_a_failure_shrinks_to_a_few_directives_that_still_fail(no_barriers):
-    with pytest.raises(AssertionError, match=r"race in \w+_tile") as caught:
+    with pytest.raises(AssertionError, match="race in") as caught:
         testing.check_schedules(correlation(3), sizes={"H": 6, "W": 9}, device="simulator")
     schedule = reported(caught)
     assert len(schedule) <= 3

@@ -5,16 +5,16 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from ..ir.expr import Buffer
-from ..ir.hardware import WARP
-from ..ir.index import product
-from ..lang.algorithm.pipeline import Definition
-from ..lang.schedule.directives import BlocksDirective
-from ..lang.schedule.schedule import Schedule
-from ..transforms.split import split_reductions
-from .plan import Plan, loop_directives
-from .stages.builder import scheduled_loops
-from .stages.fusion import unstaged
+from ...ir.expr import Buffer
+from ...ir.hardware import WARP
+from ...ir.index import product
+from ...lang.algorithm.pipeline import Definition
+from ...lang.schedule.directives import BlocksDirective
+from ...lang.schedule.schedule import Schedule
+from ...transforms.split import split_reductions
+from ..plan import Plan, loop_directives
+from .builder import scheduled_loops
+from .fusion import unstaged
 
 _FEW_OUTPUTS, _MANY_OUTPUTS = 64, 8192
 _LANES = 256  # for each of few outputs
