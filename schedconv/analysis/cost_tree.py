@@ -133,10 +133,10 @@ class CostTree:
                 case ir.Copy(target, source, elements):
                     self._touch(source, "load", part, target.buffer, nest, elements)
                     self._touch(target, "store", part, target.buffer, nest, elements, source.buffer is target.buffer)
-                case ir.BulkCopy(target, source, corner):
+                case ir.BulkCopy(target, source, corner, _, panels):
                     shape = tuple(self._resolve(extent).const for extent in source.shape)
-                    start = tuple(map(self._resolve, corner))
-                    part.bulks.append(Bulk(source.buffer, shape, start, source.box, source.steps))
+                    start, box = tuple(map(self._resolve, corner)), (*source.box[:-1], source.box[-1] * panels)
+                    part.bulks.append(Bulk(source.buffer, shape, start, box, source.steps))
                     part.costs.update({("shared", "store"): target.nbytes})
                     part.costs[target] += target.nbytes // target.dtype.itemsize
                 case ir.Shuffle(element, op):

@@ -12,6 +12,7 @@ from ..ir.hardware import BULK_ALIGNMENT
 from ..ir.index import Size, Symbol
 from ..ir.program import THREAD_INDEX, Allocation, Launch, Program
 from ..ir.stmt import Body, Stmt, TensorMap
+from ..ir.tensor_cores import Strides
 from ..ir.text import show_indices
 from . import instructions
 from .expressions import ExprPrinter
@@ -236,10 +237,11 @@ class _Printer(ExprPrinter):
             case ir.Copy(target, source, elements, True):
                 size = elements * target.dtype.itemsize
                 return f"{self.use('async_copy')}<{size}>(&{self.element(target)}, &{self.element(source)})"
-            case ir.BulkCopy(target, source, corner, mbarrier):
-                self.use(f"{'ring' if mbarrier.shape else 'bulk'}_copy{len(corner)}")
+            case ir.BulkCopy(target, source, corner, mbarrier, panels):
+                self.use(f"{'ring' if mbarrier.shape else 'bulk'}_copy{len(corner)}{'_panels' * (panels > 1)}")
                 tile, place = self.names[target], ", ".join(map(self.index, corner))
-                return f"bulk_copy({tile}, sizeof {tile}, {self.names[source]}, {self.names[mbarrier]}, {place})"
+                cut = f"<{panels}, {source.box[-1]}>" * (panels > 1)
+                return f"bulk_copy{cut}({tile}, sizeof {tile}, {self.names[source]}, {self.names[mbarrier]}, {place})"
             case ir.Run(buffer, arguments):
                 return f"{self.names[buffer, 'fill']}({', '.join(map(self.index, arguments))})"
             case ir.Pick(buffer, copy):
@@ -271,13 +273,13 @@ class _Printer(ExprPrinter):
 
     def _of_tensor_cores(self, stmt: Stmt) -> str:
         match stmt:
-            case ir.LoadMatrices(target, source, side, groups):
-                load = self.use("load_last" if groups == 1 else "load_second" if side else "load_first")
+            case ir.LoadMatrices(target, source, side, groups, transposed):
+                name = "load_last" if groups == 1 else "load_second" if side else "load_first"
+                load = self.use(name + "_transposed" * transposed)
                 return f"{load}({self._part(target, 1)}, &{self.element(source)})"
             case ir.Mma(instruction, accumulator, operands, strides):
                 ctypes = [self.ctype(element.dtype) for element in (accumulator, *operands)]
-                described = operands[0].buffer.space == "shared"
-                self.instructions[instructions.definition(instruction, ctypes, described)] = None
+                self.instructions[instructions.definition(instruction, ctypes, strides)] = None
                 matrices = self._part(accumulator, 2), *map(self._matrix, operands, strides)
                 return f"{instructions.function_name(instruction)}({', '.join(matrices)})"
             case ir.MmaFence((accumulator, *fragments)):
@@ -297,11 +299,12 @@ class _Printer(ExprPrinter):
         """The array of the last few axes that starts at this element."""
         return self.element(first.buffer[first.indices[:-axes]])
 
-    def _matrix(self, first: Access, stride: int) -> str:
-        if first.buffer.space == "registers":
+    def _matrix(self, first: Access, strides: Strides | None) -> str:
+        if not strides:
             return self._part(first, 2)
-        layout = f"{first.buffer.swizzle}, {stride * first.dtype.itemsize}"
-        return f"{self.use('descriptor')}<{layout}>({self.names[first.buffer]}, {self.unswizzled(first)})"
+        sizes = first.buffer.swizzle, *(n * first.dtype.itemsize for n in strides if n is not None)
+        maker = self.use("transposed_" * strides.transposed + "descriptor")
+        return f"{maker}<{', '.join(map(str, sizes))}>({self.names[first.buffer]}, {self.unswizzled(first)})"
 
 
 def _same(left: Access, right: Access) -> bool:

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from ..ir.tensor_cores import OPERAND_TYPES, Instruction
+from ..ir.tensor_cores import OPERAND_TYPES, TRANSPOSABLE_BYTES, Instruction, Strides
 from .lines import WIDTH
 
 # The order of a thread's registers in PTX: for accumulators two columns of each row in turn, for a fragment one word.
@@ -14,19 +14,18 @@ def function_name(instruction: Instruction) -> str:
     return "wgmma" if instruction.asynchronous else "mma"
 
 
-def definition(instruction: Instruction, ctypes: Sequence[str], described: bool) -> str:
+def definition(instruction: Instruction, ctypes: Sequence[str], strides: Sequence[Strides | None]) -> str:
     """The C function that holds an instruction's PTX.
 
-    `ctypes` are of the accumulators and the two operands. `described`: the first operand comes by descriptor.
+    `ctypes` are of the accumulators and the two operands. An operand with `strides` comes by descriptor.
     """
-    accumulator, left, right = ctypes
+    accumulator, *types = ctypes
     rows, columns = instruction.accumulators_shape
     fragments = [f"[{groups}][{terms}]" for groups, terms in map(instruction.fragment_shape, range(2))]
-    parameters = (
-        f"{accumulator} (&d)[{rows}][{columns}]",
-        f"Descriptor<{left}> a" if described else f"const {left} (&a){fragments[0]}",
-        f"Descriptor<{right}> b" if instruction.asynchronous else f"const {right} (&b){fragments[1]}",
-    )
+    parameters, described = [f"{accumulator} (&d)[{rows}][{columns}]"], strides[0] is not None
+    for name, ctype, each, fragment in zip("ab", types, strides, fragments):
+        descriptor = each and f"{'Transposed' * each.transposed}Descriptor<{ctype}> {name}"
+        parameters.append(descriptor or f"const {ctype} (&{name}){fragment}")
     lines = [
         f"// d += a times the transpose of b, for {instruction.rows} x {instruction.columns} accumulators.",
         f"__device__ inline void {function_name(instruction)}({', '.join(parameters)}) {{",
@@ -45,7 +44,8 @@ def definition(instruction: Instruction, ctypes: Sequence[str], described: bool)
     accumulators = [f"{kind}(d[{n // 2 % 2}][{n // 4 * 2 + n % 2}])" for n in range(count)]
     flags = ["1"]  # add to the accumulators
     flags += ["1", "1"] * (instruction.accumulator.kind == "f")  # negate neither operand
-    flags += ["0"] * (1 + described) * (OPERAND_TYPES[instruction.types[0]].bytes == 2)  # transpose neither
+    if OPERAND_TYPES[instruction.types[0]].bytes == TRANSPOSABLE_BYTES:
+        flags += [str(int(each.transposed)) for each in strides if each]
     operands = _list(0, count), f"%{count}" if described else _list(count, 4), f"%{count + len(first)}", *flags
     text = f"{instruction.ptx} {', '.join(operands)};"
     return "\n".join([*lines, *_asm(text, accumulators, [*first, '"l"(b.bits)'], "  "), "}"])

@@ -12,7 +12,7 @@ from . import expr
 from .bounds import Predicates
 from .expr import Access, Buffer, Expr
 from .index import Index, IndexLike, Name, Var, flatten, index
-from .tensor_cores import DEPTH_BYTES, Instruction
+from .tensor_cores import DEPTH_BYTES, Instruction, Strides
 
 FULLY = 0  # as an unroll count
 ZERO = index(0)
@@ -92,12 +92,13 @@ class TensorMap:
 
 @dataclass(frozen=True, eq=False)
 class BulkCopy:
-    """One thread asks for a whole box. Elements outside the source become zero."""
+    """One thread asks for a whole box, or for several along the rows. Elements outside the source become zero."""
 
     target: Buffer
     source: TensorMap
     corner: tuple[Index, ...]
     mbarrier: Buffer
+    panels: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,6 +166,7 @@ class LoadMatrices:
     source: Access
     side: int  # which operand it is
     groups: int
+    transposed: bool = False  # whether a run holds rows of one term, and not terms of one row
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,20 +174,20 @@ class Mma:
     """One tensor-core instruction.
 
     Each access is a matrix's first element. In registers, that is the buffer's last two axes. In shared memory it is
-    read by descriptor, with its groups of 8 rows `strides` elements apart. Dead rows may then lie past the end of the
-    buffer, as they may for `LoadMatrices`.
+    read by descriptor, with those `strides`. Dead rows may then lie past the end of the buffer, as they may for
+    `LoadMatrices`.
     """
 
     instruction: Instruction
     accumulator: Access
     operands: tuple[Access, Access]
-    strides: tuple[int, int] = (0, 0)
+    strides: tuple[Strides | None, Strides | None] = (None, None)
 
     @property
-    def described(self) -> list[tuple[Access, int, int]]:
-        """The first element, the stride and the rows of each operand that is read by descriptor."""
+    def described(self) -> list[tuple[Access, Strides, int]]:
+        """The first element, the strides and the rows of each operand that is read by descriptor."""
         sides = zip(self.operands, self.strides, (self.instruction.rows, self.instruction.columns))
-        return [side for side in sides if side[0].buffer.space == "shared"]
+        return [(first, strides, rows) for first, strides, rows in sides if strides]
 
     @property
     def described_bytes(self) -> int:

@@ -5,7 +5,7 @@ below take indices and NumPy arrays alike.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ MOST_COLUMNS = 256
 DEPTH_BYTES = 32  # of k, whatever the type
 RUN_BYTES = 16  # of k that four lanes hold between them, and that a swizzle moves as one
 SWIZZLES = (32, 64, 128)  # the bytes of a row
+TRANSPOSABLE_BYTES = 2  # of the elements that can be read with their rows side by side, and not their terms
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,30 @@ def run_of(lane: Any, side: int) -> tuple[Any, Any]:
     return lane % (2 * GROUP), lane // (2 * GROUP)
 
 
-def described_element(row: Any, term: Any, row_elements: int, group_elements: int) -> Any:
-    """How far from its first element a descriptor finds this one, before the swizzle."""
-    return row // GROUP * group_elements + row % GROUP * row_elements + term
+def line_of(lane: Any, side: int, transposed: bool, itemsize: int) -> tuple[Any, Any]:
+    """The row and the term of the first element that a lane names for `ldmatrix`."""
+    row, run = run_of(lane, side)
+    if transposed:
+        return row - lane % GROUP, run * GROUP + lane % GROUP
+    return row, run * (RUN_BYTES // itemsize)
+
+
+class Strides(NamedTuple):
+    """How a descriptor steps through a matrix, whose lines are those of the swizzle.
+
+    A line holds the terms of one row, and groups of 8 lines lie `group` elements apart. In a transposed matrix a line
+    holds rows of one term instead, and the next line's worth of rows lies a `panel` further on.
+    """
+
+    group: int
+    panel: int | None = None
+
+    @property
+    def transposed(self) -> bool:
+        return self.panel is not None
+
+    def element(self, row: Any, term: Any, line: int) -> Any:
+        """How far from the first this element lies, before the swizzle."""
+        if self.panel is None:
+            return row // GROUP * self.group + row % GROUP * line + term
+        return term // GROUP * self.group + term % GROUP * line + row // line * self.panel + row % line

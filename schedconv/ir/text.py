@@ -196,8 +196,8 @@ def _line(stmt: Stmt) -> str:
         case MatrixProduct(instruction, accumulator, operands, term):
             factors = " * ".join(show_expr(operand.value, borders=True) for operand in operands)
             return f"{instruction}: {accumulator.buffer.name} += {factors} for {term.name}"
-        case LoadMatrices(target, source, _, groups):
-            return f"load {groups} x 8 rows: {show_expr(target)} = {show_expr(source)}"
+        case LoadMatrices(target, source, _, groups, transposed):
+            return f"load {groups} x 8 rows{', transposed' * transposed}: {show_expr(target)} = {show_expr(source)}"
         case Mma(instruction, accumulator, (left, right)):
             return f"{instruction}: {show_expr(accumulator)} += {show_expr(left)} * {show_expr(right)}"
         case Transpose(accumulators):

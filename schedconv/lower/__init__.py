@@ -172,7 +172,7 @@ def _lower_kernel(builder: KernelBuilder, watch: Watcher | None) -> _Lowered:
     for form in builder.forms.values():
         check_registers(form, threads)
 
-    body = after("operands", feed_products(body, builder.forms))
+    body = after("operands", feed_products(body, builder.forms, builder.causes))
     body = after("rings", build_rings(body, {buffer: ring.depth for buffer, ring in builder.rings.items()}))
     body = after("barriers", place_barriers(place_fences(body)))
     body = after("threads", map_threads(body, threads))

@@ -24,6 +24,32 @@ def matmul(M=64, N=32, K=64, kinds=("float16", "float16"), turned=False):
     return product
 
 
+def laid_out(M, N, K, layout, dtype="float16"):
+    """A "T" in the layout says that the matrix has k first."""
+    i, j, k = sc.axes(i=M, j=N, k=K)
+    places = [(k, row) if letter == "T" else (row, k) for row, letter in zip((i, j), layout)]
+    left, right = (sc.Input(name, [a.extent for a in at], dtype)[at] for name, at in zip(("left", "right"), places))
+    product = sc.Func("product")
+    product[i, j] = sc.sum(left * right, k)
+    return product
+
+
+def gram(rows, columns, dtype="float16"):
+    a, (i, j, k), func = sc.Input("a", (rows, columns), dtype), sc.axes(i=columns, j=columns, k=rows), sc.Func("gram")
+    func[i, j] = sc.sum(a[k, i] * a[k, j], k)
+    return func
+
+
+def filter_gradient(shape, channels, filters, taps=3, stride=1, dtype="float16"):
+    N, H, W = shape
+    image = sc.Input("image", (N, H * stride, W * stride, channels), dtype)
+    g, p, gradient = sc.Input("g", (*shape, filters), dtype), sc.border(image, "constant"), sc.Func("gradient")
+    f, ky, kx, c, n, y, x = sc.axes(f=filters, ky=taps, kx=taps, c=channels, n=N, y=H, x=W)
+    element = p[n, y * stride + ky - taps // 2, x * stride + kx - taps // 2, c]
+    gradient[f, ky, kx, c] = sc.sum(g[n, y, x, f] * element, (n, y, x))
+    return gradient
+
+
 def layer(channels, filters, taps=3, shape=(1, 13, 13), groups=1, dtype="float16", **options):
     image = sc.Input("image", (*shape, channels), dtype)
     weights = sc.Input("weights", (filters, taps, taps, channels // groups), dtype)

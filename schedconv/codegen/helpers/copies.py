@@ -4,23 +4,38 @@ from ...ir.hardware import BULK_RANK
 from .helper import Helper, gpu_only, helper
 
 
-def _bulk_copy(rank: int, ring: bool) -> Helper:
+def _bulk_copy(rank: int, ring: bool, panels: bool = False) -> Helper:
     corner = [f"at{d}" for d in range(rank)]
     places = ", ".join(f"%{3 + d}" for d in range(rank))
     arrived = "unsigned long long (&arrived)[2]" if ring else "unsigned long long& arrived"
-    set_up = '"mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;"\n' + " " * 23
+    set_up = '"mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;"\n' + " " * 15
     expect = set_up * (not ring) + '"mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"'
-    return gpu_only(f"""
-        // Asks the copy engine for the box at this corner; it reports to `arrived`.
-        __device__ inline void bulk_copy(void* tile, int bytes, const TensorMap& map, {arrived},
-                                         {", ".join(f"int {name}" for name in corner)}) {{
-          const unsigned mbarrier = shared_address(&arrived);
-          asm volatile({expect} ::"r"(mbarrier), "r"(bytes) : "memory");
-          asm volatile("cp.async.bulk.tensor.{rank}d.shared::cta.global.mbarrier::complete_tx::bytes"
-                       " [%0], [%1, {{{places}}}], [%2];"
-                       ::"r"(shared_address(tile)), "l"(&map), "r"(mbarrier),
-                       {", ".join(f'"r"({name})' for name in reversed(corner))} : "memory");
-        }}""")
+    target, starts = "shared_address(tile)" + " + panel * (bytes / PANELS)" * panels, corner[::-1]
+    starts[0] += " + panel * COLUMNS" * panels
+    copy = [
+        f'asm volatile("cp.async.bulk.tensor.{rank}d.shared::cta.global.mbarrier::complete_tx::bytes"',
+        f'             " [%0], [%1, {{{places}}}], [%2];"',
+        f'             ::"r"({target}), "l"(&map), "r"(mbarrier),',
+        "             " + ", ".join(f'"r"({start})' for start in starts) + ' : "memory");',
+    ]
+    if panels:
+        copy = ["#pragma unroll", "for (int panel = 0; panel < PANELS; ++panel)", *(f"  {line}" for line in copy)]
+    lines = [
+        "// Asks the copy engine for the box at this corner; it reports to `arrived`.",
+        *["template <int PANELS, int COLUMNS>  // that its rows are cut into"] * panels,
+        f"__device__ inline void bulk_copy(void* tile, int bytes, const TensorMap& map, {arrived},",
+        f"                                 {', '.join(f'int {name}' for name in corner)}) {{",
+        "  const unsigned mbarrier = shared_address(&arrived);",
+        f'  asm volatile({expect} ::"r"(mbarrier), "r"(bytes) : "memory");',
+        *(f"  {line}" for line in copy),
+        "}",
+    ]
+    return gpu_only("\n".join(lines))
+
+
+def _bulk_copies(name: str, ring: bool) -> dict[str, Helper]:
+    kinds = ((rank, panels) for panels in (False, True) for rank in range(1, BULK_RANK + 1))
+    return {f"{name}{rank}{'_panels' * panels}": _bulk_copy(rank, ring, panels) for rank, panels in kinds}
 
 
 HELPERS = {
@@ -77,14 +92,14 @@ HELPERS = {
           memcpy(&value, words, sizeof value);
           return value;
         }"""),
-    **{f"bulk_copy{rank}": _bulk_copy(rank, ring=False) for rank in range(1, BULK_RANK + 1)},
+    **_bulk_copies("bulk_copy", ring=False),
     "init_mbarrier": gpu_only("""
         __device__ inline void init_mbarrier(unsigned long long (&arrived)[2]) {  // a barrier, and its next phase
           arrived[1] = 0;
           asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;"
                        ::"r"(shared_address(&arrived)) : "memory");
         }"""),
-    **{f"ring_copy{rank}": _bulk_copy(rank, ring=True) for rank in range(1, BULK_RANK + 1)},
+    **_bulk_copies("ring_copy", ring=True),
     "refill_fence": gpu_only("""
         // Keeps this thread's bulk copies behind the plain loads and stores that came before the last barrier.
         __device__ inline void refill_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }"""),

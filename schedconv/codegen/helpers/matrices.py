@@ -2,21 +2,26 @@
 
 from .helper import Helper, gpu_only, helper
 
+_LOADS = {"load_first": (16, (0, 2, 1, 3)), "load_second": (16, (0, 1, 2, 3)), "load_last": (8, (0, 1))}
 
-def _load_matrices(name: str, rows: int, words: tuple[int, ...]) -> Helper:
+
+def _load_matrices(name: str, rows: int, words: tuple[int, ...], transposed: bool) -> Helper:
     """A helper round `ldmatrix`.
 
     `words` are the fragment's, in the order that the instruction wants its registers.
     """
     count = len(words)
     targets = ", ".join(f"%{n}" for n in range(count))
+    run, how = ("run", "8 rows of a term") if transposed else ("half_row", "half a row")
+    shape = f"x{count}" + ".trans" * transposed
+    gets = f"{count} words" if transposed else f"a word from {count} of those"
     return gpu_only(f"""
-        // A warp loads {rows} rows of an operand. Each lane names half a row, and gets a word from {count} of those.
-        __device__ inline void {name}(void* fragment, void* half_row) {{
+        // A warp loads {rows} rows of an operand. Each lane names {how}, and gets {gets}.
+        __device__ inline void {name}(void* fragment, void* {run}) {{
           unsigned* x = (unsigned*)fragment;
-          asm volatile("ldmatrix.sync.aligned.m8n8.x{count}.shared.b16 {{{targets}}}, [%{count}];"
+          asm volatile("ldmatrix.sync.aligned.m8n8.{shape}.shared.b16 {{{targets}}}, [%{count}];"
                        : {", ".join(f'"=r"(x[{word}])' for word in words)}
-                       : "r"(shared_address(half_row)) : "memory");
+                       : "r"(shared_address({run})) : "memory");
         }}""")
 
 
@@ -35,9 +40,11 @@ HELPERS = {
           const unsigned place = (char*)&element - (char*)tile;
           return *(T*)((char*)tile + (place ^ (place >> 3 & (ROW_BYTES - 16))));
         }"""),
-    "load_first": _load_matrices("load_first", 16, (0, 2, 1, 3)),
-    "load_second": _load_matrices("load_second", 16, (0, 1, 2, 3)),
-    "load_last": _load_matrices("load_last", 8, (0, 1)),
+    **{
+        name + suffix: _load_matrices(name + suffix, *shape, bool(suffix))
+        for suffix in ("", "_transposed")
+        for name, shape in _LOADS.items()
+    },
     "Descriptor": gpu_only("template <class T> struct Descriptor { unsigned long long bits; };"),
     "descriptor": helper("""
         // Of a swizzled matrix, whose rows come in groups of 8. The tile's own part of it is worked out only once.
@@ -46,6 +53,13 @@ HELPERS = {
           constexpr unsigned long long swizzle = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
           const unsigned start = shared_address(tile) / 16 + (1 << 16) + unsigned((char*)&first - (char*)tile) / 16;
           return {start | GROUP_BYTES / 16ull << 32 | swizzle << 62};
+        }"""),
+    "TransposedDescriptor": gpu_only("template <class T> struct TransposedDescriptor { unsigned long long bits; };"),
+    "transposed_descriptor": helper("""
+        // The descriptor of a matrix whose rows lie side by side, in panels as wide as the swizzle.
+        template <int ROW_BYTES, int GROUP_BYTES, int PANEL_BYTES, class T>
+        __device__ inline TransposedDescriptor<T> transposed_descriptor(void* tile, T& first) {
+          return {descriptor<ROW_BYTES, GROUP_BYTES>(tile, first).bits + (PANEL_BYTES / 16 - 1) * (1ll << 16)};
         }"""),
     "pin": gpu_only("""
         // Keeps the compiler from moving a use of these registers across this point.

@@ -24,8 +24,9 @@ from ...ir.stmt import (
     loops,
     map_bodies,
 )
-from ...ir.tensor_cores import GROUP, RUN_BYTES, column_of, row_of, run_of
+from ...ir.tensor_cores import GROUP, Strides, column_of, line_of, row_of
 from ...ir.text import show_expr, show_shape
+from ...lang.schedule.directives import BufferDirective, StageDirective
 from ..nests.mma import Form
 from ..stages.operands import Role
 
@@ -37,12 +38,12 @@ class _Fed:
     """An operand's first element. The `loads` go before the innermost `ahead` loops."""
 
     first: Access
-    stride: int = 0
+    strides: Strides | None = None
     loads: Body = ()
     ahead: int = 0
 
 
-def feed_products(body: Body, forms: Mapping[Var, Form]) -> Body:
+def feed_products(body: Body, forms: Mapping[Var, Form], causes: Mapping[Buffer, BufferDirective]) -> Body:
     """Replaces each matrix product by its loads and its instruction. `forms` are by their k."""
     if not forms:
         return body
@@ -53,17 +54,17 @@ def feed_products(body: Body, forms: Mapping[Var, Form]) -> Body:
             nest.append(inside)
             inside = inside.body[0]
         if isinstance(inside, MatrixProduct):
-            done += _feed(inside, nest, forms[inside.term])
+            done += _feed(inside, nest, forms[inside.term], causes)
         elif not (isinstance(stmt, MmaWait) and done and isinstance(done[-1], MmaWait)):
-            done += (map_bodies(stmt, lambda body: feed_products(body, forms)),)
+            done += (map_bodies(stmt, lambda body: feed_products(body, forms, causes)),)
     return done
 
 
-def _feed(product: MatrixProduct, nest: Sequence[For], form: Form) -> Body:
+def _feed(product: MatrixProduct, nest: Sequence[For], form: Form, causes: Mapping[Buffer, BufferDirective]) -> Body:
     """One product's loads and instruction. `nest` is the loops that hold nothing else, outermost first."""
-    left, right = fed = [_operand(Role(product, operand), nest, form) for operand in product.operands]
+    left, right = fed = [_operand(Role(product, operand), nest, form, causes) for operand in product.operands]
     body: Body = (
-        Mma(product.instruction, product.accumulator, (left.first, right.first), (left.stride, right.stride)),
+        Mma(product.instruction, product.accumulator, (left.first, right.first), (left.strides, right.strides)),
     )
     for level in range(len(nest) + 1):
         body = (replace(nest[-level], body=body),) if level else body
@@ -79,15 +80,19 @@ def _feed(product: MatrixProduct, nest: Sequence[For], form: Form) -> Body:
     return body
 
 
-def _operand(role: Role, nest: Sequence[For], form: Form) -> _Fed:
+def _operand(role: Role, nest: Sequence[For], form: Form, causes: Mapping[Buffer, BufferDirective]) -> _Fed:
     value, name = role.operand.value, _name(role)
     reason = 'it is not one read of a shared stage; stage it in "shared", or compute it there as a Func of its own'
-    if isinstance(value, Access) and value.buffer.space == "shared":
-        fault = role.why_no_descriptor(value.address, value.dtype.itemsize, value.buffer.swizzle)
-        if role.product.instruction.asynchronous and not fault:
-            return _Fed(value.buffer[tuple(map(role.first, value.indices))], role.group_stride(value.address))
-        name = f"the {show_shape(value.buffer.shape)} elements of {name}"
-        reason = f"{fault}; or gather it, with {role.row.name} and {role.term.name} among the loops"
+    if role.product.instruction.asynchronous and isinstance(value, Access) and value.buffer.space == "shared":
+        layout = value.address, value.dtype.itemsize, value.buffer.swizzle
+        if not (fault := role.why_no_descriptor(*layout)):
+            return _Fed(value.buffer[tuple(map(role.first, value.indices))], role.strides(*layout))
+        name, cause = f"the {show_shape(value.buffer.shape)} elements of {name}", causes.get(value.buffer)
+        padded = fault.of_padding and isinstance(cause, StageDirective) and cause.pad is not None
+        reason = (
+            f"{fault.cause}; {'leave out pad=' if padded else fault.way_out}; or gather it, with {role.row.name} and "
+            f"{role.term.name} among the loops"
+        )
     if role.needs_descriptor:
         raise form.directive.error(
             f"wgmma reads its second operand by descriptor, and cannot read {name}: {reason}; "
@@ -115,27 +120,30 @@ def _fragments(role: Role, nest: Sequence[For]) -> _Fed:
     def at(row: Index, term: Index) -> dict[Var, Index]:
         return {var: index(new) for var, new in again.items()} | {role.row: row, role.term: term}
 
+    own = Var(role.row.name, index(shape[0])), Var(role.term.name, index(shape[1]))
+    place = at(row_of(warp, lane, index(own[0])), column_of(lane, index(own[1]), 4 // size))
+    element, live = buffer[[*again.values(), *own]], unproven(test.substitute(place) for test in operand.live)
     read, zero = operand.value, None
     staged = read if isinstance(read, Access) and read.buffer.space == "shared" else None
     if staged and not role.why_not_in_runs(staged.address, size):
-        row, run = run_of(lane, side)
+        row, term = line_of(lane, side, transposed := role.is_transposed(staged.address, size), size)
 
         def load(group: Index, groups: int) -> Stmt:
-            place = at(row_of(warp, 0, group) + row % (groups * GROUP), run * (RUN_BYTES // size))
-            return LoadMatrices(buffer[[*again.values(), group, 0]], _moved(staged, place), side, groups)
+            place = at(row_of(warp, 0, group) + row % (groups * GROUP), term)
+            return LoadMatrices(buffer[[*again.values(), group, 0]], _moved(staged, place), side, groups, transposed)
 
         pairs = Var("group", index(shape[0] // 2 * 2), 2)
         body: Body = (For(pairs, (load(index(pairs), 2),), FULLY),) if shape[0] > 1 else ()
         body += (load(index(shape[0] - 1), 1),) if shape[0] % 2 else ()
+        if live:
+            body += loops(own, guarded(live, (), (Store(element, Const.of(0, buffer.dtype)),)), FULLY)
     else:
-        own = Var(role.row.name, index(shape[0])), Var(role.term.name, index(shape[1]))
-        place = at(row_of(warp, lane, index(own[0])), column_of(lane, index(own[1]), 4 // size))
         wanted = () if staged and not unproven(staged.bounds, operand.live) else operand.wanted
-        live, wanted = (unproven(test.substitute(place) for test in tests) for tests in (operand.live, wanted))
-        store = Store(buffer[[*again.values(), *own]], _moved(staged, place) if staged else ir.substitute(read, place))
+        wanted = unproven(test.substitute(place) for test in wanted)
+        store = Store(element, _moved(staged, place) if staged else ir.substitute(read, place))
         body = loops(own, guarded(live, guarded(wanted, (store,), optional=True)), FULLY)
         zero = Const.of(0, buffer.dtype) if live or wanted else None
-    return _Fed(buffer[[*counters, 0, 0]], 0, (Declare(buffer, zero), *loops(again.values(), body, FULLY)), ahead)
+    return _Fed(buffer[[*counters, 0, 0]], None, (Declare(buffer, zero), *loops(again.values(), body, FULLY)), ahead)
 
 
 def _moved(read: Access, place: Mapping[Var, Index]) -> Access:

@@ -8,7 +8,7 @@ from ...ir.hardware import BULK_ALIGNMENT, STATIC_SHARED_BYTES, VECTOR_BYTES, ro
 from ...ir.index import Index, Size
 from ...ir.program import Allocation, Launch
 from ...ir.stmt import Body, BulkCopy, Copy, LoadMatrices, Mma, Pick, all_accesses, find, own_indices, walk
-from ...ir.tensor_cores import GROUP, RUN_BYTES, described_element
+from ...ir.tensor_cores import GROUP, RUN_BYTES
 from ...ir.text import show_shape
 from ...lang.schedule.directives import BufferDirective, PersistDirective, StageDirective, ThreadsDirective
 from ..plan import Plan
@@ -93,9 +93,9 @@ def _matrices(body: Body) -> Iterator[tuple[Buffer, int]]:
             yield buffer, round_up(end, buffer.swizzle or 1)
         elif isinstance(stmt, Mma):
             yield from ((first.buffer, 0) for first in stmt.operands)
-            for first, stride, rows in stmt.described:
+            for first, strides, rows in stmt.described:
                 swizzle, size = first.buffer.swizzle, first.dtype.itemsize
-                last = described_element(rows - 1, stmt.instruction.depth, swizzle // size, stride)
+                last = strides.element(rows - 1, stmt.instruction.depth - 1, swizzle // size) + 1
                 yield first.buffer, round_up((int(first.address.range[1]) + last) * size, swizzle)
 
 

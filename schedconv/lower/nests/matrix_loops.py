@@ -23,7 +23,7 @@ class Surroundings:
     """What the rest of the schedule does to a nest, as far as that decides how an instruction fits it."""
 
     packed: Collection[str] = ()  # the tensors that are repacked in whatever order an instruction reads them
-    reordered: Collection[str] = ()  # and those that a stage gives some other order
+    in_order: Collection[str] = ()  # and those whose stage an instruction reads in runs, as it lies
     coordinates: Callable[[list[Index]], Sequence[Index]] = list  # of an element of a fused Func's box
 
 
@@ -152,7 +152,7 @@ class MatrixLoops(Loops):
         def any_order(read: Expr) -> bool:
             if not isinstance(read, Access) or read.buffer.name in around.packed:
                 return isinstance(read, Access)
-            return read.buffer.name not in around.reordered and var in read.indices[-1].substitute(self._at).terms
+            return read.buffer.name not in around.in_order and var in read.indices[-1].substitute(self._at).terms
 
         changing = [factor.value for factor in factors if mma.depends(factor, self._at, [var])]
         return (

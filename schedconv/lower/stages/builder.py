@@ -20,7 +20,7 @@ from ..nests.mma import Form
 from ..nests.nest import Nest, Points, build_nest
 from ..plan import Plan
 from ..variant import Variant
-from .derive import packed_tensors
+from .derive import may_transpose, packed_tensors
 from .footprint import Box, Reads, View
 from .fusion import fused_points, unstaged
 from .gather import Gathered
@@ -43,7 +43,7 @@ def scheduled_loops(plan: Plan, definition: Definition, target: Buffer, part: tu
     """The Func's loops, with its directives applied. `part` is what `target` holds of a fused Func."""
     surroundings = Surroundings(
         packed=packed_tensors(plan, definition),
-        reordered={s.tensor.name for s in plan.stagings if s.directive.order},
+        in_order={s.tensor.name for s in plan.stagings if s.directive.order or may_transpose(s)},
         coordinates=lambda element: fused_points(definition, *part, element).coordinates if part else element,
     )
     loops = MatrixLoops(definition, target.shape, target.space, plan.arch, surroundings)

@@ -251,7 +251,9 @@ class Filler:
         d = merged_axis(box, source) if box.shape[-1] % elements else len(box.shape) - 1
         if not box.stays(0) or (target.swizzle and d < len(box.shape) - 1):
             return ()
-        extents = (*box.shape[:d], math.prod(target.fixed_shape[d:]))  # a row's padding is copied too
+        extents = (*box.shape[:d], box.panel or math.prod(target.fixed_shape[d:]))  # a row's padding is copied too
+        if (panels := box.padded[0] if box.panel else 1) > 1 and target.nbytes // panels % hardware.BULK_ALIGNMENT:
+            return ()
         shape = (*source.shape[:d], product(source.shape[d:]))
         corner = (*box.base[:d], box.base[d] * math.prod(box.shape[d + 1 :]))
         steps = box.steps[: d + 1]
@@ -268,7 +270,7 @@ class Filler:
         if not self.mover.variant.ask([*needs, Aligned(source.name, hardware.VECTOR_BYTES)]):
             return ()
         mbarrier = Buffer(f"{source.name}_arrived", np.dtype("uint64"), (index(2),) * mover.ring, "shared")
-        copy = BulkCopy(target, TensorMap(source, shape, extents, steps, target.swizzle), corner, mbarrier)
+        copy = BulkCopy(target, TensorMap(source, shape, extents, steps, target.swizzle), corner, mbarrier, panels)
         return (ThreadFor((), (copy,), team=mover.team),)
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from ...ir.expr import Access, free_axes
 from ...ir.hardware import round_up
 from ...ir.index import Index, Mod, Var, flatten, index
-from ...ir.tensor_cores import DEPTH_BYTES, RUN_BYTES, SWIZZLES
+from ...ir.tensor_cores import DEPTH_BYTES, RUN_BYTES, SWIZZLES, TRANSPOSABLE_BYTES
 from ...lang.algorithm.pipeline import Definition
 from ..nests.nest import Nest
 from ..plan import Plan, Staging
@@ -21,6 +21,12 @@ def packed_tensors(plan: Plan, definition: Definition) -> set[str]:
     """The tensors that are repacked in global memory in any order that suits."""
     own = (staging for staging in plan.stagings if staging.reader is definition.buffer)
     return {s.tensor.name for s in own if s.directive.space == "global" and _may_gather(s, definition)}
+
+
+def may_transpose(staging: Staging) -> bool:
+    """Whether it is a shared stage that is laid out to suit an instruction, even with its rows side by side."""
+    stage = staging.directive
+    return stage.space == "shared" and stage.pad is None and staging.tensor.dtype.itemsize == TRANSPOSABLE_BYTES
 
 
 def _may_gather(staging: Staging, definition: Definition) -> bool:
@@ -62,18 +68,29 @@ def wants_gather(staging: Staging, nest: Nest, reads: Reads, outer: Collection[V
     if read not in roles or not roles[read].needs_descriptor:
         return False
     [(_, [use])] = group_reads(reads, outer)
-    box = _widen_to_pitch(thinned(footprint([use], outer), [use]), use, roles[read])
-    return not _box_serves(box, use, roles[read])
+    box, swizzle = operand_box(thinned(footprint([use], outer), [use]), [use], roles, may_cut=True)
+    return bool(use.unfolded or roles[read].why_no_descriptor(_address(box, use), read.dtype.itemsize, swizzle))
 
 
-def operand_box(box: Box, uses: Sequence[Use], roles: Roles) -> tuple[Box, int]:
-    """The box as tensor cores want it, if it holds an operand, and its swizzle."""
+def operand_box(box: Box, uses: Sequence[Use], roles: Roles, may_cut: bool) -> tuple[Box, int]:
+    """The box as tensor cores want it, if it holds an operand, and its swizzle. It `may_cut` long rows into panels."""
     use = next((use for use in uses if use.read in roles), None)
     if use is None or not box.shape:
         return box, 0
-    box = _widen_to_pitch(box, use, role := roles[use.read])
-    pad, swizzle = derive_layout(box.stored(box.place_of(use)), box.stored(box.shape), role, use.read.dtype.itemsize)
+    box, size = _widen_to_pitch(box, use, role := roles[use.read]), use.read.dtype.itemsize
+    pad, swizzle = derive_layout(box.stored(box.place_of(use)), box.stored(box.shape), role, size)
+    if may_cut and role.product.instruction.asynchronous and not swizzle:
+        # `ldmatrix` can zero dead steps, and reads panels too.
+        whole, row = replace(role, operand=replace(role.operand, live=())), box.stored(box.shape)[-1] * size
+        for width in (width for width in reversed(SWIZZLES) if row % width == 0 and row > width):
+            cut = replace(box, panel=width // size)
+            if not whole.why_no_descriptor(_address(cut, use), size, width):
+                return cut, width
     return replace(box, pad=pad), swizzle
+
+
+def _address(box: Box, use: Use) -> Index:
+    return flatten(box.placed(box.place_of(use)), [index(extent) for extent in box.padded])
 
 
 def _widen_to_pitch(box: Box, use: Use, role: Role) -> Box:
@@ -87,24 +104,18 @@ def _widen_to_pitch(box: Box, use: Use, role: Role) -> Box:
 
 def derive_layout(element: Sequence[Index], shape: Sequence[int], role: Role, itemsize: int) -> tuple[int, int]:
     """The spare elements after each row, and the swizzle, that keep the reads of `element` free of bank conflicts."""
-    address = flatten(element, [index(extent) for extent in shape])
-    if role.why_not_in_runs(address, itemsize):
+    row, rows = round_up(shape[-1] * itemsize, RUN_BYTES), [index(extent) for extent in shape[:-1]]
+    address = flatten(element, [*rows, index(row // itemsize)])
+    transposed = role.is_transposed(address, itemsize)
+    spans_rows = not transposed and role.term in flatten(element[:-1], rows).symbols
+    if spans_rows or role.why_not_in_runs(address, itemsize):
         return 0, 0
-    row, apart = shape[-1] * itemsize, role.step(address, 1) * itemsize
-    if role.term in flatten(element[:-1], [index(extent) for extent in shape[:-1]]).symbols:
-        return 0, 0
+    apart = role.step(address, role.term if transposed else role.row) * itemsize
     if role.product.instruction.asynchronous and apart == row and row <= SWIZZLES[-1]:
         swizzle = next(size for size in SWIZZLES if size >= row)
-        return (swizzle - row) // itemsize, swizzle
+        return swizzle // itemsize - shape[-1], swizzle
     # Rows of an odd number of runs serve `ldmatrix` as well as a swizzle, and leave its addresses constant.
-    return (round_up(row - RUN_BYTES, 2 * RUN_BYTES) + RUN_BYTES - row) // itemsize, 0
-
-
-def _box_serves(box: Box, use: Use, role: Role) -> bool:
-    element, size = box.stored(box.place_of(use)), use.read.dtype.itemsize
-    pad, swizzle = derive_layout(element, box.shape, role, size)
-    shape = [index(extent) for extent in replace(box, pad=pad).padded]
-    return not use.unfolded and not role.why_no_descriptor(flatten(element, shape), size, swizzle)
+    return (round_up(row - RUN_BYTES, 2 * RUN_BYTES) + RUN_BYTES) // itemsize - shape[-1], 0
 
 
 def matrix_order(loops: Sequence[Var], role: Role) -> list[Var]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
@@ -72,7 +72,7 @@ class Box:
     """The part of a tensor that some reads reach.
 
     A stage holds the axes in `order`, if one is given, with `pad` spare elements after each row. Along each axis, its
-    elements lie `steps` apart in the tensor.
+    elements lie `steps` apart in the tensor. With a `panel`, it holds that many of every row, then the next so many.
     """
 
     base: tuple[Index, ...]
@@ -82,6 +82,7 @@ class Box:
     pad: int = 0
     labels: tuple[str, ...] = ()  # what the algorithm calls the axes
     corner: tuple[int, ...] = ()  # where it starts in its stage, if it is only the new part of a kept one
+    panel: int = 0
 
     def resized(self, d: int, base: Index, extent: int) -> Box:
         bases, shape = (*self.base[:d], base, *self.base[d + 1 :]), (*self.shape[:d], extent, *self.shape[d + 1 :])
@@ -100,11 +101,14 @@ class Box:
 
     def placed(self, element: Sequence[Index]) -> list[Index]:
         """Where in its stage an element of the box lies."""
-        return self.stored([at + start for at, start in zip(element, self.corner)] if self.corner else element)
+        stored = self.stored([at + start for at, start in zip(element, self.corner)] if self.corner else element)
+        return [stored[-1] // self.panel, *stored[:-1], stored[-1] % self.panel] if self.panel else stored
 
     @property
     def padded(self) -> list[int]:
         shape = self.stored(self.shape)
+        if self.panel:
+            return [shape[-1] // self.panel, *shape[:-1], self.panel]
         return [*shape[:-1], *(extent + self.pad for extent in shape[-1:])]
 
     def stays(self, d: int) -> bool:
@@ -130,6 +134,22 @@ def group_reads(reads: Reads, outer: Collection[Var]) -> list[tuple[View, list[U
         else:
             joined.append((view, groups[view]))
     return [(_trimmed(view, uses), uses) for view, uses in joined]
+
+
+def group_copies(reads: Reads, outer: Collection[Var], alone: Container[Access]) -> list[tuple[View, list[Use]]]:
+    """The same, but reads that no one box holds get a box each, as do those `alone`: the factors of `a * a`."""
+    found = []
+    for view, uses in group_reads(reads, outer):
+        try:
+            together = footprint(uses, outer) and sum(use.read in alone for use in uses) < 2
+        except NoBox:
+            together = False
+        groups: dict[object, list[Use]] = {}
+        for use in uses:
+            anchors = tuple(span(position, outer, use.facts)[0] for position in use.coordinates)
+            groups.setdefault(None if together else use.read if use.read in alone else anchors, []).append(use)
+        found += [(_trimmed(view, group), group) for group in groups.values()]
+    return found
 
 
 def _trimmed(view: View, uses: list[Use]) -> View:

@@ -28,7 +28,7 @@ from .builder import KernelBuilder
 from .copies import Filler, Mover, corner_aliases, grow, merged_axis
 from .derive import derive_layout, operand_box, packs, wants_gather
 from .edges import compute_edges, copied_edges, copy_edges, wanted_elements
-from .footprint import Box, Reads, Use, footprint, group_reads, middle, thinned
+from .footprint import Box, Reads, Use, footprint, group_copies, group_reads, middle, thinned
 from .fusion import fused_points, unstaged
 from .gather import Gathered, gather_fill, gather_reads
 from .operands import Role, without_zeros
@@ -66,7 +66,7 @@ def computed_stages(builder: KernelBuilder, directive: ComputeAtDirective, at: R
         definition = builder.funcs[func]
         chained = any(builder.plan.fusion(read.buffer) for read in definition.reads())
         box, edges = copied_edges(definition, view, box, uses, directive.space, chained)
-        box, swizzle = operand_box(box, uses, at.roles)
+        box, swizzle = operand_box(box, uses, at.roles, may_cut=False)
         window = find_window(box, func.name, at.walk, directive)
         if window and window.shift > 0 and _stores_vectors(builder, func, box, window):
             box, window = window.aligned(box, VECTOR_BYTES // func.dtype.itemsize)
@@ -149,7 +149,7 @@ def _check_source(builder: KernelBuilder, staging: Staging, source: Buffer, team
 def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at: Request) -> Iterator[Stage]:
     directive, cached = staging.directive, staging.cache_halo is not None
     space, one_each = directive.space, directive.block == "input"
-    for view, uses in group_reads(at.reads, at.outer):
+    for view, uses in group_copies(at.reads, at.outer, at.roles):
         source, box = view.buffer, _footprint(builder, view.buffer, uses, at)
         if staging.cache_halo and directive.keep:
             raise staging.cache_halo.error("a stage with no halo has nothing to keep; leave out this or keep=")
@@ -162,9 +162,9 @@ def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at:
         box = replace(box, order=builder.order_of(source, directive), pad=directive.pad or 0)
         exact = one_each or cached
         box, vector = grow(box, source, directive, may_grow=not exact)
-        box, swizzle = (box, 0) if exact or directive.pad is not None else operand_box(box, uses, at.roles)
-        shape = box.stored(box.shape)
-        if space == "shared" and shape and merged_axis(box, source) == len(shape) - 1:
+        box, swizzle = (box, 0) if exact or directive.pad is not None else operand_box(box, uses, at.roles, True)
+        shape = box.padded if box.panel else box.stored(box.shape)
+        if space == "shared" and shape and not box.panel and merged_axis(box, source) == len(shape) - 1:
             shape[-1] = -(-(shape[-1] + box.pad) // pitch) * pitch
         target = _buffer(builder, source, space, shape, box.order, at, directive, swizzle)
         window = find_window(box, staging.tensor.name, at.walk, directive)
@@ -268,7 +268,7 @@ def _served(builder: KernelBuilder, use: Use, box: Box, target: Buffer, cached: 
     tests = use.unfolded
     if cached:
         tests += tuple(test for position, n in zip(positions, box.shape) for test in inside(position, n))
-    tests, element = unproven(tests), target[box.stored(positions)]
+    tests, element = unproven(tests), target[box.placed(positions)]
     return ir.branch(tests, element, unstaged(builder.plan, builder.funcs, use.read)) if tests else element
 
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from ...ir import ops
 from ...ir.hardware import WARP
-from ...ir.stmt import Mma
-from ...ir.tensor_cores import DEPTH_BYTES, GROUP, RUN_BYTES, column_of, described_element, row_of, run_of
+from ...ir.stmt import LoadMatrices, Mma
+from ...ir.tensor_cores import DEPTH_BYTES, GROUP, RUN_BYTES, Strides, column_of, row_of, run_of
 from .memory import Lanes, Registers, SharedMemory, SimulationFault
 
 Place = tuple[Any, Lanes]  # a memory, and each lane's address of a matrix's first element
@@ -52,17 +52,20 @@ class Cores:
     def __init__(self) -> None:
         self._flights: list[_PendingMma] = []
 
-    def load_matrices(self, crews: Crews, target: Place, source: Place, side: int, groups: int) -> None:
-        (registers, first), (shared, address) = target, source
+    def load_matrices(self, crews: Crews, stmt: LoadMatrices, target: Place, source: Place) -> None:
+        (registers, first), (shared, address), groups = target, source, stmt.groups
         size, lane = shared.buffer.dtype.itemsize, np.arange(WARP)
         address, run, terms = crews.of(address), RUN_BYTES // size, DEPTH_BYTES // size
         if ((crews.of(shared.offset) + address * size) % RUN_BYTES).any():
             raise SimulationFault("misaligned", shared.buffer.name, f"a row is not at a multiple of {RUN_BYTES} bytes")
         givers = np.zeros((2 * GROUP, 2), int)
-        givers[run_of(lane, side)] = lane
+        givers[run_of(lane, stmt.side)] = lane
         own = np.ogrid[:groups, : terms // 4]
         row, term = row_of(0, lane[:, None, None], own[0]), column_of(lane[:, None, None], own[1], 4 // size)
-        elements = address[:, givers[row, term // run]] + term % run
+        if stmt.transposed:
+            elements = address[:, givers[row // GROUP * GROUP + term % run, term // run]] + row % GROUP
+        else:
+            elements = address[:, givers[row, term // run]] + term % run
         starts, threads = crews.of(shared.starts(crews.running)), crews.threads
         found = shared.read_rows(starts[..., None, None], elements, [threads[..., None, None]])
         shared.used_plainly(found[2])
@@ -90,8 +93,8 @@ class Cores:
     def _matrix(self, crews: Crews, stmt: Mma, side: int, memory: Registers | SharedMemory, first: Lanes) -> Matrix:
         instruction, size = stmt.instruction, memory.buffer.dtype.itemsize
         shape = len(crews.blocks), (instruction.rows, instruction.columns)[side], instruction.depth
-        if isinstance(memory, SharedMemory):
-            return self._described(crews, memory, first, stmt.strides[side], shape)
+        if isinstance(memory, SharedMemory) and (strides := stmt.strides[side]):
+            return self._described(crews, memory, first, strides, shape)
         fragment = instruction.fragment_shape(side)
         thread, own = np.arange(crews.size)[:, None, None], np.ogrid[: fragment[0], : fragment[1]]
         row = row_of(thread // WARP * (not side), thread % WARP, own[0])
@@ -102,16 +105,17 @@ class Cores:
         return values, poison
 
     def _described(
-        self, crews: Crews, memory: SharedMemory, first: Lanes, stride: int, shape: tuple[int, ...]
+        self, crews: Crews, memory: SharedMemory, first: Lanes, strides: Strides, shape: tuple[int, ...]
     ) -> Matrix:
         buffer, size = memory.buffer, memory.buffer.dtype.itemsize
         starts, first, offsets = crews.of(memory.starts(crews.running)), crews.of(first), crews.of(memory.offset)
         if (starts + first != (starts + first)[:, :1]).any():
             raise SimulationFault("divergent descriptor", buffer.name, f"its {crews.size} threads do not agree on it")
-        if (offsets % (GROUP * buffer.swizzle)).any() or (first * size % DEPTH_BYTES).any():
+        unit = buffer.swizzle if strides.transposed else DEPTH_BYTES
+        if (offsets % (GROUP * buffer.swizzle)).any() or (first * size % unit).any():
             raise SimulationFault("misaligned", buffer.name, "a descriptor is off its swizzle's boundaries")
         row, term = np.ogrid[: shape[1], : shape[2]]
-        elements = first[:, :1, None] + described_element(row, term, buffer.swizzle // size, stride)
+        elements = first[:, :1, None] + strides.element(row, term, buffer.swizzle // size)
         ends = [crews.threads[:, n, None, None] for n in (0, -1)]
         values, poison, at = memory.read_rows(starts[:, :1, None], elements, ends)
         if (hidden := memory.unfenced[at] >= 0).any():

@@ -152,9 +152,9 @@ class _Blocks:
             return self.memory[first.buffer], first.address.evaluate(self.symbols)
 
         match stmt:
-            case ir.LoadMatrices(target, source, side, groups):
+            case ir.LoadMatrices(target, source, _, groups):
                 crews = Crews(self.together(WARP, mask, "ldmatrix"), WARP)
-                self.cores.load_matrices(crews, place(target), place(source), side, groups)
+                self.cores.load_matrices(crews, stmt, place(target), place(source))
                 self.traffic["shared", "load"] += len(crews.blocks) * groups * GROUP * DEPTH_BYTES
             case ir.Mma(instruction, accumulator, operands):
                 crews = Crews(self.together(instruction.threads, mask, instruction.name), instruction.threads)
@@ -325,8 +325,9 @@ class _Blocks:
             raise SimulationFault("uninitialised", copy.mbarrier.name, "a ring's mbarrier is used before it is set up")
         if not copy.mbarrier.shape:  # setting its mbarrier up takes the same fence
             self.refill_fence(mask)
-        elements = np.arange(math.prod(box))
-        offsets = np.unravel_index(elements, box)
+        elements = np.arange(copy.panels * math.prod(box))
+        panel, *offsets = np.unravel_index(elements, (copy.panels, *box))
+        offsets[-1] = offsets[-1] + panel * box[-1]
         positions = [start + offset * step for start, offset, step in zip(corner, offsets, copy.source.steps)]
         exists = reduce(np.logical_and, ((p >= 0) & (p < extent) for p, extent in zip(positions, shape)))
         values = source.elements[np.ravel_multi_index(positions, shape, mode="clip")]

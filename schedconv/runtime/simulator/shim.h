@@ -53,14 +53,15 @@ inline char* __swizzle(char* element, long long row_bytes) {
 }
 
 struct TensorMap { const char* elements; long long size, swizzle, shape[5], box[5], steps[5]; };
-template <class Mbarrier, class... Corner>
+template <int PANELS = 1, int COLUMNS = 0, class Mbarrier, class... Corner>
 void bulk_copy(void* tile, int bytes, const TensorMap& map, Mbarrier&, Corner... at) {
   const long long corner[] = {at...};
   for (long long element = 0; element * map.size < bytes; ++element) {
     long long rest = element, address = 0, stride = map.size;
     bool exists = true;
     for (int d = sizeof...(at) - 1; d >= 0; rest /= map.box[d], stride *= map.shape[d--]) {
-      const long long position = corner[d] + rest % map.box[d] * map.steps[d];
+      const long long panel = d == sizeof...(at) - 1 ? element * map.size / (bytes / PANELS) : 0;
+      const long long position = corner[d] + panel * COLUMNS + rest % map.box[d] * map.steps[d];
       exists &= position >= 0 && position < map.shape[d];
       address += position * stride;
     }
@@ -141,6 +142,7 @@ template <class T> T shuffle(T value, int bit) {
 
 // Tensor cores, written from PTX's description and not from the compiler's table, so that each checks the other.
 template <class T> struct Descriptor { unsigned long long bits; };
+template <class T> struct TransposedDescriptor { unsigned long long bits; };
 inline int same_in_warp(int value) { return value; }
 inline void proxy_fence() {}
 inline void wgmma_commit() {}
@@ -154,12 +156,16 @@ template <class T> double number(T element) {
   else return element;
 }
 
-inline void load_matrices(void* fragment, void* half_row, int count, const int (&words)[4]) {
-  static unsigned* rows[1024];
+inline void load_matrices(void* fragment, void* run, int count, const int (&words)[4], bool transposed) {
+  static unsigned short* runs[1024];
   const int lane = threadIdx.x % 32;
-  rows[threadIdx.x] = (unsigned*)half_row, barrier(32);
+  runs[threadIdx.x] = (unsigned short*)run, barrier(32);
   for (int m = 0; m < count; ++m)
-    ((unsigned*)fragment)[words[m]] = rows[threadIdx.x - lane + 8 * m + lane / 4][lane % 4];
+    for (int half = 0; half < 2; ++half) {
+      const int row = lane / 4, column = lane % 4 * 2 + half;
+      unsigned short** matrix = runs + threadIdx.x - lane + 8 * m;
+      __builtin_memcpy((char*)fragment + 4 * words[m] + 2 * half, transposed ? matrix[column] + row : matrix[row] + column, 2);
+    }
   barrier(32);
 }
 
@@ -169,19 +175,26 @@ template <class T> double element(const Descriptor<T>& matrix, const void**, int
   char* first = arena + (matrix.bits & 0x3fff) * 16;
   return number(*(T*)__swizzle(first + row / 8 * group_bytes + row % 8 * row_bytes + k * sizeof(T), row_bytes));
 }
+template <class T> double element(const TransposedDescriptor<T>& matrix, const void**, int row, int k) {
+  const int line = 256 >> (matrix.bits >> 62), panel = (matrix.bits >> 16 & 0x3fff) * 16, group = (matrix.bits >> 32 & 0x3fff) * 16;
+  char* first = arena + (matrix.bits & 0x3fff) * 16;
+  return number(*(T*)__swizzle(first + row * 2 / line * panel + row * 2 % line + k / 8 * group + k % 8 * line, line));
+}
 template <class T, int GROUPS, int K> double element(const T (&)[GROUPS][K], const void** lanes, int row, int k) {
   const int word = k / (K / 2);
   return number(((const T*)lanes[row % 8 * 4 + word % 4])[row / 8 % GROUPS * K + word / 4 * (K / 2) + k % (K / 2)]);
 }
 template <class T> int depth(const Descriptor<T>&) { return 32 / sizeof(T); }
+template <class T> int depth(const TransposedDescriptor<T>&) { return 16; }
 template <class T, int GROUPS, int K> int depth(const T (&)[GROUPS][K]) { return 4 * K; }
 inline void add(float& accumulator, double sum) { accumulator += sum; }
 inline void add(int& accumulator, double sum) { accumulator = (unsigned)accumulator + (unsigned)(int)sum; }
 }  // namespace __shim
 
-inline void load_first(void* fragment, void* half_row) { __shim::load_matrices(fragment, half_row, 4, {0, 2, 1, 3}); }
-inline void load_second(void* fragment, void* half_row) { __shim::load_matrices(fragment, half_row, 4, {0, 1, 2, 3}); }
-inline void load_last(void* fragment, void* half_row) { __shim::load_matrices(fragment, half_row, 2, {0, 1}); }
+#define SHIM_LOAD(name, count, ...) \
+  inline void name(void* fragment, void* run) { __shim::load_matrices(fragment, run, count, {__VA_ARGS__}, false); } \
+  inline void name##_transposed(void* fragment, void* run) { __shim::load_matrices(fragment, run, count, {__VA_ARGS__}, true); }
+SHIM_LOAD(load_first, 4, 0, 2, 1, 3) SHIM_LOAD(load_second, 4, 0, 1, 2, 3) SHIM_LOAD(load_last, 2, 0, 1)
 
 template <class D, int N, class A, class B> void mma(D (&d)[2][N], const A& a, const B& b) {
   static const void *firsts[1024], *seconds[1024];
