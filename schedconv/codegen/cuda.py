@@ -112,7 +112,10 @@ class _Printer(ExprPrinter):
         if isinstance(item, Size):
             return f"{self.index_type} {name}"
         if item.space == "global":
-            return f"{'const ' * (item not in self.launch.outputs)}{self.ctype(item.dtype)}* __restrict__ {name}"
+            read = item not in self.launch.outputs
+            # ptxas takes a restricted input never to change, and would load from it ahead of the wait.
+            restrict = "" if read and self.launch.starts_early else " __restrict__"
+            return f"{'const ' * read}{self.ctype(item.dtype)}*{restrict} {name}"
         if item.shape:
             return f"const __grid_constant__ {self.names[item, 'type']} {name}"
         return f"{self.ctype(item.dtype)} {name}"
@@ -251,6 +254,8 @@ class _Printer(ExprPrinter):
                 return f"{self.use('init_mbarrier')}({self.names[mbarrier]})"
             case ir.RefillFence():
                 return f"{self.use('refill_fence')}()"
+            case ir.GridWait(maps):
+                return f"{self.use('wait_for_last_kernel')}({', '.join(self.names[each] for each in maps)})"
             case ir.Commit():
                 return f"{self.use('async_commit')}()"
             case ir.Wait(None, int(pending)):

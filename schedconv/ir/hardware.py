@@ -57,6 +57,10 @@ class Arch:
         return self.number >= 90
 
     @property
+    def has_early_launch(self) -> bool:
+        return self.number >= 90
+
+    @property
     def has_mma(self) -> bool:
         return self.number >= 80
 

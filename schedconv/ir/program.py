@@ -11,7 +11,7 @@ from typing import Protocol, TypeAlias
 from .bounds import Predicate
 from .expr import Buffer, Expr
 from .index import Index, Name, Size, Var
-from .stmt import Body, Mma, TensorMap, walk
+from .stmt import Body, GridWait, Mma, TensorMap, walk
 
 THREAD_INDEX = Name("threadIdx.x", (0, 1023))
 BLOCK_INDEX = tuple(Name(f"blockIdx.{axis}", (0, 2**31 - 2)) for axis in "xyz")
@@ -118,6 +118,11 @@ class Launch:
         """The arrays that it is passed, by address, by value or through a tensor map."""
         passed = (item.buffer if isinstance(item, TensorMap) else item for item in self.parameters)
         return tuple({item: None for item in passed if isinstance(item, Buffer)})
+
+    @cached_property
+    def starts_early(self) -> bool:
+        """Whether it waits for the kernel before it by itself."""
+        return any(isinstance(stmt, GridWait) for stmt in self.body)
 
     @property
     def dynamic_bytes(self) -> int:

@@ -226,6 +226,13 @@ class ProxyFence:
     """Lets descriptors see what the thread wrote to shared memory, once a barrier has followed."""
 
 
+@dataclass(frozen=True, eq=False)
+class GridWait:
+    """Waits until the kernel before this one has ended, and lets the next start. It fetches the `maps` meanwhile."""
+
+    maps: tuple[TensorMap, ...]
+
+
 class _Compound:
     @cached_property
     def buffers(self) -> frozenset[Buffer]:
@@ -359,7 +366,7 @@ Transient: TypeAlias = ThreadFor | Event | Alias | MatrixProduct  # none is left
 WithValues: TypeAlias = Declare | Store | Copy | LoadMatrices | Mma | MatrixProduct | Shuffle | Rarely
 WithIndices: TypeAlias = Let | Alias | Pick | For | If | BulkCopy | Run
 Synchronising: TypeAlias = (
-    InitMbarrier | RefillFence | Commit | Wait | Barrier | MmaFence | MmaCommit | MmaWait | ProxyFence
+    InitMbarrier | RefillFence | Commit | Wait | Barrier | MmaFence | MmaCommit | MmaWait | ProxyFence | GridWait
 )
 WithNeither: TypeAlias = Synchronising | Transpose | Section | Routine | ThreadFor | Event
 Stmt: TypeAlias = WithValues | WithIndices | WithNeither

@@ -18,6 +18,7 @@ from .stmt import (
     Declare,
     Event,
     For,
+    GridWait,
     If,
     InitMbarrier,
     Let,
@@ -208,6 +209,8 @@ def _line(stmt: Stmt) -> str:
             return "commit the tensor cores' work"
         case MmaWait(pending):
             return "wait for the tensor cores" + " but the last step" * pending
+        case GridWait():
+            return "wait for the last kernel"
         case ProxyFence():
             return "proxy fence, for the tensor cores"
         case Commit():

@@ -17,7 +17,7 @@ from ..lang.schedule.schedule import Schedule
 from .gpu.barriers import place_barriers, spare_barriers
 from .gpu.feed import feed_products
 from .gpu.fences import place_fences
-from .gpu.grid import fits_32_bits, map_blocks, map_persistent
+from .gpu.grid import fits_32_bits, map_blocks, map_persistent, wait_for_last_kernel
 from .gpu.layout import check_shared, make_launch
 from .gpu.rings import build_rings
 from .gpu.threads import count_threads, map_threads
@@ -182,6 +182,7 @@ def _lower_kernel(builder: KernelBuilder, watch: Watcher | None) -> _Lowered:
     body = after("simplify", simplify(body))
     body = after("unroll", unroll_register_loops(body, plan))
     wide = not fits_32_bits(body, grid, variant, plan)
+    body = wait_for_last_kernel(body) if plan.overlaps else body
     body = after("names", declare_under_comments(name_indices(body)))
 
     arrays = [*builder.inputs.values(), *(repack.buffer for repack in builder.repacks), *plan.pipeline.definitions]

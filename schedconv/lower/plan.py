@@ -21,6 +21,7 @@ from ..lang.schedule.directives import (
     InlineDirective,
     LoopDirective,
     OnDirective,
+    OverlapDirective,
     PipelineDirective,
     PlaceDirective,
     PlacementDirective,
@@ -62,6 +63,12 @@ class Plan:
             labels.setdefault(read.buffer.name, axis_labels(read.indices))
         return labels
 
+    @cached_property
+    def overlaps(self) -> bool:
+        """Whether kernels start early. A block's wait would not cover the copy to a `__constant__` symbol."""
+        asked = any(isinstance(directive, OverlapDirective) for directive in self.schedule._directives)
+        return asked and self.arch.has_early_launch and all(each.space != "constant" for each in self.places.values())
+
     def fusion(self, func: Buffer) -> ComputeAtDirective | None:
         """The directive that fuses the Func into its readers' kernel, if one does."""
         placement = self.placements.get(func)
@@ -99,6 +106,8 @@ def make_plan(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Plan:
                 plan.stagings.append(Staging(func, _find(directive.tensor, tensors, "tensor", directive), directive))
             case CacheHaloDirective():
                 _cache_halo(plan.stagings, func, _find(directive.tensor, tensors, "tensor", directive), directive)
+            case OverlapDirective():
+                pass
             case PipelineDirective():
                 plan.rings[func].append(directive)
             case ComputeAtDirective() | ComputeWithDirective() | InlineDirective() if func in pipeline.outputs:

@@ -1,8 +1,9 @@
 """Decides which Funcs share one loop nest: outputs side by side, and Funcs that are computed with their readers."""
 
+from ..errors import listing
 from ..ir.expr import Buffer
 from ..lang.algorithm.pipeline import Definition
-from ..lang.schedule.directives import ComputeWithDirective
+from ..lang.schedule.directives import ComputeAtDirective, ComputeWithDirective
 from ..transforms.join import absorb, join_funcs
 from .plan import Plan
 
@@ -26,7 +27,10 @@ def join_readers(plan: Plan, funcs: dict[Buffer, Definition]) -> dict[Buffer, De
         if not isinstance(directive := plan.placements.get(func), ComputeWithDirective):
             continue
         if aimed := plan.aimed_at(func):
-            raise aimed[0].error(f"{func.name} is computed with its reader, so its loops are that Func's; aim at that")
+            name = directive.func or "its reader"
+            raise aimed[0].error(f"{func.name} is computed with {name}, so its loops are that Func's; aim at that")
+        if directive.func:
+            continue
         guest = funcs.pop(func)
         for host in [host for host in funcs.values() if any(read.buffer is func for read in host.reads())]:
             if not (joined := absorb(host, guest)):
@@ -36,4 +40,26 @@ def join_readers(plan: Plan, funcs: dict[Buffer, Definition]) -> dict[Buffer, De
                     'axes has; use compute_at("registers") or inline()'
                 )
             funcs[host.buffer] = joined
+    for func, directive in plan.placements.items():
+        if isinstance(directive, ComputeWithDirective) and directive.func and func in funcs:
+            funcs = _join_stored(plan, funcs, func, directive)
     return funcs
+
+
+def _join_stored(
+    plan: Plan, funcs: dict[Buffer, Definition], func: Buffer, directive: ComputeWithDirective
+) -> dict[Buffer, Definition]:
+    def has_kernel(other: Buffer) -> bool:
+        return other is not func and not isinstance(
+            plan.placements.get(other), ComputeWithDirective | ComputeAtDirective
+        )
+
+    hosts = {other.name: other for other in funcs if has_kernel(other)}
+    if directive.func not in hosts:
+        raise directive.error(f"{directive.func!r} is none of the other Funcs that have a kernel: {listing(hosts)}")
+    if not (joined := join_funcs(funcs, hosts[directive.func], func)):
+        raise directive.error(
+            f"{func.name} and {directive.func} must have one shape, any reductions of the two must run over axes of "
+            "the same names and extents, and neither may need the other but in its result, at the same point"
+        )
+    return joined

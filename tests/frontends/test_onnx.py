@@ -178,11 +178,11 @@ def test_a_call_of_even_a_short_network_is_one_graph_launch(monkeypatch):
 
     from schedconv.runtime.cuda import graph
 
-    g, calls, call = Graph(), [], graph._call
+    g, calls, call = Graph(), [], graph.call_driver
     g.GlobalAveragePool(g.Conv(g.input(2, 16, 6, 6, dtype="float16"), g.filters(16, 16, 3, 3).astype("float16")))
     net, images = load(g.model()), cp.asarray(g.arrays[0])
     net(images)
-    monkeypatch.setattr(graph, "_call", lambda name, *given: calls.append(name) or call(name, *given))
+    monkeypatch.setattr(graph, "call_driver", lambda name, *given: calls.append(name) or call(name, *given))
     out = net(images)
     assert calls.count("cuGraphLaunch") == 1 and "cuGraphCreate" not in calls
     assert_close(out.get(), expected(g.model(), *g.arrays), 1e-2)

@@ -27,7 +27,11 @@ def test_a_descriptor_reads_either_layout_in_place(device, layout, copy):
     schedule = S.tile(i=128, j=128).slice(k=32).tensorize("i", "j", "k").threads("i_part")
     schedule = staged(schedule, copy=copy).pipeline("k_slice", 3)
     text = body(func, schedule)
-    assert text.count("transposed_descriptor<128, 1024") == layout.count("T") and "Gather" not in text and "fragments" not in text
+    assert (
+        text.count("transposed_descriptor<128, 1024") == layout.count("T")
+        and "Gather" not in text
+        and "fragments" not in text
+    )
     check(func, schedule, device, "sm_90")
 
 

@@ -23,7 +23,7 @@ from schedconv.runtime.cuda import nvrtc
 S = sc.Schedule()
 
 
-def chain(count=12, place=None):
+def chain(count=12, place=None, again=4):
     """Each link is a kernel. The fourth is read again at the end."""
     (W,) = sc.sizes("W")
     links, taps = [sc.Input("values", (W,), "int32")], sc.Input("taps", (3,), "int32")
@@ -31,7 +31,7 @@ def chain(count=12, place=None):
     for n in range(count):
         link = sc.Func(f"link{n}")
         total = sc.sum(sc.border(links[-1], "wrap")[x + k - 1] * taps[k], k, "int32") % 97
-        link[x] = total + links[4][x] if n == count - 1 else total
+        link[x] = total + links[again][x] if n == count - 1 else total
         links.append(link)
         schedule = schedule.on(link).tile(x=64)
     return links[-1], schedule
@@ -153,9 +153,23 @@ def cp():
 def driver_calls(monkeypatch):
     from schedconv.runtime.cuda import graph
 
-    names, call = [], graph._call
-    monkeypatch.setattr(graph, "_call", lambda name, *given: names.append(name) or call(name, *given))
+    names, call = [], graph.call_driver
+    monkeypatch.setattr(graph, "call_driver", lambda name, *given: names.append(name) or call(name, *given))
     return names
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("count", [3, 12])
+def test_kernels_that_start_early_see_all_that_came_before(cp, count):
+    """Each call reads the last one's result, and its temporaries take the same bytes."""
+    func, schedule = chain(count, again=1)
+    results = []
+    for kernel in (sc.compile(func, schedule), sc.compile(func, schedule.overlap())):
+        values, taps = cp.asarray(np.arange(3000, dtype="int32")), cp.asarray(TAPS)
+        for _ in range(40):
+            values = kernel(values=values, taps=taps)
+        results.append(values.get())
+    np.testing.assert_array_equal(*results)
 
 
 @pytest.mark.gpu

@@ -53,6 +53,19 @@ def test_ptxas_adds_no_fence_or_wait_of_its_own_to_a_wgmma(channels, schedule):
     assert "registers" in log and "(C75" not in log, log
 
 
+def test_no_load_goes_ahead_of_the_wait_for_the_last_kernel():
+    """ptxas moves loads from restricted inputs there."""
+    if not find_tool("nvdisasm"):
+        pytest.skip("nvdisasm is not installed")
+    image, weights = sc.Input("image", (70, 70), "float32"), sc.Input("weights", (3, 3), "float32")
+    blur, schedule = library.correlate(image, weights), S.tile(y=8, x=32).overlap()
+    before, wait, after = disassemble(source(blur, schedule), "sm_90").partition("ACQBULK")
+    assert wait and "LDG" in after and "LDG" not in before and ".CONSTANT" not in after
+    assert "wait_for_last_kernel" not in source(blur, schedule, "sm_80") + source(
+        blur, schedule.place(weights, "constant")
+    )
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("rows", [14, 28])
 def test_ptxas_leaves_the_totals_alone_until_their_wait(dtype, rows):

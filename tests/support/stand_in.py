@@ -237,9 +237,25 @@ class NodeParameters:
 
 def add_node(graph, behind, count, parameters):
     nodes = THINGS[graph]
-    assert behind[:count] == list(nodes)[-1:], "each node must wait for the last"
-    nodes[node := handle("node")] = parameters.queued()
+    nodes[node := handle(behind[:count])] = parameters.queued()
     return 0, node
+
+
+def add_edges(graph, before, after, edges, count):
+    THINGS[after[0]] += before
+    return (0,)
+
+
+def instantiate(graph, flags):
+    nodes = list(THINGS[graph])
+    assert [THINGS[node] for node in nodes[1:]] == [[node] for node in nodes[:-1]], "each node must wait for the last"
+    return 0, handle(dict(THINGS[graph]))
+
+
+def launch_early(config, function, table, extra):
+    shape = [getattr(config, f"{kind}Dim{axis}") for kind in ("grid", "block") for axis in "XYZ"]
+    launch_kernel(function, *shape, config.sharedMemBytes, config.hStream, table, extra)
+    return (0,)
 
 
 def rewrite_node(executable, node, parameters):
@@ -314,7 +330,15 @@ bindings = module(
     CUDA_KERNEL_NODE_PARAMS=NodeParameters,
     cuGraphCreate=lambda flags: (0, handle({})),
     cuGraphAddKernelNode=add_node,
-    cuGraphInstantiate=lambda graph, flags: (0, handle(dict(THINGS[graph]))),
+    cuGraphInstantiate=instantiate,
+    cuGraphAddDependencies=add_edges,
+    cuLaunchKernelEx=launch_early,
+    CUlaunchConfig=SimpleNamespace,
+    CUgraphEdgeData=SimpleNamespace,
+    CUlaunchAttribute=lambda: SimpleNamespace(value=SimpleNamespace()),
+    CUlaunchAttributeID=SimpleNamespace(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION=6),
+    CUgraphDependencyType=SimpleNamespace(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC=SimpleNamespace(value=1)),
+    CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC=1,
     cuGraphExecKernelNodeSetParams=rewrite_node,
     cuGraphLaunch=launch_graph,
     cuGraphDestroy=destroy,

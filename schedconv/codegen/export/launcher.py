@@ -174,7 +174,7 @@ class Launcher(ExprPrinter):
             fit, grid[0] = self._support("fit_the_chip"), "blocks"
             calls.append(f"{fit}(blocks, {MOST_PERSISTENT_BLOCKS}, {kernel}, {launch.threads}, {shared})")
         arguments = [kernel, *grid, str(launch.threads), str(shared), "stream", *map(self._argument, launch.parameters)]
-        calls.append(f"launch({', '.join(arguments)})")
+        calls.append(f"launch{'<true>' * launch.starts_early}({', '.join(arguments)})")
         tests = " && ".join(self._not_empty(launch.output))
         lines = [*declarations, *(f"RETURN_IF_FAILED({call});" for call in calls)]
         if tests or declarations:

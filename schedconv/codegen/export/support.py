@@ -96,13 +96,16 @@ cudaError_t spare_the_cache(Kernel kernel, int threads, int shared_bytes, int mo
   return cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, percent);
 }""",
     "launch": """\
-template <class... Parameters, class... Arguments>
+template <bool EARLY = false, class... Parameters, class... Arguments>  // whether it waits for the last one itself
 cudaError_t launch(void (*kernel)(Parameters...), int64_t x, int64_t y, int64_t z, int threads, int shared_bytes,
                    cudaStream_t stream, const Arguments&... arguments) {
   if (x > INT32_MAX) return cudaErrorInvalidConfiguration;
   cudaLaunchConfig_t shape = {};
   shape.gridDim = dim3(x, y, z), shape.blockDim = dim3(threads);
   shape.dynamicSmemBytes = shared_bytes, shape.stream = stream;
+  cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  shape.attrs = &early, shape.numAttrs = EARLY;
   return cudaLaunchKernelEx(&shape, kernel, arguments...);
 }""",
 }

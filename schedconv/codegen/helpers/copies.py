@@ -62,6 +62,14 @@ HELPERS = {
         __device__ inline void async_wait_but() {
           asm volatile("cp.async.wait_group %0;" ::"n"(LATEST) : "memory");
         }"""),
+    "wait_for_last_kernel": gpu_only("""
+        // This kernel may have started before the last one has ended. From here on, the next may do the same.
+        template <class... Maps>
+        __device__ inline void wait_for_last_kernel(const Maps&... maps) {
+          [[maybe_unused]] auto fetch = [](const void* map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); };
+          if (threadIdx.x == 0) (fetch(&maps), ...);
+          asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+        }"""),
     "sync_warps": gpu_only("""
         template <int THREADS>  // a barrier for each run of this many threads
         __device__ inline void sync_warps(int first) {

@@ -6,6 +6,7 @@ from ...lang.schedule.directives import (
     Directive,
     InlineDirective,
     OnDirective,
+    OverlapDirective,
     PlaceDirective,
     PlacementDirective,
     StageDirective,
@@ -35,7 +36,7 @@ def with_own_directives(whole: Schedule, output: str, start: str, own: Schedule)
 
     def stays(aim: str, directive: Directive) -> bool:
         emptied = isinstance(directive, StageDirective) and isinstance(places.get(directive.tensor), InlineDirective)
-        return isinstance(directive, PlaceDirective) or not (aim in edited or emptied)
+        return isinstance(directive, PlaceDirective | OverlapDirective) or not (aim in edited or emptied)
 
     kept = Schedule(tuple(directive for aim, directive in _aims(whole, output, output) if stays(aim, directive)))
     # Otherwise a Func with no reduction would be inlined, and have no loops to direct.

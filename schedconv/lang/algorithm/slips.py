@@ -20,9 +20,9 @@ _FUNCTIONS |= {
     "square": "value ** 2",
 }
 DIRECTIVES = (
-    "blocks", "cache_halo", "compute_at", "compute_root", "compute_with", "fuse", "inline", "mma", "per_thread",
-    "persist", "pipeline", "place", "reorder", "slice", "slide", "split", "stage", "tensorize", "threads", "tile",
-    "unroll", "vectorize",
+    "blocks", "cache_halo", "compute_at", "compute_root", "compute_with", "fuse", "inline", "mma", "overlap",
+    "per_thread", "persist", "pipeline", "place", "reorder", "slice", "slide", "split", "stage", "tensorize", "threads",
+    "tile", "unroll", "vectorize",
 )  # fmt: skip
 
 

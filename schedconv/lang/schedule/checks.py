@@ -57,7 +57,9 @@ def check_directive(directive: d.Directive) -> None:
             if directive.space == "registers" and directive.per:
                 raise directive.error('per= is for "shared": registers always belong to one thread')
             _check_keep(directive)
-        case d.ComputeRootDirective() | d.ComputeWithDirective() | d.InlineDirective():
+        case d.ComputeWithDirective():
+            _check_names(directive, *directive.arguments)
+        case d.ComputeRootDirective() | d.InlineDirective() | d.OverlapDirective():
             pass
         case _:
             assert_never(directive)

@@ -221,11 +221,21 @@ class ComputeRootDirective(BaseDirective):
 @dataclass(frozen=True)
 class ComputeWithDirective(BaseDirective):
     name = "compute_with"
+    func: str | None = None  # None is its reader
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return () if self.func is None else (self.func,)
 
 
 @dataclass(frozen=True)
 class InlineDirective(BaseDirective):
     name = "inline"
+
+
+@dataclass(frozen=True)
+class OverlapDirective(BaseDirective):
+    name = "overlap"
 
 
 # Those that change a Func's loops.
@@ -257,6 +267,7 @@ Directive: TypeAlias = (
     | StageDirective
     | PipelineDirective
     | CacheHaloDirective
+    | OverlapDirective
 )
 
 

@@ -222,16 +222,25 @@ class Schedule:
         """Gives the Func a kernel of its own, and an array in global memory."""
         return self._add(d.ComputeRootDirective)
 
-    def compute_with(self) -> Schedule:
+    def compute_with(self, func: Tensor | str | None = None) -> Schedule:
         """Computes the Func in its reader's loop nest, which takes over its reduction.
+
+        With a `func` of the same shape, it is computed and stored in that one's nest instead.
 
         for x: (for k: f += ...); g = relu(f)   ->   the same, with k a loop of g
         """
-        return self._add(d.ComputeWithDirective)
+        return self._add(d.ComputeWithDirective, func)
 
     def inline(self) -> Schedule:
         """Computes the Func anew wherever it is read."""
         return self._add(d.InlineDirective)
+
+    def overlap(self) -> Schedule:
+        """Lets each kernel start while the one before it in the stream finishes. It holds for all Funcs, from sm_90.
+
+        kernel: ...   ->   kernel: set up; wait for the last kernel; ...
+        """
+        return self._add(d.OverlapDirective)
 
     def _placed(self, origin: str) -> Schedule:
         """The schedule, with its last directive said to come from there."""

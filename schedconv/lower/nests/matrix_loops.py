@@ -77,8 +77,10 @@ class MatrixLoops(Loops):
     def _tensorize(self, directive: TensorizeDirective) -> None:
         m, n, k = ((side,) if isinstance(side, str) else side for side in (directive.m, directive.n, directive.k))
         pitch, rows, columns = directive.pitch, directive.rows or ROWS[-1], directive.columns or MOST_COLUMNS
-        if pitch and 2 not in (len(m), len(n)):
+        if pitch and len(m) == len(n) == 1:
             raise self._now.error('pitch= is for a pair of output loops, such as ("y", "x")')
+        # Of a pair and a longer tuple, it is for the pair.
+        pitched = [side for side in (m, n) if len(side) == 2 or (len(side) > 2 and 2 not in (len(m), len(n)))]
         factors = mma.factors_of(self.definition, self.arch, self._now.error)
         if self.space == "shared" and not self.thread_loops:  # a fused Func's box stands for the tile
             self._threads(*(loop.name for loop in self._pure(m + n)))
@@ -91,7 +93,7 @@ class MatrixLoops(Loops):
         kind = factors[0].type
         known = mma.ordered(factors, self._at, *([loop.var for loop in self._distinct(side)] for side in (m, n)))
 
-        if len(m) > 1 and not (pitch and len(m) == 2):
+        if len(m) > 1 and not (pitch and m in pitched):
             first = self._patch(m, rows, fill=True)
             if self._count(first) < rows:
                 self._split(first, rows, outer=f"{first}_part")
@@ -101,7 +103,7 @@ class MatrixLoops(Loops):
             if free:
                 self._renumber(first, 1)
 
-        if len(n) > 1 and not (pitch and len(n) == 2):
+        if len(n) > 1 and not (pitch and n in pitched):
             second = self._patch(n, columns, fill=False)
         else:
             free = self._may_renumber(second := self._one_loop(n, pitch), factors)
@@ -122,6 +124,8 @@ class MatrixLoops(Loops):
         return max(self.find(name, self._now).extent.const, 1)
 
     def _one_loop(self, names: Sequence[str], pitch: int | None = None) -> str:
+        if len(names) > 2 and pitch:
+            names = self._one_loop(names[:-1]), names[-1]
         if len(names) > 1:
             self._fuse(*names, into="_".join(names), pitch=pitch)
         return "_".join(names)

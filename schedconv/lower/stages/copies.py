@@ -152,11 +152,9 @@ class Filler:
         bulk = self._bulk() if self._zero_outside() or not never_inside else ()
         if bulk and self._zero_outside():
             return bulk
-        if never_inside:
-            return self._any_vectors(vector) or self._any_elements()
-        return guarded(
-            interior, bulk or self._inner_elements(vector), self._any_vectors(vector) or self._any_elements()
-        )
+        inside = () if never_inside else bulk or self._inner_elements(vector)
+        anywhere = next(filter(None, map(self._any_vectors, widths(vector))), None) or self._any_elements()
+        return anywhere if never_inside else guarded(interior, inside, anywhere)
 
     def _interior(self) -> Predicates:
         tests = []

@@ -1,5 +1,6 @@
 """Gives a Func whose blocks share a reduction two kernels: one stores partial results, and one adds them up."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -16,8 +17,8 @@ from ..plan import Plan, loop_directives
 from .builder import scheduled_loops
 from .fusion import unstaged
 
-_FEW_OUTPUTS, _MANY_OUTPUTS = 64, 8192
-_LANES = 256  # for each of few outputs
+_BUSY_THREADS, _MOST_THREADS = 1 << 18, 512  # of a large chip, and of a block
+_LOADS = 4  # that a thread should have in flight
 
 
 def with_parts(plan: Plan, funcs: Mapping[Buffer, Definition]) -> dict[Buffer, Definition]:
@@ -55,9 +56,14 @@ def _hand_over(plan: Plan, whole: Definition, first: Definition) -> None:
 
 def _adding_up(final: Definition) -> Schedule:
     """Threads share the parts where the outputs alone would leave the chip idle."""
-    (part,), outputs = final.reduced, product(final.buffer.shape).range[1]
-    if part.extent.range[1] < WARP or outputs > _MANY_OUTPUTS:
-        return Schedule().unroll(part.name, by=4)
-    step = _unused({axis.name for axis in final.axes}, "step")
-    lanes = _LANES if outputs <= _FEW_OUTPUTS else WARP
-    return Schedule().split(part.name, lanes, outer=step).threads(part.name).unroll(step, by=4)
+    (part,), outputs, names = final.reduced, product(final.buffer.shape).range[1], {axis.name for axis in final.axes}
+    width = int(min(max(outputs, 1), WARP))
+    most = min(part.extent.range[1] / _LOADS, _BUSY_THREADS / max(outputs, 1), _MOST_THREADS / width)
+    if most < 2:
+        return Schedule().unroll(part.name, by=2 * _LOADS)
+    step, block, point = (_unused(names, stem) for stem in ("step", "block", "point"))
+    schedule = Schedule().split(part.name, 1 << int(math.log2(most)), outer=step).threads(part.name)
+    if len(axes := [axis.name for axis in final.axes]) > 1:
+        schedule, axes = schedule.fuse(*axes, into=point), [point]
+    schedule = schedule.split(axes[0], width, outer=block).blocks(block).threads(axes[0]) if axes else schedule
+    return schedule.unroll(step, by=2 * _LOADS)

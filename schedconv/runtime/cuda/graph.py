@@ -10,23 +10,22 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from .step import Step, Values
-
-
-def _call(name: str, *arguments: Any) -> Any:
-    """Returns what the driver made, if anything."""
-    returned = getattr(driver, name)(*arguments)
-    if returned[0]:
-        raise RuntimeError(f"the driver's {name} failed with {returned[0].name}")
-    return returned[-1]
+from .step import Step, Values, call_driver, with_shape
 
 
 def _node_parameters(step: Step, function: int) -> Any:
-    node = driver.CUDA_KERNEL_NODE_PARAMS()
+    node = with_shape(driver.CUDA_KERNEL_NODE_PARAMS(), step.shape)
     node.func, node.kernelParams = function, step.table_address
-    node.gridDimX, node.gridDimY, node.gridDimZ = step.shape[:3]
-    node.blockDimX, node.blockDimY, node.blockDimZ, node.sharedMemBytes = step.shape[3:]
     return node
+
+
+def _add_early_edge(graph: Any, before: Any, after: Any) -> None:
+    edge = driver.CUgraphEdgeData()
+    edge.type = driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC.value
+    edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+    # CUDA 13 gave the plain name to the call that takes an edge's data.
+    name = "cuGraphAddDependencies" + "_v2" * hasattr(driver, "cuGraphAddDependencies_v2")
+    call_driver(name, graph, [before], [after], [edge], 1)
 
 
 class Graph:
@@ -39,13 +38,15 @@ class Graph:
                 self._users.setdefault(name, []).append(n)
         self._marks = self._mark(values)
         # Nodes are known by their handles in the graph, so that must last as long as its executable.
-        graph = _call("cuGraphCreate", 0)
+        graph = call_driver("cuGraphCreate", 0)
         weakref.finalize(self, driver.cuGraphDestroy, graph).atexit = False
         self._nodes: list[Any] = []
-        for n in range(len(steps)):
-            behind = self._nodes[-1:]
+        for n, step in enumerate(steps):
+            behind = [] if step.starts_early else self._nodes[-1:]
             self._nodes.append(self._write(n, values, "cuGraphAddKernelNode", graph, behind, len(behind)))
-        self._executable = _call("cuGraphInstantiate", graph, 0)
+            if n and step.starts_early:
+                _add_early_edge(graph, *self._nodes[-2:])
+        self._executable = call_driver("cuGraphInstantiate", graph, 0)
         # The driver lets launches that are under way finish.
         weakref.finalize(self, driver.cuGraphExecDestroy, self._executable).atexit = False
 
@@ -60,7 +61,7 @@ class Graph:
                 for n in stale:
                     self._write(n, values, "cuGraphExecKernelNodeSetParams", self._executable, self._nodes[n])
                 self._marks = marks
-            _call("cuGraphLaunch", self._executable, stream)
+            call_driver("cuGraphLaunch", self._executable, stream)
 
     def _mark(self, values: Values) -> list[int | bytes | None]:
         """All that the parameters depend on: where each array lies, or what it holds if it is passed by value."""
@@ -69,4 +70,4 @@ class Graph:
 
     def _write(self, n: int, values: Values, call: str, *arguments: Any) -> Any:
         with self._steps[n].packed(values):
-            return _call(call, *arguments, self._parameters[n])
+            return call_driver(call, *arguments, self._parameters[n])

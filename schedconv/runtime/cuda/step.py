@@ -9,6 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 import cupy
+from cuda.bindings import driver
 
 from ...ir.expr import Buffer
 from ...ir.index import Size
@@ -30,6 +31,30 @@ class _Context(threading.local):
 CONTEXT = _Context()
 
 
+def call_driver(name: str, *arguments: Any) -> Any:
+    """Returns what the driver made, if anything."""
+    returned = getattr(driver, name)(*arguments)
+    if returned[0]:
+        raise RuntimeError(f"the driver's {name} failed with {returned[0].name}")
+    return returned[-1]
+
+
+def with_shape(record: Any, shape: tuple[int, ...]) -> Any:
+    """Gives one of the driver's records a launch's grid, block and shared memory."""
+    record.gridDimX, record.gridDimY, record.gridDimZ = shape[:3]
+    record.blockDimX, record.blockDimY, record.blockDimZ, record.sharedMemBytes = shape[3:]
+    return record
+
+
+def _early_launch(shape: tuple[int, ...]) -> Any:
+    early = driver.CUlaunchAttribute()
+    early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = 1
+    config = with_shape(driver.CUlaunchConfig(), shape)
+    config.attrs, config.numAttrs = [early], 1
+    return config
+
+
 class Step:
     """One launch at given sizes. It packs the parameters itself, which is quicker than CuPy's general way."""
 
@@ -37,6 +62,8 @@ class Step:
         launch = program.launches[number]
         self.number, self.names, self._lock = number, [buffer.name for buffer in launch.arrays], threading.Lock()
         self.shape = (*launch.grid_at(sizes, resident), launch.threads, 1, 1, launch.dynamic_bytes)
+        self.starts_early = launch.starts_early
+        self._config = _early_launch(self.shape) if self.starts_early else None
         # Sizes never change, so they are packed once, after the others.
         items = sorted(launch.parameters, key=lambda item: isinstance(item, Size))
         formats = [_format(item, program.wide) for item in items]
@@ -55,7 +82,11 @@ class Step:
         launch = CONTEXT.launch
         with self._lock:
             self._pack(self._packed, 0, *[get(values) for get in self._getters])
-            launch(function, *self.shape, stream, self.table_address, 0)
+            if (config := self._config) is None:
+                launch(function, *self.shape, stream, self.table_address, 0)
+            else:
+                config.hStream = stream
+                call_driver("cuLaunchKernelEx", config, function, self.table_address, 0)
 
     @contextlib.contextmanager
     def packed(self, values: Values) -> Iterator[None]:

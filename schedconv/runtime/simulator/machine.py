@@ -124,6 +124,8 @@ class _Blocks:
                     self.shared[mbarrier].store(0, 0, None, mask, self.lanes)
                 case ir.RefillFence():
                     self.refill_fence(mask)
+                case ir.GridWait():  # kernels run one after another here
+                    pass
                 case ir.Commit():
                     self.engine.commit(mask)
                 case ir.Wait(mbarrier, pending):

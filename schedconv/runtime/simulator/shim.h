@@ -72,6 +72,7 @@ void bulk_copy(void* tile, int bytes, const TensorMap& map, Mbarrier&, Corner...
 inline void bulk_wait(unsigned long long&) {}
 inline void init_mbarrier(unsigned long long (&)[2]) {}
 inline void refill_fence() {}
+template <class... Maps> void wait_for_last_kernel(const Maps&...) {}
 inline void ring_wait(unsigned long long (&)[2]) {}
 
 static struct { unsigned x, y, z; } threadIdx, blockIdx, blockDim, gridDim;

@@ -26,13 +26,14 @@ from .fitting import joined
 from .members import FEW_CHANNELS, Member, members_of
 from .plain import plain_schedule
 from .products import Contraction, find_product
-from .reductions import is_long_reduction, reduction_schedule
+from .reductions import is_long_reduction, reduction_schedule, siblings, siblings_schedule
 from .rows import rows_schedule, totals_of
 from .stencils.choose import chosen
 from .stencils.directives import stencil_schedule
 from .stencils.fusion import Fuser
 from .stencils.sketch import Sketch
 from .tensor import suits_tensor_cores, tensor_schedule
+from .tensor.fed import fed_schedule, find_fed
 from .tensor.layer import Layer
 from .tensor.pooled import find_pooled, pooled_schedule
 
@@ -42,6 +43,7 @@ _PLAIN_AFTER = 2  # refusals of one kernel
 _PLACED_BYTES = 24 * KB
 _FEW_PIXELS = 4
 _FEW_OUTPUTS = 128  # of a multiprocessor, which are summed sooner than a ring could take its steps
+_FEW_TERMS = 1 << 16  # of all of those
 _MANY_OUTPUTS = 2048  # of a multiprocessor
 _CACHED_BYTES = 16 * KB * KB
 
@@ -145,6 +147,8 @@ class Designer:
                 taken.append(sketch)
             pieces.append(stencil_schedule(sketch, own) if sketch else rules[root](own))
         pieces += [Schedule().on(guest.name).compute_with() for member in kinds for guest in member.guests]
+        if goal.arch.has_early_launch and choices.pick("overlap", True, (False, True)):
+            pieces.insert(0, Schedule().overlap())
         schedule = _with_inlining(
             joined(*pieces),
             pipeline,
@@ -177,15 +181,23 @@ def _joint_kernels(
         name, group = member.func.name, (member, *totals_of(member, members, pipeline, goal))
         if len(group) > 1 and choices.pick(f"{name}.by rows", True, (False, True)):
             found[group] = partial(rows_schedule, group, goal)
-    for member in (member for member in members if kinds[member] == "tensor" and member.func not in pipeline.outputs):
-        readers, product = (
-            [reader for reader in members if reader.pattern_of(member.func)],
-            find_product(member.definition),
-        )
-        free = len(readers) == 1 and readers[0] in willing and not any(readers[0] in group for group in found)
-        pooled = find_pooled(readers[0], Layer(product, goal)) if product and free else None
-        if pooled and choices.pick(f"{member.func.name}.fused", pooled.pays, (False, True)):
-            found[readers[0], member] = partial(pooled_schedule, pooled)
+    alone = [m for m in members if m in willing and kinds[m] == "reduction" and not any(m in group for group in found)]
+    for joint in siblings(members, alone, pipeline):
+        if choices.pick(f"{joint[0].func.name}.siblings", True, (False, True)):
+            found[joint[1:]] = partial(siblings_schedule, joint, goal)
+    layers = {m: Layer(p, goal) for m in members if kinds[m] == "tensor" and (p := find_product(m.definition))}
+    for member in (member for member in members if layers and member.func not in pipeline.outputs):
+        reader, *others = [reader for reader in members if reader.pattern_of(member.func)] or [member]
+        if others or reader not in willing or any({member, reader} & {*group} for group in found):
+            continue
+        layer, name = layers.get(member), member.func.name
+        if layer and (pooled := find_pooled(reader, layer)):
+            if choices.pick(f"{name}.fused", pooled.pays, (False, True)):
+                found[reader, member] = partial(pooled_schedule, pooled)
+        elif reader in layers and layers[reader].image == name and (layer or kinds[member] == "stencil"):
+            fed = find_fed(layers[reader], member, layer)
+            if fed and choices.pick(f"{name}.feeds", fed.pays, (False, True)):
+                found[reader, member] = partial(fed_schedule, fed)
     return found
 
 
@@ -211,12 +223,16 @@ def _kind(member: Member, members: Sequence[Member], goal: Goal) -> str:
 def _few_rows(product: Contraction, goal: Goal) -> int:
     """How many rows of a product are better made as reductions.
 
-    As reductions, rows each read all the weights, which is cheap only while those stay in the cache.
+    As reductions, rows each read all the weights, which is cheap only while those are few and stay in the cache.
     """
     elements = math.prod(map(goal.length, product.weights.loops))
     if elements * product.weights.size > _CACHED_BYTES:
         return 1 if suits_tensor_cores(product, goal) else _FEW_PIXELS
-    return max(_FEW_PIXELS, _FEW_OUTPUTS * goal.multiprocessors // goal.length(product.filters))
+    rows = min(
+        _FEW_OUTPUTS * goal.multiprocessors // goal.length(product.filters),
+        _FEW_TERMS * goal.multiprocessors // elements,
+    )
+    return max(_FEW_PIXELS, rows)
 
 
 def _kernel(root: Member, kind: str, goal: Goal, choices: Choices) -> Schedule:

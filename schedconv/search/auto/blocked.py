@@ -7,15 +7,31 @@ from ...ir.hardware import KB, VECTOR_BYTES
 from ...ir.index import Var
 from ...lang.schedule.schedule import Schedule
 from .choices import Choices, Goal
-from .fitting import by_name, can_vectorize, ceil_div, even_part, fresh, joined, last_where, tiled
-from .products import Contraction
+from .fitting import (
+    by_name,
+    can_vectorize,
+    ceil_div,
+    even_part,
+    fresh,
+    joined,
+    last_where,
+    shared_by_blocks,
+    shares,
+    tiled,
+)
+from .pixel_sums import outer_products_schedule
+from .products import LONG_HOP, Contraction
 
 _STEPS_OF_A_SLICE = 36
 _MOST_UNROLLED_TAPS = 25
+_FEWEST_SLICES = 4  # of a block that shares a sum
 _SLICE_BYTES = 24 * KB
 
 
 def blocked_schedule(product: Contraction, goal: Goal, choices: Choices) -> Schedule:
+    if product.sums_pixels:
+        return outer_products_schedule(product, goal, choices)
+    product = product.by_frames() if product.hop else product
     definition, image, weights = product.definition, product.image.tensor.name, product.weights.tensor.name
     part, tile = _tile(product, goal, choices)
     held, last = by_name(part, [*product.pixels, product.filters]), definition.axes[-1]
@@ -32,6 +48,8 @@ def blocked_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sche
         *others, channel = product.channels
         count, ring = _slice(product, tile, goal, choices)
         schedule = schedule.slice(**{other.name: 1 for other in others}, **{channel.name: count})
+        share = _slices_of_a_block(product, tile, count, goal, choices)
+        schedule, _ = shared_by_blocks(schedule, [f"{each.name}_slice" for each in product.channels], share, definition)
         if product.channels_last:  # a vector of channels is read at once
             run = fresh(f"{channel.name}_run", definition)
             schedule = schedule.split(channel.name, min(VECTOR_BYTES // product.image.size, count, 4), outer=run)
@@ -44,20 +62,43 @@ def blocked_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sche
 
     # The filters of a thread must lie side by side. A layer's weights are few, and worth repacking for that.
     order = last_where([product.filters in position.symbols for position in product.weights.reads[0].indices])
-    if order and (product.taps or len(product.pixels) > 1):
+    if len(product.factors) == 1:
+        schedule = joined(schedule.stage(image, "shared", copy=choices.engine("bulk")), ring)
+        return schedule.stage(image, "registers", at=outer[-1] if outer else None)
+    if order and (product.taps or len(product.pixels) > 1 or product.hop):
         schedule, order = schedule.stage(weights, "global", order=order), None
     copy = choices.engine("bulk")
     schedule = schedule.stage(weights, "shared", copy=copy, order=order, pad=4 if order else None)
-    schedule = joined(schedule.stage(image, "shared", copy=copy), ring)
+    gather = [*_loops_of(product, part, tile), *outer, *inner] if product.hop >= LONG_HOP else None
+    pad = VECTOR_BYTES // product.image.size if gather else None
+    schedule = joined(schedule.stage(image, "shared", gather=gather, pad=pad, copy=copy), ring)
     schedule = schedule.stage(image, "registers", at=outer[-1] if outer else None)
     return schedule.stage(weights, "registers", at=(outer + inner)[-1])
+
+
+def _loops_of(product: Contraction, part: Mapping[Var, int], tile: Mapping[Var, int]) -> list[str]:
+    """The loops over a block's pixels. A thread's own go first, so that its neighbour's row is the next."""
+    moving = [axis for axis in product.pixels if tile[axis] > 1]
+    return [axis.name for axis in moving] + [f"{axis.name}_thread" for axis in moving if part[axis] > 1]
+
+
+def _slices_of_a_block(
+    product: Contraction, tile: Mapping[Var, int], count: int, goal: Goal, choices: Choices
+) -> int | None:
+    """None if a block takes them all. Blocks share a long sum where they would otherwise be too few."""
+    *others, channel = product.channels
+    slices = math.prod(map(goal.length, others)) * ceil_div(goal.length(channel), count)
+    options = shares(product.blocks(tile, goal), slices, goal) if all(map(goal.knows, product.channels)) else []
+    worth = [n for n in options if _FEWEST_SLICES <= n <= slices // 4]
+    return choices.pick("share", min(worth, default=None), (None, *options))
 
 
 def _slice(product: Contraction, tile: Mapping[Var, int], goal: Goal, choices: Choices) -> tuple[int, Schedule]:
     """The channels of a slice, and the ring over the slices."""
     channel, steps = product.channels[-1], math.prod(map(goal.length, product.taps))
     vector, length = VECTOR_BYTES // product.image.size if product.channels_last else 1, goal.length(channel)
-    each = product.box(tile, goal) * product.image.size + steps * tile[product.filters] * product.weights.size
+    pixels = math.prod(tile[axis] for axis in product.pixels) if product.hop else product.box(tile, goal)
+    each = pixels * product.image.size + steps * tile[product.filters] * product.weights.size
     count = max(min(ceil_div(_STEPS_OF_A_SLICE, steps), 16, _SLICE_BYTES // each) // vector, 1) * vector
     count = choices.pick("channels", count, (n for n in (1, 2, 4, 8, 16, 32) if n % vector == 0))
     count = min(even_part(length, count, vector), length)

@@ -7,6 +7,8 @@ from ...lang.algorithm.pipeline import Definition
 from ...lang.schedule.schedule import Schedule
 from .choices import Goal
 
+_PARTS = 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96
+
 
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
@@ -40,6 +42,26 @@ def last_where(moved: Sequence[bool] | Sequence[tuple[bool, ...]]) -> tuple[int,
     """The `order=` that puts these dimensions last, if they are not. Of several marks, the first counts most."""
     order = sorted(range(len(moved)), key=moved.__getitem__)
     return None if order == sorted(order) else tuple(order)
+
+
+def shares(blocks: int, slices: int, goal: Goal) -> list[int]:
+    """The slices that a block may take, where so few blocks would leave much of the chip idle."""
+    filling = [n * goal.multiprocessors // blocks for n in (1, 2)]
+    counts = (n for n in (*_PARTS, *filling) if 1 < n <= filling[-1] and n * blocks * 8 >= goal.multiprocessors)
+    return list(dict.fromkeys(ceil_div(slices, n) for n in counts if slices > 1 and filling[0]))
+
+
+def shared_by_blocks(
+    schedule: Schedule, slices: Sequence[str], steps: int | None, definition: Definition
+) -> tuple[Schedule, str]:
+    """Gives each block so many steps of these loops over slices, or all if None, and names the innermost left."""
+    *others, last = slices
+    if steps is None:
+        return schedule, last
+    if others:
+        schedule = schedule.fuse(*slices, into=last)
+    block = fresh(last.removesuffix("_slice") + "_block", definition)
+    return schedule.split(last, steps, outer=block).blocks(block), last
 
 
 def fresh(name: str, definition: Definition) -> str:

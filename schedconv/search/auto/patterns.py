@@ -68,6 +68,12 @@ def patterns_of(definition: Definition) -> list[Pattern]:
     return [_pattern(tensor, found, definition, tensor in summed) for tensor, found in by_tensor.items() if found]
 
 
+def patterns_apart(pattern: Pattern, definition: Definition) -> list[Pattern]:
+    """One for each place at which the tensor is read."""
+    places = {read.indices: read for read in pattern.reads}
+    return [_pattern(pattern.tensor, [read], definition, pattern.in_terms) for read in places.values()]
+
+
 def _pattern(tensor: Buffer, found: Sequence[Access], definition: Definition, in_terms: bool) -> Pattern:
     loops = frozenset(var for read in found for position in read.indices for var in _loops(position))
     dims = [_joined([read.indices[d] for read in found], definition) for d in range(len(tensor.shape))]

@@ -3,13 +3,18 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from ...ir.index import Var, index
 from ...lang.algorithm.pipeline import Definition
 from ...lang.schedule.schedule import Schedule
 from .choices import Goal
 from .fitting import ceil_div, fresh
-from .patterns import Dim, Pattern, live, patterns_of
+from .patterns import Dim, Pattern, live, patterns_apart, patterns_of
+
+_MOST_SHIFTS = 31
+_LONG_WINDOW = 64
+LONG_HOP = 16  # from which a box of frames would hold mostly elements that a slice of them does not read
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,34 @@ class Contraction:
         return bool(self.channels and self.image.dims and self.channels[-1] in self.image.dims[-1].taps)
 
     @property
+    def sums_pixels(self) -> bool:
+        """Whether the sum runs over an image's pixels, as in a filter's gradient. Its windows are then of outputs."""
+        if self.group or any(dim.divisor > 1 for dim in self.pixels.values()):
+            return False
+        shifts = [(axis, tap) for axis, dim in self.pixels.items() for tap in dim.taps if tap in self.taps]
+        if not shifts:
+            return len(self.channels) > 1 and not self.channels_last
+        short = all(axis.extent.range[1] <= min(tap.extent.range[1], _MOST_SHIFTS) for axis, tap in shifts)
+        spans = math.prod(tap.extent.range[1] for tap in self.taps) > math.prod(a.extent.range[1] for a, _ in shifts)
+        return short and spans and any(not dim.taps for dim in self.pixels.values()) and not self.channels_last
+
+    @property
+    def hop(self) -> int:
+        """The distance between the frames of a signal, if the sum is one long window along that; otherwise 0."""
+        (*_, last), terms = self.image.dims or [None], self.taps + self.channels
+        long = len(terms) == 1 and terms[0].extent.range[1] >= _LONG_WINDOW
+        return last.stride if last and last.axis and last.divisor == 1 and long and last.taps == {terms[0]: 1} else 0
+
+    def by_frames(self) -> "Contraction":
+        """The product of a signal's frames as one of matrices, whose rows overlap."""
+        return replace(self, taps=(), channels=self.taps + self.channels)
+
+    @property
+    def factors(self) -> list[str]:
+        """The tensors to stage, of which there is one if it is both factors."""
+        return list(dict.fromkeys((self.image.tensor.name, self.weights.tensor.name)))
+
+    @property
     def strided(self) -> bool:
         return any(dim.stride != 1 for dim in self.pixels.values())
 
@@ -42,7 +75,7 @@ class Contraction:
     def reach(self, axis: Var, count: int, goal: Goal) -> int:
         """The image's elements behind so many pixels."""
         dim = self.pixels[axis]
-        return dim.elements({axis: count * dim.divisor} | {tap: goal.length(tap) for tap in dim.taps})
+        return dim.elements({axis: count * dim.divisor} | {tap: goal.length(tap) for tap in self.taps})
 
     def box(self, tile: Mapping[Var, int], goal: Goal) -> int:
         """The image's elements behind a tile, for one channel."""
@@ -66,8 +99,8 @@ class Contraction:
 
 def find_product(definition: Definition) -> Contraction | None:
     terms = replace(definition, result=definition.accumulators[0][()], siblings=()) if definition.accumulators else None
-    moving = [p for p in (patterns_of(terms) if terms else ()) if not p.loops.isdisjoint(definition.axes)]
-    if len(moving) != 2 or any(len({read.indices for read in p.reads}) > 1 for p in moving):
+    read = (each for p in (patterns_of(terms) if terms else ()) for each in patterns_apart(p, definition))
+    if len(moving := [*islice((p for p in read if not p.loops.isdisjoint(definition.axes)), 3)]) != 2:
         return None
     # The image is the one with windows, or else with more of the axes, or else without the last.
     moving.sort(key=lambda p: (len(p.windows), len(p.loops & {*definition.axes}), definition.axes[-1] not in p.loops))
@@ -82,10 +115,9 @@ def find_product(definition: Definition) -> Contraction | None:
     last = image.dims[-1].taps if image.dims else {}
     channels = sorted({*live(definition.reduced)} - {*taps}, key=definition.reduced.index)
     channels.sort(key=lambda loop: loop in last)
-    if not all(tap.extent.fixed for tap in taps) or not (taps or channels):
-        return None
     group = dim.divisor if (dim := dims[along]) else None
-    return Contraction(definition, image, weights, along, group, pixels, taps, tuple(channels))
+    product = Contraction(definition, image, weights, along, group, pixels, taps, tuple(channels))
+    return product if (taps or channels) and (all(tap.extent.fixed for tap in taps) or product.sums_pixels) else None
 
 
 def _recurs(weights: Pattern, axis: Var, period: int) -> bool:

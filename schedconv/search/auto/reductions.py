@@ -1,15 +1,21 @@
-"""Long reductions with no window, such as a row's sum or a matrix times a vector: threads and blocks share each."""
+"""Long reductions, such as a row's sum or a matrix times a vector: threads and blocks share each."""
 
 import math
+from collections.abc import Iterable, Iterator, Sequence
 
+from ...ir.expr import Buffer
 from ...ir.hardware import VECTOR_BYTES, WARP
+from ...ir.index import Var
+from ...lang.algorithm.pipeline import Definition, Pipeline
 from ...lang.schedule.schedule import Schedule
+from ...transforms.join import join_funcs
 from .choices import Choices, Goal
 from .fitting import ceil_div, fresh
 from .members import Member
-from .patterns import Pattern, live
+from .patterns import Pattern, live, patterns_of
 
 _BUSY_THREADS = 1024  # of a multiprocessor
+_BLOCK_THREADS = 256
 _SHORTEST = 32
 _LANES = 8, 16, 32, 64, 128, 256, 512, 1024
 _FEWEST_PARTS = 4
@@ -17,55 +23,108 @@ _PART_STEPS, _OPEN_STEPS, _STEPS_WORTH_A_LAUNCH = 8, 32, 64  # of one thread
 
 
 def is_long_reduction(member: Member, goal: Goal) -> bool:
-    steps = math.prod(member.all_taps(goal).values())
-    windows = any(dim.taps for pattern in member.patterns for dim in pattern.windows)
+    """Whether it has many terms, and either no window or fewer outputs than terms."""
+    steps, outputs = math.prod(member.all_taps(goal).values()), math.prod(map(goal.length, member.definition.axes))
+    known = all(map(goal.knows, member.definition.reduced))
+    windows = any(dim.taps for p in member.patterns for dim in p.windows) and not (known and steps > 2 * outputs)
     return steps >= _SHORTEST and not windows and any(pattern.in_terms for pattern in member.patterns)
 
 
+def siblings(members: Sequence[Member], among: Sequence[Member], pipeline: Pipeline) -> Iterator[tuple[Member, ...]]:
+    """Groups of long reductions over the same arrays, which one pass can make. Each starts with their joint nest."""
+    funcs, left = {member.func: member.definition for member in members}, [m for m in among if not m.guests]
+    while left:
+        group = [host := left.pop()]
+        for other in [
+            other for other in left if _summed(other) == _summed(host) and other.func not in pipeline.outputs
+        ]:
+            if joined := join_funcs(funcs, host.func, other.func):
+                funcs = joined
+                group.append(left.pop(left.index(other)))
+        if group[1:]:
+            yield Member(funcs[host.func], patterns_of(funcs[host.func])), *group
+
+
+def _summed(member: Member) -> set[Buffer]:
+    return {p.tensor for p in member.patterns if p.in_terms and not p.loops.isdisjoint(member.definition.reduced)}
+
+
+def siblings_schedule(group: Sequence[Member], goal: Goal, choices: Choices) -> Schedule:
+    joint, host, *guests = group
+    schedule = reduction_schedule(joint, goal, choices)
+    for guest in guests:
+        schedule = schedule.on(guest.func.name).compute_with(host.func.name)
+    return schedule
+
+
 def reduction_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
-    """The terms go to the lanes in turn, a vector at a time where they lie side by side."""
-    definition, schedule = member.definition, Schedule()
+    """The terms go to the lanes in turn. A thread loads vectors: of terms, or of outputs if those lie side by side."""
+    definition = member.definition
     lengths = {loop: goal.length(loop) for loop in definition.axes + definition.reduced}
     summed = [pattern for pattern in member.patterns if pattern.in_terms]
     largest = max(summed, key=lambda pattern: math.prod(lengths.get(loop, 1) for loop in pattern.loops))
-    (*outer, last), outputs = live(definition.reduced), math.prod(lengths[axis] for axis in definition.axes)
-    terms, along = math.prod(lengths[loop] for loop in (*outer, last)), _along_rows(largest, member)
+    loops, outputs = live(definition.reduced), math.prod(lengths[axis] for axis in definition.axes)
+    terms, along, widest = (
+        math.prod(map(goal.length, loops)),
+        _along_rows(largest, member),
+        VECTOR_BYTES // largest.size,
+    )
     wanted = goal.multiprocessors * _BUSY_THREADS // outputs
 
-    vector = min(VECTOR_BYTES // largest.size, _power_of_two(terms // WARP)) if along else 1
-    vector = math.gcd(vector, lengths[last] if goal.knows(last) else 1) if outer else vector
-    lane, step = fresh(f"{last.name}_lane", definition), fresh(f"{last.name}_step", definition)
-    if vector > 1:
-        schedule = schedule.split(last.name, vector, outer=lane)
-    elif not outer:
-        lane = last.name
-    if outer:
-        schedule = schedule.fuse(*(loop.name for loop in outer), lane if vector > 1 else last.name, into=lane)
-
     if along:
+        vector, each = _vector_for(loops, min(widest, _power_of_two(terms // WARP)), goal), 1
         most = max(_power_of_two(wanted), WARP if terms < 4096 else 128)
-        lanes = choices.pick("lanes", min(_power_of_two(terms // vector // 2), most, 1024), _LANES)
+        lanes, width = choices.pick("lanes", min(_power_of_two(terms // vector // 2), most, 1024), _LANES), 1
     else:  # neighbouring outputs read neighbours, so they stay side by side
-        lanes = choices.pick("sharers", _power_of_two(min(wanted, terms // 4, WARP)), (1, 2, 4, 8, 16, 32))
-    if steps := _steps_of_a_block(member, lanes, vector, goal.for_arrays([largest.tensor]), choices):
-        block = fresh(f"{last.name}_block", definition)
+        row, vector = definition.axes[-1], 1
+        many = outputs * terms >= goal.multiprocessors * _BUSY_THREADS * _FEWEST_PARTS * widest
+        each = choices.pick("outputs", math.gcd(widest, lengths[row]) if many else 1, (1, 2, 4, 8))
+        width = min(ceil_div(lengths[row], each), WARP)
+        lanes = _power_of_two(min(wanted * each, terms // 4, _BLOCK_THREADS // width if each > 1 else WARP))
+        lanes = choices.pick("sharers", lanes, (1, 2, 4, 8, 16, 32))
+        width = min(ceil_div(lengths[row], each), max(width, _BLOCK_THREADS // lanes))
+    schedule, lane, step = in_vectors(loops, vector, definition)
+    if steps := _steps_of_a_block(member, lanes, vector, each, goal.for_arrays([largest.tensor]), choices):
+        block = fresh(f"{loops[-1].name}_block", definition)
         schedule = schedule.split(lane, steps * lanes, outer=block).blocks(block)
     schedule = schedule.split(lane, lanes, outer=step).threads(lane)
     schedule = schedule.unroll(step, by=choices.pick("unroll", 4, (1, 2, 8)))
-    if not along:
-        row = definition.axes[-1]
-        return schedule.tile(**{row.name: min(lengths[row], max(WARP, 256 // lanes))})
-    for pattern in summed if vector > 1 else ():
-        if pattern.dims and pattern.dims[-1].taps == {last: 1} and len(pattern.reads) == 1:
+    if along:
+        return with_vector_loads(schedule, summed if vector > 1 else (), loops[-1], step)
+    schedule = schedule.tile(**{row.name: width * each})
+    return with_vector_loads(schedule.per_thread(**{row.name: each}), summed, row, step) if each > 1 else schedule
+
+
+def _vector_for(loops: Sequence[Var], most: int, goal: Goal) -> int:
+    """The steps of the last loop that a thread takes at once. Among others, its rows must be whole vectors."""
+    return math.gcd(most, goal.length(loops[-1]) if goal.knows(loops[-1]) else 1) if loops[1:] else most
+
+
+def in_vectors(loops: Sequence[Var], vector: int, definition: Definition) -> tuple[Schedule, str, str]:
+    """Makes one loop over the vectors of these. It gives that loop's name, and one for the steps of its threads."""
+    (*outer, last), schedule = (loop.name for loop in loops), Schedule()
+    lane = fresh(f"{last}_lane", definition) if vector > 1 or outer else last
+    if vector > 1:
+        schedule = schedule.split(last, vector, outer=lane)
+    if outer:
+        schedule = schedule.fuse(*outer, lane if vector > 1 else last, into=lane)
+    return schedule, lane, fresh(f"{last}_step", definition)
+
+
+def with_vector_loads(schedule: Schedule, patterns: Iterable[Pattern], loop: Var, step: str) -> Schedule:
+    """Stages in registers, in each step, the tensors whose rows lie along the loop."""
+    for pattern in patterns:
+        places = {read.indices for read in pattern.reads}
+        if pattern.dims and len(places) == 1 and places.pop()[-1].terms.get(loop) == 1:
             schedule = schedule.stage(pattern.tensor.name, "registers", at=step)
     return schedule
 
 
-def _steps_of_a_block(member: Member, lanes: int, vector: int, goal: Goal, choices: Choices) -> int | None:
+def _steps_of_a_block(member: Member, lanes: int, vector: int, each: int, goal: Goal, choices: Choices) -> int | None:
     """None if one block takes them all. Blocks share them where `lanes` threads an output leave the chip idle."""
-    threads = lanes * math.prod(map(goal.length, member.definition.axes))
+    threads = lanes * math.prod(map(goal.length, member.definition.axes)) // each
     steps = ceil_div(math.prod(member.all_taps(goal).values()), lanes * vector)
-    parts = min(goal.multiprocessors * 2 * _BUSY_THREADS // threads, steps // _PART_STEPS)
+    parts = min(goal.multiprocessors * (2 if each == 1 else 1) * _BUSY_THREADS // max(threads, 1), steps // _PART_STEPS)
     usual = parts if parts >= _FEWEST_PARTS and steps >= _STEPS_WORTH_A_LAUNCH else 1
     parts = choices.pick("parts", usual, (1, *(max(parts * n // 2, 1) for n in (1, 2, 4, 8))))
     # A block runs through all of its steps, however few terms a call has.

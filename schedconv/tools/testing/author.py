@@ -77,7 +77,7 @@ class Author:
             for loop in dict.fromkeys(filter(None, filled_at)):
                 if self.maybe(3):
                     self.add(loops.definition.buffer, "pipeline", loop, self.pick((2, 3, 2, 4)))
-        return self.schedule
+        return self.schedule.overlap() if self.maybe(1) else self.schedule
 
     def nest(self, definition: Definition, shape: Sequence[Index], space: Space) -> Loops:
         loops = Loops(definition, shape, space, self.arch)

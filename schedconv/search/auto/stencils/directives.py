@@ -204,12 +204,17 @@ class _Writer:
             first, *_ = sources = [source for source in stencil.sources if source.tensor is tensor]
             terms = [source for source in sources if source.in_terms]
             own = stencil.func is self.group.root.func and len(sources) == 1 and is_weights(stencil, first)
-            if own and self._holds(stencil, first, part, walked.unrolled):
+            if own:
                 # Neighbouring threads should load neighbours, which is worth a repack of what is read many times.
                 reused = not first.reads.loops.issuperset(live(stencil.axes))
                 order = last_where([at.atom is stencil.axes[-1] for at in first.reads.courses]) if reused else None
                 schedule = schedule.stage(tensor.name, "global", order=order) if order else schedule
-                schedule = schedule.stage(tensor.name, "registers")
+                if self._holds(stencil, first, part, walked.unrolled):
+                    schedule = schedule.stage(tensor.name, "registers")
+                elif walked.site and (
+                    part[stencil.axes[-1]] > 1 if order else self._worth_a_window(stencil, terms, box, walked)
+                ):
+                    schedule = schedule.stage(tensor.name, "registers", at=walked.site)
             elif self._worth_a_window(stencil, terms if walked.site and terms else sources, box, walked):
                 schedule = schedule.stage(tensor.name, "registers", at=walked.site if terms else None)
         return schedule

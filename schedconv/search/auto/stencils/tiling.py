@@ -14,7 +14,7 @@ from .group import Group
 from .sketch import Sketch, Sketcher
 
 _COLUMNS = (1, 2, 4, 6, 8, 12, 16, 20)
-_ROWS = (1, 2, 3, 4, 6, 7, 8, 12, 16)
+_ROWS = (1, 2, 3, 4, 6, 7, 8, 12, 14, 16)
 _MOST_THREADS = 512
 _UNTOLD_ROWS, _UNTOLD_COLUMNS = 4, 512  # of a tile with no halo, along an axis that may turn out short
 _LEAST_GAIN = 0.003

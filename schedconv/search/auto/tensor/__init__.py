@@ -9,12 +9,13 @@ from ....ir.tensor_cores import GROUP, MOST_COLUMNS
 from ....lang.schedule.schedule import Schedule
 from ....lower.nests.mma import factors_of
 from ..choices import Choices, Goal
-from ..products import Contraction
+from ..products import LONG_HOP, Contraction
 from .layer import MANY_TURNS, TEAM, Layer
 from .pipelined import pipelined_schedule
 from .planar import is_planar, planar_schedule
 from .resident import can_widen, loaded_once_schedule, resident_schedule, wide_schedule
 from .runs import runs_schedule
+from .summed import summed_schedule
 
 _MOST_PLANAR_WORK = 130  # with `mma.sync`: multiply-adds for each element that is read or written
 
@@ -26,11 +27,28 @@ def suits_tensor_cores(product: Contraction, goal: Goal) -> bool:
         return False
     steps = math.prod(map(goal.length, product.taps + product.channels))
     slim = product.group and (product.group < GROUP or Layer(product, goal).narrow)
-    return all(isinstance(factor.value, Access) for factor in factors) and steps >= GROUP and not slim
+    plain = all(isinstance(factor.value, Access) for factor in factors)
+    return plain and steps >= GROUP and not slim and (len(product.factors) == 2 or _reads_in_place(product, goal))
+
+
+def _reads_in_place(product: Contraction, goal: Goal) -> bool:
+    """Whether neither factor needs a repack, which one array could not have for each."""
+    if product.taps or len(product.pixels) > 1 or product.group:
+        return False
+    layer, last = Layer(product, goal), product.weights.reads[0].indices[-1]
+    if product.sums_pixels:
+        return layer.transposes_image and layer.transposes_weights
+    return (product.channels_last or layer.transposes_image) and (
+        layer.channel in last.terms or layer.transposes_weights
+    )
 
 
 def tensor_schedule(product: Contraction, goal: Goal, choices: Choices) -> Schedule:
-    layer = Layer(product, goal)
+    if product.sums_pixels:
+        return summed_schedule(product, goal, choices)
+    layer = Layer(product.by_frames() if product.hop >= LONG_HOP else product, goal)
+    if product.hop >= LONG_HOP or len(product.factors) == 1 or layer.transposes_image:
+        return pipelined_schedule(layer, choices)
     if layer.narrow:
         return runs_schedule(layer, choices)
     work = 0 if goal.arch.has_wgmma else layer.channels * layer.filters / (layer.channels + layer.filters)

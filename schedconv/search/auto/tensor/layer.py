@@ -1,17 +1,18 @@
 """The measures of a product that matter to tensor cores, and the directives that all their schedules have."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Final
 
 from ....ir.hardware import KB, VECTOR_BYTES, round_up
-from ....ir.index import Var
-from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, RUN_BYTES, SWIZZLES
+from ....ir.index import Var, index
+from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, RUN_BYTES, SWIZZLES, TRANSPOSABLE_BYTES
 from ....lang.schedule.schedule import Schedule
 from ....lower.stages.derive import overlaps
 from ..choices import Choices, Goal
-from ..fitting import ceil_div, even_part, last_where, tiled
-from ..patterns import live, patterns_of
+from ..fitting import ceil_div, even_part, fresh, last_where, tiled
+from ..patterns import Pattern, live, patterns_of
 from ..products import Contraction
 
 WARP_ROWS: Final = 16
@@ -63,13 +64,33 @@ class Layer:
         zeros = not (read.border and any(read.border.fill.bits)) and set(read.modes) <= {None, "constant"}
         return self.channel.extent % self.depth == 0 or (zeros and not self.product.group)
 
+    @cached_property
+    def transposes_image(self) -> bool:
+        """Whether an instruction reads the image as it lies, with the pixels side by side."""
+        return len(self.product.pixels) == 1 and self._in_rows(self.product.image, self.plane[-1])
+
+    @cached_property
+    def transposes_weights(self) -> bool:
+        return len(self.product.pixels) == 1 and self._in_rows(self.product.weights, self.product.filters)
+
+    def _in_rows(self, factor: Pattern, axis: Var) -> bool:
+        read, plain = factor.reads[0], not (self.taps or self.product.group) and self.size == TRANSPOSABLE_BYTES
+        whole = self.goal.expected(factor.tensor.shape[-1]) * self.size % VECTOR_BYTES == 0
+        return plain and whole and read.indices[-1] == index(axis)
+
+    def slices(self, channels: int) -> int:
+        return math.prod(map(self.goal.length, self.product.channels[:-1])) * ceil_div(self.channels, channels)
+
+    def partial_bytes(self, parts: int) -> int:
+        return 4 * parts * math.prod(map(self.goal.length, self.product.definition.axes)) if parts > 1 else 0
+
     @property
     def one_set_of_filters(self) -> bool:
         """Whether the weights have a fixed size, and are the same for every tile of pixels."""
         product = self.product
         loops = product.weights.loops - {product.filters}
         fixed = all(loop.extent.fixed for loop in (product.filters, *product.channels)) and len(product.channels) < 2
-        alone = loops.isdisjoint(live(product.definition.axes)) and not product.group
+        alone = loops.isdisjoint(live(product.definition.axes)) and not product.group and len(product.factors) == 2
         return fixed and alone
 
     @property
@@ -109,21 +130,24 @@ class Layer:
         tile = self.patch(TEAM) | {self.product.filters: self.filters}
         return ceil_div(self.product.blocks(tile, self.goal), self.goal.multiprocessors)
 
-    def tiled(self, pixels: Mapping[Var, int], filters: int | None = None) -> Schedule:
-        tile = {**pixels, self.product.filters: filters or self.filters}
-        return tiled(self.product.by_phases(), self.product.definition.axes, tile)
+    def tiled(self, pixels: Mapping[Var, int], filters: int | None = None, band: int | None = None) -> Schedule:
+        product, schedule = self.product, self.product.by_phases()
+        if band:
+            name = fresh(f"{product.filters.name}_band", product.definition)
+            schedule = schedule.split(product.filters.name, band, outer=name).blocks(name)
+        return tiled(schedule, product.definition.axes, {**pixels, product.filters: filters or self.filters})
 
-    def names(self, tile: Mapping[Var, int]) -> str | tuple[str, ...]:
+    def names(self, tile: Mapping[Var, int], axes: Iterable[Var] = ()) -> str | tuple[str, ...]:
         """One side of `tensorize`."""
-        names = tuple(axis.name for axis in self.plane if tile.get(axis, 1) > 1) or (self.plane[-1].name,)
+        names = tuple(axis.name for axis in axes or self.plane if tile.get(axis, 1) > 1) or (self.plane[-1].name,)
         return names if len(names) > 1 else names[0]
 
-    def channels_last(self, schedule: Schedule) -> Schedule:
+    def channels_last(self, schedule: Schedule, as_it_lies: bool = False) -> Schedule:
         """The schedule with the image's channels last.
 
         An image in any other layout is repacked first, which costs less than reading it element by element.
         """
-        if self.product.channels_last:
+        if self.product.channels_last or as_it_lies:
             return schedule
         order = last_where([self.channel in dim.taps for dim in self.product.image.dims or ()])
         return schedule.stage(self.image, "global", order=order)

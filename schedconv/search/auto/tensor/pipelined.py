@@ -3,16 +3,18 @@
 import math
 from dataclasses import replace
 
-from ....ir.hardware import VECTOR_BYTES
+from ....ir.hardware import KB, VECTOR_BYTES
 from ....ir.tensor_cores import GROUP
 from ....lang.schedule.schedule import Schedule
 from ..choices import Choices
-from ..fitting import ceil_div, even_part
+from ..fitting import ceil_div, even_part, shared_by_blocks
 from ..plain import plain_schedule
 from .layer import WARP_ROWS, Layer
 from .streams import Stream, least_depth, streams_of
 
 _OFFERED_TILES = 16
+_BAND = 8  # tiles
+_CACHED_BYTES = 20 * KB * KB  # of weights, that L2 keeps beside a stream of pixels
 _LATENCY_CYCLES = 1500  # of a copy
 _WORTH_PACKING = 512  # pixels that read each weight
 
@@ -22,28 +24,30 @@ def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
     if not (streams := streams_of(layer)):
         return plain_schedule(product.definition, goal, choices)
     stream = streams[choices.pick("tile", 0, range(min(len(streams), _OFFERED_TILES)))]
-    alone = replace(stream, resident=1)
-    lasting = not layer.taps and choices.pick("persist", _lasts(alone, layer), (False, True))
+    alone, counts = replace(stream, resident=1), stream.counts(layer)
+    lasting = not (layer.taps or stream.share) and choices.pick("persist", _lasts(alone, layer), (False, True))
     depth, slices = _depths(alone if lasting else stream, layer, lasting, choices)
 
-    schedule = layer.tiled(stream.counts(layer), stream.filters)
-    if stream.across and stream.images > 1:
-        schedule = schedule.per_thread(**{list(product.pixels)[-3].name: stream.images})
+    schedule = layer.tiled(counts, stream.filters, _band(stream, layer, choices))
+    if stream.across and stream.runs > 1:
+        schedule = schedule.per_thread(**{list(product.pixels)[-3].name: stream.runs})
     schedule = schedule.persist() if lasting else schedule
     schedule = schedule.slice(**{other.name: 1 for other in product.channels[:-1]}, **{channel: stream.channels})
     if layer.taps and not product.channels_last:
         schedule = schedule.reorder(*layer.taps, channel)
+    loops = [f"{each.name}_slice" for each in product.channels]
+    schedule, _ = shared_by_blocks(schedule, loops, stream.share, product.definition)
     schedule, per = _instruction(schedule, stream, layer, choices)
 
     at = layer.taps[-1 if stream.taps == 1 else -2] if layer.taps else f"{channel}_slice"
-    schedule = layer.channels_last(schedule).stage(
-        layer.image, "shared", at=at if stream.tapwise else None, copy="bulk"
-    )
+    schedule = layer.channels_last(schedule, layer.transposes_image)
+    gather = _frames(stream, layer) if product.hop else None
+    schedule = schedule.stage(layer.image, "shared", at=at if stream.tapwise else None, gather=gather, copy="bulk")
     if not stream.tapwise:
         schedule = schedule.pipeline(f"{channel}_slice", slices)
-    if _packs(stream, layer, choices):
-        schedule = layer.packed(schedule)
-    schedule = schedule.stage(layer.weights, "shared", at=at, per=None if stream.tapwise else per, copy="bulk")
+    if len(product.factors) == 2:
+        schedule = layer.packed(schedule) if _packs(stream, layer, choices) else schedule
+        schedule = schedule.stage(layer.weights, "shared", at=at, per=None if stream.tapwise else per, copy="bulk")
     schedule = schedule.pipeline(at, depth)
     early = bool(layer.taps or layer.residuals) and (
         stream.across or bool(stream.pitch)
@@ -52,10 +56,30 @@ def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
     return layer.with_residuals(schedule, choices)
 
 
+def _band(stream: Stream, layer: Layer, choices: Choices) -> int | None:
+    """The filters of the tiles that go first, for all pixels. The blocks of one wave then share more in L2."""
+    tiles = ceil_div(layer.filters, stream.filters)
+    if layer.product.group or tiles < 2 * _BAND or stream.tiles(layer) <= max(tiles, layer.goal.multiprocessors):
+        return None
+    large = layer.filters * layer.channels * layer.tap_count * layer.size > _CACHED_BYTES
+    band = even_part(tiles, choices.pick("band", _BAND if large else tiles, (_BAND // 2, _BAND, 2 * _BAND, tiles)))
+    return band * stream.filters if band < tiles else None
+
+
+def _frames(stream: Stream, layer: Layer) -> list[str]:
+    """The loops that gather a slice of each frame of a signal."""
+    name = "_".join(axis.name for axis in layer.product.pixels if stream.counts(layer).get(axis, 1) > 1)
+    name, channel = name or layer.plane[-1].name, layer.channel.name
+    return [f"{name}_part", name, f"{channel}_step", channel]
+
+
 def _instruction(schedule: Schedule, stream: Stream, layer: Layer, choices: Choices) -> tuple[Schedule, str | None]:
     """The schedule with its instruction, and any thread loop at whose values the filters all differ."""
-    filters, channel, pixels = layer.product.filters.name, layer.channel.name, layer.names(stream.counts(layer))
+    filters, channel, counts = layer.product.filters.name, layer.channel.name, stream.counts(layer)
+    pixels = layer.names(counts, layer.product.pixels if stream.tapwise else ())
     pitch = None if isinstance(pixels, str) else stream.pitch
+    if pitch and stream.tapwise:  # a loop of one step is left out
+        pitch = next(count for axis, count in counts.items() if axis.name == pixels[-1])
     parts = f"{pixels if isinstance(pixels, str) else '_'.join(pixels)}_part"
     if not stream.across:
         schedule = schedule.tensorize(pixels, filters, channel, pitch=pitch)
@@ -72,7 +96,7 @@ def _instruction(schedule: Schedule, stream: Stream, layer: Layer, choices: Choi
 def _lasts(stream: Stream, layer: Layer) -> bool:
     """Whether a block has many tiles, and a ring long enough to fetch the next while it stores one."""
     deep = stream.room(layer) >= 4 * stream.buffer_bytes(layer)[0]
-    return layer.goal.arch.has_wgmma and stream.across and stream.teams > 1 and deep and stream.blocks(layer) >= 4
+    return layer.goal.arch.has_wgmma and stream.teams > 1 and deep and stream.blocks(layer) >= 4
 
 
 def _depths(stream: Stream, layer: Layer, lasting: bool, choices: Choices) -> tuple[int, int]:
@@ -98,9 +122,9 @@ def _packs(stream: Stream, layer: Layer, choices: Choices) -> bool:
     """
     product = layer.product
     last = product.weights.reads[0].indices[-1]
-    if last.terms.get(layer.channel) != 1 or layer.channels * layer.size % VECTOR_BYTES or layer.residuals:
+    in_rows = last.terms.get(layer.channel) == 1 and layer.channels * layer.size % VECTOR_BYTES == 0
+    if not (in_rows or layer.transposes_weights) or layer.residuals:
         return True
-    pixels = math.prod(map(layer.goal.length, product.pixels))
-    reused = pixels >= _WORTH_PACKING * (1 if len(product.pixels) > 1 else 8)
+    reused = len(product.pixels) > 1 and math.prod(map(layer.goal.length, product.pixels)) >= _WORTH_PACKING
     described = stream.taps > 1 and layer.goal.arch.has_wgmma  # unpacked, a row of taps would need `ldmatrix`
     return choices.pick("packed", reused or described, (False, True))

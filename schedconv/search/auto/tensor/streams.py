@@ -1,7 +1,4 @@
-"""The ways to cut a product whose filters stream through shared memory, and a rough time for each.
-
-The constants were fitted on an H100 and an H200. They only rank tiles, mostly by how evenly those fill the chip.
-"""
+"""The ways to cut a product whose filters stream through shared memory, and what a block then does."""
 
 import itertools
 import math
@@ -10,22 +7,21 @@ from dataclasses import dataclass, replace
 
 from ....ir.hardware import BULK_EXTENT, KB, SECTOR_BYTES, registers_for, round_up
 from ....ir.index import Var
-from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS
-from ..fitting import ceil_div, even_part
+from ....ir.tensor_cores import GROUP, MOST_COLUMNS
+from ..fitting import ceil_div, even_part, shares
 from .layer import TEAM, TEAM_THREADS, WIDE_STORE, Layer
+from .pace import STORE_CYCLES, Pace, wgmma_cycles
 
 _SPARE_BYTES = 2 * KB
-_L2_BYTES_A_CYCLE = 43  # that a multiprocessor gets while all are asking
-_START_CYCLES = 2800  # until a block's first operands are in
-_RING_CYCLES = 470  # the least that a step of a ring takes
-_STORE_CYCLES = 16  # for a column of a team's accumulators
 _FRAGMENT_CYCLES = 100
-_OPERAND_CYCLES = 24  # for a first operand to come from shared memory
 
 
 @dataclass(frozen=True)
 class Stream:
-    """A block's tile. The pixels of an image are a run whose rows start `pitch` apart, or with no pitch, patches."""
+    """A block's tile. The pixels of an image are a run whose rows start `pitch` apart, or with no pitch, patches.
+
+    Where each tap has its own box, there is no halo, and all the images make one run.
+    """
 
     images: int
     rows: int
@@ -37,16 +33,21 @@ class Stream:
     taps: int = 1  # of a step of the filters' ring
     channels: int = 0  # of a slice
     resident: int = 1  # blocks of a multiprocessor
+    share: int | None = None  # the slices of a block, if several share the sum
 
     @property
     def run(self) -> int:
-        return (self.rows - 1) * (self.pitch or self.columns) + self.columns
+        return (self.rows * self.images // self.runs - 1) * (self.pitch or self.columns) + self.columns
+
+    @property
+    def runs(self) -> int:
+        return 1 if self.tapwise else self.images
 
     @property
     def teams(self) -> int:
         if self.across:
             return ceil_div(self.filters, TEAM)
-        return self.images * ceil_div(self.run, TEAM) if self.pitch else 1
+        return self.runs * ceil_div(self.run, TEAM) if self.pitch else 1
 
     @property
     def width(self) -> int:
@@ -56,19 +57,24 @@ class Stream:
     @property
     def accumulators(self) -> int:
         """The columns of all of a team's."""
-        return self.width * (self.images if self.across else 1 if self.pitch else ceil_div(self.run, TEAM))
+        return self.width * (self.runs if self.across else 1 if self.pitch else ceil_div(self.run, TEAM))
 
     def counts(self, layer: Layer) -> dict[Var, int]:
         pixels = dict(zip(reversed(layer.product.pixels), (self.columns, self.rows, self.images)))
         return pixels | {layer.product.filters: self.filters}
 
+    def tiles(self, layer: Layer) -> int:
+        return layer.product.blocks(self.counts(layer), layer.goal)
+
     def blocks(self, layer: Layer) -> int:
         """The blocks of the multiprocessor with the most."""
-        return ceil_div(layer.product.blocks(self.counts(layer), layer.goal), layer.goal.multiprocessors)
+        return ceil_div(self.tiles(layer) * self.parts(layer), layer.goal.multiprocessors)
 
     def slices(self, layer: Layer) -> int:
-        others = math.prod(map(layer.goal.length, layer.product.channels[:-1]))
-        return others * ceil_div(layer.channels, self.channels)
+        return self.share or layer.slices(self.channels)
+
+    def parts(self, layer: Layer) -> int:
+        return ceil_div(layer.slices(self.channels), self.share) if self.share else 1
 
     def room(self, layer: Layer) -> int:
         return layer.goal.shared_bytes(self.resident) - _SPARE_BYTES
@@ -78,52 +84,52 @@ class Stream:
         row = layer.row_bytes(self.channels)
         filters = self.taps * round_up(self.filters, TEAM if self.across else GROUP) * row
         if self.tapwise:
-            return filters + round_up(self.images * self.run, GROUP) * row, 0
+            return filters + round_up(self.run, GROUP) * row, 0
         return filters, layer.box_bytes(self.counts(layer), self.channels)
 
     def multiply_cycles(self, layer: Layer) -> float:
-        """The cycles for one instruction's depth. The tensor cores set the pace, or shared memory, which feeds them."""
+        """The cycles for one instruction's depth."""
         if not layer.goal.arch.has_wgmma:
             # A warp loads a fragment for each row and each column of its own part.
             lone = self.pitch and not self.across
             return self.teams * (self.accumulators + (0.8 * self.width if lone else _FRAGMENT_CYCLES))
-        each = max(self.width / 2, _OPERAND_CYCLES + self.width / 4)
         waits = 2.5 if layer.strided and not self.tapwise else 1  # for `ldmatrix`, which nothing then overlaps
-        return self.teams * self.accumulators / self.width * each * waits
+        return self.teams * self.accumulators / self.width * wgmma_cycles(self.width) * waits
 
-    def cycles(self, layer: Layer) -> float:
+    def pace(self, layer: Layer) -> Pace:
         ring_steps = self.slices(layer) * layer.tap_count / self.taps
-        steps = ring_steps * self.taps * self.channels / layer.depth
-        pixels = self.images * self.run if self.tapwise else layer.box(self.counts(layer)) / layer.tap_count
+        pixels = self.run if self.tapwise else layer.box(self.counts(layer)) / layer.tap_count
         pixels *= 3 if layer.channels * layer.size % SECTOR_BYTES else 1  # such pixels come a piece at a time
         if layer.goal.arch.has_wgmma:  # the bulk engine fetches nothing for a slice's dead channels
             pixels *= layer.channels / round_up(layer.channels, self.channels)
-        busy = steps * _longer(self.multiply_cycles(layer), (self.filters + pixels) * DEPTH_BYTES / _L2_BYTES_A_CYCLE)
         scattered = not layer.stores_filters and not (self.across and self.columns >= min(layer.width, 32))
-        store: float = _STORE_CYCLES * self.teams * self.accumulators * (1 + 2 * scattered)
+        store: float = STORE_CYCLES * self.teams * self.accumulators * (1 + 2 * scattered)
         store *= 1 + len(layer.residuals) * (0.75 if self.across else 0.25)  # loads are as wide as the stores
         if layer.goal.arch.has_wgmma and self.across:  # past the last filter, each store has a test
             store *= 1.25 if layer.filters % TEAM else 1
         elif layer.goal.arch.has_wgmma:  # more stores, each narrower
             store *= 0.8 + 0.2 * WIDE_STORE / math.gcd(self.width, WIDE_STORE)
-        alone = _START_CYCLES + _longer(busy, ring_steps * _RING_CYCLES) + store
-        each = (busy + 1.25 * store) * (1 if self.pitch else 0.97)
-        if not layer.goal.arch.has_wgmma:  # its warps copy too, and only another block covers their waits
-            alone *= 1.25
+        return Pace(
+            self.tiles(layer) * (parts := self.parts(layer)),
+            self.resident,
+            ring_steps * self.taps * self.channels / layer.depth,
+            ring_steps,
+            self.multiply_cycles(layer),
+            self.filters + pixels,
+            store * (2 if parts > 1 else 1),
+            layer.partial_bytes(parts),
+        )
+
+    def cycles(self, layer: Layer) -> float:
         # Short rows move less well.
         narrow = 1 + 0.05 * max(layer.chunk / self.channels, 1) + 0.1 * self.tapwise / self.columns
-        rounds, rest = divmod(self.blocks(layer), self.resident)
-        return narrow * (rounds * max(self.resident * each, alone) + (max(rest * each, alone) if rest else 0))
-
-
-def _longer(first: float, second: float) -> float:
-    """The length of two times that mostly overlap."""
-    return float((first**6 + second**6) ** (1 / 6))
+        return narrow * (1 if self.pitch else 0.97) * self.pace(layer).cycles(layer.goal)
 
 
 def streams_of(layer: Layer) -> list[Stream]:
     """The ways to stream a layer that fit, the quickest first."""
-    streams = (stream for tile in dict.fromkeys(_tiles(layer)) if _fits(tile, layer) for stream in _rings(tile, layer))
+    tiles = (tile for tile in dict.fromkeys(_tiles(layer)) if _fits(tile, layer))
+    streams = (stream for tile in tiles for part in _shared(tile, layer) for stream in _rings(part, layer))
     return sorted(streams, key=lambda stream: stream.cycles(layer))
 
 
@@ -133,21 +139,52 @@ def _tiles(layer: Layer) -> Iterator[Stream]:
     ways = [(False, not layer.taps), (True, not layer.taps)]
     if layer.strided:  # only `ldmatrix` reads a strided box, and `wgmma` has no way to use it for its columns
         ways = [(False, True), (True, True), (False, False), *[(True, False)] * (not goal.arch.has_wgmma)]
+    elif layer.taps and goal.arch.has_wgmma and columns < TEAM // 2:  # a halo would leave much of a run dead
+        ways += [(False, True), (True, True)]
     if goal.arch.has_wgmma and not layer.zero_past_the_channels:  # as the columns' descriptor would need
         ways = [(across, tapwise) for across, tapwise in ways if not across]
     for (across, tapwise), most in itertools.product(ways, (256, 224, 192, 128, 64, 32)):
-        shapes: list[tuple[int, int, int | None]] = []
-        for width in dict.fromkeys(even_part(columns, n) for n in (most, 62, 30, 16, GROUP) if n <= most):
+        shapes, counts = list[tuple[int, int, int | None]](), _filter_counts(layer, across)
+        for width in dict.fromkeys(
+            _part(columns, n, layer.transposes_image) for n in (most, 62, 30, 16, GROUP) if n <= most
+        ):
             pitch = width if tapwise or layer.strided else product.reach(layer.plane[-1], width, goal)
             shapes.append((even_part(rows, (most - width) // pitch + 1), width, pitch))
+        if tapwise and not layer.transposes_image:
+            box = _box(images, rows, columns, most)
+            yield from (Stream(*box, filters, box[-1], across, tapwise) for filters in counts)
         if rows > 1 and not tapwise and across and goal.arch.has_wgmma:
             shapes.append((even_part(rows, most // GROUP), GROUP, None))
         elif rows > 1 and not (tapwise or across or goal.arch.has_wgmma):
             shapes += [(GROUP, even_part(columns, n * most // GROUP, GROUP), None) for n in (1, 2) if most >= TEAM]
-        for (height, width, step), filters in itertools.product(shapes, _filter_counts(layer, across)):
+        for (height, width, step), filters in itertools.product(shapes, counts):
             tile = Stream(1, height, width, filters, step, across, tapwise)
-            whole = step and (height, width) == (rows, columns) and len(product.pixels) > 2
+            whole = step and not tapwise and (height, width) == (rows, columns) and len(product.pixels) > 2
             yield from (replace(tile, images=n) for n in (1, 2, 4) if n == 1 or (whole and n <= images))
+
+
+def _box(images: int, rows: int, columns: int, most: int) -> tuple[int, int, int]:
+    """The box of at most so many pixels of which the fewest cover the images, with rows as long as may be."""
+
+    def boxes() -> Iterator[tuple[int, int, int]]:
+        for width in (even_part(columns, n) for n in (most, 64, 32, 16, 8, 4, 2) if n <= most):
+            for height in (even_part(rows, n) for n in (most // width, 8, 4, 2, 1) if n * width <= most):
+                yield even_part(images, most // (width * height)), height, width
+
+    return min(boxes(), key=lambda box: math.prod(map(ceil_div, (images, rows, columns), box)))
+
+
+def _part(length: int, most: int, transposed: bool, unit: int = 1) -> int:
+    """A transposed operand is read in whole panels, or in whole runs of one."""
+    return even_part(length, most, unit if not transposed else TEAM if min(length, most) > TEAM else GROUP)
+
+
+def _shared(tile: Stream, layer: Layer) -> Iterator[Stream]:
+    """The tile with all of the sum, and with each share of it that is worth trying."""
+    yield tile
+    if all(map(layer.goal.knows, layer.product.channels)) and not layer.residuals:
+        counts = shares(tile.tiles(layer), layer.slices(layer.chunk), layer.goal)
+        yield from (replace(tile, channels=layer.chunk, share=count) for count in counts)
 
 
 def _filter_counts(layer: Layer, across: bool) -> list[int]:
@@ -155,7 +192,8 @@ def _filter_counts(layer: Layer, across: bool) -> list[int]:
     if layer.product.group:
         return [max(n for n in range(1, most + 1) if layer.filters % n == 0) for most in limits]
     units = (TEAM,) if across else (WIDE_STORE,) if layer.residuals else (GROUP, WIDE_STORE)
-    return [min(even_part(layer.filters, most, unit), layer.filters) for unit in units for most in limits]
+    counts = (_part(layer.filters, most, layer.transposes_weights, unit) for unit in units for most in limits)
+    return list(dict.fromkeys(n if layer.transposes_weights else min(n, layer.filters) for n in counts))
 
 
 def _registers(tile: Stream, layer: Layer) -> int:
@@ -176,7 +214,7 @@ def _fits(tile: Stream, layer: Layer) -> bool:
         and tile.accumulators <= MOST_COLUMNS
         and _registers(tile, layer) <= registers_for(TEAM_THREADS * tile.teams)
     )
-    return few and (reach <= BULK_EXTENT or tile.run <= 32)
+    return few and (reach <= BULK_EXTENT or tile.run <= 32 or bool(layer.product.hop))
 
 
 def _rings(tile: Stream, layer: Layer) -> Iterator[Stream]:
@@ -185,13 +223,13 @@ def _rings(tile: Stream, layer: Layer) -> Iterator[Stream]:
     registers = _registers(tile, layer) - (0 if layer.taps else 12)  # with no taps, addresses take fewer
     two = tile.blocks(layer) > 1 and registers <= registers_for(2 * TEAM_THREADS * tile.teams)
     for resident, taps in itertools.product(range(1 + two, 0, -1), dict.fromkeys((1, row))):
-        for share in (1, 2, 4):
-            channels = even_part(layer.channels, max(layer.chunk // share, layer.depth), layer.depth)
-            channels = layer.full_chunk if tile.tapwise and share == 1 else channels
+        for cut in (1,) if tile.share else (1, 2, 4):
+            channels = even_part(layer.channels, max(layer.chunk // cut, layer.depth), layer.depth)
+            channels = layer.full_chunk if tile.tapwise and cut == 1 else channels
             stream = replace(tile, taps=taps, channels=channels, resident=resident)
             step, box = stream.buffer_bytes(layer)
             # With no loop over slices, CUDA's compiler loads the fragments of many taps ahead, and spills.
-            spills = not layer.goal.arch.has_wgmma and tile.across and stream.slices(layer) == 1 and share < 4
+            spills = not layer.goal.arch.has_wgmma and tile.across and stream.slices(layer) == 1 and cut < 4
             if least_depth(stream, layer) * step + box <= stream.room(layer) and not (spills and layer.taps):
                 yield stream
                 break

@@ -1,0 +1,157 @@
+"""Products on tensor cores whose sum runs over an image's pixels, as a filter's gradient does.
+
+Both factors are read transposed. The image's side of the instruction takes its channels at several shifts, which one
+box with a halo serves.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ....ir.hardware import KB, VECTOR_BYTES, registers_for, round_up
+from ....ir.index import Var
+from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, SWIZZLES, TRANSPOSABLE_BYTES
+from ....lang.schedule.schedule import Schedule
+from ..choices import Choices, Goal
+from ..fitting import ceil_div, even_part, tiled
+from ..pixel_sums import PixelSum
+from ..plain import plain_schedule
+from ..products import Contraction
+from .layer import SPARE_BYTES, TEAM, TEAM_THREADS
+from .pace import STORE_CYCLES, Pace, wgmma_cycles
+
+_OFFERED_CUTS = 16
+_MOST_TEAMS, _LEAST_DEPTH, _MOST_DEPTH = 4, 3, 6
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A block's tile of outputs, and its box of terms."""
+
+    tile: dict[Var, int]
+    box: dict[Var, int]
+    across: bool  # whether the image is the instruction's columns, for which it needs a descriptor
+    share: int | None = None
+
+    def sides(self, of: PixelSum) -> tuple[int, int, int]:
+        """The lengths of the image's side and of the other, and the values of the outer shift."""
+        shifts = [1, 1, *(self.tile[axis] for axis in of.shifts)]
+        return shifts[-1] * self.tile[of.channel], self.tile[of.product.filters], shifts[-2]
+
+    def shape(self, of: PixelSum) -> tuple[int, int, int]:
+        """The teams, the instructions that each makes in a step, and their width."""
+        image, filters, shifts = self.sides(of)
+        rows, width = ceil_div(filters if self.across else image, TEAM), image if self.across else filters
+        return *((shifts, rows) if shifts > 1 else (rows, 1)), round_up(width, GROUP)
+
+    def bytes(self, of: PixelSum) -> int:
+        """Of a step of the ring."""
+        factors = of.product.image, of.product.weights
+        return sum(round_up(each.elements(self.tile | self.box) * of.size * 9 // 8, KB) for each in factors)
+
+    def pace(self, of: PixelSum) -> Pace:
+        (teams, each, width), terms, goal = self.shape(of), math.prod(self.box.values()), of.goal
+        parts = ceil_div(of.slices(self.box), slices := self.share or of.slices(self.box))
+        loads = 1 if self.across or (_transposes(of) and not of.shifts) else 1.5
+        multiplying = teams * each * loads * (wgmma_cycles(width) if goal.arch.has_wgmma else 1.8 * width)
+        outputs = math.prod(map(goal.length, of.product.definition.axes))
+        return Pace(
+            of.product.blocks(self.tile, goal) * parts,
+            1,
+            slices * terms / _depth(of),
+            slices,
+            multiplying,
+            self.bytes(of) / of.size / terms,
+            2 * STORE_CYCLES * teams * each * width,
+            4 * outputs * parts * (parts > 1),
+        )
+
+
+def summed_schedule(product: Contraction, goal: Goal, choices: Choices) -> Schedule:
+    of, definition = PixelSum(product, goal), product.definition
+    if not (cuts := sorted(cuts_of(of), key=lambda cut: cut.pace(of).cycles(goal))):
+        return plain_schedule(definition, goal, choices)
+    cut = cuts[choices.pick("cut", 0, range(min(len(cuts), _OFFERED_CUTS)))]
+    schedule = tiled(Schedule(), definition.axes, cut.tile | {of.channel: max(cut.tile[of.channel], 2)})
+    schedule, ring = of.sliced(schedule, cut.box, cut.share)
+    names = [*(axis.name for axis in of.shifts[-1:] if cut.tile[axis] > 1), of.channel.name]
+    terms = [loop.name for loop, n in cut.box.items() if n > 1]
+    image, k = (each if each[1:] else each[0] for each in (names, terms))
+    m, n = (product.filters.name, image) if cut.across else (image, product.filters.name)
+    schedule = schedule.tensorize(m, n, k, pitch=cut.tile[of.channel] if names[1:] else None)
+    if cut.sides(of)[2] == 1:
+        schedule = schedule.threads(f"{product.filters.name if cut.across else '_'.join(names)}_part")
+    for factor in of.factors:
+        # Read element by element, 8 rows of each of 4 terms should lie in different banks.
+        spread = not _transposes(of) and (factor is product.image or not goal.arch.has_wgmma)
+        pad = 2 * VECTOR_BYTES // factor.size if spread else None
+        schedule = of.repacked(schedule, factor).stage(factor.tensor.name, "shared", at=ring, copy="bulk", pad=pad)
+    most = min(_room(goal) // cut.bytes(of), _MOST_DEPTH)
+    return schedule.pipeline(ring, choices.pick("depth", most, range(2, most + 1)))
+
+
+def _transposes(of: PixelSum) -> bool:
+    return of.size == TRANSPOSABLE_BYTES
+
+
+def _depth(of: PixelSum) -> int:
+    return DEPTH_BYTES // of.size
+
+
+def _room(goal: Goal) -> int:
+    return goal.arch.shared_bytes - SPARE_BYTES - _MOST_DEPTH * KB
+
+
+def cuts_of(of: PixelSum) -> Iterator[Cut]:
+    goal, boxes = of.goal, _boxes(of)
+    for (tile, across), box in itertools.product(_tiles(of), boxes):
+        teams, each, width = (cut := Cut(tile, box, across)).shape(of)
+        registers = each * width // 2 + (40 if across else 64)
+        fits = teams <= _MOST_TEAMS and width <= MOST_COLUMNS and registers <= registers_for(teams * TEAM_THREADS)
+        if not fits or _LEAST_DEPTH * cut.bytes(of) > _room(goal) or (across and not _is_described(box, of)):
+            continue
+        yield from (replace(cut, share=count) for count in of.shares(tile, box))
+
+
+def _tiles(of: PixelSum) -> Iterator[tuple[dict[Var, int], bool]]:
+    goal, filters, line = of.goal, of.product.filters, SWIZZLES[-1] // TRANSPOSABLE_BYTES
+
+    def parts(axis: Var, limits: tuple[int, ...]) -> set[int]:
+        """Whole panels, or one."""
+        if (length := goal.length(axis)) <= line:
+            return {length if length < GROUP else 1 << (length - 1).bit_length()}
+        return {even_part(length, most, line) for most in limits}
+
+    outer = [{1, even_part(goal.length(axis), _MOST_TEAMS)} for axis in of.shifts[:-1]]
+    for channels in sorted(parts(of.channel, (line,) if of.shifts else (line, 2 * line, 3 * line))):
+        inner = ({even_part(goal.length(axis), MOST_COLUMNS // channels)} for axis in of.shifts[-1:])
+        options = [*outer, *inner, parts(filters, (line, 2 * line, 4 * line))]
+        for *counts, width in itertools.product(*map(sorted, options)):
+            tile = {filters: width, of.channel: channels, **dict(zip(of.shifts, counts))}
+            yield tile, False
+            if of.shifts and _transposes(of) and goal.arch.has_wgmma and channels >= 2 * GROUP:
+                yield tile, True
+
+
+def _boxes(of: PixelSum) -> list[dict[Var, int]]:
+    """Boxes of whole instructions' depths: patches, or whole rows of a small image."""
+    (*outer, x), length, found = of.terms, of.goal.length, {}
+    for most, width in itertools.product((64, 128), (GROUP, 2 * GROUP, length(x), 4 * GROUP, 2, 4)):
+        for unit in (1, 2, 4, 8):
+            box, room = {x: width}, most // width
+            for loop in reversed(outer):
+                box[loop] = even_part(length(loop), room, unit) if room >= unit and len(box) < 3 else 1
+                room, unit = room // box[loop], 1 if math.prod(box.values()) % _depth(of) == 0 else unit
+            if width <= most and math.prod(box.values()) % _depth(of) == 0:
+                found[tuple(box.values())] = {loop: box[loop] for loop in of.terms}
+                break
+    return list(found.values())
+
+
+def _is_described(box: dict[Var, int], of: PixelSum) -> bool:
+    """Whether the image's terms come in even groups of 8 neighbours, with no dead step, which might not be zero."""
+    *outer, x = box
+    along = next((dim.taps[x] for dim in of.product.image.dims or () if x in dim.taps), 0)
+    even = box[x] % _depth(of) == 0 or (box[x] == GROUP and bool(outer) and box[outer[-1]] % 2 == 0)
+    return along == 1 and even and all(loop.extent % n == 0 for loop, n in box.items())
