@@ -163,13 +163,13 @@ class AccessCount:
             self._misses += np.count_nonzero(leaving, axis=1)
 
     def _count_bulks(self, visit: Visit) -> None:
-        """The engine loads only the elements that exist."""
+        """The engine moves only the elements that exist."""
         for bulk in visit.part.bulks:
             elements = visit.running.astype(np.int64)
             for start, length, step, extent in zip(map(visit.at, bulk.corner), bulk.box, bulk.steps, bulk.shape):
                 first, end = (np.clip(-((start - edge) // step), 0, length) for edge in (0, extent))
                 elements = elements * (end - first)
-            self._costs["global", "load"] += (
+            self._costs["global", bulk.action] += (
                 elements.sum(axis=1).astype(object) * visit.times * bulk.buffer.dtype.itemsize
             )
             self._misses += np.count_nonzero(visit.running & (elements < math.prod(bulk.box)), axis=1)

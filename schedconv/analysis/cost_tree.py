@@ -42,13 +42,14 @@ class Touch:
 
 @dataclass(frozen=True, eq=False)
 class Bulk:
-    """A bulk copy of `box` at `corner`, out of `buffer` seen with `shape`."""
+    """A bulk copy of `box` at `corner`, out of or into `buffer` seen with `shape`."""
 
     buffer: Buffer
     shape: tuple[int, ...]
     corner: tuple[Index, ...]
     box: tuple[int, ...]
     steps: tuple[int, ...]
+    action: Action = "load"
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,12 +134,12 @@ class CostTree:
                 case ir.Copy(target, source, elements):
                     self._touch(source, "load", part, target.buffer, nest, elements)
                     self._touch(target, "store", part, target.buffer, nest, elements, source.buffer is target.buffer)
-                case ir.BulkCopy(target, source, corner, _, panels):
-                    shape = tuple(self._resolve(extent).const for extent in source.shape)
-                    start, box = tuple(map(self._resolve, corner)), (*source.box[:-1], source.box[-1] * panels)
-                    part.bulks.append(Bulk(source.buffer, shape, start, box, source.steps))
-                    part.costs.update({("shared", "store"): target.nbytes})
-                    part.costs[target] += target.nbytes // target.dtype.itemsize
+                case ir.BulkCopy(tile, array, corner, _, panels) | ir.BulkStore(tile, array, corner, panels):
+                    shape, loads = tuple(self._resolve(n).const for n in array.shape), isinstance(stmt, ir.BulkCopy)
+                    start, box = tuple(map(self._resolve, corner)), (*array.box[:-1], array.box[-1] * panels)
+                    part.bulks.append(Bulk(array.buffer, shape, start, box, array.steps, "load" if loads else "store"))
+                    part.costs.update({("shared", "store" if loads else "load"): tile.nbytes})
+                    part.costs[tile] += tile.nbytes // tile.dtype.itemsize * loads
                 case ir.Shuffle(element, op):
                     part.costs.update(arithmetic([Op(op, (element, element), element.dtype)]), results=1, steps=1)
                 case ir.LoadMatrices():

@@ -17,6 +17,8 @@ from ..ir.index import Index, Size, Var, index
 from ..ir.program import Launch, Program
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.shapes import elements_of, shape_of
+from ..lang.schedule.schedule import Schedule
+from ..lower.plan import make_plan
 from .access_count import TreeWalk, Visit
 from .classes import Difference
 from .cost_tree import Bulk, CostTree, Part
@@ -60,7 +62,7 @@ class Tile:
 
 
 def trace_tile(variants: Variants, sizes: Mapping[Size, int], tensor: str | None, block: int) -> Tile:
-    program, pipeline = variants.program(variants.plain_call(sizes)), variants.pipeline
+    program, pipeline = (variants := _storing_at_once(variants)).program(variants.plain_call(sizes)), variants.pipeline
     tree, source = _choose(program, pipeline, sizes, tensor)
     launch, grid = tree.launch, [var.extent.const for var in tree.blocks]
     if (
@@ -88,6 +90,13 @@ def trace_tile(variants: Variants, sizes: Mapping[Size, int], tensor: str | None
     axes = pipeline.definitions[launch.output].axes
     down, across = ("" if d is None else axes[d].name for d in plane)
     return Tile(launch.output.name, block, (down, across), window, owners, len(threads), launch.threads, chosen, reads)
+
+
+def _storing_at_once(variants: Variants) -> Variants:
+    """Without the stages of results, so that an output belongs to the thread that computes it."""
+    staged = set(map(id, make_plan(variants.pipeline, variants.schedule, variants.arch).results.values()))
+    kept = tuple(directive for directive in variants.schedule._directives if id(directive) not in staged)
+    return Variants(variants.pipeline, Schedule(kept), variants.arch) if staged else variants
 
 
 def _choose(

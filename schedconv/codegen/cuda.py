@@ -245,6 +245,12 @@ class _Printer(ExprPrinter):
                 tile, place = self.names[target], ", ".join(map(self.index, corner))
                 cut = f"<{panels}, {source.box[-1]}>" * (panels > 1)
                 return f"bulk_copy{cut}({tile}, sizeof {tile}, {self.names[source]}, {self.names[mbarrier]}, {place})"
+            case ir.BulkStore(held, array, corner, panels):
+                self.use(f"bulk_store{len(corner)}")
+                tile, place = self.names[held], ", ".join(map(self.index, corner))
+                return f"bulk_store<{panels}, {array.box[-1]}>({tile}, sizeof {tile}, {self.names[array]}, {place})"
+            case ir.StoreWait():
+                return f"{self.use('store_wait')}()"
             case ir.Run(buffer, arguments):
                 return f"{self.names[buffer, 'fill']}({', '.join(map(self.index, arguments))})"
             case ir.Pick(buffer, copy):

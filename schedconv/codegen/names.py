@@ -13,7 +13,7 @@ dynamic_cast else enum explicit export extern false float for friend goto if inl
 noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires restrict
 return short signed sizeof static static_assert static_cast struct switch template this thread_local throw true try
 typedef typeid typename typeof union unsigned using virtual void volatile while xor xor_eq"""
-_BUILT_IN = """threadIdx blockIdx blockDim gridDim warpSize arena bulk_copy mma wgmma
+_BUILT_IN = """threadIdx blockIdx blockDim gridDim warpSize arena bulk_copy bulk_store mma wgmma
 memcpy assert offsetof errno linux unix NULL
 NAN INFINITY stdin stdout stderr BUFSIZ CSIGNAL MAXFLOAT NFDBITS NZERO math_errhandling sched_priority L_ctermid
 L_cuserid L_tmpnam P_tmpdir WCONTINUED WEOF WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED"""

@@ -102,6 +102,21 @@ class BulkCopy:
 
 
 @dataclass(frozen=True, eq=False)
+class BulkStore:
+    """One thread sends a whole box, or several along the rows. Elements outside the target are left out."""
+
+    source: Buffer
+    target: TensorMap
+    corner: tuple[Index, ...]
+    panels: int = 1
+
+
+@dataclass(frozen=True)
+class StoreWait:
+    """Waits until the thread's bulk stores have read their shared buffers."""
+
+
+@dataclass(frozen=True, eq=False)
 class InitMbarrier:
     """Sets up a ring's mbarrier, once. A second element beside it holds its phase.
 
@@ -360,13 +375,23 @@ class MatrixProduct:
 
 Nested: TypeAlias = For | If | Rarely | Section | Routine | ThreadFor
 Naming: TypeAlias = Let | Declare | Pick | Routine | Alias  # what later statements refer to
-Copying: TypeAlias = Copy | BulkCopy | Run | InitMbarrier | RefillFence | Commit | Wait
+Copying: TypeAlias = Copy | BulkCopy | BulkStore | Run | InitMbarrier | RefillFence | Commit | Wait
 Transient: TypeAlias = ThreadFor | Event | Alias | MatrixProduct  # none is left in a finished program
 # Each statement is of one of these three kinds, which tells the walks below what to look for in it.
 WithValues: TypeAlias = Declare | Store | Copy | LoadMatrices | Mma | MatrixProduct | Shuffle | Rarely
-WithIndices: TypeAlias = Let | Alias | Pick | For | If | BulkCopy | Run
+WithIndices: TypeAlias = Let | Alias | Pick | For | If | BulkCopy | BulkStore | Run
 Synchronising: TypeAlias = (
-    InitMbarrier | RefillFence | Commit | Wait | Barrier | MmaFence | MmaCommit | MmaWait | ProxyFence | GridWait
+    InitMbarrier
+    | RefillFence
+    | Commit
+    | Wait
+    | Barrier
+    | MmaFence
+    | MmaCommit
+    | MmaWait
+    | ProxyFence
+    | GridWait
+    | StoreWait
 )
 WithNeither: TypeAlias = Synchronising | Transpose | Section | Routine | ThreadFor | Event
 Stmt: TypeAlias = WithValues | WithIndices | WithNeither
@@ -473,7 +498,7 @@ def own_indices(stmt: Stmt) -> Iterable[Index]:
             return stmt.start, stmt.var.extent
         case If():
             return (side for test in stmt.tests for side in (test.left, test.right))
-        case BulkCopy():
+        case BulkCopy() | BulkStore():
             return stmt.corner
         case Run():
             return stmt.arguments
@@ -492,7 +517,7 @@ def map_indices(stmt: Stmt, change: Callable[[Index], Index]) -> Stmt:
             return replace(stmt, copy=change(stmt.copy))
         case If():
             return replace(stmt, tests=tuple(test.map(change) for test in stmt.tests))
-        case BulkCopy():
+        case BulkCopy() | BulkStore():
             return replace(stmt, corner=tuple(map(change, stmt.corner)))
         case Run():
             return replace(stmt, arguments=tuple(map(change, stmt.arguments)))
@@ -500,6 +525,11 @@ def map_indices(stmt: Stmt, change: Callable[[Index], Index]) -> Stmt:
 
 def substitute(body: Body, values: Mapping[Var, IndexLike]) -> Body:
     return transform(body, lambda stmt: (map_indices(stmt, lambda value: value.substitute(values)),))
+
+
+def tensor_maps(body: Body) -> tuple[TensorMap, ...]:
+    bulk = (stmt for stmt in walk(body) if isinstance(stmt, BulkCopy | BulkStore))
+    return tuple(dict.fromkeys(stmt.source if isinstance(stmt, BulkCopy) else stmt.target for stmt in bulk))
 
 
 def buffers_of(stmt: Stmt) -> frozenset[Buffer]:

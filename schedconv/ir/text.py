@@ -13,6 +13,7 @@ from .stmt import (
     Barrier,
     Body,
     BulkCopy,
+    BulkStore,
     Commit,
     Copy,
     Declare,
@@ -39,6 +40,7 @@ from .stmt import (
     Shuffle,
     Stmt,
     Store,
+    StoreWait,
     ThreadFor,
     Transpose,
     Wait,
@@ -184,6 +186,10 @@ def _line(stmt: Stmt) -> str:
             return f"{'async ' * asynchronous}copy {elements} elements: {show_expr(target)} = {show_expr(source)}"
         case BulkCopy(target, source, corner):
             return f"bulk copy: {target.name} = {source.buffer.name} from [{show_indices(corner)}]"
+        case BulkStore(tile, array, corner):
+            return f"bulk store: {array.buffer.name} from [{show_indices(corner)}] = {tile.name}"
+        case StoreWait():
+            return "wait until the bulk stores have been read"
         case Pick(buffer, copy, copies):
             return f"{buffer.name} is copy {show_index(copy)} of {copies}"
         case Routine(buffer, parameters):

@@ -29,7 +29,7 @@ from ..lang.schedule.directives import (
 )
 from ..lang.schedule.schedule import Schedule
 
-_Placing = TypeVar("_Placing", PlacementDirective, PlaceDirective)
+_Placing = TypeVar("_Placing", PlacementDirective, PlaceDirective, StageDirective)
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class Plan:
     placements: dict[Buffer, PlacementDirective]  # where a Func is computed
     places: dict[Buffer, PlaceDirective]  # where an input lives
     rings: dict[Buffer, list[PipelineDirective]]
+    results: dict[Buffer, StageDirective] = field(default_factory=dict)  # the stage of a Func's own
     wholes: dict[Buffer, Buffer] = field(default_factory=dict)  # the Func that each array of partial results is for
 
     @cached_property
@@ -76,7 +77,7 @@ class Plan:
 
     def aimed_at(self, func: Buffer) -> list[Directive]:
         stages = [staging.directive for staging in self.stagings if staging.reader is func]
-        return [*self.loops[func], *stages, *self.rings[func]]
+        return [*self.loops[func], *stages, *self.rings[func], *filter(None, [self.results.get(func)])]
 
     def named_sites(self, func: Buffer) -> set[str]:
         """The names of the loops that a stage or a ring of the Func, or any fused Func, is put at."""
@@ -102,6 +103,8 @@ def make_plan(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Plan:
                 func = _find(directive.func, funcs, "Func", directive) if directive.func else pipeline.output
             case PlaceDirective():
                 _set_once(plan.places, _find(directive.tensor, inputs, "input", directive), directive)
+            case StageDirective() if directive.tensor == func.name:
+                _set_once(plan.results, func, directive)
             case StageDirective():
                 plan.stagings.append(Staging(func, _find(directive.tensor, tensors, "tensor", directive), directive))
             case CacheHaloDirective():

@@ -93,7 +93,8 @@ def test_each_contraction_gets_tensor_cores_and_is_right(device, name, arch):
     ],
 )
 def test_float32_contractions_are_staged_and_right(device, make):
-    assert "to shared memory" in source(func := make())
+    func = make()
+    assert "to shared memory" in source(func)
     check(func, designer(func).design().schedule, device, "sm_90")
 
 
@@ -133,7 +134,8 @@ def norm(shape, over, two_passes=False):
     ],
 )
 def test_norms_read_their_input_as_seldom_as_they_can(device, shape, over, two_passes, kernels):
-    assert source(func := norm(shape, over, two_passes)).count("__global__") == kernels
+    func = norm(shape, over, two_passes)
+    assert source(func).count("__global__") == kernels
     check(func, designer(func).design().schedule, device, "sm_90")
 
 

@@ -33,6 +33,23 @@ def _bulk_copy(rank: int, ring: bool, panels: bool = False) -> Helper:
     return gpu_only("\n".join(lines))
 
 
+def _bulk_store(rank: int) -> Helper:
+    corner, places = [f"at{d}" for d in range(rank)], ", ".join(f"%{2 + d}" for d in range(rank))
+    starts = ", ".join(f'"r"({start})' for start in (f"{corner[-1]} + panel * COLUMNS", *corner[-2::-1]))
+    return gpu_only(f"""
+        // Asks the copy engine to store the box at this corner, as far as that lies inside the array.
+        template <int PANELS, int COLUMNS>  // that its rows are cut into
+        __device__ inline void bulk_store(void* tile, int bytes, const TensorMap& map,
+                                          {", ".join(f"int {name}" for name in corner)}) {{
+          #pragma unroll
+          for (int panel = 0; panel < PANELS; ++panel)
+            asm volatile("cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group [%0, {{{places}}}], [%1];"
+                         ::"l"(&map), "r"(shared_address(tile) + panel * (bytes / PANELS)),
+                         {starts} : "memory");
+          asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+        }}""")
+
+
 def _bulk_copies(name: str, ring: bool) -> dict[str, Helper]:
     kinds = ((rank, panels) for panels in (False, True) for rank in range(1, BULK_RANK + 1))
     return {f"{name}{rank}{'_panels' * panels}": _bulk_copy(rank, ring, panels) for rank, panels in kinds}
@@ -63,12 +80,14 @@ HELPERS = {
           asm volatile("cp.async.wait_group %0;" ::"n"(LATEST) : "memory");
         }"""),
     "wait_for_last_kernel": gpu_only("""
-        // This kernel may have started before the last one has ended. From here on, the next may do the same.
+        // This kernel may have started before the last one has ended. From here on the next may do the same,
+        // unless there are many blocks, since each that says so costs some nanoseconds.
         template <class... Maps>
         __device__ inline void wait_for_last_kernel(const Maps&... maps) {
           [[maybe_unused]] auto fetch = [](const void* map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); };
           if (threadIdx.x == 0) (fetch(&maps), ...);
-          asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+          asm volatile("griddepcontrol.wait;" ::: "memory");
+          if (gridDim.x * gridDim.y * gridDim.z <= 400) asm volatile("griddepcontrol.launch_dependents;");
         }"""),
     "sync_warps": gpu_only("""
         template <int THREADS>  // a barrier for each run of this many threads
@@ -101,6 +120,10 @@ HELPERS = {
           return value;
         }"""),
     **_bulk_copies("bulk_copy", ring=False),
+    **{f"bulk_store{rank}": _bulk_store(rank) for rank in range(2, BULK_RANK + 1)},
+    "store_wait": gpu_only("""
+        // Until this thread's bulk stores have read their tiles.
+        __device__ inline void store_wait() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }"""),
     "init_mbarrier": gpu_only("""
         __device__ inline void init_mbarrier(unsigned long long (&arrived)[2]) {  // a barrier, and its next phase
           arrived[1] = 0;

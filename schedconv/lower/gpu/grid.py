@@ -6,7 +6,17 @@ from ...ir.bounds import at_most, less
 from ...ir.hardware import MAX_GRID
 from ...ir.index import Atom, Div, Fold, Index, Mod, Product, Size, Var, index, operands, product, unflatten
 from ...ir.program import BLOCK_INDEX, BLOCKS, GRID_SIZE, MOST_PERSISTENT_BLOCKS, TURNS
-from ...ir.stmt import Body, BulkCopy, GridWait, Let, Stmt, all_accesses, buffers_of, find, own_indices, walk
+from ...ir.stmt import (
+    Body,
+    GridWait,
+    Let,
+    Stmt,
+    all_accesses,
+    buffers_of,
+    own_indices,
+    tensor_maps,
+    walk,
+)
 from ...lang.schedule.directives import FuseDirective, SliceDirective, SplitDirective, StageDirective, TileDirective
 from ..plan import Plan
 from ..variant import Variant
@@ -41,11 +51,10 @@ def wait_for_last_kernel(body: Body) -> Body:
     """Puts the wait ahead of the first use of global memory. Even a kernel with none waits, for the next one's sake."""
 
     def is_global(stmt: Stmt) -> bool:
-        return bool(find((stmt,), BulkCopy)) or any(buffer.space == "global" for buffer in buffers_of(stmt))
+        return bool(tensor_maps((stmt,))) or any(buffer.space == "global" for buffer in buffers_of(stmt))
 
     first = next((n for n, stmt in enumerate(body) if is_global(stmt)), len(body))
-    maps = tuple(dict.fromkeys(stmt.source for stmt in find(body, BulkCopy)))
-    return *body[:first], GridWait(maps), *body[first:]
+    return *body[:first], GridWait(tensor_maps(body)), *body[first:]
 
 
 def fits_32_bits(body: Body, grid: Sequence[Index], variant: Variant, plan: Plan) -> bool:

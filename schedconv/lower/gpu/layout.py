@@ -7,7 +7,20 @@ from ...ir.expr import Buffer
 from ...ir.hardware import BULK_ALIGNMENT, STATIC_SHARED_BYTES, VECTOR_BYTES, round_up
 from ...ir.index import Index, Size
 from ...ir.program import Allocation, Launch
-from ...ir.stmt import Body, BulkCopy, Copy, LoadMatrices, Mma, Pick, all_accesses, find, own_indices, walk
+from ...ir.stmt import (
+    Body,
+    BulkCopy,
+    BulkStore,
+    Copy,
+    LoadMatrices,
+    Mma,
+    Pick,
+    all_accesses,
+    find,
+    own_indices,
+    tensor_maps,
+    walk,
+)
 from ...ir.tensor_cores import GROUP, RUN_BYTES
 from ...ir.text import show_shape
 from ...lang.schedule.directives import BufferDirective, PersistDirective, StageDirective, ThreadsDirective
@@ -47,7 +60,7 @@ def make_launch(
         return alignments.get(buffer, buffer.dtype.itemsize)
 
     # These are in use at times that their loads and stores do not show, so they keep their bytes to themselves.
-    lasting = {*copies, *reach, *kept, *(stmt.mbarrier for stmt in bulk)}
+    lasting = {*copies, *reach, *kept, *(stmt.mbarrier for stmt in bulk), *(s.source for s in find(body, BulkStore))}
     in_shared = [buffer for buffer in buffers if buffer.space == "shared"]
     slots = share_bytes(body, set(in_shared) - lasting, {buffer for buffer in in_shared if _is_bulk(buffer, causes)})
     mates = {buffer: slot for slot in slots for buffer in slot}
@@ -75,7 +88,7 @@ def make_launch(
         or any(p.buffer in reach or p.buffer.swizzle for p in shared)
         or end + padding > STATIC_SHARED_BYTES
     )
-    parameters = (*dict.fromkeys(stmt.source for stmt in bulk), *passed)
+    parameters = (*tensor_maps(body), *passed)
     return Launch(outputs, parameters, grid, persistent, threads, body, tuple(shared), end, dynamic, alignments)
 
 

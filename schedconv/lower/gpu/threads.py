@@ -21,6 +21,7 @@ from ...ir.stmt import (
     Run,
     Shuffle,
     Stmt,
+    StoreWait,
     ThreadFor,
     Wait,
     find,
@@ -32,7 +33,7 @@ from ...ir.stmt import (
 from ..passes.guards import sink
 from .distribute import counts_of, distribute
 
-_TOGETHER = ThreadFor | Run | Barrier | Commit | ProxyFence | Shuffle
+_TOGETHER = ThreadFor | Run | Barrier | Commit | ProxyFence | Shuffle | StoreWait
 
 
 def count_threads(body: Body) -> int:

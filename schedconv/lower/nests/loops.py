@@ -101,6 +101,13 @@ class Loops:
     def in_instruction(self) -> tuple[Var, ...]:
         return (*self.form.rows, self.form.term) if self.form else ()
 
+    @property
+    def around_results(self) -> tuple[list[Loop], list[Loop]]:
+        """The serial loops outside the reduction or the vector, and the output loops inside, which index registers."""
+        first = next((n for n, loop in enumerate(self.serial) if loop.reduces or loop.vectorized), len(self.serial))
+        inside = [loop for loop in self.serial[first:] if not loop.reduces and not (self.form and loop.extent == 1)]
+        return self.serial[:first], inside
+
     def last(self, *kinds: type[Directive]) -> Directive:
         """The directive to blame for a fault that shows only once all are applied."""
         return next((directive for directive in reversed(self._applied) if isinstance(directive, kinds)), self._now)

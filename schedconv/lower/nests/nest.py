@@ -37,6 +37,16 @@ class Points:
     corner: tuple[int, ...] = ()  # where in the target the first element lies, if not at its start
 
 
+@dataclass(frozen=True)
+class Outlet:
+    """Where results go in place of the target, and what then passes them on."""
+
+    element: Access
+    outside: int  # how many of the loops over a thread's results stand outside `around`
+    around: Callable[[Body], Body]
+    last: Body  # ends the nest
+
+
 @dataclass
 class Nest:
     """A Func's statements, and what stages need to know of them."""
@@ -48,7 +58,13 @@ class Nest:
 
 
 def build_nest(
-    loops: Loops, target: Buffer, points: Points, team: Team | None, variant: Variant, unstaged: Callable[[Expr], Expr]
+    loops: Loops,
+    target: Buffer,
+    points: Points,
+    team: Team | None,
+    variant: Variant,
+    unstaged: Callable[[Expr], Expr],
+    outlet: Outlet | None = None,
 ) -> Nest:
     """Builds the statements that compute a Func into `target`.
 
@@ -57,19 +73,17 @@ def build_nest(
     definition, serial = loops.definition, loops.serial
     nest = Nest(loops, serial={loop.var: loop for loop in serial})
     values = loops.values | dict(zip(definition.axes, points.coordinates))
-    first = next((n for n, loop in enumerate(serial) if loop.reduces or loop.vectorized), len(serial))
-    outer, inner = serial[:first], serial[first:]
+    outer, tile = loops.around_results
+    inner = serial[len(outer) :]
     place = [loops.values[axis] + start for axis, start in zip(definition.axes, chain(points.corner, repeat(0)))]
+    into, place = (outlet.element.buffer, list(outlet.element.indices)) if outlet else (target, place)
     vector, dtypes = None, accumulator_types(loops, variant)
     if loops.form:
-        targets = [buffer[place] for buffer in (target, *definition.outputs[1:])]
+        targets = [buffer[place] for buffer in (into, *definition.outputs[1:])]
         loops.form, vector = _widest_store(loops.form, targets, may_turn=dtypes[0].itemsize == 4)
     form = loops.form
     held = form.held if form else {}
-    # Output loops inside the reduction make a thread hold one accumulator for each of their points.
-    tile = [loop for loop in inner if not loop.reduces]
-    if form:
-        tile = [*(loop for loop in tile if loop.extent != 1), *(Loop(var, unroll=FULLY) for var in form.own)]
+    tile += [Loop(var, unroll=FULLY) for var in form.own] if form else []
     tile_vars = {*(loop.var for loop in tile), *held}
     live = unproven([*loops.tests[False], *points.computed])
     # Rows with no test round their arithmetic can share what they have in common.
@@ -94,7 +108,7 @@ def build_nest(
         accumulator: in_type(each.accumulator, accumulator.dtype)
         for accumulator, each in zip(definition.accumulators, sums)
     }
-    for buffer, result in ((target, definition.result), *definition.siblings):
+    for buffer, result in ((into, definition.result), *definition.siblings):
         result = replace_reads(ir.substitute(ir.fresh_reductions(result), values), elements)
         result = narrowed(result) if short else result
         result = ir.branch(points.inside, result, points.fill) if points.fill else result
@@ -103,7 +117,9 @@ def build_nest(
     stored, exists = (tuple(test.substitute(held) for test in tests) for tests in (tile_tests, points.exists))
     if form and not any(loop.vectorized for loop in tile):
         tile = [replace(loop, vectorized=form.directive) if loop.var is vector else loop for loop in tile]
-    finish = _store(nest, stores, tile, stored, exists, variant)
+    finish = _store(nest, stores, tile[outlet.outside if outlet else 0 :], stored, exists, variant)
+    if outlet:
+        finish = _nest(tile[: outlet.outside], (), lambda _: outlet.around(finish))
     if sums and tile:
         finish = (Section(f"Store the thread's {show_shape(loop.extent for loop in tile)} results.", ()), *finish)
     outputs = {axis: values[axis].substitute(held) for axis in definition.axes}
@@ -120,6 +136,7 @@ def build_nest(
         lambda waiting: aliases + _nest(outer[turns:], waiting, lambda tests: guarded(tests, body)),
         later=outer[turns:],
     )
+    nest.body += outlet.last if outlet else ()
     if target.space != "registers":
         nest.body = (
             ThreadFor(tuple(loop.var for loop in loops.thread_loops), nest.body, not loops.distributed, team=team),

@@ -25,6 +25,7 @@ from .footprint import Box, Reads, View
 from .fusion import fused_points, unstaged
 from .gather import Gathered
 from .moves import Kept
+from .results import staged_results
 from .sites import Context, Scope, reads_in
 
 
@@ -71,6 +72,7 @@ class KernelBuilder:
         self.rings: dict[Buffer, PipelineDirective] = {}  # the `pipeline` that fills each ahead
         self.pipelined: dict[Var, PipelineDirective] = {}
         self.held: dict[Buffer, Held] = {}
+        self.results: dict[Buffer, StageDirective] = {}
         self.tails: set[Predicate] = set()  # that the dead iterations of fused Funcs fail, which run all the same
         self.early = early or {}  # the steps of warm-up that loops have, by Func and name
         self.lacking: dict[tuple[Buffer, str], int] = {}  # those that they need, where that is more
@@ -99,7 +101,7 @@ class KernelBuilder:
 
     @property
     def causes(self) -> dict[Buffer, BufferDirective]:
-        return {buffer: held.cause for buffer, held in self.held.items()}
+        return {buffer: held.cause for buffer, held in self.held.items()} | self.results
 
     @property
     def staged(self) -> tuple[Staged, ...]:
@@ -131,8 +133,11 @@ class KernelBuilder:
                 f"the instruction takes {threads} threads, and each {team.vars[-1].name} has {team.size}; "
                 "leave out per=, or give it a multiple of that"
             )
-        direct = partial(unstaged, self.plan, self.funcs)
-        nest = self.nests[target] = build_nest(loops, target, points, team, self.variant, direct)
+        direct, outlet = partial(unstaged, self.plan, self.funcs), None
+        if directive := self.plan.results.get(loops.definition.buffer):
+            outlet = staged_results(loops, directive, self.variant)
+            self.results[outlet.element.buffer] = directive
+        nest = self.nests[target] = build_nest(loops, target, points, team, self.variant, direct, outlet)
         self.loop_names |= {var: loop.name for var, loop in nest.serial.items()}
         return Section(comment, nest.body, target, team)
 

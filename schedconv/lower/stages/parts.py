@@ -49,6 +49,8 @@ def _hand_over(plan: Plan, whole: Definition, first: Definition) -> None:
     """A stage of what only the result reads goes, since the first kernel makes no result."""
     func, parts = whole.buffer, first.buffer
     plan.loops[parts], plan.rings[parts], plan.wholes[parts] = plan.loops.pop(func), plan.rings.pop(func, []), func
+    if func in plan.results:
+        plan.results[parts] = plan.results.pop(func)
     later = {read.buffer.name for read in whole.reads()} - {read.buffer.name for read in first.reads()}
     kept = (each for each in plan.stagings if each.reader is not func or each.tensor.name not in later)
     plan.stagings[:] = [replace(each, reader=parts) if each.reader is func else each for each in kept]

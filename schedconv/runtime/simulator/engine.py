@@ -26,6 +26,7 @@ class Engine:
     def __init__(self, lanes: tuple[int, int]) -> None:
         self._lanes = lanes
         self._flights: list[_Flight] = []
+        self._stores: list[tuple[SharedMemory, NDArray[Any], NDArray[Any], NDArray[Any]]] = []
 
     def _each(self, values: Lanes) -> NDArray[Any]:
         return np.broadcast_to(True if values is None else values, self._lanes)
@@ -39,6 +40,23 @@ class Engine:
             raise SimulationFault("race", target.buffer.name, detail)
         tag = self._each(mbarrier.copy if mbarrier else 0)[blocks, threads]
         self._flights.append(_Flight(mbarrier, target, at, blocks, threads, values, tag))
+
+    def fetch(self, tile: SharedMemory, at: Any, blocks: Any, threads: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The values and poison that bulk stores send. The elements stay in use until the sender's wait."""
+        if (tile.unfenced[at] >= 0).any() or tile.writes.race(at, threads).any():
+            detail = "a bulk store reads an element that was written with no proxy fence and barrier since"
+            raise SimulationFault("race", tile.buffer.name, detail)
+        tile.busy[at] += 1
+        self._stores.append((tile, at, blocks, threads))
+        return tile.elements[at], tile.poison[at]
+
+    def store_wait(self, mask: Lanes) -> None:
+        stores, self._stores = self._stores, []
+        for tile, at, blocks, threads in stores:
+            done = self._each(mask)[blocks, threads]
+            tile.busy[at[done]] -= 1
+            tile.reads.add(at[done], threads[done])
+            self._stores += [(tile, at[~done], blocks[~done], threads[~done])] * (not done.all())
 
     def commit(self, mask: Lanes) -> None:
         for flight in self._flights:
@@ -70,5 +88,7 @@ class Engine:
             raise SimulationFault("deadlock", mbarrier.buffer.name, detail)
 
     def finish(self) -> None:
+        for tile, *_ in (store for store in self._stores if len(store[1])):
+            raise SimulationFault("race", tile.buffer.name, "the block ends while a bulk store may be reading it")
         if flight := next((flight for flight in self._flights if flight.mbarrier), None):
             raise SimulationFault("race", flight.target.buffer.name, "the block ends while a bulk copy is in flight")

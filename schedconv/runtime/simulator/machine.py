@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from itertools import permutations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +64,16 @@ def simulate(
     return traffic
 
 
+class _Box(NamedTuple):
+    """For each element that bulk copies move: its number in shared memory, who asked, and its place in the array."""
+
+    held: NDArray[Any]
+    blocks: NDArray[Any]
+    threads: NDArray[Any]
+    addresses: NDArray[Any]
+    exists: NDArray[Any]
+
+
 class _Blocks:
     def __init__(
         self,
@@ -112,6 +122,10 @@ class _Blocks:
                     self.copy(stmt, mask)
                 case ir.BulkCopy():
                     self.bulk_copy(stmt, mask)
+                case ir.BulkStore():
+                    self.bulk_store(stmt, mask)
+                case ir.StoreWait():
+                    self.engine.store_wait(mask)
                 case ir.Pick(buffer, copy):
                     self.shared[buffer].pick(self.index(copy, mask))
                 case ir.Routine(buffer):
@@ -313,34 +327,46 @@ class _Blocks:
             else:
                 self.memory[copy.target.buffer].store(target + lane, values, poison, mask, self.lanes)
 
+    def box(self, tile: Buffer, array: ir.TensorMap, corner: Sequence[Index], panels: int, mask: Lanes) -> _Box:
+        box, size = array.box, tile.dtype.itemsize
+        shape = [extent.evaluate(self.symbols) for extent in array.shape]
+        starts = [active(self.index(position, mask), mask, self.lanes)[:, None] for position in corner]
+        edges = (self.memory[array.buffer].offset, shape[-1] * size, box[-1] * size, starts[-1] * size)
+        if any(np.any(edge % 16) for edge in edges) or np.any(self.shared[tile].offset % 128):
+            raise SimulationFault("misaligned", array.buffer.name, "a bulk copy is not on 16-byte boundaries")
+        if tile.swizzle and (box[-1] * size, array.swizzle) != (tile.swizzle, tile.swizzle):
+            raise SimulationFault("misaligned", tile.name, "a bulk copy's rows are not those of the swizzle")
+        elements = np.arange(panels * math.prod(box))
+        panel, *offsets = np.unravel_index(elements, (panels, *box))
+        offsets[-1] = offsets[-1] + panel * box[-1]
+        positions = [start + offset * step for start, offset, step in zip(starts, offsets, array.steps)]
+        exists = reduce(np.logical_and, ((p >= 0) & (p < extent) for p, extent in zip(positions, shape)))
+        askers = self.shared[tile].starts(mask), self.blocks, self.threads
+        first, *lanes = (active(part, mask, self.lanes)[:, None] for part in askers)
+        addresses = np.ravel_multi_index(positions, shape, mode="clip")
+        return _Box(*(part.reshape(-1) for part in np.broadcast_arrays(first + elements, *lanes, addresses, exists)))
+
     def bulk_copy(self, copy: ir.BulkCopy, mask: Lanes) -> None:
-        source, box, size = self.memory[copy.source.buffer], copy.source.box, copy.target.dtype.itemsize
-        shape = [extent.evaluate(self.symbols) for extent in copy.source.shape]
-        corner = [active(self.index(position, mask), mask, self.lanes)[:, None] for position in copy.corner]
-        edges = (source.offset, shape[-1] * size, box[-1] * size, corner[-1] * size)
-        if any(np.any(edge % 16) for edge in edges) or np.any(self.shared[copy.target].offset % 128):
-            raise SimulationFault("misaligned", copy.source.buffer.name, "a bulk copy is not on 16-byte boundaries")
-        if (swizzle := copy.target.swizzle) and (box[-1] * size, copy.source.swizzle) != (swizzle, swizzle):
-            raise SimulationFault("misaligned", copy.target.name, "a bulk copy's rows are not those of the swizzle")
+        at, blocks, threads, addresses, exists = self.box(copy.target, copy.source, copy.corner, copy.panels, mask)
         unset = self.shared[copy.mbarrier].load(0, mask)[1] if copy.mbarrier.shape else None
         if unset is not None and active(unset, mask, self.lanes).any():
             raise SimulationFault("uninitialised", copy.mbarrier.name, "a ring's mbarrier is used before it is set up")
         if not copy.mbarrier.shape:  # setting its mbarrier up takes the same fence
             self.refill_fence(mask)
-        elements = np.arange(copy.panels * math.prod(box))
-        panel, *offsets = np.unravel_index(elements, (copy.panels, *box))
-        offsets[-1] = offsets[-1] + panel * box[-1]
-        positions = [start + offset * step for start, offset, step in zip(corner, offsets, copy.source.steps)]
-        exists = reduce(np.logical_and, ((p >= 0) & (p < extent) for p, extent in zip(positions, shape)))
-        values = source.elements[np.ravel_multi_index(positions, shape, mode="clip")]
+        values = self.memory[copy.source.buffer].elements[addresses]
         values[~exists] = 0
-        self.traffic["global", "load"] += int(exists.sum()) * size
+        self.traffic["global", "load"] += int(exists.sum()) * values.itemsize
         self.traffic["shared", "store"] += values.nbytes
-        target = self.shared[copy.target]
-        askers = target.starts(mask), self.blocks, self.threads
-        starts, *lanes = (active(part, mask, self.lanes)[:, None] for part in askers)
-        parts = (part.reshape(-1) for part in np.broadcast_arrays(starts + elements, *lanes, values))
-        self.engine.send(self.shared[copy.mbarrier], target, *parts)
+        self.engine.send(self.shared[copy.mbarrier], self.shared[copy.target], at, blocks, threads, values)
+
+    def bulk_store(self, store: ir.BulkStore, mask: Lanes) -> None:
+        box, tile = self.box(store.source, store.target, store.corner, store.panels, mask), self.shared[store.source]
+        at, blocks, threads, addresses, _ = (part[box.exists] for part in box)
+        values, poison = self.engine.fetch(tile, at, blocks, threads)
+        if len(at):
+            self.memory[store.target.buffer].store(addresses[None], values[None], poison[None], None, (1, len(at)))
+        self.traffic["global", "store"] += values.nbytes
+        self.traffic["shared", "load"] += len(box.held) * values.itemsize
 
 
 def _both(mask: Lanes, holds: Lanes) -> Lanes:

@@ -196,7 +196,9 @@ class SharedMemory:
         self.poison = np.full(self.elements.size, poisons.unwritten(place.buffer))
         self.writes, self.reads = _Touches(self.elements.size), _Touches(self.elements.size)
         self.pick(0)
-        self.busy = np.zeros(self.elements.size, np.int16)  # how many `wgmma` may still read each element
+        self.busy = np.zeros(
+            self.elements.size, np.int16
+        )  # how many `wgmma` and bulk stores may still read each element
         self.unfenced = np.full(self.elements.size, NOBODY, np.int16)  # who wrote it, if descriptors cannot see that
         self.plain = _PlainUses(self.elements.size, lanes) if by_bulk else None
         self.rivals: list[SharedMemory] = []  # the buffers that have some of the same bytes
@@ -297,7 +299,9 @@ class SharedMemory:
             rival._give_up(there, threads[which], self.buffer)
         if self.buffer.swizzle:
             if self.busy[at].any():
-                raise SimulationFault("race", self.buffer.name, "an element is written while a wgmma may be reading it")
+                raise SimulationFault(
+                    "race", self.buffer.name, "an element is written while a wgmma or a bulk store may read it"
+                )
             self.unfenced[at] = threads
         for touches, past in ((self.reads, "read"), (self.writes, "wrote")):
             if touches.race(at, threads).any():

@@ -52,9 +52,10 @@ inline char* __swizzle(char* element, long long row_bytes) {
   return row_bytes ? arena + ((element - arena) ^ (element - arena) / 128 % (row_bytes / 16) * 16) : element;
 }
 
-struct TensorMap { const char* elements; long long size, swizzle, shape[5], box[5], steps[5]; };
-template <int PANELS = 1, int COLUMNS = 0, class Mbarrier, class... Corner>
-void bulk_copy(void* tile, int bytes, const TensorMap& map, Mbarrier&, Corner... at) {
+struct TensorMap { char* elements; long long size, swizzle, shape[5], box[5], steps[5]; };
+// Calls `move` with each element of the tile and its place in the array, which is null outside.
+template <int PANELS, int COLUMNS, class Move, class... Corner>
+void __each_in_box(void* tile, int bytes, const TensorMap& map, Move move, Corner... at) {
   const long long corner[] = {at...};
   for (long long element = 0; element * map.size < bytes; ++element) {
     long long rest = element, address = 0, stride = map.size;
@@ -65,10 +66,19 @@ void bulk_copy(void* tile, int bytes, const TensorMap& map, Mbarrier&, Corner...
       exists &= position >= 0 && position < map.shape[d];
       address += position * stride;
     }
-    char* target = __swizzle((char*)tile + element * map.size, map.swizzle);
-    for (int b = 0; b < map.size; ++b) target[b] = exists ? map.elements[address + b] : 0;
+    char* held = __swizzle((char*)tile + element * map.size, map.swizzle);
+    for (int b = 0; b < map.size; ++b) move(held[b], exists ? map.elements + address + b : nullptr);
   }
 }
+template <int PANELS = 1, int COLUMNS = 0, class Mbarrier, class... Corner>
+void bulk_copy(void* tile, int bytes, const TensorMap& map, Mbarrier&, Corner... at) {
+  __each_in_box<PANELS, COLUMNS>(tile, bytes, map, [](char& held, char* far) { held = far ? *far : 0; }, at...);
+}
+template <int PANELS, int COLUMNS, class... Corner>
+void bulk_store(void* tile, int bytes, const TensorMap& map, Corner... at) {
+  __each_in_box<PANELS, COLUMNS>(tile, bytes, map, [](char& held, char* far) { if (far) *far = held; }, at...);
+}
+inline void store_wait() {}
 inline void bulk_wait(unsigned long long&) {}
 inline void init_mbarrier(unsigned long long (&)[2]) {}
 inline void refill_fence() {}

@@ -49,6 +49,11 @@ def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
         schedule = layer.packed(schedule) if _packs(stream, layer, choices) else schedule
         schedule = schedule.stage(layer.weights, "shared", at=at, per=None if stream.tapwise else per, copy="bulk")
     schedule = schedule.pipeline(at, depth)
+    if stream.rounds:
+        halves = (
+            f"{layer.plane[-1].name if stream.across else product.filters.name}_part" if stream.rounds > 1 else None
+        )
+        schedule = schedule.stage(product.definition.buffer.name, "shared", at=halves, copy="bulk")
     early = bool(layer.taps or layer.residuals) and (
         stream.across or bool(stream.pitch)
     )  # patches need all their registers
@@ -81,11 +86,13 @@ def _instruction(schedule: Schedule, stream: Stream, layer: Layer, choices: Choi
     if pitch and stream.tapwise:  # a loop of one step is left out
         pitch = next(count for axis, count in counts.items() if axis.name == pixels[-1])
     parts = f"{pixels if isinstance(pixels, str) else '_'.join(pixels)}_part"
+    columns = stream.width // stream.rounds if stream.rounds > 1 else None
     if not stream.across:
-        schedule = schedule.tensorize(pixels, filters, channel, pitch=pitch)
+        schedule = schedule.tensorize(pixels, filters, channel, pitch=pitch, columns=columns)
         return schedule.threads(parts) if stream.pitch else schedule, None
     if layer.goal.arch.has_wgmma:
-        return schedule.tensorize(filters, pixels, channel, pitch=pitch).threads(f"{filters}_part"), f"{filters}_part"
+        schedule = schedule.tensorize(filters, pixels, channel, pitch=pitch, columns=columns)
+        return schedule.threads(f"{filters}_part"), f"{filters}_part"
     # A warp of `mma.sync` loads the least where its part is nearly square.
     columns = even_part(stream.run, choices.pick("columns", 64, (32, 104)), GROUP)
     schedule = schedule.tensorize(filters, pixels, channel, pitch=pitch, rows=WARP_ROWS, columns=columns)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ....ir.hardware import BULK_EXTENT, KB, SECTOR_BYTES, registers_for, round_up
+from ....ir.hardware import BULK_EXTENT, BULK_RANK, KB, SECTOR_BYTES, VECTOR_BYTES, registers_for, round_up
 from ....ir.index import Var
 from ....ir.tensor_cores import GROUP, MOST_COLUMNS
 from ..fitting import ceil_div, even_part, shares
@@ -34,6 +34,7 @@ class Stream:
     channels: int = 0  # of a slice
     resident: int = 1  # blocks of a multiprocessor
     share: int | None = None  # the slices of a block, if several share the sum
+    rounds: int = 0  # in which its results go through shared memory
 
     @property
     def run(self) -> int:
@@ -77,7 +78,11 @@ class Stream:
         return ceil_div(layer.slices(self.channels), self.share) if self.share else 1
 
     def room(self, layer: Layer) -> int:
-        return layer.goal.shared_bytes(self.resident) - _SPARE_BYTES
+        return layer.goal.shared_bytes(self.resident) - _SPARE_BYTES - self.result_bytes(layer)
+
+    def result_bytes(self, layer: Layer) -> int:
+        size = 4 if self.share else layer.product.definition.buffer.dtype.itemsize
+        return self.rounds and round_up(math.prod(self.counts(layer).values()) * size // self.rounds, KB)
 
     def buffer_bytes(self, layer: Layer) -> tuple[int, int]:
         """The bytes of a step of the inner ring, and of the box that lasts a slice."""
@@ -116,7 +121,7 @@ class Stream:
             ring_steps,
             self.multiply_cycles(layer),
             self.filters + pixels,
-            store * (2 if parts > 1 else 1),
+            store * (2 if parts > 1 else 1) * (0.5 if self.rounds else 1),
             layer.partial_bytes(parts),
         )
 
@@ -129,7 +134,8 @@ class Stream:
 def streams_of(layer: Layer) -> list[Stream]:
     """The ways to stream a layer that fit, the quickest first."""
     tiles = (tile for tile in dict.fromkeys(_tiles(layer)) if _fits(tile, layer))
-    streams = (stream for tile in tiles for part in _shared(tile, layer) for stream in _rings(part, layer))
+    parts = (each for tile in tiles for part in _shared(tile, layer) for each in _stored(part, layer))
+    streams = (stream for part in parts for stream in _rings(part, layer))
     return sorted(streams, key=lambda stream: stream.cycles(layer))
 
 
@@ -185,6 +191,20 @@ def _shared(tile: Stream, layer: Layer) -> Iterator[Stream]:
     if all(map(layer.goal.knows, layer.product.channels)) and not layer.residuals:
         counts = shares(tile.tiles(layer), layer.slices(layer.chunk), layer.goal)
         yield from (replace(tile, channels=layer.chunk, share=count) for count in counts)
+
+
+def _stored(tile: Stream, layer: Layer) -> Iterator[Stream]:
+    """The tile with its results stored from registers, and through shared memory: whole, or half at a time."""
+    yield tile
+    definition = layer.product.definition
+    size = 4 if tile.share else definition.buffer.dtype.itemsize
+    rows = tile.filters * size % SECTOR_BYTES == 0 and layer.filters * size % VECTOR_BYTES == 0
+    plain = layer.stores_filters and not definition.siblings and not layer.product.by_phases()
+    if rows and plain and layer.goal.arch.has_wgmma and len(definition.axes) + bool(tile.share) <= BULK_RANK:
+        yield replace(tile, rounds=1)
+        line = tile.columns if tile.across else tile.filters
+        if line == tile.width > MOST_COLUMNS // 2 and line % TEAM == 0 and line == tile.accumulators:
+            yield replace(tile, rounds=2)
 
 
 def _filter_counts(layer: Layer, across: bool) -> list[int]:
