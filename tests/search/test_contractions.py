@@ -65,6 +65,7 @@ CONTRACTIONS = {
     "gradient, planar": lambda: planar_gradient(3),
     "gradient, planar 1x1": lambda: planar_gradient(1),
     "bank": lambda: bank(150, 130, 200, 32, "float16"),
+    "groups": lambda: layer(64, 64, shape=(1, 12, 12), groups=4, stride=2),
     "small map": lambda: layer(128, 40, shape=(3, 7, 7)),
     "small map, 1x1": lambda: layer(200, 264, taps=1, shape=(3, 7, 7)),
 }
@@ -156,5 +157,5 @@ def test_a_func_is_computed_into_a_layers_operand(device, sizes, arch):
 
 
 def test_it_is_fused_only_where_there_are_tiles_enough():
-    many, few = (designer(block(56, 64, 64, 128, 64, batch)).design().choices["hidden.feeds"] for batch in (32, 1))
+    many, few = (designer(block(56, 256, 256, 256, 256, batch)).design().choices["hidden.feeds"] for batch in (32, 1))
     assert many.value and not few.value

@@ -4,7 +4,7 @@ import math
 
 from ....errors import ScheduleError
 from ....ir.expr import Access
-from ....ir.hardware import KB
+from ....ir.hardware import KB, VECTOR_BYTES
 from ....ir.tensor_cores import GROUP, MOST_COLUMNS
 from ....lang.schedule.schedule import Schedule
 from ....lower.nests.mma import factors_of
@@ -66,6 +66,8 @@ def tensor_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sched
 def _way(layer: Layer) -> str:
     """How blocks get their filters, where those fit in shared memory."""
     brief = layer.turns < MANY_TURNS
+    if layer.turns == 1 and layer.goal.arch.has_wgmma and layer.channels * layer.size % VECTOR_BYTES == 0:
+        return "streamed"  # its tiles may be smaller, and cut the filters too
     if not (layer.stores_filters or brief) and layer.filters > 2 * GROUP:
         return "streamed"  # its tiles can be long rows, which an output too large for the caches needs
     if brief and not layer.taps and layer.channels > 2 * layer.chunk:

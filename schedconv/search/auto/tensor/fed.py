@@ -15,8 +15,8 @@ from ..stencils.walks import walk
 from .layer import SPARE_BYTES, TEAM, TEAM_THREADS, Layer
 
 _MOST_TAPS = 25
-_FEWEST_TURNS = 4  # of a multiprocessor, which pay for its copy of the filters
 _FULL = 0.75  # the least share of a tile's pixels that are live
+_TURN_BYTES = 32 * KB  # of filters, whose copy one tile pays for
 _SPARE_REGISTERS = 80
 
 
@@ -54,9 +54,9 @@ class Fed:
 
     @property
     def pays(self) -> bool:
-        """Whether fusing is quicker. It spares the trip through memory, if there are enough tiles to hide the waits."""
+        """Whether fusing is quicker. It spares the trip through memory, but each block fetches all the filters."""
         live = math.prod(n / round_up(n, GROUP) for n in map(self.layer.goal.length, self.layer.plane))
-        return self.most_teams >= 2 and self.layer.turns >= _FEWEST_TURNS and live >= _FULL
+        return self.most_teams >= 2 and self.layer.filter_bytes <= self.layer.turns * _TURN_BYTES and live >= _FULL
 
 
 def find_fed(layer: Layer, first: Member, inner: Layer | None) -> Fed | None:
@@ -84,7 +84,7 @@ def find_fed(layer: Layer, first: Member, inner: Layer | None) -> Fed | None:
 
 def fed_schedule(fed: Fed, choices: Choices) -> Schedule:
     layer, channel, name = fed.layer, fed.layer.channel.name, fed.first.func.name
-    teams = choices.pick("teams", fed.most_teams, range(1, fed.most_teams + 1))
+    teams = choices.pick("teams", min(fed.most_teams, layer.turns), range(1, fed.most_teams + 1))
     schedule, at = layer.tiled(dict.fromkeys(layer.plane, GROUP)).persist(teams=teams), "turn"
     if layer.chunk < layer.channels:
         schedule = schedule.split(channel, layer.chunk, outer=(at := fresh("chunk", layer.product.definition)))

@@ -11,7 +11,7 @@ from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, RUN_BYTES, SWI
 from ....lang.schedule.schedule import Schedule
 from ....lower.stages.derive import overlaps
 from ..choices import Choices, Goal
-from ..fitting import ceil_div, even_part, fresh, last_where, tiled
+from ..fitting import by_name, ceil_div, even_part, fresh, last_where, tiled
 from ..patterns import Pattern, live, patterns_of
 from ..products import Contraction
 
@@ -37,6 +37,7 @@ class Layer:
         self.plane = list(product.pixels)[-2:]  # the axes that a tile spans
         self.width = product.length(self.plane[-1], goal)
         self.chunk = even_part(self.channels, SWIZZLES[-1] // self.size, self.depth)  # the most that a row holds
+        self.line = SWIZZLES[-1] // self.size if product.group else self.chunk  # the channels that one could hold
         self._stored_with = [p for p in patterns_of(product.definition) if not p.in_terms and len(p.reads) == 1]
         alike = (p for p in self._stored_with if p.loops >= {*live(product.definition.axes)} and p.dims)
         self.residuals = [p for p in alike if self.stores_filters and p.dim_of(product.filters) is (p.dims or ())[-1]]
@@ -101,7 +102,7 @@ class Layer:
     def row_bytes(self, channels: int) -> int:
         """The bytes of a row in shared memory: swizzled for a descriptor, or padded for `ldmatrix`."""
         if self.goal.arch.has_wgmma:
-            return next(size for size in SWIZZLES if size >= channels * self.size)
+            return next((size for size in SWIZZLES if size >= channels * self.size), channels * self.size)
         return channels * self.size + RUN_BYTES
 
     def box(self, tile: Mapping[Var, int]) -> int:
@@ -130,8 +131,19 @@ class Layer:
         tile = self.patch(TEAM) | {self.product.filters: self.filters}
         return ceil_div(self.product.blocks(tile, self.goal), self.goal.multiprocessors)
 
-    def tiled(self, pixels: Mapping[Var, int], filters: int | None = None, band: int | None = None) -> Schedule:
+    def tiled(
+        self, pixels: Mapping[Var, int], filters: int | None = None, band: int | None = None, groups: int = 1
+    ) -> Schedule:
+        """A thread takes the filters of several `groups` in turn."""
         product, schedule = self.product, self.product.by_phases()
+        if groups > 1:
+            name, axes = fresh("group", product.definition), product.definition.axes
+            sizes = by_name(pixels, axes) | {name: groups, product.filters.name: self.filters}
+            return (
+                schedule.split(product.filters.name, self.filters, outer=name)
+                .tile(**sizes)
+                .per_thread(**{name: groups})
+            )
         if band:
             name = fresh(f"{product.filters.name}_band", product.definition)
             schedule = schedule.split(product.filters.name, band, outer=name).blocks(name)

@@ -1,13 +1,12 @@
 """Products on tensor cores whose filters pass through a ring, a slice of channels at a time."""
 
 import math
-from dataclasses import replace
 
 from ....ir.hardware import KB, VECTOR_BYTES
-from ....ir.tensor_cores import GROUP
+from ....ir.tensor_cores import GROUP, SWIZZLES
 from ....lang.schedule.schedule import Schedule
 from ..choices import Choices
-from ..fitting import ceil_div, even_part, shared_by_blocks
+from ..fitting import ceil_div, even_part, fresh, shared_by_blocks
 from ..plain import plain_schedule
 from .layer import WARP_ROWS, Layer
 from .streams import Stream, least_depth, streams_of
@@ -24,19 +23,19 @@ def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
     if not (streams := streams_of(layer)):
         return plain_schedule(product.definition, goal, choices)
     stream = streams[choices.pick("tile", 0, range(min(len(streams), _OFFERED_TILES)))]
-    alone, counts = replace(stream, resident=1), stream.counts(layer)
-    lasting = not (layer.taps or stream.share) and choices.pick("persist", _lasts(alone, layer), (False, True))
-    depth, slices = _depths(alone if lasting else stream, layer, lasting, choices)
+    counts, (depth, slices) = stream.counts(layer), _depths(stream, layer, choices)
 
-    schedule = layer.tiled(counts, stream.filters, _band(stream, layer, choices))
+    schedule = layer.tiled(counts, stream.filters, _band(stream, layer, choices), stream.groups)
     if stream.across and stream.runs > 1:
         schedule = schedule.per_thread(**{list(product.pixels)[-3].name: stream.runs})
-    schedule = schedule.persist() if lasting else schedule
+    schedule = schedule.persist() if stream.lasting else schedule
     schedule = schedule.slice(**{other.name: 1 for other in product.channels[:-1]}, **{channel: stream.channels})
     if layer.taps and not product.channels_last:
         schedule = schedule.reorder(*layer.taps, channel)
     loops = [f"{each.name}_slice" for each in product.channels]
     schedule, _ = shared_by_blocks(schedule, loops, stream.share, product.definition)
+    if stream.channels * layer.size > SWIZZLES[-1]:
+        schedule = schedule.split(channel, SWIZZLES[-1] // layer.size, outer=fresh("panel", product.definition))
     schedule, per = _instruction(schedule, stream, layer, choices)
 
     at = layer.taps[-1 if stream.taps == 1 else -2] if layer.taps else f"{channel}_slice"
@@ -54,9 +53,7 @@ def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
             f"{layer.plane[-1].name if stream.across else product.filters.name}_part" if stream.rounds > 1 else None
         )
         schedule = schedule.stage(product.definition.buffer.name, "shared", at=halves, copy="bulk")
-    early = bool(layer.taps or layer.residuals) and (
-        stream.across or bool(stream.pitch)
-    )  # patches need all their registers
+    early = stream.across or bool(stream.pitch)  # patches need all their registers
     schedule = layer.with_biases(schedule) if choices.pick("biases", early, (False, True)) else schedule
     return layer.with_residuals(schedule, choices)
 
@@ -100,18 +97,12 @@ def _instruction(schedule: Schedule, stream: Stream, layer: Layer, choices: Choi
     return schedule.split(f"{filters}_part", each, outer=f"{filters}_warp").threads(parts, f"{filters}_warp"), None
 
 
-def _lasts(stream: Stream, layer: Layer) -> bool:
-    """Whether a block has many tiles, and a ring long enough to fetch the next while it stores one."""
-    deep = stream.room(layer) >= 4 * stream.buffer_bytes(layer)[0]
-    return layer.goal.arch.has_wgmma and stream.teams > 1 and deep and stream.blocks(layer) >= 4
-
-
-def _depths(stream: Stream, layer: Layer, lasting: bool, choices: Choices) -> tuple[int, int]:
+def _depths(stream: Stream, layer: Layer, choices: Choices) -> tuple[int, int]:
     """The depths of the inner ring, whose copies run far enough ahead to cover their latency, and of the image's."""
     (step, box), room, slices = stream.buffer_bytes(layer), stream.room(layer), stream.slices(layer)
-    steps = slices * layer.tap_count // stream.taps * (stream.blocks(layer) if lasting else 1)
+    steps = slices * layer.tap_count // stream.taps * (stream.blocks(layer) if stream.lasting else 1)
     cycles = stream.multiply_cycles(layer) * stream.taps * stream.channels / layer.depth * stream.resident
-    wanted = 6 if lasting else 2 + math.ceil(_LATENCY_CYCLES / cycles)  # a store takes longer than a copy
+    wanted = 6 if stream.lasting else 2 + math.ceil(_LATENCY_CYCLES / cycles)  # a store takes longer than a copy
     most = min(wanted, (room - box * min(slices, 2)) // step, steps)
     most = 8 if most >= 8 and not box else min(most, 6)  # in a short step, even a division by 6 shows
     depth = choices.pick("depth", max(most, least_depth(stream, layer)), range(2, min(steps, 8) + 1))

@@ -87,4 +87,4 @@ def pooled_schedule(pooled: Pooled, choices: Choices) -> Schedule:
     schedule, term = as_one_run(layer, schedule) if layer.narrow else (schedule, layer.channel.name)
     schedule = schedule.tensorize(tuple(axis.name for axis in layer.plane), layer.product.filters.name, term)
     schedule = layer.packed(schedule).stage(layer.weights, "shared", copy="bulk")
-    return schedule.stage(layer.image, "shared", copy=choices.engine("async"))
+    return schedule.stage(layer.image, "shared", copy=choices.engine("async" if layer.narrow else "bulk"))

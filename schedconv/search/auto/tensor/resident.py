@@ -28,7 +28,7 @@ def loaded_once_schedule(layer: Layer, choices: Choices) -> Schedule:
     schedule = layer.packed(schedule).stage(layer.weights, "shared", copy=copy)
     schedule = layer.channels_last(schedule).stage(layer.image, "shared", copy=copy)
     early = choices.pick(
-        "biases", bool(layer.taps) and (layer.goal.arch.has_wgmma or layer.filters > 16), (False, True)
+        "biases", layer.goal.arch.has_wgmma or (bool(layer.taps) and layer.filters > 16), (False, True)
     )
     return layer.with_residuals(layer.with_biases(schedule) if early else schedule, choices)
 

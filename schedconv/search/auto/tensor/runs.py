@@ -55,6 +55,8 @@ def as_one_run(layer: Layer, schedule: Schedule) -> tuple[Schedule, str]:
 
 def _by_lines(layer: Layer, lines: Sequence[Var], run: Sequence[Var], filters: int, choices: Choices) -> Schedule:
     """Filters that shared memory cannot hold pass through it a line at a time."""
+    if lines and layer.product.pixels[layer.plane[-1]].stride >= GROUP and layer.product.channels_last:
+        return _by_patches(layer, lines, run, choices)
     tile = layer.patch(2 * TEAM)
     schedule, names = _fused(layer, layer.tiled(tile, filters), lines, run)
     schedule = schedule.tensorize(layer.names(tile), layer.product.filters.name, names[-1])
@@ -62,6 +64,24 @@ def _by_lines(layer: Layer, lines: Sequence[Var], run: Sequence[Var], filters: i
     schedule = layer.packed(schedule.stage(layer.image, "shared", copy="bulk"))
     schedule = schedule.stage(layer.weights, "shared", at=line, copy="bulk")
     return schedule.pipeline(line, choices.pick("depth", 2, (3, 4))) if line else schedule
+
+
+def _by_patches(layer: Layer, lines: Sequence[Var], run: Sequence[Var], choices: Choices) -> Schedule:
+    """Windows that barely overlap need no box: the line of each pixel is gathered, as a row of a matrix."""
+    product, goal = layer.product, layer.goal
+    teams = choices.pick("teams", 2 if layer.turns > 1 else 1, (1, 2))
+    tile = {layer.plane[-1]: (width := even_part(layer.width, teams * TEAM))}
+    tile |= {y: even_part(goal.length(y), teams * TEAM // width) for y in layer.plane[:-1]}
+    counts = [even_part(layer.filters, most, GROUP) for most in (256, 128, 64, 32)]
+    enough = (n for n in counts if product.blocks(tile | {product.filters: n}, goal) >= goal.multiprocessors)
+    filters = choices.pick("filters", next(enough, counts[-1]), counts)
+    schedule, (line, term) = _fused(layer, layer.tiled(tile, filters), lines, run)
+    pixels = layer.names(tile)
+    schedule = schedule.tensorize(pixels, product.filters.name, term, pitch=None if isinstance(pixels, str) else width)
+    name = pixels if isinstance(pixels, str) else "_".join(pixels)
+    schedule = layer.packed(schedule.threads(f"{name}_part")).stage(layer.weights, "shared", at=line, copy="bulk")
+    schedule = schedule.stage(layer.image, "shared", at=line, gather=[f"{name}_part", name, f"{term}_step", term])
+    return layer.with_biases(schedule.pipeline(line, choices.pick("depth", 4, (3, 6))))
 
 
 def _fused(layer: Layer, schedule: Schedule, lines: Sequence[Var], run: Sequence[Var]) -> tuple[Schedule, list[str]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ....ir.hardware import BULK_EXTENT, BULK_RANK, KB, SECTOR_BYTES, VECTOR_BYTES, registers_for, round_up
 from ....ir.index import Var
-from ....ir.tensor_cores import GROUP, MOST_COLUMNS
+from ....ir.tensor_cores import GROUP, MOST_COLUMNS, SWIZZLES
 from ..fitting import ceil_div, even_part, shares
 from .layer import TEAM, TEAM_THREADS, WIDE_STORE, Layer
 from .pace import STORE_CYCLES, Pace, wgmma_cycles
@@ -35,6 +35,8 @@ class Stream:
     resident: int = 1  # blocks of a multiprocessor
     share: int | None = None  # the slices of a block, if several share the sum
     rounds: int = 0  # in which its results go through shared memory
+    groups: int = 1  # of filters, whose channels make up one row of the box
+    lasting: bool = False  # whether blocks persist, so that the ring runs on into the next tile
 
     @property
     def run(self) -> int:
@@ -58,14 +60,15 @@ class Stream:
     @property
     def accumulators(self) -> int:
         """The columns of all of a team's."""
-        return self.width * (self.runs if self.across else 1 if self.pitch else ceil_div(self.run, TEAM))
+        each = self.runs if self.across else 1 if self.pitch else ceil_div(self.run, TEAM)
+        return self.width * each * self.groups
 
     def counts(self, layer: Layer) -> dict[Var, int]:
         pixels = dict(zip(reversed(layer.product.pixels), (self.columns, self.rows, self.images)))
         return pixels | {layer.product.filters: self.filters}
 
     def tiles(self, layer: Layer) -> int:
-        return layer.product.blocks(self.counts(layer), layer.goal)
+        return layer.product.blocks(self.counts(layer), layer.goal) // self.groups
 
     def blocks(self, layer: Layer) -> int:
         """The blocks of the multiprocessor with the most."""
@@ -82,15 +85,15 @@ class Stream:
 
     def result_bytes(self, layer: Layer) -> int:
         size = 4 if self.share else layer.product.definition.buffer.dtype.itemsize
-        return self.rounds and round_up(math.prod(self.counts(layer).values()) * size // self.rounds, KB)
+        return self.rounds and round_up(math.prod(self.counts(layer).values()) * self.groups * size // self.rounds, KB)
 
     def buffer_bytes(self, layer: Layer) -> tuple[int, int]:
         """The bytes of a step of the inner ring, and of the box that lasts a slice."""
-        row = layer.row_bytes(self.channels)
-        filters = self.taps * round_up(self.filters, TEAM if self.across else GROUP) * row
+        row, channels = layer.row_bytes(self.channels), self.channels * self.groups
+        filters = self.taps * self.groups * round_up(self.filters, TEAM if self.across else GROUP) * row
         if self.tapwise:
-            return filters + round_up(self.run, GROUP) * row, 0
-        return filters, layer.box_bytes(self.counts(layer), self.channels)
+            return filters + round_up(self.run, GROUP) * layer.row_bytes(channels), 0
+        return filters, layer.box_bytes(self.counts(layer), channels)
 
     def multiply_cycles(self, layer: Layer) -> float:
         """The cycles for one instruction's depth."""
@@ -120,22 +123,26 @@ class Stream:
             ring_steps * self.taps * self.channels / layer.depth,
             ring_steps,
             self.multiply_cycles(layer),
-            self.filters + pixels,
+            (self.filters + pixels) * self.groups,
             store * (2 if parts > 1 else 1) * (0.5 if self.rounds else 1),
             layer.partial_bytes(parts),
         )
 
     def cycles(self, layer: Layer) -> float:
         # Short rows move less well.
-        narrow = 1 + 0.05 * max(layer.chunk / self.channels, 1) + 0.1 * self.tapwise / self.columns
+        narrow = 1 + 0.05 * max(layer.line / self.channels / self.groups, 1) + 0.1 * self.tapwise / self.columns
         return narrow * (1 if self.pitch else 0.97) * self.pace(layer).cycles(layer.goal)
 
 
 def streams_of(layer: Layer) -> list[Stream]:
     """The ways to stream a layer that fit, the quickest first."""
-    tiles = (tile for tile in dict.fromkeys(_tiles(layer)) if _fits(tile, layer))
+    tiles = (each for tile in dict.fromkeys(_tiles(layer)) for each in _grouped(tile, layer) if _fits(each, layer))
     parts = (each for tile in tiles for part in _shared(tile, layer) for each in _stored(part, layer))
-    streams = (stream for part in parts for stream in _rings(part, layer))
+    streams = [stream for part in parts for stream in _rings(part, layer)]
+    many = (
+        s for s in streams if s.tapwise and not s.share and s.blocks(layer) > s.resident and layer.goal.arch.has_wgmma
+    )
+    streams += [replace(stream, lasting=True) for stream in many]
     return sorted(streams, key=lambda stream: stream.cycles(layer))
 
 
@@ -185,6 +192,16 @@ def _part(length: int, most: int, transposed: bool, unit: int = 1) -> int:
     return even_part(length, most, unit if not transposed else TEAM if min(length, most) > TEAM else GROUP)
 
 
+def _grouped(tile: Stream, layer: Layer) -> Iterator[Stream]:
+    """The tile for one group, and for as many as fill a row of the box. Short rows move slowly."""
+    yield tile
+    whole = layer.product.group == tile.filters and layer.channels % layer.depth == 0 and layer.product.channels_last
+    if whole and not tile.across and tile.filters % GROUP == 0 and len(layer.product.channels) == 1:
+        count = layer.goal.length(layer.product.filters) // tile.filters
+        groups = math.gcd(count, max(SWIZZLES[-1] // layer.size // layer.channels, 1))
+        yield from [replace(tile, groups=groups)] * (groups > 1 and layer.product.filters.extent.fixed)
+
+
 def _shared(tile: Stream, layer: Layer) -> Iterator[Stream]:
     """The tile with all of the sum, and with each share of it that is worth trying."""
     yield tile
@@ -203,7 +220,7 @@ def _stored(tile: Stream, layer: Layer) -> Iterator[Stream]:
     if rows and plain and layer.goal.arch.has_wgmma and len(definition.axes) + bool(tile.share) <= BULK_RANK:
         yield replace(tile, rounds=1)
         line = tile.columns if tile.across else tile.filters
-        if line == tile.width > MOST_COLUMNS // 2 and line % TEAM == 0 and line == tile.accumulators:
+        if line == tile.width == tile.accumulators > MOST_COLUMNS // 2 and line % TEAM == 0:
             yield replace(tile, rounds=2)
 
 
@@ -252,7 +269,20 @@ def _rings(tile: Stream, layer: Layer) -> Iterator[Stream]:
             spills = not layer.goal.arch.has_wgmma and tile.across and stream.slices(layer) == 1 and cut < 4
             if least_depth(stream, layer) * step + box <= stream.room(layer) and not (spills and layer.taps):
                 yield stream
+                yield from _longer_slices(stream, layer) if cut == 1 else ()
                 break
+
+
+def _longer_slices(stream: Stream, layer: Layer) -> Iterator[Stream]:
+    """A small tile's step is over before the ring has turned, so it may take several panels of channels."""
+    whole = stream.channels * layer.size == SWIZZLES[-1] and layer.channel.extent.fixed and stream.tapwise
+    plain = layer.goal.arch.has_wgmma and not (layer.product.group or layer.product.hop or layer.channels % GROUP)
+    for panels in (2, 3, 4) if whole and plain else ():
+        share = stream.share and stream.share // panels
+        longer = replace(stream, channels=stream.channels * panels, share=share)
+        even = stream.slices(layer) % panels == 0 == ceil_div(layer.channels, stream.channels) % panels
+        if even and least_depth(longer, layer) * longer.buffer_bytes(layer)[0] <= stream.room(layer):
+            yield longer
 
 
 def least_depth(stream: Stream, layer: Layer) -> int:

@@ -87,7 +87,11 @@ def summed_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sched
         spread = not _transposes(of) and (factor is product.image or not goal.arch.has_wgmma)
         pad = 2 * VECTOR_BYTES // factor.size if spread else None
         schedule = of.repacked(schedule, factor).stage(factor.tensor.name, "shared", at=ring, copy="bulk", pad=pad)
-    most = min(_room(goal) // cut.bytes(of), _MOST_DEPTH)
+    room = _room(goal) - 4 * math.prod(cut.tile.values())
+    able = goal.arch.has_bulk_copy and room >= _LEAST_DEPTH * cut.bytes(of) and not definition.siblings
+    if staged := able and choices.pick("staged", True, (False, True)):
+        schedule = schedule.stage(definition.buffer.name, "shared", copy="bulk")
+    most = min((room if staged else _room(goal)) // cut.bytes(of), _MOST_DEPTH)
     return schedule.pipeline(ring, choices.pick("depth", most, range(2, most + 1)))
 
 
@@ -137,7 +141,9 @@ def _tiles(of: PixelSum) -> Iterator[tuple[dict[Var, int], bool]]:
 def _boxes(of: PixelSum) -> list[dict[Var, int]]:
     """Boxes of whole instructions' depths: patches, or whole rows of a small image."""
     (*outer, x), length, found = of.terms, of.goal.length, {}
-    for most, width in itertools.product((64, 128), (GROUP, 2 * GROUP, length(x), 4 * GROUP, 2, 4)):
+    for most, width in itertools.product(
+        (64, 128, 224), (GROUP, 2 * GROUP, length(x), 4 * GROUP, *(2, 4) * (not of.shifts))
+    ):
         for unit in (1, 2, 4, 8):
             box, room = {x: width}, most // width
             for loop in reversed(outer):
