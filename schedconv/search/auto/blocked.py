@@ -120,7 +120,7 @@ def _tile(product: Contraction, goal: Goal, choices: Choices) -> tuple[dict[Var,
     if others:
         part[others[-1]] = even_part(lengths[others[-1]], choices.pick("rows", 2, (1, 4)))
     planar = product.definition.axes[-1] is x
-    across = choices.pick("filter threads", 4 if planar else 16, (1, 2, 4, 8, 16))
+    across = choices.pick("filter threads", 4 if planar else 8 if product.hop else 16, (1, 2, 4, 8, 16))
     tile = {filters: _share(lengths[filters], part[filters] * across, product, part[filters])}
     # Long rows keep a small block's halo small. Otherwise the block needs more of them.
     threads = 128 if len(product.taps) < 2 or (planar and lengths[x] >= 256) else 256

@@ -25,6 +25,7 @@ class PixelSum:
         in_memory = [loop for dim in product.image.dims or () for loop in dim.taps]
         terms = live(product.definition.reduced)
         self.terms = sorted(terms, key=lambda loop: in_memory.index(loop) if loop in in_memory else -1)
+        self.streamed_bytes = product.streamed_bytes(goal)
         self.factors = (product.weights, product.image)[-len(product.factors) :]
 
     def slices(self, box: Mapping[Var, int]) -> int:

@@ -85,6 +85,15 @@ class Contraction:
         lengths = {axis: self.length(axis, goal) for axis in self.definition.axes}
         return math.prod(goal.length(a) // n * ceil_div(n, tile.get(a, 1)) for a, n in lengths.items())
 
+    def streamed_bytes(self, goal: Goal) -> int:
+        """The bytes that come from memory or go to it. A layer's weights are taken to be in the cache."""
+        counts = {loop: goal.length(loop) for loop in self.definition.axes + self.definition.reduced}
+        image = min(self.image.elements(counts), math.prod(counts[loop] for loop in self.image.loops))
+        cached = len(self.factors) == 1 or (len(self.pixels) > 1 and not self.sums_pixels)
+        weights = 0 if cached else math.prod(counts[loop] for loop in self.weights.loops)
+        outputs = math.prod(counts[axis] for axis in self.definition.axes)
+        return image * self.image.size + weights * self.weights.size + outputs * self.definition.buffer.dtype.itemsize
+
     def by_phases(self) -> Schedule:
         """A schedule that splits the pixels by phase.
 

@@ -11,14 +11,17 @@ from ...ir.expr import Buffer, Space
 from ...ir.hardware import VECTOR_BYTES, Arch
 from ...ir.index import Index, index
 from ...lang.algorithm.pipeline import Definition, Pipeline, reads
+from ...lang.schedule.directives import StageDirective
 from ...lang.schedule.schedule import Schedule
 from ...lower.nests.loops import Loop, Loops
+from ...lower.stages.results import staged_results
+from ...lower.variant import Variant
 from ...transforms.join import absorb
 
 T = TypeVar("T")
 _MOST_THREADS = 256
 _MOST_ELEMENTS = 48  # that one thread holds, or unrolls over
-_SMALL_BYTES = 2048
+_SMALL_BYTES, _MOST_RESULT_BYTES = 2048, 16384
 _TYPICAL_BOX = 6  # stands for a fused Func's extents, which only lowering knows
 
 
@@ -73,6 +76,9 @@ class Author:
                 self.add(self.aim, "place", buffer.name, self.pick(("constant", "parameter")))
                 self.placed.add(buffer)
         for loops in self.nests.values():
+            if self.may_stage_results(loops) and self.maybe(1):
+                func = loops.definition.buffer
+                self.add(func, "stage", func.name, "shared", copy=self.pick(("bulk", None)))
             filled_at = [self.stage(loops, tensor) for tensor in self.sources(loops.definition)]
             for loop in dict.fromkeys(filter(None, filled_at)):
                 if self.maybe(3):
@@ -84,6 +90,17 @@ class Author:
         self.bind(loops)
         self.arrange(loops)
         return loops
+
+    def may_stage_results(self, loops: Loops) -> bool:
+        """Whether its results make a box. With several outputs, its nest might be another's too."""
+        if len(self.pipeline.outputs) > 1 or not (loops.block_loops and loops.thread_loops):
+            return False
+        directive = Schedule().stage(loops.func, "shared")._directives[0]
+        assert isinstance(directive, StageDirective)
+        try:
+            return staged_results(loops, directive, Variant(None)).element.buffer.nbytes <= _MOST_RESULT_BYTES
+        except ScheduleError:
+            return False
 
     def has_nest(self, func: Buffer) -> bool:
         return func in self.nests or func in self.pipeline.outputs

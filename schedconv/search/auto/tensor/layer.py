@@ -19,6 +19,7 @@ WARP_ROWS: Final = 16
 TEAM, TEAM_THREADS = 64, 128  # the rows of an instruction of four warps, and their threads
 MANY_TURNS = 16
 WIDE_STORE = 4 * GROUP  # columns of an instruction, which let a thread store 16 bytes at once
+_WORTH_PACKING = 512  # pixels that read each weight
 SPARE_BYTES = 3 * KB  # of shared memory, for signals and alignment
 
 
@@ -78,6 +79,27 @@ class Layer:
         read, plain = factor.reads[0], not (self.taps or self.product.group) and self.size == TRANSPOSABLE_BYTES
         whole = self.goal.expected(factor.tensor.shape[-1]) * self.size % VECTOR_BYTES == 0
         return plain and whole and read.indices[-1] == index(axis)
+
+    @cached_property
+    def alignment(self) -> int:
+        """The bytes that the image's rows of channels start at multiples of."""
+        return SWIZZLES[-1] if self.transposes_image else math.gcd(self.channels * self.size, SWIZZLES[-1])
+
+    @cached_property
+    def must_pack(self) -> bool:
+        """Whether no instruction reads the weights as they lie, or a residual needs a thread's filters side by side."""
+        last = self.product.weights.reads[0].indices[-1]
+        in_rows = last.terms.get(self.channel) == 1 and self.channels * self.size % VECTOR_BYTES == 0
+        return len(self.product.factors) == 2 and (not (in_rows or self.transposes_weights) or bool(self.residuals))
+
+    @cached_property
+    def reuses_weights(self) -> bool:
+        pixels = self.product.pixels
+        return len(pixels) > 1 and math.prod(map(self.goal.length, pixels)) >= _WORTH_PACKING
+
+    @cached_property
+    def streamed_bytes(self) -> float:
+        return self.product.streamed_bytes(self.goal)
 
     def slices(self, channels: int) -> int:
         return math.prod(map(self.goal.length, self.product.channels[:-1])) * ceil_div(self.channels, channels)

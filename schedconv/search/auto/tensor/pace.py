@@ -1,53 +1,131 @@
-"""A rough time for a product whose operands pass through a ring. It only ranks the ways to cut one."""
+"""The cost model of a product whose operands pass through a ring. It ranks the ways to cut one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
 
-from ....ir.tensor_cores import DEPTH_BYTES
+from ....ir.tensor_cores import SWIZZLES
 from ..choices import Goal
 from ..fitting import ceil_div
 
-# In cycles, fitted on an H100 and an H200:
-_L2_BYTES_A_CYCLE = 43  # that a multiprocessor gets while all are asking
-_START_CYCLES = 2800  # until a block's first operands are in
-_RING_CYCLES = 470  # the least that a step of a ring takes
-_OPERAND_CYCLES = 24  # for a first operand to come from shared memory
-_ADDING_CYCLES, _ADDED_BYTES_A_CYCLE = 2500, 16  # of the kernel that adds partial results up
-STORE_CYCLES = 16  # for a column of a team's accumulators
+Store: TypeAlias = Literal["wide", "narrow", "across", "turned", "staged", "halves"]
 
 
 @dataclass(frozen=True)
-class Pace:
-    """What one block does. A step is one instruction's depth."""
+class RingRates:
+    """The constants, in cycles unless named otherwise. `benchmarks/calibrate_products.py` fits them."""
+
+    launch: float = 2530
+    operand: float = 24.1  # for an instruction's first operand to come from shared memory
+    fragments: float = 2.54  # times as long, where `ldmatrix` loads that
+    lone: float = 1.14  # times as long, where nothing covers the waits of a team
+    # Bytes a cycle, for a multiprocessor:
+    cache: float = 57.7  # while all are asking
+    alone: float = 82.9
+    adding: float = 10.8  # of partial results
+    memory: float = 1.63  # for a byte, times the card's GB/s
+    # Times the bytes:
+    packed: float = 0.643  # that lie in one piece
+    short: float = 0.287  # more, for each time that a row would fit again in the longest
+    scattered: float = 0.53  # more, over the pixels of a row of the box
+    split: float = 2  # whose rows start inside sectors
+    unaligned: float = 7.5  # that threads copy
+    # A step of the ring:
+    latency: float = 721
+    turn: float = 372
+    halo_turn: float = 496
+    team_turn: float = 29.6  # more, for each other team
+    refill: float = 1360
+    drain: float = 96.4  # of the tensor cores, in a ring of two
+    # For a column of a team's accumulators, of two bytes each:
+    wide: float = 3.84
+    narrow: float = 7.65
+    across: float = 3.73
+    turned: float = 5.11
+    staged: float = 7.01
+    halves: float = 5.6
+    # Times that:
+    hidden: float = 0.531  # where a bulk store runs on beside the next tile
+    tested: float = 1.32  # for each thing that gives stores a test or a division
+    beside: float = 0.7  # for each other resident block
+    cramped: float = 0.0686  # more of the whole time, as for `short`
+    tile: float = 434
+    second_launch: float = 1040
+    overlap: float = 4.44  # the norm by which a step's costs add
+
+
+RING_RATES = RingRates()
+# With `mma.sync` the warps copy too, and no store is hidden.
+SYNC_RATES = replace(
+    RING_RATES,
+    **dict.fromkeys(("cache", "alone"), 43),
+    **dict.fromkeys(("turn", "halo_turn"), 470),
+    **dict.fromkeys(("wide", "narrow", "across", "turned"), 16),
+    **dict.fromkeys(("packed", "tested", "beside"), 1),
+    **dict.fromkeys(("short", "scattered", "latency", "team_turn", "refill", "drain", "memory"), 0),
+    lone=1.25,
+    cramped=0.05,
+    tile=2800,
+    overlap=6,
+)
+
+
+class Pace(NamedTuple):
+    """What a block does. Sizes are of one step of its ring."""
 
     blocks: int
     resident: int
+    lasting: bool
+    teams: int
     steps: float
-    ring_steps: float
-    multiplying: float  # cycles of a step
-    rows: float  # of both operands, that it fetches for a step
-    store: float  # cycles
-    partial_bytes: int = 0  # of the whole grid
+    depth: int
+    halo: bool  # whether the image has a ring of its own
+    refills: int  # of that, which nothing overlaps
+    instructions: float  # of all teams
+    width: float  # of an instruction; for `mma.sync`, its cycles
+    by_fragments: bool
+    image_bytes: float
+    row_bytes: int
+    row_pixels: int
+    alignment: int  # of the image's rows, in bytes
+    weight_bytes: float
+    packed: bool
+    columns: float
+    store: Store
+    tests: int
+    streamed_bytes: float  # of the whole grid
+    partial_bytes: int
 
-    def cycles(self, goal: Goal) -> float:
-        busy = self.steps * _longer(self.multiplying, self.rows * DEPTH_BYTES / _L2_BYTES_A_CYCLE)
-        alone, each = (
-            _START_CYCLES + _longer(busy, self.ring_steps * _RING_CYCLES) + self.store,
-            busy + 1.25 * self.store,
-        )
-        if not goal.arch.has_wgmma:  # its warps copy too, and only another block covers their waits
-            alone *= 1.25
-        rounds, rest = divmod(ceil_div(self.blocks, goal.multiprocessors), self.resident)
-        adding = (
-            self.partial_bytes and _ADDING_CYCLES + self.partial_bytes / goal.multiprocessors / _ADDED_BYTES_A_CYCLE
-        )
-        return rounds * max(self.resident * each, alone) + (max(rest * each, alone) if rest else 0) + adding
+    def cycles(self, goal: Goal, rates: RingRates | None = None) -> float:
+        chip, asynchronous = goal.multiprocessors, goal.arch.has_wgmma
+        rates = rates or (RING_RATES if asynchronous else SYNC_RATES)
+        each = max(self.width / 2, rates.operand + self.width / 4) if asynchronous else self.width
+        multiplying = self.instructions * each * (rates.fragments if self.by_fragments else 1)
 
+        slow = rates.unaligned if self.alignment < 16 else rates.split if self.alignment < 32 else 1
+        shortness = max(SWIZZLES[-1] / self.row_bytes - 1, 0)
+        slow *= 1 + rates.short * shortness + rates.scattered / self.row_pixels
+        moved = self.image_bytes * slow + self.weight_bytes * (rates.packed if self.packed else 1)
+        fetching = moved * max(min(self.blocks / chip, 1) / rates.cache, 1 / rates.alone)
+        turns = ceil_div(self.blocks, chip)
+        steps = self.steps * (turns / self.resident if self.lasting else 1)
+        ahead = 8 if self.depth >= steps else max(self.depth - 1 - (self.depth > 2 and asynchronous), 0.5)
+        waiting = (rates.latency + fetching) / ahead
+        turning = (rates.halo_turn if self.halo else rates.turn) + rates.team_turn * (self.teams - 1)
 
-def wgmma_cycles(width: int) -> float:
-    """The tensor cores set the pace of an instruction, or shared memory, which feeds them."""
-    return max(width / 2, _OPERAND_CYCLES + width / 4)
+        storing = self.columns * getattr(rates, self.store) * rates.tested**self.tests
+        storing *= rates.hidden if self.lasting and self.store in ("staged", "halves") else 1
 
+        def tiles(count: int) -> float:
+            """The time of so many side by side."""
+            products = count * multiplying * (rates.lone if count * (self.teams if asynchronous else 1) == 1 else 1)
+            costs = products + rates.drain * (self.depth < 3) / count, count * fetching, waiting, turning
+            step = sum([cost**rates.overlap for cost in costs]) ** (1 / rates.overlap)
+            start = (rates.tile + fetching / 2) * (not self.lasting) + self.refills * rates.refill
+            return float(self.steps * step + storing * (1 + (count - 1) * rates.beside) + start / count)
 
-def _longer(first: float, second: float) -> float:
-    """The length of two times that mostly overlap."""
-    return float((first**6 + second**6) ** (1 / 6))
+        rounds, rest = divmod(turns, self.resident)
+        busy = rounds * tiles(self.resident) + (tiles(rest) if rest else 0) + rates.tile * self.lasting
+        busy *= 1 + rates.cramped * shortness
+        memory = self.streamed_bytes / goal.card.gigabytes_per_second * rates.memory
+        adding = self.partial_bytes and rates.second_launch + self.partial_bytes / chip / rates.adding
+        return float(rates.launch + (busy**1.3 + memory**1.3) ** (1 / 1.3) + adding)

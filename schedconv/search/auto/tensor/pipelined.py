@@ -1,21 +1,18 @@
 """Products on tensor cores whose filters pass through a ring, a slice of channels at a time."""
 
-import math
-
-from ....ir.hardware import KB, VECTOR_BYTES
+from ....ir.hardware import KB
 from ....ir.tensor_cores import GROUP, SWIZZLES
 from ....lang.schedule.schedule import Schedule
 from ..choices import Choices
 from ..fitting import ceil_div, even_part, fresh, shared_by_blocks
 from ..plain import plain_schedule
 from .layer import WARP_ROWS, Layer
-from .streams import Stream, least_depth, streams_of
+from .streams import Stream
+from .tiles import streams_of
 
 _OFFERED_TILES = 16
 _BAND = 8  # tiles
 _CACHED_BYTES = 20 * KB * KB  # of weights, that L2 keeps beside a stream of pixels
-_LATENCY_CYCLES = 1500  # of a copy
-_WORTH_PACKING = 512  # pixels that read each weight
 
 
 def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
@@ -45,7 +42,8 @@ def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
     if not stream.tapwise:
         schedule = schedule.pipeline(f"{channel}_slice", slices)
     if len(product.factors) == 2:
-        schedule = layer.packed(schedule) if _packs(stream, layer, choices) else schedule
+        packs = layer.must_pack or choices.pick("packed", stream.packs(layer), (False, True))
+        schedule = layer.packed(schedule) if packs else schedule
         schedule = schedule.stage(layer.weights, "shared", at=at, per=None if stream.tapwise else per, copy="bulk")
     schedule = schedule.pipeline(at, depth)
     if stream.rounds:
@@ -98,31 +96,11 @@ def _instruction(schedule: Schedule, stream: Stream, layer: Layer, choices: Choi
 
 
 def _depths(stream: Stream, layer: Layer, choices: Choices) -> tuple[int, int]:
-    """The depths of the inner ring, whose copies run far enough ahead to cover their latency, and of the image's."""
-    (step, box), room, slices = stream.buffer_bytes(layer), stream.room(layer), stream.slices(layer)
-    steps = slices * layer.tap_count // stream.taps * (stream.blocks(layer) if stream.lasting else 1)
-    cycles = stream.multiply_cycles(layer) * stream.taps * stream.channels / layer.depth * stream.resident
-    wanted = 6 if stream.lasting else 2 + math.ceil(_LATENCY_CYCLES / cycles)  # a store takes longer than a copy
-    most = min(wanted, (room - box * min(slices, 2)) // step, steps)
-    most = 8 if most >= 8 and not box else min(most, 6)  # in a short step, even a division by 6 shows
-    depth = choices.pick("depth", max(most, least_depth(stream, layer)), range(2, min(steps, 8) + 1))
+    """The depths of the inner ring and of the image's."""
+    (step, box), slices = stream.buffer_bytes(layer), min(stream.slices(layer), 4)
+    depth = choices.pick("depth", stream.depth(layer), range(2, min(stream.steps(layer), 8) + 1))
     if not box:
         return depth, 0
     return depth, choices.pick(
-        "slices", max(min((room - depth * step) // box, slices, 4), 1), range(1, min(slices, 4) + 1)
+        "slices", max(min((stream.room(layer) - depth * step) // box, slices), 1), range(1, slices + 1)
     )
-
-
-def _packs(stream: Stream, layer: Layer, choices: Choices) -> bool:
-    """Whether to pack the weights.
-
-    Packing widens the stores, but a call that has not bound the weights pays for it each time.
-    """
-    product = layer.product
-    last = product.weights.reads[0].indices[-1]
-    in_rows = last.terms.get(layer.channel) == 1 and layer.channels * layer.size % VECTOR_BYTES == 0
-    if not (in_rows or layer.transposes_weights) or layer.residuals:
-        return True
-    reused = len(product.pixels) > 1 and math.prod(map(layer.goal.length, product.pixels)) >= _WORTH_PACKING
-    described = stream.taps > 1 and layer.goal.arch.has_wgmma  # unpacked, a row of taps would need `ldmatrix`
-    return choices.pick("packed", reused or described, (False, True))

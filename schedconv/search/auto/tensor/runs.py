@@ -69,7 +69,11 @@ def _by_lines(layer: Layer, lines: Sequence[Var], run: Sequence[Var], filters: i
 def _by_patches(layer: Layer, lines: Sequence[Var], run: Sequence[Var], choices: Choices) -> Schedule:
     """Windows that barely overlap need no box: the line of each pixel is gathered, as a row of a matrix."""
     product, goal = layer.product, layer.goal
-    teams = choices.pick("teams", 2 if layer.turns > 1 else 1, (1, 2))
+    teams = choices.pick(
+        "teams",
+        2 if product.blocks(layer.patch(TEAM) | {product.filters: 256}, goal) > goal.multiprocessors else 1,
+        (1, 2),
+    )
     tile = {layer.plane[-1]: (width := even_part(layer.width, teams * TEAM))}
     tile |= {y: even_part(goal.length(y), teams * TEAM // width) for y in layer.plane[:-1]}
     counts = [even_part(layer.filters, most, GROUP) for most in (256, 128, 64, 32)]

@@ -19,9 +19,10 @@ from ..pixel_sums import PixelSum
 from ..plain import plain_schedule
 from ..products import Contraction
 from .layer import SPARE_BYTES, TEAM, TEAM_THREADS
-from .pace import STORE_CYCLES, Pace, wgmma_cycles
+from .pace import Pace
 
 _OFFERED_CUTS = 16
+_MASKED = 1.2  # times as long, for an image that `ldmatrix` loads
 _MOST_TEAMS, _LEAST_DEPTH, _MOST_DEPTH = 4, 3, 6
 
 
@@ -32,7 +33,8 @@ class Cut:
     tile: dict[Var, int]
     box: dict[Var, int]
     across: bool  # whether the image is the instruction's columns, for which it needs a descriptor
-    share: int | None = None
+    share: int | None = None  # the slices of a block, if several share the sum
+    staged: bool = False  # whether its results go through shared memory
 
     def sides(self, of: PixelSum) -> tuple[int, int, int]:
         """The lengths of the image's side and of the other, and the values of the outer shift."""
@@ -50,21 +52,42 @@ class Cut:
         factors = of.product.image, of.product.weights
         return sum(round_up(each.elements(self.tile | self.box) * of.size * 9 // 8, KB) for each in factors)
 
+    def depth(self, of: PixelSum) -> int:
+        room = (
+            of.goal.arch.shared_bytes - SPARE_BYTES - _MOST_DEPTH * KB - 4 * math.prod(self.tile.values()) * self.staged
+        )
+        return min(room // self.bytes(of), _MOST_DEPTH)
+
     def pace(self, of: PixelSum) -> Pace:
-        (teams, each, width), terms, goal = self.shape(of), math.prod(self.box.values()), of.goal
-        parts = ceil_div(of.slices(self.box), slices := self.share or of.slices(self.box))
-        loads = 1 if self.across or (_transposes(of) and not of.shifts) else 1.5
-        multiplying = teams * each * loads * (wgmma_cycles(width) if goal.arch.has_wgmma else 1.8 * width)
-        outputs = math.prod(map(goal.length, of.product.definition.axes))
+        (teams, each, width), product, goal = self.shape(of), of.product, of.goal
+        parts, counts = ceil_div(of.slices(self.box), slices := self.share or of.slices(self.box)), self.tile | self.box
         return Pace(
-            of.product.blocks(self.tile, goal) * parts,
-            1,
-            slices * terms / _depth(of),
-            slices,
-            multiplying,
-            self.bytes(of) / of.size / terms,
-            2 * STORE_CYCLES * teams * each * width,
-            4 * outputs * parts * (parts > 1),
+            blocks=product.blocks(self.tile, goal) * parts,
+            resident=1,
+            lasting=False,
+            teams=teams,
+            steps=slices,
+            depth=self.depth(of),
+            halo=bool(of.shifts),
+            refills=0,
+            instructions=teams
+            * each
+            * math.prod(self.box.values())
+            / _depth(of)
+            * (1 if self.across or not of.shifts else _MASKED),
+            width=width if goal.arch.has_wgmma else 1.8 * width,
+            by_fragments=not _transposes(of),
+            image_bytes=product.image.elements(counts) * of.size,
+            row_bytes=self.tile[of.channel] * of.size,
+            row_pixels=self.box[of.terms[-1]],
+            alignment=math.gcd(goal.length(of.channel) * of.size, SWIZZLES[-1]),
+            weight_bytes=product.weights.elements(counts) * of.size,
+            packed=False,
+            columns=2 * teams * each * width,
+            store="staged" if self.staged else "narrow",
+            tests=0,
+            streamed_bytes=of.streamed_bytes,
+            partial_bytes=4 * math.prod(map(goal.length, product.definition.axes)) * parts * (parts > 1),
         )
 
 
@@ -87,12 +110,8 @@ def summed_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sched
         spread = not _transposes(of) and (factor is product.image or not goal.arch.has_wgmma)
         pad = 2 * VECTOR_BYTES // factor.size if spread else None
         schedule = of.repacked(schedule, factor).stage(factor.tensor.name, "shared", at=ring, copy="bulk", pad=pad)
-    room = _room(goal) - 4 * math.prod(cut.tile.values())
-    able = goal.arch.has_bulk_copy and room >= _LEAST_DEPTH * cut.bytes(of) and not definition.siblings
-    if staged := able and choices.pick("staged", True, (False, True)):
-        schedule = schedule.stage(definition.buffer.name, "shared", copy="bulk")
-    most = min((room if staged else _room(goal)) // cut.bytes(of), _MOST_DEPTH)
-    return schedule.pipeline(ring, choices.pick("depth", most, range(2, most + 1)))
+    schedule = schedule.stage(definition.buffer.name, "shared", copy="bulk") if cut.staged else schedule
+    return schedule.pipeline(ring, choices.pick("depth", cut.depth(of), range(2, cut.depth(of) + 1)))
 
 
 def _transposes(of: PixelSum) -> bool:
@@ -103,19 +122,16 @@ def _depth(of: PixelSum) -> int:
     return DEPTH_BYTES // of.size
 
 
-def _room(goal: Goal) -> int:
-    return goal.arch.shared_bytes - SPARE_BYTES - _MOST_DEPTH * KB
-
-
 def cuts_of(of: PixelSum) -> Iterator[Cut]:
     goal, boxes = of.goal, _boxes(of)
     for (tile, across), box in itertools.product(_tiles(of), boxes):
         teams, each, width = (cut := Cut(tile, box, across)).shape(of)
         registers = each * width // 2 + (40 if across else 64)
         fits = teams <= _MOST_TEAMS and width <= MOST_COLUMNS and registers <= registers_for(teams * TEAM_THREADS)
-        if not fits or _LEAST_DEPTH * cut.bytes(of) > _room(goal) or (across and not _is_described(box, of)):
-            continue
-        yield from (replace(cut, share=count) for count in of.shares(tile, box))
+        if fits and (not across or _is_described(box, of)):
+            ways = (False, True) if goal.arch.has_bulk_copy and not of.product.definition.siblings else (False,)
+            cuts = (replace(cut, share=count, staged=way) for count in of.shares(tile, box) for way in ways)
+            yield from (each for each in cuts if each.depth(of) >= _LEAST_DEPTH)
 
 
 def _tiles(of: PixelSum) -> Iterator[tuple[dict[Var, int], bool]]:
