@@ -59,7 +59,7 @@ def measure(seed: str, count: str, path: str) -> None:
 
     shapes = model_layers.draw(int(seed), int(count))
     contractions.works += [workloads.layer(shape, batch) for shape in shapes for batch in (1, 32)]
-    contractions.works += workloads.products()[::4]
+    contractions.works += workloads.products()
     contractions.turn = multiprocessing.Lock()
     with multiprocessing.get_context("fork").Pool() as pool:
         rows = [row for each in pool.map(timed, range(len(contractions.works)), 1) for row in each]
@@ -101,7 +101,7 @@ def rank(works: list[Timings], rates: RingRates) -> None:
         errors += list(abs(guesses / times - 1))
     print(
         f"{len(errors)} cuts of {len(works)} products: median error {np.median(errors):.0%}; the pick takes "
-        f"{statistics.geometric_mean(picks):.2f} of the best's time, and in 9 of 10 at most {np.quantile(picks, 0.9):.2f}"
+        f"{statistics.geometric_mean(picks):.2f} of the best's time, in 9 of 10 at most {np.quantile(picks, 0.9):.2f}"
     )
 
 

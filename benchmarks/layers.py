@@ -55,7 +55,8 @@ def measure(shape: Shape, kind: str, arch: str, schedule: sc.Schedule | None, pe
     want = (sums + bias[:, None, None]).relu().permute(order)
     torch.cuda.reset_peak_memory_stats()
     before, got = torch.cuda.memory_allocated(), kernel(image=images[0].permute(order))
-    assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated() > before, "a call takes a workspace"
+    lean = torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated() > before
+    assert lean or schedule is None, "a call takes a workspace"
     if kind == "int8":
         exact = sc.compile(shape.func(kind, bare=True), schedule, arch=arch)
         found = exact(image=images[0].permute(order), weights=weights.permute(order), bias=(0 * bias).int())

@@ -159,6 +159,17 @@ def test_a_softmax_over_channels_repacks_nothing():
     assert kernels(check(g), *g.arrays) == ["scores", "shares"]
 
 
+def test_a_layer_and_the_func_that_feeds_it_can_be_taken_apart_at_either_end():
+    g = Graph()
+    spread = g.Conv(g.input(1, 16, 16, 16), g.filters(16, 1, 3, 3), group=16, pads=[1] * 4, name="spread")
+    g.GlobalAveragePool(g.Conv(spread, g.filters(24, 16, 1, 1), name="mix"))
+    net, want = load(g.model(), "float16", device="simulator"), expected(g.model(), *g.arrays)
+    assert "spread" not in kernels(net, *g.arrays)
+    for layer in ("spread", "mix"):
+        assert_close((edited := net.with_schedule(S.tile(x=8), layer))(*g.arrays), want, 1e-2)
+        assert ("tensorize" in str(edited.schedule)) == (layer == "spread")
+
+
 def test_a_fused_pair_can_be_taken_apart_at_either_end():
     g = lenet_in_small()
     net, want = load(g.model(), "float16", device="simulator"), expected(g.model(), *g.arrays)

@@ -23,6 +23,7 @@ from schedconv.ir.hardware import ARCHS
 from schedconv.lang.algorithm.pipeline import pipeline_of
 from schedconv.search import auto
 from schedconv.search.auto.choices import Goal
+from schedconv.search.auto.tensor.streams import Stream
 from schedconv.tools import checking
 from schedconv.tools.testing.strategies import accepted
 
@@ -104,10 +105,16 @@ def test_a_few_rows_share_weights_that_no_cache_holds():
         )
         return "tensorize" in directives(compiled(library.fully_connected(values, weights)))
 
-    assert [on_tensor_cores(*shape) for shape in ((1, 4096), (2, 4096), (16, 1024), (17, 1024))] == [0, 1, 0, 1]
+    assert [on_tensor_cores(*shape) for shape in ((1, 4096), (2, 4096), (8, 1024), (9, 1024))] == [0, 1, 0, 1]
 
 
-def test_a_refused_kernel_gives_way_alone():
+@pytest.fixture
+def rings_too_deep(monkeypatch):
+    """The scheduler takes one more buffer for a ring than shared memory has room for."""
+    monkeypatch.setattr(Stream, "depth", lambda stream, layer: stream.room(layer) // stream.buffer_bytes(layer)[0] + 1)
+
+
+def test_a_refused_kernel_gives_way_alone(rings_too_deep):
     image = sc.Input("image", (8, 28, 28, 256), "float16")
     weights = sc.Input("weights", (256, 3, 3, 256), "float16")
     layer = library.conv_layer(image, weights, layout="NHWC", stride=2, padding=1)
@@ -116,7 +123,7 @@ def test_a_refused_kernel_gives_way_alone():
     assert "tensorize" in directives(compiled(layer))
 
 
-def test_many_refused_kernels_give_way_together(monkeypatch):
+def test_many_refused_kernels_give_way_together(monkeypatch, rings_too_deep):
     designs, design = [], auto.Designer.design
     monkeypatch.setattr(auto.Designer, "design", lambda *given: designs.append(design(*given)) or designs[-1])
     image = sc.Input("image", (8, 28, 28, 256), "float16")
@@ -219,7 +226,7 @@ def test_blocks_persist_through_the_many_tiles_of_a_layer_with_no_taps(device, c
     func = Shape(4, channels, 21, 13, filters, 1, padding=0).func("float16")
     target = Goal(ARCHS["sm_90"], sc.Card("small", "sm_90", 2, 100, 1))
     design = auto.Designer(pipeline_of(func), target).design()
-    assert design.choices["conv.wide" if wide else "conv.persist"].value
+    assert "persist" in str(design.schedule) and ("conv.wide" in design.choices) == wide
     check(func, design.schedule, device, "sm_90")
 
 

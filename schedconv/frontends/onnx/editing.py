@@ -1,8 +1,9 @@
 """Changes some Funcs' parts of a schedule that covers many."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ...lang.schedule.directives import (
+    ComputeAtDirective,
     Directive,
     InlineDirective,
     OnDirective,
@@ -12,6 +13,8 @@ from ...lang.schedule.directives import (
     StageDirective,
 )
 from ...lang.schedule.schedule import Schedule
+
+_OfAll = PlaceDirective | OverlapDirective  # whatever they are aimed at
 
 
 def _aims(schedule: Schedule, output: str, start: str) -> Iterator[tuple[str, Directive]]:
@@ -26,6 +29,20 @@ def aimed_at(own: Schedule, output: str, start: str) -> set[str]:
     return {start, *(aim for aim, _ in _aims(own, output, start))}
 
 
+def with_partners(whole: Schedule, output: str, start: str, own: Schedule, apart: Callable[[], Schedule]) -> Schedule:
+    """`own`, with directives for each Func that shares its teams with an edited one. `apart` fuses nothing."""
+    edited, partners, aims = aimed_at(own, output, start), set(), [output]
+    for aim, directive in _aims(whole, output, output):
+        aims += [aim] * (aim != aims[-1])
+        if isinstance(directive, ComputeAtDirective) and directive.per == "team" and edited & {*aims[-2:]}:
+            partners |= {*aims[-2:]} - edited
+    unfused = list(_aims(apart(), output, output)) if partners else []
+    for func in sorted(partners):
+        taken = (each for aim, each in unfused if aim == func and not isinstance(each, OnDirective | _OfAll))
+        own = Schedule((*own.on(func)._directives, *taken))
+    return own
+
+
 def with_own_directives(whole: Schedule, output: str, start: str, own: Schedule) -> Schedule:
     """The schedule with the user's directives in it.
 
@@ -36,7 +53,7 @@ def with_own_directives(whole: Schedule, output: str, start: str, own: Schedule)
 
     def stays(aim: str, directive: Directive) -> bool:
         emptied = isinstance(directive, StageDirective) and isinstance(places.get(directive.tensor), InlineDirective)
-        return isinstance(directive, PlaceDirective | OverlapDirective) or not (aim in edited or emptied)
+        return isinstance(directive, _OfAll) or not (aim in edited or emptied)
 
     kept = Schedule(tuple(directive for aim, directive in _aims(whole, output, output) if stays(aim, directive)))
     # Otherwise a Func with no reduction would be inlined, and have no loops to direct.

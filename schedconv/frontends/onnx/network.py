@@ -21,10 +21,12 @@ from ...lang.arrays import is_torch_type, type_name
 from ...runtime.dask.parcels import COMPILING
 from ...runtime.devices import target_of, usable_target
 from ...runtime.target import Device
+from ...search.auto import Designer
+from ...search.auto.choices import Goal
 from ..graph.model import Array, Model
 from ..graph.translate import BATCH, InputShape, input_shapes, translate
 from ..graph.values import Builder
-from .editing import aimed_at, with_own_directives
+from .editing import aimed_at, with_own_directives, with_partners
 from .folding import simplified
 from .operators import write
 
@@ -156,6 +158,7 @@ class Network:
         first, edited = self.outputs[0].name, None
         if layer is not None:
             edited = aimed_at(schedule, first, name := self._func_name(layer))
+            schedule = with_partners(self.schedule, first, name, schedule, self._unfused)
             schedule = with_own_directives(self.schedule, first, name, schedule)
         network = self._with(self._batch, schedule)
         try:
@@ -168,6 +171,12 @@ class Network:
                 f'replace them too, by going on with .on("{error._kernel}")'
             ) from None
         return network
+
+    def _unfused(self) -> sc.Schedule:
+        variants = self.kernel._variants
+        sizes = dict.fromkeys(variants.pipeline.sizes, self._batch or 1)
+        designer = Designer(variants.pipeline, Goal(variants.arch, self._target.card(variants.arch), sizes))
+        return designer.design({"ambition": "apart"}).schedule
 
     def _func_name(self, layer: sc.Func | str) -> str:
         if (name := layer.name if isinstance(layer, sc.Func) else layer) not in list(self.funcs):
