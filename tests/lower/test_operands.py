@@ -43,6 +43,12 @@ def test_rows_are_cut_into_the_widest_panels_that_divide_them(device, columns, s
     check(func, schedule, device, "sm_90")
 
 
+def test_a_tile_past_the_end_of_the_array_still_gets_whole_panels(device):
+    func, schedule = laid_out(64, 136, 32, "TT"), staged(S.tile(i=64, j=192).tensorize("i", "j", "k"), copy="bulk")
+    assert "bulk_copy<3, 64>" in body(func, schedule)
+    check(func, schedule, device, "sm_90")
+
+
 @pytest.mark.parametrize(("dtype", "terms"), [("float16", 192), ("float16", 96), ("int8", 256)])
 def test_a_long_row_of_terms_is_read_from_panels(device, dtype, terms):
     func, schedule = laid_out(70, 20, terms, "NN", dtype), S.tile(i=64, j=20).tensorize("i", "j", "k")

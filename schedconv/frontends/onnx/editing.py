@@ -29,14 +29,16 @@ def aimed_at(own: Schedule, output: str, start: str) -> set[str]:
     return {start, *(aim for aim, _ in _aims(own, output, start))}
 
 
-def with_partners(whole: Schedule, output: str, start: str, own: Schedule, apart: Callable[[], Schedule]) -> Schedule:
-    """`own`, with directives for each Func that shares its teams with an edited one. `apart` fuses nothing."""
+def with_partners(
+    whole: Schedule, output: str, start: str, own: Schedule, apart: Callable[[set[str]], Schedule]
+) -> Schedule:
+    """`own`, with directives for each Func that shares its teams with an edited one. `apart` unfuses Funcs."""
     edited, partners, aims = aimed_at(own, output, start), set(), [output]
     for aim, directive in _aims(whole, output, output):
         aims += [aim] * (aim != aims[-1])
         if isinstance(directive, ComputeAtDirective) and directive.per == "team" and edited & {*aims[-2:]}:
             partners |= {*aims[-2:]} - edited
-    unfused = list(_aims(apart(), output, output)) if partners else []
+    unfused = list(_aims(apart(edited | partners), output, output)) if partners else []
     for func in sorted(partners):
         taken = (each for aim, each in unfused if aim == func and not isinstance(each, OnDirective | _OfAll))
         own = Schedule((*own.on(func)._directives, *taken))

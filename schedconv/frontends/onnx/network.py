@@ -172,11 +172,11 @@ class Network:
             ) from None
         return network
 
-    def _unfused(self) -> sc.Schedule:
+    def _unfused(self, funcs: set[str]) -> sc.Schedule:
         variants = self.kernel._variants
         sizes = dict.fromkeys(variants.pipeline.sizes, self._batch or 1)
         designer = Designer(variants.pipeline, Goal(variants.arch, self._target.card(variants.arch), sizes))
-        return designer.design({"ambition": "apart"}).schedule
+        return designer.design(refusals=dict.fromkeys(funcs, 1)).schedule
 
     def _func_name(self, layer: sc.Func | str) -> str:
         if (name := layer.name if isinstance(layer, sc.Func) else layer) not in list(self.funcs):

@@ -81,9 +81,12 @@ def operand_box(box: Box, uses: Sequence[Use], roles: Roles, may_cut: bool) -> t
     pad, swizzle = derive_layout(box.stored(box.place_of(use)), box.stored(box.shape), role, size)
     if may_cut and role.product.instruction.asynchronous and not swizzle:
         # `ldmatrix` can zero dead steps, and reads panels too.
-        whole, row = replace(role, operand=replace(role.operand, live=())), box.stored(box.shape)[-1] * size
-        for width in (width for width in reversed(SWIZZLES) if row % width == 0 and row > width):
-            cut = replace(box, panel=width // size)
+        whole, d = replace(role, operand=replace(role.operand, live=())), box.stored(range(len(box.shape)))[-1]
+        reach = max(box.place_of(use)[d].range[1] + 1, box.shape[d])  # of dead rows too, which may fill the last panel
+        for width in reversed(SWIZZLES):
+            if not width // size < (row := round_up(box.shape[d], width // size)) <= reach:
+                continue
+            cut = replace(box.resized(d, box.base[d], row), panel=width // size)
             if not whole.why_no_descriptor(_address(cut, use), size, width):
                 return cut, width
     return replace(box, pad=pad), swizzle

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ....ir.hardware import KB, VECTOR_BYTES, registers_for, round_up
+from ....ir.hardware import KB, registers_for, round_up
 from ....ir.index import Var
 from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, SWIZZLES, TRANSPOSABLE_BYTES
 from ....lang.schedule.schedule import Schedule
@@ -22,6 +22,7 @@ from .layer import SPARE_BYTES, TEAM, TEAM_THREADS
 from .pace import Pace
 
 _OFFERED_CUTS = 16
+_SPARE_ROW_BYTES = 32
 _MASKED = 1.2  # times as long, for an image that `ldmatrix` loads
 _MOST_TEAMS, _LEAST_DEPTH, _MOST_DEPTH = 4, 3, 6
 
@@ -49,8 +50,10 @@ class Cut:
 
     def bytes(self, of: PixelSum) -> int:
         """Of a step of the ring."""
-        factors = of.product.image, of.product.weights
-        return sum(round_up(each.elements(self.tile | self.box) * of.size * 9 // 8, KB) for each in factors)
+        sides = (of.product.image, of.channel), (of.product.weights, of.product.filters)
+        spare = 0 if _transposes(of) and of.goal.arch.has_wgmma else _SPARE_ROW_BYTES
+        rows = ((each.elements(self.tile | self.box | {axis: 1}), self.tile[axis] * of.size) for each, axis in sides)
+        return sum(round_up(count * (round_up(size, SWIZZLES[0]) + spare), KB) for count, size in rows)
 
     def depth(self, of: PixelSum) -> int:
         room = (
@@ -108,7 +111,7 @@ def summed_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sched
     for factor in of.factors:
         # Read element by element, 8 rows of each of 4 terms should lie in different banks.
         spread = not _transposes(of) and (factor is product.image or not goal.arch.has_wgmma)
-        pad = 2 * VECTOR_BYTES // factor.size if spread else None
+        pad = _SPARE_ROW_BYTES // factor.size if spread else None
         schedule = of.repacked(schedule, factor).stage(factor.tensor.name, "shared", at=ring, copy="bulk", pad=pad)
     schedule = schedule.stage(definition.buffer.name, "shared", copy="bulk") if cut.staged else schedule
     return schedule.pipeline(ring, choices.pick("depth", cut.depth(of), range(2, cut.depth(of) + 1)))
