@@ -43,7 +43,8 @@ def convolutions_of(name: str) -> list[Convolution]:
     found = set()
 
     def note(layer: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-        options = layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups
+        padding = tuple(n // 2 for n in layer.kernel_size) if layer.padding == "same" else layer.padding
+        options = layer.kernel_size, layer.stride, padding, layer.dilation, layer.groups
         found.add(Convolution(layer.in_channels, tuple(inputs[0].shape[2:]), layer.out_channels, *options))
 
     with warnings.catch_warnings(action="ignore"):

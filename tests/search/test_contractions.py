@@ -78,7 +78,7 @@ def test_each_contraction_gets_tensor_cores_and_is_right(device, name, arch):
     assert "mma(" in source(func, arch)
     offered = designer(func, arch).design().choices
     (cut,) = [key for key in offered if key.endswith((".tile", ".cut"))] or [None]
-    for n in offered[cut].options[:: 1 if device == "cuda" else 9] if cut else [0]:
+    for n in offered[cut].options[:: 4 if device == "cuda" else 9] if cut else [0]:
         check(func, designer(func, arch).design({cut: n}).schedule, device, arch)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ....ir.hardware import KB, round_up
 from ....ir.index import Var
-from ....ir.tensor_cores import GROUP
+from ....ir.tensor_cores import GROUP, SWIZZLES
 from ..fitting import ceil_div
 from .layer import TEAM, WIDE_STORE, Layer
 from .pace import Pace, Store
@@ -81,7 +81,9 @@ class Stream:
         return ceil_div(layer.slices(self.channels), self.share) if self.share else 1
 
     def room(self, layer: Layer) -> int:
-        return layer.goal.shared_bytes(self.resident) - _SPARE_BYTES - self.result_bytes(layer)
+        """For the rings. Where the pixels are an instruction's rows, the dead ones reach past the last buffer."""
+        dead = -self.run % TEAM * SWIZZLES[-1] * (self.tapwise and not self.across and not self.rounds)
+        return layer.goal.shared_bytes(self.resident) - max(_SPARE_BYTES, dead + KB) - self.result_bytes(layer)
 
     def result_size(self, layer: Layer) -> int:
         return 4 if self.share else layer.product.definition.buffer.dtype.itemsize
