@@ -45,6 +45,7 @@ _FEW_PIXELS = 4
 _FEW_OUTPUTS = 128  # of a multiprocessor, which are summed sooner than a ring could take its steps
 _FEW_TERMS = 1 << 16  # of all of those
 _MANY_OUTPUTS = 2048  # of a multiprocessor
+_SMALL_OUTPUT = 1 << 20
 _CACHED_BYTES = 16 * KB * KB
 
 
@@ -147,7 +148,9 @@ class Designer:
                 taken.append(sketch)
             pieces.append(stencil_schedule(sketch, own) if sketch else rules[root](own))
         pieces += [Schedule().on(guest.name).compute_with() for member in kinds for guest in member.guests]
-        if goal.arch.has_early_launch and choices.pick("overlap", True, (False, True)):
+        if goal.arch.has_early_launch and choices.pick(
+            "overlap", _starts_matter(self.study(ambition == "fused").kinds, goal), (False, True)
+        ):
             pieces.insert(0, Schedule().overlap())
         schedule = _with_inlining(
             joined(*pieces),
@@ -159,6 +162,13 @@ class Designer:
             made,
             taken,
         )
+
+
+def _starts_matter(kinds: Mapping[Member, str], goal: Goal) -> bool:
+    """Whether kernels gain by overlapping. One of many blocks loses a little, and tensor cores take few."""
+    outputs = (member.definition.axes for member in kinds)
+    small = all(all(map(goal.knows, axes)) and math.prod(map(goal.length, axes)) <= _SMALL_OUTPUT for axes in outputs)
+    return small or "tensor" in kinds.values()
 
 
 def _with_inlining(schedule: Schedule, pipeline: Pipeline, kept: Set[Buffer]) -> Schedule:

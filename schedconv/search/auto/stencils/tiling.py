@@ -14,7 +14,7 @@ from .group import Group
 from .sketch import Sketch, Sketcher
 
 _COLUMNS = (1, 2, 4, 6, 8, 12, 16, 20)
-_ROWS = (1, 2, 3, 4, 6, 7, 8, 12, 14, 16)
+_ROWS = (1, 2, 3, 4, 6, 7, 8, 12, 16)
 _MOST_THREADS = 512
 _UNTOLD_ROWS, _UNTOLD_COLUMNS = 4, 512  # of a tile with no halo, along an axis that may turn out short
 _LEAST_GAIN = 0.003
@@ -31,6 +31,8 @@ def part_options(group: Group, axis: Var) -> list[int]:
     even = length % 4 == 0 or not group.goal.knows(axis)
     least = ceil_div(BANK_BYTES, root.func.dtype.itemsize) if even and not root.merged else 1
     counts = [count for count in _COLUMNS if count % least == 0] if axis is root.along else _ROWS
+    if group.goal.knows(axis) and axis is not root.along:  # long parts too, if they leave no output dead
+        counts = [*counts, *(count for count in range(_ROWS[-2], _ROWS[-1]) if length % count == 0)]
     return sorted({round_up(min(count, length), period) for count in counts})
 
 

@@ -14,43 +14,43 @@ Store: TypeAlias = Literal["wide", "narrow", "across", "turned", "staged", "halv
 class RingRates:
     """The constants, in cycles unless named otherwise. `benchmarks/calibrate_products.py` fits them."""
 
-    launch: float = 2530
-    operand: float = 24.1  # for an instruction's first operand to come from shared memory
-    fragments: float = 2.54  # times as long, where `ldmatrix` loads that
-    lone: float = 1.14  # times as long, where nothing covers the waits of a team
+    launch: float = 2500
+    operand: float = 24.2  # for an instruction's first operand to come from shared memory
+    fragments: float = 2.56  # times as long, where `ldmatrix` loads that
+    lone: float = 1.15  # times as long, where nothing covers the waits of a team
     # Bytes a cycle, for a multiprocessor:
-    cache: float = 57.7  # while all are asking
-    alone: float = 82.9
-    adding: float = 10.8  # of partial results
-    memory: float = 1.63  # for a byte, times the card's GB/s
+    cache: float = 64.3  # while all are asking
+    alone: float = 89.2
+    adding: float = 11.4  # of partial results
+    memory: float = 1.64  # for a byte, times the card's GB/s
     # Times the bytes:
-    packed: float = 0.643  # that lie in one piece
-    short: float = 0.287  # more, for each time that a row would fit again in the longest
-    scattered: float = 0.53  # more, over the pixels of a row of the box
-    split: float = 2  # whose rows start inside sectors
-    unaligned: float = 7.5  # that threads copy
+    packed: float = 0.68  # that lie in one piece
+    short: float = 0.356  # more, for each time that a row would fit again in the longest
+    scattered: float = 0.844  # more, over the pixels of a row of the box
+    split: float = 2.14  # whose rows start inside sectors
+    unaligned: float = 7.76  # that threads copy
     # A step of the ring:
-    latency: float = 721
+    latency: float = 768
     turn: float = 372
     halo_turn: float = 496
-    team_turn: float = 29.6  # more, for each other team
-    refill: float = 1360
-    drain: float = 96.4  # of the tensor cores, in a ring of two
+    team_turn: float = 30.8  # more, for each other team
+    refill: float = 1400
+    drain: float = 78.5  # of the tensor cores, in a ring of two
     # For a column of a team's accumulators, of two bytes each:
-    wide: float = 3.84
-    narrow: float = 7.65
-    across: float = 3.73
-    turned: float = 5.11
-    staged: float = 7.01
-    halves: float = 5.6
+    wide: float = 4.26
+    narrow: float = 12.3
+    across: float = 3.92
+    turned: float = 7.81
+    staged: float = 7.08
+    halves: float = 4.23
     # Times that:
-    hidden: float = 0.531  # where a bulk store runs on beside the next tile
+    hidden: float = 0.503  # where a bulk store runs on beside the next tile
     tested: float = 1.32  # for each thing that gives stores a test or a division
-    beside: float = 0.7  # for each other resident block
-    cramped: float = 0.0686  # more of the whole time, as for `short`
-    tile: float = 434
-    second_launch: float = 1040
-    overlap: float = 4.44  # the norm by which a step's costs add
+    beside: float = 0.729  # for each other resident block
+    cramped: float = 0.0551  # more of the whole time, as for `short`
+    tile: float = 416
+    second_launch: float = 1080
+    overlap: float = 4.21  # the norm by which a step's costs add
 
 
 RING_RATES = RingRates()
