@@ -34,6 +34,7 @@ from schedconv.codegen.variants import Variants
 from schedconv.ir.hardware import ARCHS
 from schedconv.lang.algorithm.pipeline import Pipeline, pipeline_of, sizes_of
 from schedconv.lang.algorithm.shapes import by_name, shape_of, told_sizes
+from schedconv.runtime.code import Code
 from schedconv.runtime.cuda.nvrtc import usage_of_kernels
 from schedconv.runtime.devices import usable_target
 from schedconv.search.auto import Designer
@@ -171,7 +172,7 @@ def measure(job: tuple[str, int, int, float]) -> list[dict[str, Any]]:
             "spilled": usage.spilled_bytes,
             "shared": program.launches[-1].shared_bytes,
         }
-        kernel = sc.Kernel(variants, target)
+        kernel = sc.Kernel(Code.of(variants, target))
         return kernel, facts
 
     kernel = built(plain)[0]

@@ -50,7 +50,7 @@ def row(name: str, seconds: float) -> list[str]:
         taken = time.monotonic() - start
         settings = found.path and json.loads(found.path.read_text())["settings"]
     print(name, found.schedule, settings, *found.problems, sep="\n  ", file=sys.stderr)
-    bench = Bench(pipeline, sizes, found.kernel._target.timing())
+    bench = Bench(pipeline, sizes, found.kernel._code.target.timing())
     kernels = [bench.bind(kernel, steady_inputs(kernel.schedule)) for kernel in (*kernels, found.kernel)]
     rounds = [[bench.microseconds(kernel) for kernel in kernels] for _ in range(ROUNDS)]
     hand, automatic, tuned = map(statistics.median, zip(*rounds))

@@ -1,4 +1,4 @@
-"""A Halide-style scheduling language for convolutions that emits CUDA.
+"""A Halide-style scheduling language for convolutions that emits CUDA, and C for CPUs.
 
 The names here are public, and so are those of the modules `library`, `testing`, `ndimage`, `signal`, `nn` and `onnx`.
 The rest is the compiler's own.
@@ -35,6 +35,7 @@ from .lang.algorithm.reference import reference
 from .lang.algorithm.tensors import Func, Input, Tensor, border
 from .lang.algorithm.values import Axis, Expr, axes, sizes
 from .lang.schedule.schedule import Schedule
+from .runtime.cpu.pool import get_threads, set_threads
 from .runtime.kernel import Kernel, Simulation, compile
 from .tools.comparison import Comparison, ComparisonRow, compare
 from .tools.conv_file import ConvFile, load
@@ -46,8 +47,8 @@ __all__ = [
     "AccessReport", "AlgorithmError", "ArgumentError", "Axis", "Card", "Comparison", "ComparisonRow", "ConvFile",
     "Error", "Expr", "Func", "Input", "Kernel", "LaunchReport", "Profile", "ProfileRow", "Report", "Schedule",
     "ScheduleError", "Simulation", "StageReport", "Tensor", "Tuning", "atan2", "axes", "border", "cast", "ceil",
-    "compare", "compile", "cos", "exp", "floor", "load", "log", "max", "maximum", "min", "minimum", "reference",
-    "round", "select", "sin", "sizes", "sqrt", "sum", "tanh", "tune",
+    "compare", "compile", "cos", "exp", "floor", "get_threads", "load", "log", "max", "maximum", "min", "minimum",
+    "reference", "round", "select", "set_threads", "sin", "sizes", "sqrt", "sum", "tanh", "tune",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # which would then take any misspelled name for a module

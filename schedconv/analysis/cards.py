@@ -6,12 +6,13 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 
 from ..errors import ArgumentError, listing
-from ..ir.hardware import ARCHS, Arch, find_arch
+from ..ir.hardware import ARCHS, ISAS, Arch, find_arch
 from ..ir.tensor_cores import OPERAND_TYPES
 
 # The dense float16 multiply-adds that a multiprocessor's tensor cores make in a cycle, by architecture.
 _TENSOR_LANES = {75: 512, 80: 1024, 86: 512, 87: 1024, 89: 512, 90: 2048, 100: 4096, 103: 4096, 110: 4096}
 _TENSOR_LANES |= {120: 512, 121: 512}
+CPU_GIGAHERTZ, _CORE_GIGABYTES_PER_SECOND, _SOCKET_GIGABYTES_PER_SECOND = 3.2, 25, 150
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Card:
     tensor_teraflops: float | None = None
 
     def __post_init__(self) -> None:
-        find_arch(self.arch)
+        if not (isinstance(self.arch, str) and self.arch in ISAS):
+            find_arch(self.arch)
         given = ("tensor_teraflops",) * (self.tensor_teraflops is not None)
         for field in ("multiprocessors", "gigabytes_per_second", "teraflops", *given):
             value = getattr(self, field)
@@ -68,6 +70,12 @@ CARDS = (
 def default_card(arch: Arch) -> Card:
     """The table's card of that architecture, or else of the last before it."""
     return [card for card in CARDS if ARCHS[card.arch].number <= arch.number][-1]
+
+
+def cpu_card(isa: Arch, cores: int) -> Card:
+    """The nominal ceilings of so many cores: two vectors of multiply-adds a cycle, and a socket's memory."""
+    speed = min(_CORE_GIGABYTES_PER_SECOND * cores, _SOCKET_GIGABYTES_PER_SECOND)
+    return Card(f"{isa} CPU", str(isa), cores, speed, 2 * isa.float_lanes * cores * CPU_GIGAHERTZ / 1e3)
 
 
 def find_card(name: object) -> Card:

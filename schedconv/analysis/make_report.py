@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..codegen.cuda import Source
+from ..codegen.statements import Source
 from ..codegen.variants import Variants
 from ..errors import ArgumentError
 from ..ir.expr import Buffer

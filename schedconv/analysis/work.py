@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 
 from ..ir.expr import Buffer, Const, Expr, Op, nodes, unguarded
-from ..ir.hardware import ARCHS, Arch
+from ..ir.hardware import ARCHS, ISAS, Arch
 from ..ir.index import Size, Var
 from ..ir.ops import is_float
 from ..ir.tensor_cores import OPERAND_TYPES
@@ -119,9 +119,11 @@ def algorithm_work(
 
 def slower_ceiling(work: Mapping[Hashable, int], moved_bytes: int, card: Card) -> tuple[Bound, float]:
     """Which of the card's ceilings the work meets first, and the microseconds that it then takes."""
-    arch = ARCHS[card.arch]
+    arch = (ARCHS | ISAS)[card.arch]
     issued = max(work["singles"], work["doubles"] * arch.float_lanes / arch.double_lanes)
     moving, computing = moved_bytes / card.gigabytes_per_second / 1e3, 2 * issued / card.teraflops / 1e6
     # Tensor cores work beside the other units.
-    computing = max(computing, sum(2 * work[name] / tensor_peak(card, name) / 1e6 for name in OPERAND_TYPES))
+    computing = max(
+        computing, sum(2 * work[name] / tensor_peak(card, name) / 1e6 for name in OPERAND_TYPES if work[name])
+    )
     return ("memory", moving) if moving >= computing else ("arithmetic", computing)

@@ -1,8 +1,7 @@
-"""Prints the statements, the kernels and the file around them."""
+"""Prints CUDA: its own statements, the kernels and the file around them."""
 
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,33 +10,15 @@ from ..ir.expr import Access, Buffer, Const, Op
 from ..ir.hardware import BULK_ALIGNMENT
 from ..ir.index import Size, Symbol
 from ..ir.program import THREAD_INDEX, Allocation, Launch, Program
-from ..ir.stmt import Body, Stmt, TensorMap
+from ..ir.stmt import Stmt, TensorMap
 from ..ir.tensor_cores import Strides
 from ..ir.text import show_indices
 from . import instructions
-from .expressions import ExprPrinter
+from .cuda_values import CudaValues
 from .helpers import HELPERS
 from .lines import WIDTH, wrapped
 from .names import comment
-
-_LONE = ir.For | ir.If | ir.Store | ir.Copying | ir.LoadMatrices | ir.Mma  # what needs no braces round it
-
-
-@dataclass(frozen=True)
-class Source:
-    text: str
-    kernels: tuple[str, ...]  # the function of each launch
-    symbols: dict[str, str]  # the `__constant__` symbol of each input that has one
-    ptx: tuple[str, ...]  # the parts of the text that only a GPU can run
-    # The rest are its parts, for a file that holds several programs.
-    helpers: dict[str, str]
-    declarations: tuple[str, ...]
-    structs: dict[str, str]  # the type of each array that is passed by value
-    definitions: tuple[str, ...]
-
-    def alone(self, number: int) -> str:
-        """A file with only this kernel."""
-        return "\n".join([*self.helpers.values(), *self.declarations, self.definitions[number]]) + "\n"
+from .statements import Source, StatementPrinter, heading
 
 
 def print_cuda(program: Program, linkage: str = 'extern "C"') -> Source:
@@ -61,24 +42,10 @@ def print_cuda(program: Program, linkage: str = 'extern "C"') -> Source:
     return Source(text, kernels, symbols, ptx, texts, tuple(declarations), structs, tuple(bodies))
 
 
-def heading(program: Program) -> Iterator[str]:
-    title, *directives = program.heading
-    lines = ["  Schedule()"]
-    for directive in directives:
-        if len(lines[-1] + directive) > WIDTH - 5:
-            lines.append("    ")
-        lines[-1] += f".{directive}"
-    yield from map(comment, (title, *lines))
-
-
-class _Printer(ExprPrinter):
+class _Printer(CudaValues, StatementPrinter):
     def __init__(self, wide: bool) -> None:
         super().__init__(wide)
         self.instructions: dict[str, None] = {}  # the functions that hold the tensor cores' PTX
-
-    def array(self, buffer: Buffer, name: str) -> str:
-        extents = (max(buffer.fixed_shape[d], 1) for d in self.axes(buffer))
-        return f"{self.ctype(buffer.dtype)} {name}" + "".join(f"[{n}]" for n in extents)
 
     def kernel(self, launch: Launch, linkage: str) -> Iterator[str]:
         self.launch, products = launch, ir.find(launch.body, ir.Mma)
@@ -140,44 +107,14 @@ class _Printer(ExprPrinter):
         pointer = self.array(buffer, "(*)" if buffer.shape else "*")
         return f"auto& {name} = *({pointer}){f'({start})' if place.offset else start};"
 
-    def _body(self, body: Body, indent: str) -> Iterator[str]:
-        for stmt in body:
-            match stmt:
-                case ir.Section():
-                    if indent == "  ":
-                        yield ""
-                    yield indent + comment(stmt.comment)
-                    yield from self._body(stmt.body, indent)
-                case ir.Routine():
-                    yield from self._routine(stmt, indent)
-                case ir.For():
-                    yield from self._loop(stmt, indent)
-                case ir.If(tests, (), otherwise):
-                    yield from self._block(f"if (!({self.tests(tests)}))", otherwise, indent)
-                case ir.If(tests, then, otherwise):
-                    yield from self._block(f"if ({self.tests(tests)})", then, indent, otherwise)
-                case ir.Rarely(condition, inside):
-                    yield from self._block(f"if ({self.value(condition)})", inside, indent)
-                case ir.Let():
-                    yield from self._let(stmt, indent)
-                case _:
-                    yield from wrapped(self._simple(stmt) + ";", indent)
+    def _other(self, stmt: Stmt, indent: str) -> Iterator[str]:
+        return self._routine(stmt, indent) if isinstance(stmt, ir.Routine) else super()._other(stmt, indent)
 
-    def _let(self, let: ir.Let, indent: str) -> list[str]:
-        """The line that declares an index; none if its value has a name already."""
-        symbol, text = let.symbol, self.index(let.value)
-        self._note(symbol, let.value.symbols <= self.unrolled)
-        if isinstance(same := let.value.atom, Symbol) and not let.uniform and self.names.share(symbol, same):
-            return []
-        if same is THREAD_INDEX and self.multiplies:
-            text = f"{self.use('thread_index')}()"
-        elif let.uniform:
-            text = f"{self.use('same_in_warp')}({text})"
-        if self.names.share(symbol, meaning := (symbol.name, text)):
-            return []
-        name = self.names.declare(meaning, symbol.name)
-        self.names.share(symbol, meaning)
-        return wrapped(f"const {self.index_type} {name} = {text};", indent)
+    def _named_value(self, let: ir.Let) -> str:
+        self._note(let.symbol, let.value.symbols <= self.unrolled)
+        if let.value.atom is THREAD_INDEX and self.multiplies:
+            return f"{self.use('thread_index')}()"
+        return f"{self.use('same_in_warp')}({self.index(let.value)})" if let.uniform else self.index(let.value)
 
     def _routine(self, routine: ir.Routine, indent: str) -> Iterator[str]:
         name = self.names.declare((routine.buffer, "fill"), f"fill_{routine.buffer.name}")
@@ -193,47 +130,17 @@ class _Printer(ExprPrinter):
         if loop.unroll is not None:
             yield f"{indent}#pragma unroll" + f" {loop.unroll}" * (loop.unroll != ir.FULLY)
         self._note(loop.var, loop.unroll == ir.FULLY and loop.start.symbols <= self.unrolled)
-        with self.names.scope():
-            name = self.names.declare(loop.var, loop.var.name)
-            step = f"++{name}" if loop.stride == 1 else f"{name} += {loop.stride}"
-            start = f"{self.index_type} {name} = {self.index(loop.start)}"
-            yield from self._block(f"for ({start}; {name} < {self.index(loop.var.extent)}; {step})", loop.body, indent)
+        yield from super()._loop(loop, indent)
 
     def _note(self, symbol: Symbol, unrolled: bool) -> None:
         (self.unrolled.add if unrolled else self.unrolled.discard)(symbol)
 
-    def _block(self, head: str, body: Body, indent: str, otherwise: Body = ()) -> Iterator[str]:
-        """Braces go round more than one statement, and wherever an `else` could be misread."""
-        lone = len(body) == 1 and isinstance(body[0], _LONE) and not otherwise
-        lone &= not (head.startswith("if") and body and isinstance(body[0], ir.For))
-        bare = lone and not any(isinstance(stmt, ir.If) and stmt.otherwise for stmt in ir.walk(body))
-        yield from wrapped(head if bare else f"{head} {{", indent)
-        with self.names.scope():
-            yield from self._body(body, indent + "  ")
-        while len(otherwise) == 1 and isinstance(following := otherwise[0], ir.If) and following.body:
-            yield from wrapped(f"}} else if ({self.tests(following.tests)}) {{", indent)
-            with self.names.scope():
-                yield from self._body(following.body, indent + "  ")
-            otherwise = following.otherwise
-        if otherwise:
-            yield f"{indent}}} else {{"
-            with self.names.scope():
-                yield from self._body(otherwise, indent + "  ")
-        if not bare:
-            yield f"{indent}}}"
-
     def _simple(self, stmt: Stmt) -> str:
         match stmt:
-            case ir.Declare(buffer, value):
-                start = "" if value is None else " = {}" if buffer.shape else f" = {self.value(value)}"
-                assert not (buffer.shape and value) or (isinstance(value, Const) and not any(value.bits))
-                fixed = "const " * (value is not None and buffer not in self.stored)
-                name = self.names.declare(buffer, buffer.name)
-                return self._aligned(buffer) + fixed + self.array(buffer, name) + start
-            case ir.Store(target, Op("add", (Access() as old, term))) if old.dtype.kind != "i" and _same(old, target):
-                return f"{self.element(target)} += {self.value(term)}"
-            case ir.Store(target, value) | ir.Copy(target, value, 1, False):
-                return f"{self.element(target)} = {self.value(value)}"
+            case ir.Declare(buffer):
+                return self._aligned(buffer) + super()._simple(stmt)
+            case ir.Store() | ir.Copy(_, _, 1, False):
+                return super()._simple(stmt)
             case ir.Copy(target, source, elements, False):
                 vector = self.vector_type(target.dtype, elements)
                 return f"*({vector}*)&{self.element(target)} = *(const {vector}*)&{self.element(source)}"
@@ -316,7 +223,3 @@ class _Printer(ExprPrinter):
         sizes = first.buffer.swizzle, *(n * first.dtype.itemsize for n in strides if n is not None)
         maker = self.use("transposed_" * strides.transposed + "descriptor")
         return f"{maker}<{', '.join(map(str, sizes))}>({self.names[first.buffer]}, {self.unswizzled(first)})"
-
-
-def _same(left: Access, right: Access) -> bool:
-    return left.buffer is right.buffer and left.indices == right.indices

@@ -1,5 +1,7 @@
-"""Prints indices and values in C, noting the helpers that they call."""
+"""Prints indices and values as far as CUDA and plain C agree."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,26 +9,23 @@ import numpy as np
 from ..ir.bounds import Predicates
 from ..ir.expr import Access, Branch, Buffer, Const, DType, Expr, IndexValue, Op
 from ..ir.index import Div, Fold, Index, Mod, Symbol, flatten
-from ..ir.ops import BFLOAT16, is_float
-from ..ir.program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
+from ..ir.ops import is_float
 from ..ir.text import IndexPrinter
-from .helpers import HELPERS
 from .names import Names
 
 STRUCTS = {"float16": "half", "bfloat16": "bfloat16"}  # only stored and converted: they have no arithmetic
-_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
-_TYPES |= {"int8": "signed char", "int16": "short", "int32": "int", "int64": "long long"}
-_TYPES |= {"uint8": "unsigned char", "uint16": "unsigned short", "uint32": "unsigned", "uint64": "unsigned long long"}
-_VECTORS = {"float32": "float", "float64": "double", "int8": "char", "int16": "short", "int32": "int"}
-_VECTORS |= {"uint8": "uchar", "uint16": "ushort", "uint32": "uint"}
+TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
+TYPES |= {"int8": "signed char", "int16": "short", "int32": "int", "int64": "long long"}
+TYPES |= {"uint8": "unsigned char", "uint16": "unsigned short", "uint32": "unsigned", "uint64": "unsigned long long"}
 _SUFFIXES = {"int64": "ll", "uint32": "u", "uint64": "ull"}
 
 # How tightly a piece of text binds. Where C's own order is easy to misread, operators share a low rank.
 CHOICE, LOGIC, COMPARISON, SUM, PRODUCT, PREFIX, WHOLE = range(7)
 _INFIX = {"add": ("+", SUM), "subtract": ("-", SUM), "multiply": ("*", PRODUCT), "divide": ("/", PRODUCT)}
-_COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
-_COMPARISONS |= {"equal": "==", "not_equal": "!="}
+COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
+COMPARISONS |= {"equal": "==", "not_equal": "!="}
 _BITWISE = {"and": ("&", "&&"), "or": ("|", "||"), "xor": ("^", "!=")}
+_WRAPPING = ("add", "subtract", "multiply", "negative", "abs")  # signed overflow is undefined in C
 
 Text = tuple[str, int]
 
@@ -40,31 +39,28 @@ def flat_in_shared(access: Access) -> bool:
     return access.buffer.space == "shared" and _divisions(access.address) < _divisions(*access.indices)
 
 
-class ExprPrinter(IndexPrinter):
+class ExprPrinter(IndexPrinter, ABC):
     def __init__(self, wide: bool) -> None:
         self.wide = wide
         self.index_type = "long long" if wide else "int"
         self.names = Names()
-        self.helpers: set[str] = set()
-        self.unrolled: set[Symbol] = set()  # those that CUDA's compiler will know as constants
-        self.matrices: set[Buffer] = set()  # the tensor cores' functions take these by their shapes
 
+    @abstractmethod
     def use(self, helper: str) -> str:
-        self.helpers.add(helper)
-        for needed in (HELPERS.keys() & HELPERS[helper].needs) - self.helpers:
-            self.use(needed)
-        return helper
+        """Notes that the file needs this helper, and gives its name."""
 
-    def ctype(self, dtype: DType) -> str:
-        return self.use(STRUCTS[dtype.name]) if dtype.name in STRUCTS else _TYPES[dtype.name]
+    @abstractmethod
+    def ctype(self, dtype: DType) -> str: ...
 
-    def vector_type(self, dtype: DType, elements: int) -> str:
-        if dtype.name in _VECTORS and elements <= 4:
-            return f"{_VECTORS[dtype.name]}{elements}"
-        return f"{self.use('Vector')}<{self.ctype(dtype)}, {elements}>"
+    @abstractmethod
+    def _cast(self, operand: Expr, dtype: DType) -> Text: ...
+
+    @abstractmethod
+    def _function(self, name: str, operands: Sequence[Expr]) -> Text:
+        """An operation that C has no operator for."""
 
     def symbol(self, symbol: Symbol) -> str:
-        return symbol.name if symbol in (THREAD_INDEX, GRID_SIZE, *BLOCK_INDEX) else self.names[symbol]
+        return self.names[symbol]
 
     def division(self, atom: Div | Mod) -> str:
         if atom.index.range[0] >= 0 or (isinstance(atom, Div) and atom.exact):
@@ -82,13 +78,9 @@ class ExprPrinter(IndexPrinter):
     def axes(self, buffer: Buffer) -> list[int]:
         """The axes that an array is declared with: not those of length 1."""
         every = list(range(len(buffer.shape)))
-        return every if buffer in self.matrices else [d for d in every if buffer.shape[d] != 1] or every[-1:]
+        return [d for d in every if buffer.shape[d] != 1] or every[-1:]
 
     def element(self, access: Access) -> str:
-        swizzle, text = access.buffer.swizzle, self.unswizzled(access)
-        return f"{self.use('swizzled')}<{swizzle}>({self.names[access.buffer]}, {text})" if swizzle else text
-
-    def unswizzled(self, access: Access) -> str:
         buffer, name = access.buffer, self.names[access.buffer]
         if buffer.space == "global":
             return f"{name}[{self.address(access)}]"
@@ -99,12 +91,7 @@ class ExprPrinter(IndexPrinter):
         return name + member + "".join(f"[{self._subscript(position, buffer)}]" for position in positions)
 
     def _subscript(self, position: Index, buffer: Buffer) -> str:
-        """An index in brackets, made unsigned where it moves over registers.
-
-        NVRTC 13.0 takes a signed `a[18 - 6 * i]` to lie at 18 or above, and moves the stores below that past it.
-        """
-        moves = buffer.space == "registers" and not position.symbols <= self.unrolled
-        return f"unsigned({self.index(position)})" if moves else self.index(position)
+        return self.index(position)
 
     def address(self, access: Access) -> str:
         """A global address, nested as `(z * H + y) * W + x`, or multiplied out where that is simpler."""
@@ -139,8 +126,6 @@ class ExprPrinter(IndexPrinter):
                 return f"{self.tests(tests)} ? {self.value(then, LOGIC)} : {self.value(otherwise)}", CHOICE
             case Op("cast", (operand,)):
                 return self._cast(operand, node.dtype)
-            case Op("tf32", (operand,)):
-                return self._call("to_tf32", operand)
             case Op():
                 return self._operation(node)
         raise AssertionError(f"{type(node).__name__} outlived lowering")
@@ -162,48 +147,21 @@ class ExprPrinter(IndexPrinter):
             return f"{value + 1}{suffix} - 1", SUM  # without its sign it would not fit the type
         return f"{value}{suffix}", PREFIX if value < 0 else WHOLE
 
-    def _call(self, function: str, *operands: Expr) -> Text:
-        function = self.use(function) if function in HELPERS else function
-        return f"{function}({', '.join(map(self.value, operands))})", WHOLE
-
-    def _cast(self, operand: Expr, dtype: DType) -> Text:
-        source, single = operand.dtype, np.dtype("float32")
-        if dtype.name in STRUCTS and source.name in ("float32", "float64"):
-            return self._call(f"{'double_' * (source != single)}to_{STRUCTS[dtype.name]}", operand)
-        if dtype == BFLOAT16 and source.itemsize >= 4:  # an integer that a float would round once already
-            return self._call("long_to_bfloat16" if source.itemsize == 8 else "double_to_bfloat16", operand)
-        if source.name in STRUCTS and dtype == single:
-            self.use("bfloat16_to_float" if source == BFLOAT16 else "to_float")
-            return f"to_float({self.value(operand)})", WHOLE
-        if source.name in STRUCTS or dtype.name in STRUCTS:
-            return self._cast(Op("cast", (operand,), single), dtype)
-        if not is_float(source) or dtype.kind not in "iu":
-            return f"({self.ctype(dtype)}){self.value(operand, PREFIX)}", PREFIX
-        if (source, dtype.name) != (single, "int32"):
-            limits = np.iinfo(dtype)
-            return self._call("to_integer", operand, Const.of(limits.min, dtype), Const.of(limits.max, dtype))
-        if isinstance(operand, Op) and operand.name == "rint":
-            return self._call("__float2int_rn", *operand.operands)
-        return self._call("__float2int_rz", operand)
-
     def _operation(self, node: Op) -> Text:
         name, operands, dtype = node.name, node.operands, node.operands[-1].dtype
         if name == "select":
             test, then, otherwise = operands
             return f"{self.value(test, LOGIC)} ? {self.value(then, LOGIC)} : {self.value(otherwise)}", CHOICE
-        if name in ("maximum", "minimum") and (overload := f"{self.ctype(dtype)}_{name}") in HELPERS:
-            self.use(overload)
-            return f"{name}({', '.join(map(self.value, operands))})", WHOLE
-        if name in _COMPARISONS:
-            return f" {_COMPARISONS[name]} ".join(self.value(side, SUM) for side in operands), COMPARISON
+        if name in COMPARISONS:
+            return f" {COMPARISONS[name]} ".join(self.value(side, SUM) for side in operands), COMPARISON
         if name in _BITWISE:
             sign = _BITWISE[name][dtype.kind == "b"]
             rank = COMPARISON if sign in ("&&", "||") else PREFIX
             return f" {sign} ".join(self.value(side, rank) for side in operands), LOGIC
         if name == "invert":
             return f"{'!' if dtype.kind == 'b' else '~'}{self.value(operands[0], WHOLE)}", PREFIX
-        if dtype.kind == "i" and f"wrap_{name}" in HELPERS:
-            return self._call(f"wrap_{name}", *operands)
+        if dtype.kind == "i" and name in _WRAPPING:
+            return self._function(f"wrap_{name}", operands)
         if name in _INFIX:
             sign, rank = _INFIX[name]
             return f"{self.value(operands[0], rank)} {sign} {self.value(operands[1], rank + 1)}", rank
@@ -211,9 +169,4 @@ class ExprPrinter(IndexPrinter):
             return f"-{self.value(operands[0], WHOLE)}", PREFIX
         if name == "abs" and dtype.kind == "u":
             return self._text(operands[0])
-        if name in ("floor_divide", "remainder"):
-            helper = "float_modulo" if is_float(dtype) else "modulo" if name == "remainder" else "quotient"
-            return self._call(helper, *operands)
-        if name in HELPERS:
-            return self._call(name, *operands)
-        return self._call(name.replace("abs", "fabs") + "f" * (dtype.itemsize == 4), *operands)
+        return self._function(name, operands)

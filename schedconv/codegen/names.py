@@ -48,7 +48,9 @@ def comment(text: str) -> str:
 class Names:
     """Gives each thing an identifier that shadows no other."""
 
-    def __init__(self) -> None:
+    def __init__(self, reserved: str = "") -> None:
+        """A dialect keeps the identifiers of the pattern `reserved` for itself."""
+        self._reserved = re.compile(reserved)
         self._given: dict[Hashable, str] = {}
         self._taken: set[str] = set()
 
@@ -56,7 +58,7 @@ class Names:
         return self._given[thing]
 
     def declare(self, thing: Hashable, wish: str) -> str:
-        stem = name = identifier(wish)
+        stem = name = f"my_{word}_" if self._reserved.fullmatch(word := identifier(wish)) else word
         count = 1
         while name in self._taken:
             count += 1

@@ -12,7 +12,12 @@ from ..ir.program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.tensors import Defined
 
-_DATA_MODULES = ("schedconv.ir.", "schedconv.lang.schedule.", "schedconv.codegen.cuda", "schedconv.codegen.variants")
+_DATA_MODULES = (
+    "schedconv.ir.",
+    "schedconv.lang.schedule.",
+    "schedconv.codegen.statements",
+    "schedconv.codegen.variants",
+)
 
 
 def children_first(pipeline: Pipeline) -> list[Expr]:

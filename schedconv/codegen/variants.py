@@ -12,14 +12,16 @@ from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.shapes import by_name, find_sizes, shape_of
 from ..lang.schedule.schedule import Schedule
 from ..lower import Watcher, lower, usual_call
-from .cuda import Source, print_cuda
+from .c import print_c
+from .cuda import print_cuda
 from .remembered import is_large, remembered
+from .statements import Source
 
 MOST_BYTES = 2**56
 
 
 class Variants:
-    """The programs of one kernel, and their text. A target with other passes or another printer has a subclass."""
+    """The programs of one kernel, and their text. The architecture decides the passes and the printer."""
 
     def __init__(self, pipeline: Pipeline, schedule: Schedule, arch: Arch) -> None:
         self.pipeline, self.schedule, self.arch = pipeline, schedule, arch
@@ -31,13 +33,13 @@ class Variants:
         return lower(self.pipeline, self.schedule, self.arch, call, watch)
 
     def print(self, program: Program) -> Source:
-        return print_cuda(program)
+        return print_c(program) if self.arch.simd_bytes else print_cuda(program)
 
     def _program_for(self, call: Call) -> Program:
         if not is_large(self.pipeline):
             return self.lower(call)
         facts = by_name(call.sizes), {name: at for name, at in call.offsets.items() if at}, sorted(call.on_host)
-        question = type(self), self.schedule, self.arch, facts
+        question = self.schedule, self.arch, facts
         program, source = remembered(self.pipeline, question, lambda: (made := self.lower(call), self.print(made)))
         self._sources[program] = source
         return program

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from ..lang.algorithm.pipeline import Outputs
-from ..runtime.devices import PREFERRED, TARGETS, target_of
+from ..runtime.devices import TARGETS, target_of
 from ..runtime.kernel import Kernel, compile
 from ..runtime.recent import Recent
 from ..runtime.target import Device
@@ -16,7 +16,7 @@ _MOST_KERNELS = 512
 
 class _Watching(NamedTuple):
     device: Device | None = None
-    quick_arch: Callable[[], str | None] = TARGETS[PREFERRED].quick_arch  # of that device's target
+    quick_arch: Callable[[], str | None] = TARGETS["cuda"].quick_arch  # of that device's target
     lists: tuple[list[Kernel], ...] = ()  # of each `watch` that is open
 
 
@@ -27,7 +27,7 @@ _WATCHING: ContextVar[_Watching] = ContextVar("watching", default=_Watching())  
 def watch(*, device: Device | None = None) -> Iterator[list[Kernel]]:
     """Yields a list that gains each kernel which a drop-in call inside the block uses, once, in order.
 
-    `device` is "cuda", "simulator" or "host", as in `sc.compile`. Other threads are not affected.
+    `device` is as in `sc.compile`. Other threads are not affected.
     """
     outer = _WATCHING.get()
     kernels: list[Kernel] = []

@@ -1,11 +1,13 @@
-"""What each GPU architecture allows."""
+"""What each GPU architecture allows, and the vectors of each kind of CPU."""
 
+import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..errors import ArgumentError, listing
 
 KB = 1024
+CACHE_LINE = 64  # bytes on a CPU, and its widest vector
 WARP = 32
 MAX_THREADS = 1024
 NUMBERED_BARRIERS = 16  # of which the first is the whole block's
@@ -22,6 +24,7 @@ BULK_ALIGNMENT = 128  # of the tile in shared memory
 SECTOR_BYTES = 32  # the unit in which global memory moves
 BANKS, BANK_BYTES = 32, 4
 MAX_REGISTERS = 255
+MOST_SCRATCH_BYTES = 256 * KB * KB  # of each core
 WGMMA_SPARE_REGISTERS = 30  # that ptxas wants beside one instruction's accumulators
 _QUARTER_REGISTERS = 16384  # a multiprocessor has four parts, and a warp's registers lie in one
 _REGISTER_UNIT = 256
@@ -47,6 +50,20 @@ class Arch:
 
     def __str__(self) -> str:
         return f"sm_{self.number}"
+
+    @property
+    def simd_bytes(self) -> int:
+        """The bytes of a vector register, where loops run in the lanes of those. On a GPU they run in threads."""
+        return 0
+
+    @property
+    def most_threads(self) -> int:
+        return MAX_THREADS
+
+    @property
+    def copy_bytes(self) -> int:
+        """The most that one aligned access moves."""
+        return VECTOR_BYTES
 
     @property
     def has_async_copy(self) -> bool:
@@ -100,6 +117,38 @@ class Arch:
         return self.shared_bytes + KB == _FULL_CARVEOUT and blocks * (shared_bytes + KB) > _ROOMY_CARVEOUT
 
 
+@dataclass(frozen=True, kw_only=True)
+class Isa(Arch):
+    """A CPU's instruction set. A core has none of a multiprocessor's limits, and none of its engines."""
+
+    name: str
+    vector_bytes: int
+    registers: int
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def simd_bytes(self) -> int:
+        return self.vector_bytes
+
+    @property
+    def most_threads(self) -> int:
+        return sys.maxsize
+
+    @property
+    def copy_bytes(self) -> int:
+        """A copy is a loop like any other, whose lanes need no alignment."""
+        return 1
+
+
+def _isa(name: str, vector_bytes: int, registers: int) -> Isa:
+    lanes = vector_bytes // 2  # two multiply-adds of a vector a cycle
+    return Isa(
+        0, MOST_SCRATCH_BYTES, 1, 1, lanes, lanes // 2, name=name, vector_bytes=vector_bytes, registers=registers
+    )
+
+
 def registers_for(threads: int) -> int:
     """The most that each thread of such a block can have."""
     warps, unit = -(-threads // (4 * WARP)), _REGISTER_UNIT // WARP
@@ -127,9 +176,18 @@ ARCHS = {
     )
 }
 DEFAULT_ARCH = "sm_90"
+ISAS = {
+    str(isa): isa for isa in (_isa("sse", 16, 16), _isa("avx2", 32, 16), _isa("avx512", 64, 32), _isa("neon", 16, 32))
+}
 
 
 def find_arch(name: object) -> Arch:
     if not isinstance(name, str) or name not in ARCHS:
         raise ArgumentError(f"unknown architecture {name!r}; the known ones are {listing(ARCHS)}")
     return ARCHS[name]
+
+
+def find_isa(name: object) -> Isa:
+    if not isinstance(name, str) or name not in ISAS:
+        raise ArgumentError(f'unknown architecture {name!r}; with device="cpu" the known ones are {listing(ISAS)}')
+    return ISAS[name]

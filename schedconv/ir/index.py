@@ -39,6 +39,13 @@ class Name:
     range: Range
 
 
+@dataclass(frozen=True, eq=False)
+class LaneCount(Name):
+    """How many elements of this size a CPU's vector holds, up to the end of its range. The C compiler fills it in."""
+
+    itemsize: int
+
+
 @dataclass(frozen=True)
 class Div:
     """Floor division by a positive divisor. `exact`: wherever the value matters, there is no remainder."""

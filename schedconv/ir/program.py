@@ -95,13 +95,13 @@ class Staged:
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """One CUDA kernel. It computes `outputs`, all of one shape, and is skipped when they are empty."""
+    """One kernel. It computes `outputs`, all of one shape, and is skipped when they are empty."""
 
     outputs: tuple[Buffer, ...]
     parameters: tuple[TensorMap | Buffer | Size, ...]
     grid: tuple[Index, ...]  # x, y, z
     persistent: bool  # any smaller grid does the same work, and one that just fills the chip is launched
-    threads: int
+    threads: int  # 0 on a CPU, where a block is a task
     body: Body
     shared: tuple[Allocation, ...]
     shared_bytes: int

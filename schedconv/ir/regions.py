@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple, TypeAlias
 
-from .bounds import Predicates, highest, lowest
-from .index import Atom, Div, Fold, Index, Mod, Size, Var, index
+from .bounds import Predicate, Predicates, highest, lowest
+from .index import Atom, Div, Fold, Index, Mod, Size, Var, index, inexact
 
+Ends: TypeAlias = Mapping[Var, tuple[Index, Index]]  # the first and the last value of some counters
 FAR = 720 << 20  # parts places that are no fixed distance apart, so that a box for both is longer than this
 
 
@@ -43,6 +44,48 @@ def span(position: Index, outer: Collection[Var], facts: Predicates) -> tuple[In
     # Constants stay out of the anchor, so that anchors can be compared.
     below, above = below + lowest(offset, facts) + anchor.const, above + highest(offset, facts) + anchor.const
     return anchor - anchor.const, below, above
+
+
+def all_values(counters: Iterable[Var]) -> dict[Var, tuple[Index, Index]]:
+    """The ends of counters of a fixed extent."""
+    return {var: (index(0), index(int(index(var).range[1]))) for var in counters}
+
+
+def throughout(test: Predicate, ends: Ends) -> Predicate | None:
+    """A test under which this one holds at all those values. None if there is no simple one."""
+    return _at_ends(test, ends, 1)
+
+
+def somewhere(test: Predicate, ends: Ends) -> Predicate | None:
+    """A test that holds if this one does at any of those values. None if there is no simple one."""
+    return _at_ends(test, ends, -1)
+
+
+def _at_ends(test: Predicate, ends: Ends, sign: int) -> Predicate | None:
+    if test.relation == "==":
+        return None
+    shared = Index({atom: factor for atom, factor in test.right.terms.items() if atom in test.left.terms})
+    left, right = _extreme(test.left - shared, ends, sign), _extreme(test.right - shared, ends, -sign)
+    return None if left is None or right is None else Predicate(left, test.relation, right)
+
+
+def _extreme(value: Index, ends: Ends, sign: int) -> Index | None:
+    """The largest value, or with a `sign` of -1 the smallest, of an index that is made of monotonic terms."""
+    total = index(value.const)
+    for atom, factor in inexact(value).terms.items():
+        way, end = sign if factor > 0 else -sign, None
+        if index(atom).symbols.isdisjoint(ends):
+            end = index(atom)
+        elif isinstance(atom, Var):
+            end = ends[atom][way > 0]
+        elif isinstance(atom, Div) and atom.divisor.symbols.isdisjoint(ends):
+            end = None if (whole := _extreme(atom.index, ends, way)) is None else whole // atom.divisor
+        elif abs(limit := index(atom).range[way > 0]) < 2**62 and not isinstance(atom, Fold):
+            end = index(int(limit))
+        if end is None:
+            return None
+        total += end * factor
+    return total
 
 
 class Interval(NamedTuple):

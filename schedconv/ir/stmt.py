@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias, TypeVar
 from . import expr
 from .bounds import Predicates
 from .expr import Access, Buffer, Expr
-from .index import Index, IndexLike, Name, Var, flatten, index
+from .index import Index, IndexLike, Name, Size, Var, flatten, index
 from .tensor_cores import DEPTH_BYTES, Instruction, Strides
 
 FULLY = 0  # as an unroll count
@@ -257,13 +257,17 @@ class _Compound:
 
 @dataclass(frozen=True, eq=False)
 class For(_Compound):
-    """Counts `var` from `start` to its extent. `unroll` is a count, `FULLY`, or None to let the compiler pick."""
+    """Counts `var` from `start` to its extent. `unroll` is a count, `FULLY`, or None to let the compiler pick.
+
+    With a `lane` it steps by whole vectors. A statement in which that is free runs for all of its values at once.
+    """
 
     var: Var
     body: Body
     unroll: int | None = None
     start: Index = ZERO
     step: int | None = None  # if not the variable's own
+    lane: Var | None = None
 
     @property
     def stride(self) -> int:
@@ -527,6 +531,15 @@ def substitute(body: Body, values: Mapping[Var, IndexLike]) -> Body:
     return transform(body, lambda stmt: (map_indices(stmt, lambda value: value.substitute(values)),))
 
 
+def map_accesses(body: Body, change: Callable[[Access], Expr]) -> Body:
+    """Changes every element that is read or written."""
+
+    def visit(node: Expr) -> Expr:
+        return change(node) if isinstance(node, Access) else node
+
+    return transform(body, lambda stmt: (map_exprs(stmt, lambda root: expr.rewrite(root, visit)),))
+
+
 def tensor_maps(body: Body) -> tuple[TensorMap, ...]:
     bulk = (stmt for stmt in walk(body) if isinstance(stmt, BulkCopy | BulkStore))
     return tuple(dict.fromkeys(stmt.source if isinstance(stmt, BulkCopy) else stmt.target for stmt in bulk))
@@ -535,6 +548,15 @@ def tensor_maps(body: Body) -> tuple[TensorMap, ...]:
 def buffers_of(stmt: Stmt) -> frozenset[Buffer]:
     """The buffers read or written in it. The answer is kept, so that a search can skip most of a long kernel."""
     return stmt.buffers if isinstance(stmt, Nested) else frozenset(element.buffer for element in all_accesses((stmt,)))
+
+
+def used_by(body: Body, items: Iterable[Buffer | Size]) -> list[Buffer | Size]:
+    """Those of the arrays and sizes that the statements need."""
+    buffers = {element.buffer for element in all_accesses(body)}
+    indices = [value for stmt in walk(body) for value in own_indices(stmt)]
+    indices += [extent for buffer in buffers for extent in buffer.shape[1:]]
+    used = {*buffers, *(symbol for value in indices for symbol in value.symbols)}
+    return [item for item in items if item in used]
 
 
 def all_accesses(body: Body) -> Iterator[Access]:

@@ -230,7 +230,7 @@ def _line(stmt: Stmt) -> str:
             return f"{show_expr(element)} = {op}(it, that of thread ^ {distance})"
         case For(var, _, unroll, start):
             limits = [var.extent] if start == 0 else [start, var.extent]
-            steps = f" step {stmt.stride}" * (stmt.stride > 1)
+            steps = " in lanes" if stmt.lane else f" step {stmt.stride}" * (stmt.stride > 1)
             how = "" if unroll is None else " unrolled" if unroll == FULLY else f" unrolled by {unroll}"
             return f"for {var.name} in range({show_indices(limits)}){steps}{' rolled' if unroll == 1 else how}:"
         case If():
@@ -263,7 +263,8 @@ def show_program(program: Program) -> str:
     lines = []
     for launch in program.launches:
         names, limit = ", ".join(output.name for output in launch.outputs), "at most " * launch.persistent
-        lines.append(f"kernel {names}: grid {limit}({show_indices(launch.grid)}), {launch.threads} threads")
+        shape = f"grid {limit}({show_indices(launch.grid)}), {launch.threads} threads"
+        lines.append(f"kernel {names}: {shape if launch.threads else f'{show_index(launch.grid[0])} tasks'}")
         for place in launch.shared:
             copies = f", {place.copies} copies" * (place.copies > 1)
             lines.append(f"  {_declaration(place.buffer)} at byte {place.offset}{copies}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Set
 from . import expr as ir
 from . import stmt as s
 from .expr import Access, Branch, Buffer, Const, Expr, IndexValue, Named, Op, Reduce
-from .index import Size, Symbol
+from .index import LaneCount, Size, Symbol
 from .ops import OPS, is_float
 from .program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
 from .text import show_body, show_expr
@@ -44,8 +44,10 @@ def _verify(body: s.Body, scope: set[Symbol | Buffer], finished: bool) -> None:
 
 
 def _binds(stmt: s.Stmt) -> set[Symbol]:
-    if isinstance(stmt, s.Let | s.For):
-        return {stmt.symbol if isinstance(stmt, s.Let) else stmt.var}
+    if isinstance(stmt, s.Let):
+        return {stmt.symbol}
+    if isinstance(stmt, s.For):
+        return {stmt.var, stmt.lane or stmt.var}
     if isinstance(stmt, s.ThreadFor | s.Routine):
         return {*(stmt.vars if isinstance(stmt, s.ThreadFor) else stmt.parameters)}
     return set()
@@ -59,7 +61,7 @@ def _faults(stmt: s.Stmt, scope: Set[Symbol | Buffer], finished: bool) -> Iterat
     # An alias is only offered, and is dropped where its value has no meaning.
     for position in () if isinstance(stmt, s.Alias) else s.own_indices(stmt):
         for symbol in position.symbols - summed:
-            if not isinstance(symbol, Size) and symbol not in scope:
+            if not isinstance(symbol, Size | LaneCount) and symbol not in scope:
                 yield f"{symbol.name} is not in scope"
     for node in nodes:
         if fault := _fault_of(node, finished):

@@ -115,6 +115,11 @@ def to_host(array: Any) -> Any:
     return tensor.view(torch.int16).numpy().view(BFLOAT16) if tensor.dtype is torch.bfloat16 else tensor.numpy()
 
 
+def is_view(host: NDArray[Any], array: Any) -> bool:
+    """Whether NumPy's form of the array is the array's own memory, and no copy."""
+    return host is array or (is_torch(array) and array.is_cpu and array.data_ptr() == host.ctypes.data)
+
+
 def like_inputs(result: NDArray[Any], inputs: Iterable[Any]) -> Any:
     """A host result, in the library of the first input that is not NumPy's."""
     for value in inputs:

@@ -14,6 +14,10 @@ from ..ir.text import outline, show_index
 from ..lang.algorithm.pipeline import Definition, Pipeline
 from ..lang.schedule.directives import ComputeAtDirective, InlineDirective
 from ..lang.schedule.schedule import Schedule
+from .cpu.lanes import make_lanes
+from .cpu.registers import lanes_last, repeat_last_output, unroll_within_reason
+from .cpu.tasks import make_task, map_tasks
+from .cpu.threads import serialize_threads
 from .gpu.barriers import place_barriers, spare_barriers
 from .gpu.feed import feed_products
 from .gpu.fences import place_fences
@@ -50,7 +54,9 @@ PASSES = (
     "unroll",
     "names",
 )
+CPU_PASSES = ("stages", "threads", "grid", "guards", "values", "simplify", "unroll", "lanes", "names")
 Watcher: TypeAlias = Callable[[str, Buffer, Body], None]  # is shown each pass's name, the kernel's Func and the result
+_After: TypeAlias = Callable[[str, Body], Body]
 _Prepared: TypeAlias = tuple[dict[Buffer, Buffer], dict[Buffer, Definition]]
 
 
@@ -137,7 +143,7 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
             raise
         for repack in repacks[earlier:]:
             own = funcs | {repack.buffer: definition_of(repack)}
-            plan.loops[repack.buffer] = loop_directives(schedule_for(repack))
+            plan.loops[repack.buffer] = loop_directives(schedule_for(repack, arch))
             kernels.append(_lower_kernel(KernelBuilder(repack.buffer, plan, own, inputs, repacks, variant), watch))
         kernels.append(kernel)
     made = (buffer for kernel in kernels for buffer in kernel.launch.outputs)
@@ -157,17 +163,22 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
 
 def _lower_kernel(builder: KernelBuilder, watch: Watcher | None) -> _Lowered:
     builder = assemble(builder)
-    plan, variant, func = builder.plan, builder.variant, builder.top.nest
-    blocks, tiles = builder.top.counters, builder.loops.tiles
+    blocks = builder.top.counters
 
     def after(name: str, body: Body) -> Body:
         if watch:
-            watch(name, func, body)
+            watch(name, builder.top.nest, body)
         return body
 
     body = after("stages", label_phases(builder.body))
     bound = ", ".join(f"{var.name} in range({show_index(var.extent)})" for var in blocks)
     text = "\n".join([f"blocks {bound}:" if blocks else "one block:", *outline(body, "  ")]) + "\n"
+    launch, wide = (_for_cpu if builder.plan.arch.simd_bytes else _for_gpu)(builder, body, after)
+    return _Lowered(replace(launch, stages=builder.staged), wide, text)
+
+
+def _for_gpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch, bool]:
+    plan, variant, blocks, tiles = builder.plan, builder.variant, builder.top.counters, builder.loops.tiles
     threads = count_threads(body)
     for form in builder.forms.values():
         check_registers(form, threads)
@@ -177,18 +188,39 @@ def _lower_kernel(builder: KernelBuilder, watch: Watcher | None) -> _Lowered:
     body = after("barriers", place_barriers(place_fences(body)))
     body = after("threads", map_threads(body, threads))
     body, grid = map_persistent(body, blocks[0], tiles) if tiles else map_blocks(body, blocks, variant)
-    body = after("guards", settle_guards(after("grid", body)))
-    body = after("values", spell_values(body, variant))
-    body = after("simplify", simplify(body))
+    body = _spelled_out(after("grid", body), variant, after)
     body = after("unroll", unroll_register_loops(body, plan))
     wide = not fits_32_bits(body, grid, variant, plan)
     body = wait_for_last_kernel(body) if plan.overlaps else body
     body = after("names", declare_under_comments(name_indices(body)))
 
+    order = _parameters(builder)
+    launch = make_launch(builder.outputs, body, grid, bool(tiles), threads, order, builder.causes, builder.kept)
+    check_shared(launch, plan, builder.causes)
+    return spare_barriers(launch, plan.arch), wide
+
+
+def _for_cpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch, bool]:
+    plan, vectorized = builder.plan, builder.vectorized
+    body = after("threads", serialize_threads(lanes_last(body, vectorized), vectorized))
+    body, tasks = map_tasks(body, builder.top.counters, builder.loops.tiles)
+    body = _spelled_out(repeat_last_output(after("grid", body), vectorized), builder.variant, after)
+    body = after("unroll", unroll_within_reason(body, vectorized, plan.arch))
+    fits_32_bits(body, [tasks], Variant(None), plan)  # they have 64, and this refuses what is past those
+    body = after("lanes", make_lanes(body, vectorized, plan.arch))
+    body = after("names", declare_under_comments(name_indices(body)))
+    return make_task(builder.outputs, body, tasks, _parameters(builder), plan), True
+
+
+def _spelled_out(body: Body, variant: Variant, after: _After) -> Body:
+    body = after("guards", settle_guards(body))
+    body = after("values", spell_values(body, variant))
+    return after("simplify", simplify(body))
+
+
+def _parameters(builder: KernelBuilder) -> list[Buffer | Size]:
+    """All that a kernel may be passed, in order."""
+    plan = builder.plan
     arrays = [*builder.inputs.values(), *(repack.buffer for repack in builder.repacks), *plan.pipeline.definitions]
     arrays += [output for parts in plan.wholes for output in builder.funcs[parts].outputs]
-    order: list[Buffer | Size] = [*arrays, *plan.pipeline.sizes]
-    outputs = builder.funcs[func].outputs
-    launch = make_launch(outputs, body, grid, bool(tiles), threads, order, builder.causes, builder.kept)
-    check_shared(launch, plan, builder.causes)
-    return _Lowered(replace(spare_barriers(launch, plan.arch), stages=builder.staged), wide, text)
+    return [*arrays, *plan.pipeline.sizes]

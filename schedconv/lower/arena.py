@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ..ir.hardware import round_up
 from ..ir.index import Size
 from ..ir.program import Program
 from ..lang.algorithm.shapes import elements_of
 
+T = TypeVar("T")
 ALIGNMENT = 512  # as the pools of CuPy and PyTorch give
 
 
@@ -18,7 +20,7 @@ class Arena:
 
 
 def plan_arena(program: Program, sizes: Mapping[Size, int], ready: Collection[str]) -> Arena:
-    """The largest first, each at the lowest offset that is free from its first launch to its last."""
+    """A temporary lives from its first launch to its last."""
     lengths = {
         buffer.name: round_up(elements_of(buffer, sizes) * buffer.dtype.itemsize, ALIGNMENT)
         for buffer in program.temporaries
@@ -28,7 +30,13 @@ def plan_arena(program: Program, sizes: Mapping[Size, int], ready: Collection[st
     for number, launch in enumerate(program.launches):
         for name in lengths.keys() & {buffer.name for buffer in (*launch.arrays, *launch.outputs)}:
             lives[name] = lives.get(name, (number,))[0], number
-    offsets: dict[str, int] = {}
+    offsets = first_fit(lengths, lives)
+    return Arena(offsets, max((offsets[name] + lengths[name] for name in offsets), default=0))
+
+
+def first_fit(lengths: Mapping[T, int], lives: Mapping[T, tuple[int, int]]) -> dict[T, int]:
+    """The largest first, each at the lowest offset that is free from the start of its life to the end."""
+    offsets: dict[T, int] = {}
     for name in sorted(lengths, key=lambda name: -lengths[name]):
         (first, last), offset = lives[name], 0
         rivals = (other for other in offsets if lives[other][0] <= last and first <= lives[other][1])
@@ -36,4 +44,4 @@ def plan_arena(program: Program, sizes: Mapping[Size, int], ready: Collection[st
             if offset + lengths[name] > offsets[other]:
                 offset = max(offset, offsets[other] + lengths[other])
         offsets[name] = offset
-    return Arena(offsets, max((offsets[name] + lengths[name] for name in offsets), default=0))
+    return offsets

@@ -13,6 +13,8 @@ _OTHER_PARAMETER_BYTES = 1024  # kept for pointers, sizes and tensor maps
 
 
 def place_inputs(plan: Plan, variant: Variant) -> dict[Buffer, Buffer]:
+    if plan.arch.simd_bytes:  # a CPU has one memory
+        return {buffer: buffer for buffer in plan.pipeline.inputs}
     _check_room(plan)
     placed = {}
     for buffer in plan.pipeline.inputs:

@@ -83,8 +83,16 @@ class Plan:
         """The names of the loops that a stage or a ring of the Func, or any fused Func, is put at."""
         stages = (staging.directive for staging in self.stagings if staging.reader is func)
         fusions = filter(None, map(self.fusion, self.placements))
-        buffers: list[BufferDirective] = [*stages, *fusions]
-        return {each.at for each in buffers if each.at} | {ring.loop for ring in self.rings[func]}
+        buffers: list[BufferDirective] = [
+            *stages,
+            *fusions,
+            *filter(None, [self.results.get(func)] * bool(self.arch.simd_bytes)),
+        ]
+        named = {each.at for each in buffers if each.at} | {ring.loop for ring in self.rings[func]}
+        # These two exist only if something asks for them, or on a GPU.
+        gathered = (name for each in buffers if isinstance(each, StageDirective) for name in each.gather or ())
+        others = {*gathered, *(each.per for each in buffers)} if self.arch.simd_bytes else set()
+        return named | {name for name in ("block", "point") if name in others}
 
     def blame(self, kinds: tuple[type[Directive], ...], message: str) -> ScheduleError:
         """An error that no one directive causes: it points at the last of the likely kind."""

@@ -52,7 +52,7 @@ class Binder:
         else:
             pipeline = pipeline_for(repack)
             if (runner := self._packers.get(repack.buffer.name)) is None:
-                variants = self._target.variants(pipeline, Schedule(), self._variants.arch)
+                variants = Variants(pipeline, Schedule(), self._variants.arch)
                 runner = self._packers[repack.buffer.name] = self._target.runner(variants)
             sizes = {size.name: known[size] for size in pipeline.sizes}
             packed = runner({repack.source.name: source.array}, {}, None, None, sizes)

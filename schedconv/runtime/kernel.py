@@ -32,17 +32,15 @@ from ..lang.algorithm.shapes import check_reads, given_sizes, refuse_options, to
 from ..lang.algorithm.tensors import Tensor
 from ..lang.arrays import mark_written
 from ..lang.schedule.schedule import Schedule
-from ..lower import PASSES, usual_call
-from ..search.auto import automatic
-from ..search.auto.choices import Goal
-from ..search.records import tuned
+from ..lower import CPU_PASSES, PASSES, usual_call
 from .binding import Binder
+from .code import Code
 from .cuda.nvrtc import disassemble, usage_of_kernels
 from .dask import call_lazily, is_lazy, refuse_lazy_out
 from .dask.parcels import COMPILING, Recipe
-from .devices import usable_target
-from .simulator.runner import CpuRunner
-from .target import Device, Target
+from .devices import SIMULATOR, usable_target
+from .simulator.runner import SimulatedRunner
+from .target import Device
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,8 +57,9 @@ def compile(
 ) -> Kernel:
     """Lowers `func`, or a tuple of Funcs, by `schedule`, and checks it against the limits of `arch`.
 
-    `device` is "cuda", "simulator", or "host" for the CUDA text built with the host's C++ compiler. Left out,
-    it is the GPU if there is one. `arch` is such as "sm_90"; left out, it is the GPU's.
+    `device` is "cuda", "cpu", "simulator", or "host" for the CUDA text built with the host's C++ compiler. Left out,
+    it is the GPU if there is one. If not, calls run on the CPU, and all else is still CUDA's. `arch` is such as
+    "sm_90", or "avx2" for "cpu"; left out, it is the device's.
 
     With no schedule it takes the one that `sc.tune` stored, or else an automatic one. `sizes` says which sizes to
     choose it for; the kernel still serves all.
@@ -70,14 +69,10 @@ def compile(
     check_reads(pipeline)
     if schedule is not None and not isinstance(schedule, Schedule):
         raise ScheduleError(f"expected an sc.Schedule, such as sc.Schedule().tile(...), not {schedule!r}")
-    target, pinned = usable_target(device), device is not None
-    limits = find_arch(arch if arch is not None else target.arch() or DEFAULT_ARCH)
-    expected = given_sizes(pipeline, sizes)
-    if schedule is not None:
-        return Kernel(target.variants(pipeline, schedule, limits), target, pinned)
-    card = target.card(limits)
-    variants = tuned(pipeline, limits, card, expected) or automatic(pipeline, Goal(limits, card, expected))
-    return Kernel(variants, target, pinned)
+    target = usable_target(device)
+    shown = SIMULATOR if device is None and target.device == "cpu" else target
+    limits = shown.find_arch(arch if arch is not None else shown.arch() or DEFAULT_ARCH)
+    return Kernel(Code(pipeline, schedule, given_sizes(pipeline, sizes), target, limits), pinned=device is not None)
 
 
 @dataclass(frozen=True)
@@ -92,36 +87,46 @@ class Simulation:
 class Kernel:
     """A compiled algorithm, made by `sc.compile`. Call it with its inputs by name."""
 
-    def __init__(self, variants: Variants, target: Target, pinned: bool = True) -> None:
-        """Unless it is `pinned` to the target, each process that unpickles the kernel finds its own."""
-        if type(variants) is not target.variants:  # the search lowers for CUDA, whatever the target
-            variants = target.variants(variants.pipeline, variants.schedule, variants.arch)
-        self._variants, self._target, self._asked = variants, target, target.device if pinned else None
+    def __init__(self, code: Code, pinned: bool = True) -> None:
+        """Unless it is `pinned` to its target, each process that unpickles the kernel finds its own."""
+        self._code, self._pipeline, self._asked = code.checked(), code.pipeline, code.target.device if pinned else None
         self._bound: dict[str, Any] = {}
-        self._unbound = {buffer.name for buffer in variants.pipeline.inputs}
-        self._runner = target.runner(variants)
-        self._binder = Binder(variants, self._runner, target)
+        self._unbound = {buffer.name for buffer in code.pipeline.inputs}
+
+    @property
+    def _variants(self) -> Variants:
+        return self._code.shown
 
     def __repr__(self) -> str:
-        return f"<Kernel {self._variants.pipeline.name} for {self.arch} on {self.device}: {self.schedule}>"
+        return f"<Kernel {self._pipeline.name} for {self.arch} on {self.device}: {self.schedule}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (Recipe(self._variants), self._asked, self._bound_inputs())
+        return _rebuild, (Recipe(self._code), self._asked, self._bound_inputs())
 
     def __dask_tokenize__(self) -> str:
-        return digest(Recipe(self._variants).digest, self._asked, self._bound_inputs())
+        return digest(Recipe(self._code).digest, self._asked, self._bound_inputs())
 
     def _bound_inputs(self) -> dict[str, Any]:
         """The bound inputs, on the host, and without their repacks."""
-        return _on_host({b.name: self._bound[b.name] for b in self._variants.pipeline.inputs if b.name in self._bound})
+        return _on_host({b.name: self._bound[b.name] for b in self._pipeline.inputs if b.name in self._bound})
+
+    def _shown_bound(self) -> dict[str, Any]:
+        """The bound arrays as the shown variants would hold them, whose repacks may be others."""
+        if not self._code.split:
+            return self._bound
+        return Binder(self._variants, SIMULATOR.runner(self._variants), SIMULATOR).bind({}, self._bound_inputs())
+
+    def _refuse_c(self, name: str) -> None:
+        if self._code.arch.simd_bytes:
+            raise ArgumentError(f'{name} is for CUDA, and this kernel is C; compile it without device="cpu"')
 
     @property
     def device(self) -> Device:
-        return self._target.device
+        return self._code.target.device
 
     @property
     def arch(self) -> str:
-        return str(self._variants.arch)
+        return str(self._code.arch)
 
     @property
     def schedule(self) -> Schedule:
@@ -129,7 +134,7 @@ class Kernel:
 
     @property
     def source(self) -> str:
-        """The CUDA C for the usual call: aligned arrays, rows of whole vectors, and 32-bit indices."""
+        """The C, or the CUDA for the usual call: aligned arrays, rows of whole vectors, and 32-bit indices."""
         return self._variants.source(self._variants.usual).text
 
     @property
@@ -145,49 +150,52 @@ class Kernel:
     @property
     def sass(self) -> str:
         """The machine code of `source`, which takes NVRTC and nvdisasm but no GPU."""
+        self._refuse_c("sass")
         return disassemble(self.source, self._variants.usual.target(self.arch))
 
     def ir_after(self, name: str) -> str:
         """The statements of each kernel as this pass leaves them. An unknown name is answered with the list."""
-        if name not in PASSES:
-            raise ArgumentError(f"unknown pass {name!r}; in order, the passes are {listing(PASSES)}")
+        if name not in (passes := CPU_PASSES if self._code.arch.simd_bytes else PASSES):
+            raise ArgumentError(f"unknown pass {name!r}; in order, the passes are {listing(passes)}")
         lines: list[str] = []
 
         def watch(done: str, func: Buffer, body: Body) -> None:
             if done == name:
                 lines.extend([f"kernel {func.name}:", *show_body(body, "  ")])
 
-        self._variants.lower(usual_call(self._variants.pipeline), watch)
+        self._variants.lower(usual_call(self._pipeline), watch)
         return "\n".join(lines) + "\n"
 
     def diff(self, other: Kernel | Schedule) -> str:
         """A unified diff from this kernel's CUDA to another's, or to that of the algorithm under another schedule."""
         if isinstance(other, Schedule):
-            variants = self._target.variants(self._variants.pipeline, other, self._variants.arch)
+            variants = Variants(self._pipeline, other, self._code.arch)
         elif isinstance(other, Kernel):
             variants = other._variants
         else:
             raise ArgumentError(f"diff takes an sc.Kernel or an sc.Schedule, not {other!r}")
         old, new = (each.source(each.usual).text.splitlines(keepends=True) for each in (self._variants, variants))
-        return "".join(difflib.unified_diff(old, new, "before.cu", "after.cu"))
+        suffix = "c" if self._code.arch.simd_bytes else "cu"
+        return "".join(difflib.unified_diff(old, new, f"before.{suffix}", f"after.{suffix}"))
 
     def report(
         self, /, *, card: Card | str | None = None, sizes: Mapping[Any, int] | None = None, **lengths: int
     ) -> Report:
         """What a call does at the sizes given by name, on `card`: by default the GPU, or one of the architecture."""
-        arch = self._variants.arch
+        arch = self._code.arch
         if card is None:
-            card = self._target.card(arch)
+            card = self._code.card
         elif ARCHS[(card := find_card(card)).arch].number < arch.number:
             raise ArgumentError(f'this kernel is for {arch}, and the {card.name} needs arch="{card.arch}" in compile')
-        return make_report(self._variants, self._sizes(sizes, lengths), self._bound, card, usage_of_kernels)
+        return make_report(self._variants, self._sizes(sizes, lengths), self._shown_bound(), card, usage_of_kernels)
 
     def profile(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Profile:
-        """Each CUDA kernel of a call with these inputs: its floor and, on a GPU, its time."""
+        """Each kernel of a call with these inputs: its floor and, unless it is simulated, its time."""
         self._check(arrays, inputs, complete=True)
-        found = self._variants.sizes(self._shapes(inputs), sizes)
-        times = self._runner.time_launches(inputs, self._bound, sizes)
-        return make_profile(self._variants, found, self._bound, self._target.card(self._variants.arch), times)
+        variants = self._code.running
+        found = variants.sizes(self._shapes(inputs), sizes)
+        times = self._code.runner.time_launches(inputs, self._bound, sizes)
+        return make_profile(variants, found, self._bound, self._code.target.card(variants.arch), times)
 
     def draw(
         self,
@@ -199,22 +207,23 @@ class Kernel:
         **lengths: int,
     ) -> Figure:
         """A picture of one block: the elements of `tensor` that it reads, and which thread stores each output."""
+        self._refuse_c("draw")
         name = tensor.name if isinstance(tensor, Tensor) else tensor
         return draw_tile(trace_tile(self._variants, self._sizes(sizes, lengths), name, block))
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> tuple[Path, Path]:
         """Writes `name`.cu and `name`.h, with a C function that launches the kernels, and returns their paths."""
-        return export(self._variants, _on_host(self._bound), as_path(folder, "the folder"), name)
+        return export(self._variants, _on_host(self._shown_bound()), as_path(folder, "the folder"), name)
 
     def _shapes(self, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
         """The shapes of these inputs, and of those that are bound."""
         values = {**self._bound, **inputs}
-        given = ((b, values[b.name]) for b in self._variants.pipeline.inputs if b.name in values)
+        given = ((b, values[b.name]) for b in self._pipeline.inputs if b.name in values)
         return {b.name: tuple((value if hasattr(value, "shape") else host_array(value, b)).shape) for b, value in given}
 
     def _sizes(self, *given: object, inputs: Mapping[str, Any] | None = None) -> dict[Size, int]:
         """All the sizes of a call, as some dictionaries of them and some inputs tell."""
-        return self._variants.within_memory(told_sizes(self._variants.pipeline, self._shapes(inputs or {}), *given))
+        return self._variants.within_memory(told_sizes(self._pipeline, self._shapes(inputs or {}), *given))
 
     def __call__(
         self,
@@ -230,13 +239,13 @@ class Kernel:
             self._check(arrays, inputs, complete=True)
         for value in inputs.values():
             if hasattr(value, "__dask_graph__") and is_lazy(value):  # the first test spares other arrays a call
-                pipeline = self._variants.pipeline
+                pipeline = self._pipeline
                 return call_lazily(self._holding({}), pipeline, self._bound_inputs() | inputs, out, stream, sizes)
         if out is None:
-            return self._runner(inputs, self._bound, None, stream, sizes)
-        if hasattr(out, "__dask_graph__") or self._variants.pipeline.several:
+            return self._code.runner(inputs, self._bound, None, stream, sizes)
+        if hasattr(out, "__dask_graph__") or self._pipeline.several:
             refuse_lazy_out(out)
-        result = self._runner(inputs, self._bound, out, stream, sizes)
+        result = self._code.runner(inputs, self._bound, out, stream, sizes)
         mark_written(out)
         return result
 
@@ -244,31 +253,32 @@ class Kernel:
         """A kernel with these inputs bound. It shares the variants and the loaded code."""
         kernel = object.__new__(Kernel)
         vars(kernel).update(vars(self))
-        kernel._bound, kernel._unbound = bound, {b.name for b in self._variants.pipeline.inputs} - bound.keys()
+        kernel._bound, kernel._unbound = bound, {b.name for b in self._pipeline.inputs} - bound.keys()
         return kernel
 
     def bind(self, /, *arrays: Any, **inputs: Any) -> Kernel:
         """A kernel that holds its own copy of these inputs, where it reads them, and takes only the others."""
         self._check(arrays, inputs, complete=False)
-        return self._holding(self._binder.bind(self._bound, inputs))
+        return self._holding(self._code.binder.bind(self._bound, inputs))
 
     def simulate(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Simulation:
         """Runs on the simulator, whatever the kernel's device, and counts the memory traffic."""
         self._check(arrays, inputs, complete=True)
-        bound = {name: getattr(value, "array", value) for name, value in self._bound.items()}
-        output, traffic = CpuRunner(self._variants, build=False).run(inputs, bound, None, sizes)
+        self._refuse_c("simulate")
+        bound = {name: getattr(value, "array", value) for name, value in self._shown_bound().items()}
+        output, traffic = SimulatedRunner(self._variants, build=False).run(inputs, bound, None, sizes)
         loaded, stored = ({memory: traffic[memory, action] for memory in MEMORIES} for action in ("load", "store"))
         return Simulation(output, loaded, stored)
 
     def _check(self, arrays: tuple[Any, ...], inputs: Mapping[str, Any], complete: bool) -> None:
         if arrays:
-            refuse_positional(self._variants.pipeline)
-        bound = [buffer.name for buffer in self._variants.pipeline.inputs if buffer.name in self._bound]
+            refuse_positional(self._pipeline)
+        bound = [buffer.name for buffer in self._pipeline.inputs if buffer.name in self._bound]
         if again := [name for name in inputs if name in bound]:
             raise ArgumentError(
                 f"{listing(again)} is already bound; give new values to the kernel that bind was called on"
             )
-        check_names(self._variants.pipeline, [*bound, *inputs], complete)
+        check_names(self._pipeline, [*bound, *inputs], complete)
 
 
 def _on_host(kept: Mapping[str, Any]) -> dict[str, Any]:
@@ -284,14 +294,15 @@ def _rebuild(recipe: Recipe, asked: Device | None, bound: dict[str, Any]) -> Ker
 def _unpickled(recipe: Recipe, asked: Device | None) -> Kernel:
     """A process lowers and builds a kernel once, however often it is sent."""
     target = usable_target(asked)
-    variants = target.variants(recipe.pipeline, recipe.schedule, recipe.arch)
+    on_cpu = asked is None and target.device == "cpu"  # which has automatic schedules of its own
+    code = Code(
+        recipe.pipeline, None if on_cpu and recipe.automatic else recipe.schedule, recipe.sizes, target, recipe.arch
+    )
     try:
-        return Kernel(variants, target, pinned=asked is not None)
+        return Kernel(code, pinned=asked is not None)
     except ArgumentError:
         if asked:
             raise
     # It was made for whatever device there is, and this GPU cannot run its architecture.
-    arch = find_arch((card := target.card(recipe.arch)).arch)
-    if any(directive.origin == "the automatic schedule" for directive in recipe.schedule._directives):
-        return Kernel(automatic(recipe.pipeline, Goal(arch, card)), target, pinned=False)
-    return Kernel(target.variants(recipe.pipeline, recipe.schedule, arch), target, pinned=False)
+    schedule, arch = None if recipe.automatic else recipe.schedule, find_arch(code.card.arch)
+    return Kernel(Code(recipe.pipeline, schedule, recipe.sizes, target, arch), pinned=False)

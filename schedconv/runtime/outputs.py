@@ -1,16 +1,17 @@
-"""Checks the arrays that a call is given in `out=`."""
+"""Checks the arrays that a call is given in `out=`, and hands results from the host's memory over."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import ArgumentError, listing
-from ..ir.expr import Buffer
+from ..ir.expr import Buffer, DType
 from ..lang.algorithm.arguments import host_view
 from ..lang.algorithm.pipeline import Pipeline
+from ..lang.arrays import is_view, like_inputs, write_out
 
 
 def given_outs(out: Any, pipeline: Pipeline) -> Sequence[Any]:
@@ -50,3 +51,37 @@ def host_outs(outs: Sequence[Any], buffers: Sequence[Buffer], shapes: Sequence[t
     views = [None if out is None else _host_out(out, b, shape) for out, b, shape in zip(outs, buffers, shapes)]
     check_apart(view for view in views if view is not None)
     return views
+
+
+def refuse_stream() -> NoReturn:
+    raise ArgumentError('stream= needs device="cuda", and this kernel runs on the CPU')
+
+
+class HostResults:
+    """The `arrays` that a call on the host writes: those of `out=` where that is safe, and otherwise new ones."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        shapes: Sequence[tuple[int, ...]],
+        out: Any,
+        inputs: Iterable[NDArray[Any]],
+        empty: Callable[[tuple[int, ...], DType], NDArray[Any]] = np.empty,
+    ) -> None:
+        self._several, self._outs = pipeline.several, given_outs(out, pipeline)
+        self._views = self._outs if out is None else host_outs(self._outs, pipeline.outputs, shapes)
+        self.arrays: list[NDArray[Any]] = []
+        for output, shape, view in zip(pipeline.outputs, shapes, self._views):
+            plain = view is not None and view.flags.carray and view.dtype.isnative
+            direct = plain and not any(np.may_share_memory(view, array) for array in inputs)
+            self.arrays.append(
+                view if direct and is_view(view, self._outs[len(self.arrays)]) else empty(shape, output.dtype)
+            )
+
+    def delivered(self, inputs: Iterable[Any]) -> Any:
+        """What the call returns, in the library of its `inputs`."""
+        results = [
+            like_inputs(array, inputs) if view is None else out if array is view else write_out(out, view, array)
+            for array, out, view in zip(self.arrays, self._outs, self._views)
+        ]
+        return tuple(results) if self._several else results[0]

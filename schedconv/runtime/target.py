@@ -9,9 +9,9 @@ from typing import Any, Literal, Protocol, TypeAlias
 from ..analysis.cards import Card, default_card
 from ..codegen.variants import Variants
 from ..ir.expr import Buffer
-from ..ir.hardware import Arch
+from ..ir.hardware import Arch, find_arch
 
-Device: TypeAlias = Literal["cuda", "simulator", "host"]
+Device: TypeAlias = Literal["cuda", "cpu", "simulator", "host"]
 
 
 class Runner(Protocol):
@@ -36,8 +36,9 @@ class Target:
 
     device: Device
     runner: Callable[[Variants], Runner]
-    variants: type[Variants] = Variants  # which lowers and prints
     why_missing: Callable[[], str | None] = lambda: None
+    # Reads an `arch=`. The architecture decides which passes lower a kernel, and which printer writes it.
+    find_arch: Callable[[object], Arch] = find_arch
     # The architecture of the hardware in use. `quick_arch` remembers it, for the keys of repeated calls.
     arch: Callable[[], str | None] = lambda: None
     quick_arch: Callable[[], str | None] = lambda: None

@@ -113,13 +113,13 @@ def _workable(pipeline: Pipeline, drawn: dict[Size, int], fixed: dict[Size, int]
 
 def fault(kernel: Kernel, arguments: Mapping[str, Any], want: Any, tolerance: float | None) -> str | None:
     """How the kernel's result differs from `want`, if it does."""
-    wanted = want if kernel._variants.pipeline.several else [want]
+    wanted = want if kernel._pipeline.several else [want]
     return _first_fault(kernel, arguments, wanted, partial(difference, tolerance=tolerance))
 
 
 def lost_precision(kernel: Kernel, arguments: Mapping[str, Any]) -> str | None:
     """Where the kernel's result is further from the reference than rounding can take it, if anywhere."""
-    pipeline = kernel._variants.pipeline
+    pipeline = kernel._pipeline
     allowed = bounds(pipeline, given_sizes(pipeline, arguments["sizes"]), arguments)
     return _first_fault(kernel, arguments, allowed, _outside)
 
@@ -131,7 +131,7 @@ def _first_fault(
         got = kernel(**arguments)
     except SimulationFault as error:
         return str(error)
-    pipeline = kernel._variants.pipeline
+    pipeline = kernel._pipeline
     for output, found, expected in zip(pipeline.outputs, got if pipeline.several else [got], wanted):
         if how := judge(host_view(found, "the result", output), expected):
             return f"in {output.name}, {how}" if pipeline.several else how

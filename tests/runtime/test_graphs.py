@@ -247,7 +247,7 @@ def test_weights_from_the_host_reach_the_gpu_only_packed(cp, on_host):
     want = sc.reference(layer, image=elements, weights=data)
     for _ in range(3):
         np.testing.assert_array_equal(bound(image=cp.asarray(elements)).get(), want)
-    assert not any(plan.sent for plan in bound._runner._plans._values.values())
+    assert not any(plan.sent for plan in bound._code.runner._plans._values.values())
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(bound))(image=elements), want)
 
 

@@ -10,6 +10,7 @@ from products import layer as half_layer
 import schedconv as sc
 from schedconv.codegen.cuda import print_cuda
 from schedconv.codegen.pickling import children_first, pack, unpack
+from schedconv.runtime.code import Code
 
 CASES = {
     "fused": (separable(), FUSED),
@@ -28,7 +29,7 @@ def test_programs_made_from_a_copy_of_the_algorithm_serve_the_original(name):
     back = unpack(pack(type(here)(copy, here.schedule, here.arch), copy), here.pipeline)
     assert back.pipeline is here.pipeline and print_cuda(back.usual).text == kernel.source
     sizes = {size.name: 64 for size in here.pipeline.sizes}
-    assert str(sc.Kernel(back, kernel._target).report(**sizes)) == str(kernel.report(**sizes))
+    assert str(sc.Kernel(Code.of(back, kernel._code.target)).report(**sizes)) == str(kernel.report(**sizes))
 
 
 def test_what_is_too_deep_to_pack_comes_back_as_none():

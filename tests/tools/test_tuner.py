@@ -37,7 +37,7 @@ from schedconv.lower.stages.footprint import View
 from schedconv.lower.stages.repack import pipeline_for
 from schedconv.runtime.cuda import nvrtc
 from schedconv.runtime.devices import SIMULATOR, TARGETS
-from schedconv.runtime.simulator.runner import CpuRunner
+from schedconv.runtime.simulator.runner import SimulatedRunner
 from schedconv.search.auto import Design
 from schedconv.search.auto.choices import Choices
 from schedconv.tools import tuner
@@ -173,10 +173,10 @@ def test_a_wrong_schedule_is_dropped_untimed_and_reported(gpu, monkeypatch, on_g
 
 
 def test_a_kernel_that_writes_nothing_does_not_pass_on_the_last_ones_result(gpu, monkeypatch):
-    def idle(self, *given, real=CpuRunner.__call__):
+    def idle(self, *given, real=SimulatedRunner.__call__):
         return None if self._variants.schedule == S.tile(y=2, x=32) else real(self, *given)
 
-    monkeypatch.setattr(CpuRunner, "__call__", idle)
+    monkeypatch.setattr(SimulatedRunner, "__call__", idle)
     with pytest.warns(RuntimeWarning, match="wrong result"):
         assert sc.tune(correlation(), sizes=SIZES).schedule == S.tile(y=4, x=32)
 

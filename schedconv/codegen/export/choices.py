@@ -7,7 +7,8 @@ from ...ir.bounds import Predicate
 from ...ir.index import Size
 from ...ir.program import Aligned, Call, Condition, OnHost, Program, ShortSum
 from ...lower import lower, usual_call
-from ..cuda import Source, print_cuda
+from ..cuda import print_cuda
+from ..statements import Source
 from ..variants import Variants
 
 

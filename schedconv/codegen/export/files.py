@@ -14,10 +14,10 @@ from ...files import read_text, write_whole
 from ...ir.hardware import VECTOR_BYTES
 from ...ir.text import show_indices
 from ...lang.algorithm.shapes import bound_sizes
-from ..cuda import heading
 from ..helpers import HELPERS
 from ..lines import WIDTH, wrapped
 from ..names import comment, identifier
+from ..statements import heading
 from ..variants import Variants
 from .choices import choices_for
 from .launcher import Launcher, goes_as_bits

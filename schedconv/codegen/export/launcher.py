@@ -10,10 +10,11 @@ from ...ir.index import Size, product
 from ...ir.program import MOST_PERSISTENT_BLOCKS, Aligned, Launch, Program
 from ...ir.stmt import TensorMap
 from ...lang.algorithm.pipeline import Pipeline
-from ..cuda import Source
-from ..expressions import STRUCTS, ExprPrinter
+from ..cuda_values import CudaValues
+from ..expressions import STRUCTS
 from ..lines import wrapped
 from ..names import comment
+from ..statements import Source
 from ..variants import MOST_BYTES
 from .choices import ExportedForm
 from .conditions import size_conditions
@@ -27,7 +28,7 @@ def goes_as_bits(dtype: DType) -> bool:
     return dtype.name in STRUCTS
 
 
-class Launcher(ExprPrinter):
+class Launcher(CudaValues):
     """Arrays are known by name here, since each program has buffers of its own."""
 
     def __init__(

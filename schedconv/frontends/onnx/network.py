@@ -54,7 +54,7 @@ def load(
 
     compute = _compute_type(dtype)
     if arch is not None:
-        find_arch(arch)
+        (usable_target(device).find_arch if device == "cpu" else find_arch)(arch)
     model = simplified(read_model(model_or_path))
     network = Network(model, input_shapes(model, shapes), compute, device, arch)
     usable_target(device)  # so that an error or a warning points at this call
@@ -175,7 +175,7 @@ class Network:
     def _unfused(self, funcs: set[str]) -> sc.Schedule:
         variants = self.kernel._variants
         sizes = dict.fromkeys(variants.pipeline.sizes, self._batch or 1)
-        designer = Designer(variants.pipeline, Goal(variants.arch, self._target.card(variants.arch), sizes))
+        designer = Designer(variants.pipeline, Goal(variants.arch, self.kernel._code.card, sizes))
         return designer.design(refusals=dict.fromkeys(funcs, 1)).schedule
 
     def _func_name(self, layer: sc.Func | str) -> str:
@@ -221,5 +221,5 @@ class Network:
         funcs = outputs if len(outputs) > 1 else outputs[0]
         sizes = {BATCH: batch} if self._batched else None
         kernel = sc.compile(funcs, self._schedule, device=self._device, arch=self._arch, sizes=sizes)
-        kernel._runner.expect_repeats()
-        return kernel._holding(kernel._binder.bind({}, self.weights, held))
+        kernel._code.runner.expect_repeats()
+        return kernel._holding(kernel._code.binder.bind({}, self.weights, held))

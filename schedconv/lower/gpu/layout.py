@@ -17,8 +17,8 @@ from ...ir.stmt import (
     Pick,
     all_accesses,
     find,
-    own_indices,
     tensor_maps,
+    used_by,
     walk,
 )
 from ...ir.tensor_cores import GROUP, RUN_BYTES
@@ -77,10 +77,7 @@ def make_launch(
     ends = (p.offset + p.stride * (p.copies - 1) + reach[p.buffer] for p in shared if p.buffer in reach)
     end = max([end, *ends])
 
-    indices = [value for stmt in walk(body) for value in own_indices(stmt)]
-    indices += [extent for buffer in buffers for extent in buffer.shape[1:]]
-    used = {*buffers, *(symbol for value in indices for symbol in value.symbols)}
-    passed = [item for item in order if item in used and not (isinstance(item, Buffer) and item.space == "constant")]
+    passed = (item for item in used_by(body, order) if not (isinstance(item, Buffer) and item.space == "constant"))
     # Static arrays are laid out by CUDA's compiler, which may pad them in another order.
     dynamic = (
         bool(copies)

@@ -24,7 +24,7 @@ def combine(loops: Loops, accumulators: Sequence[Buffer], team: Team | None, fin
         return finish
     strides = {var: math.prod(later.extent.const for later in threads[n + 1 :]) for n, var in enumerate(threads)}
     # A shuffle serves the part of a loop that is bits of the thread's place in its warp.
-    warp = math.gcd(WARP, team.size if team else WARP)
+    warp = 1 if loops.arch.simd_bytes else math.gcd(WARP, team.size if team else WARP)
     lanes = dict.fromkeys(threads, 1)
     lanes |= {var: math.gcd(var.extent.const, warp // strides[var]) for var in sharing if warp % strides[var] == 0}
     distances = sorted(strides[var] << bit for var in sharing for bit in range(lanes[var].bit_length() - 1))

@@ -12,7 +12,7 @@ from typing import assert_never
 from ...errors import listing
 from ...ir.bounds import Predicate, at_most, equal, inside, less
 from ...ir.expr import Space
-from ...ir.hardware import MAX_THREADS, Arch
+from ...ir.hardware import Arch
 from ...ir.index import Index, Var, exact_div, index, inexact, operands, product, unflatten
 from ...ir.program import BLOCKS, TURNS
 from ...ir.stmt import FULLY
@@ -121,19 +121,19 @@ class Loops:
     def finish(self, named_places: Collection[str]) -> None:
         """Binds what the directives left unbound, and checks the threads.
 
-        `named_places` are the loops that some `at=` names.
+        `named_places` are the loops that some stage names.
         """
         idle = self.space == "global" and all(loop.reduces for loop in self.block_loops + self.thread_loops)
         if idle or (self.space == "shared" and not self.thread_loops):
             self._spread(named_places)
         counts = [loop.extent.const for loop in self.thread_loops]
-        if not self.distributed and math.prod(counts) > MAX_THREADS:
+        if not self.distributed and math.prod(counts) > self.arch.most_threads:
             way_out = "use a smaller tile, or give each thread more outputs with per_thread"
             if self.form:
                 way_out = "each thread loop multiplies the instruction's threads, so bind fewer, and use no per_thread"
             raise self.last(TileDirective, ThreadsDirective, PerThreadDirective).error(
                 f"{self.func} needs {show_shape(counts)} = {math.prod(counts)} threads; {self.arch} allows "
-                f"{MAX_THREADS}; {way_out}"
+                f"{self.arch.most_threads}; {way_out}"
             )
 
     def start_early(self, name: str, steps: int) -> None:
@@ -377,6 +377,8 @@ class Loops:
         if self.space == "shared":
             self.distributed = True
             self._bind(outer, self.thread_loops)
+        elif outer and self.arch.simd_bytes and {"block", "point"}.isdisjoint(named_places):
+            self._spread_rows(outer)
         elif outer:
             shape = [loop.extent for loop in outer]
             points = max(_DEFAULT_THREADS // max(math.prod(loop.extent.const for loop in self.thread_loops), 1), 1)
@@ -386,6 +388,22 @@ class Loops:
             self.tests[False].append(less(point, product(shape)))
             self.block_loops, self.thread_loops = [*self.block_loops, blocks], [threads, *self.thread_loops]
             self.untiled = not all(extent.fixed for extent in shape[1:])
+
+    def _spread_rows(self, outer: list[Loop]) -> None:
+        """Gives each task a piece of a row, or some short rows, so that its lanes hold neighbours."""
+        room, inside = _DEFAULT_THREADS, list[Loop]()
+        while len(outer) > 1 and outer[-1].extent.fixed and 0 < outer[-1].extent.const <= room // 2:
+            inside.insert(0, outer.pop())
+            room //= inside[0].extent.const
+        last = outer.pop()
+        size = int(max(min(room, last.extent.range[1]), 1))
+        pieces, points = Loop(Var("block", last.extent.ceil_div(size))), Loop(Var(last.name, index(size)))
+        self._replace({last: (point := index(pieces.var) * size + points.var)}, last, [pieces, points])
+        self.tests[False].append(less(point, last.extent))
+        sharing, self.thread_loops = self.thread_loops, []
+        self._bind([*outer, pieces], self.block_loops)
+        self._bind([points, *inside], self.thread_loops)
+        self.thread_loops += sharing
 
     def _distinct(self, names: Collection[str]) -> list[Loop]:
         if len(set(names)) < len(names):

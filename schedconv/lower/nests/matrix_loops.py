@@ -54,8 +54,11 @@ class MatrixLoops(Loops):
 
         The factors' order may be `known` from before a split rounded the loops up.
         """
-        if self.form or self.space == "registers":
-            cause = f"already has {self.form.directive}" if self.form else "is computed by one thread, in its registers"
+        earlier = next(
+            (each for each in self._applied[:-1] if isinstance(each, MmaDirective | TensorizeDirective)), None
+        )
+        if earlier or self.space == "registers":
+            cause = f"already has {earlier}" if earlier else "is computed by one thread, in its registers"
             raise self._now.error(f"{self.func} {cause}; keep one of the two")
         factors = mma.factors_of(self.definition, self.arch, self._now.error)
         loops = self._distinct(names)
@@ -63,6 +66,8 @@ class MatrixLoops(Loops):
         m, n = loops[0].var, loops[1].var
         known = known or mma.ordered(factors, self._at, [m], [n])
         factors = known or mma.refuse_order(factors, self._at, m, n, self._now)
+        if self.arch.simd_bytes:
+            return self._register_block(*loops)
         instruction = mma.pick_instruction(m, n, factors, self.arch)
         whole = []
         for loop, size in zip(loops, (instruction.rows, instruction.columns, instruction.depth)):
@@ -73,6 +78,18 @@ class MatrixLoops(Loops):
         warp, lane = Var("warp", index(instruction.threads // WARP)), Var("lane", index(WARP))
         self.form = mma.Form(self._now, instruction, factors, tuple(whole[:2]), whole[2], own, warp, lane)
         self.thread_loops += [Loop(warp, LoopRole.INSTRUCTION), Loop(lane, LoopRole.INSTRUCTION)]
+
+    def _register_block(self, m: Loop, n: Loop, k: Loop) -> None:
+        """Keeps the three loops, as outer products: rows of accumulators, with the columns in their lanes."""
+        others = (
+            replace(loop, vectorized=None) if loop.vectorized else loop for loop in self.serial if loop not in (m, n, k)
+        )
+        self.serial = [
+            *others,
+            k,
+            replace(m, unroll=FULLY, vectorized=None),
+            replace(n, unroll=FULLY, vectorized=self._now),
+        ]
 
     def _tensorize(self, directive: TensorizeDirective) -> None:
         m, n, k = ((side,) if isinstance(side, str) else side for side in (directive.m, directive.n, directive.k))
@@ -117,7 +134,7 @@ class MatrixLoops(Loops):
         steps = 1.0
         for loop in reversed([loop for loop in self.serial if loop.reduces and loop.role is not LoopRole.SLICE]):
             steps *= loop.extent.range[1]
-            if steps <= _MOST_UNROLLED_STEPS and loop.extent.fixed and loop.unroll is None:
+            if steps <= _MOST_UNROLLED_STEPS and self.form and loop.extent.fixed and loop.unroll is None:
                 self._unroll(loop.name)
 
     def _count(self, name: str) -> int:
@@ -161,6 +178,7 @@ class MatrixLoops(Loops):
         changing = [factor.value for factor in factors if mma.depends(factor, self._at, [var])]
         return (
             bool(changing)
+            and not self.arch.simd_bytes
             and all(map(any_order, changing))
             and self.values[self.definition.axes[-1]].terms.get(var) == 1
         )

@@ -77,7 +77,7 @@ class Form:
 def factors_of(definition: Definition, arch: Arch, error: Callable[[str], ScheduleError] = ScheduleError) -> Factors:
     """The two factors of the Func's sum. Where tensor cores cannot make that sum, it raises an `error`."""
     func = definition.buffer.name
-    if not arch.has_mma:
+    if not (arch.has_mma or arch.simd_bytes):
         raise error(f"these tensor-core instructions need sm_80 or later, not {arch}; use per_thread")
     if len(definition.reductions) != 1 or definition.reductions[0].op != "add":
         found = listing(reduction.op.replace("add", "sum") for reduction in definition.reductions)

@@ -10,6 +10,7 @@ from ...ir import expr as ir
 from ...ir.bounds import Predicates, unproven
 from ...ir.expr import Access, Buffer, Const, Expr
 from ...ir.index import Index, Var, index
+from ...ir.regions import all_values, somewhere
 from ...ir.stmt import FULLY, Alias, Body, For, MmaWait, Section, Store, Team, ThreadFor, Transpose, guarded
 from ...ir.text import show_shape
 from ...lang.algorithm.pipeline import replace_reads
@@ -35,6 +36,7 @@ class Points:
     fill: Const | None = None
     computed: Predicates = ()  # an element that fails these is left to other statements
     corner: tuple[int, ...] = ()  # where in the target the first element lies, if not at its start
+    wanted: Predicates = ()  # nothing reads an element that fails these, nor repeats it past an edge
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,10 @@ def build_nest(
     # Rows with no test round their arithmetic can share what they have in common.
     rows = {loop.var for loop in outer if loop.unroll == FULLY and tile and not definition.reductions}
     tile_tests = tuple(test for test in live if test.symbols & (tile_vars | rows))
+
+    if loops.arch.simd_bytes:  # a core gains by skipping dead outputs, where a warp would only wait for the others
+        ends = all_values(tile_vars | rows)
+        live += unproven(filter(None, (somewhere(test, ends) for test in tile_tests + points.wanted)))
 
     sums, wanted = accumulators(loops, tile, dtypes), tile_tests + points.exists + points.inside
     body = tuple(stmt for each in sums for stmt in each.set_up())
@@ -182,7 +188,10 @@ def _store(
     nest: Nest, stores: list[Store], tile: list[Loop], live: Predicates, exists: Predicates, variant: Variant
 ) -> Body:
     body: Body = guarded(exists, tuple(stores), optional=True)
-    if vector := next((loop for loop in tile if loop.vectorized), None):
+    vector = next((loop for loop in tile if loop.vectorized), None)
+    if vector and nest.loops.arch.simd_bytes:  # it stays a loop, whose lanes a later pass makes
+        tile = [*(loop for loop in tile if loop is not vector), vector]
+    elif vector:
         others = {loop.var for loop in tile if loop is not vector}
         lane_tests = tuple(test for test in live if vector.var in test.symbols or test.symbols.isdisjoint(others))
         body = ()

@@ -47,7 +47,7 @@ def settle_guards(body: Body, facts: Predicates = ()) -> Body:
         if not isinstance(stmt, If):
             stmt = map_exprs(stmt, lambda root: expand_borders(root, facts))
             done += (map_bodies(stmt, lambda body: settle_guards(body, facts)),)
-        elif stmt.optional and _in_bounds(stmt.body, facts):
+        elif stmt.optional and in_bounds(stmt.body, facts):
             done += settle_guards(stmt.body, facts)
         else:
             tests = strictest(unproven(stmt.tests, facts))
@@ -56,9 +56,9 @@ def settle_guards(body: Body, facts: Predicates = ()) -> Body:
     return done
 
 
-def _in_bounds(body: Body, facts: Predicates) -> bool:
+def in_bounds(body: Body, facts: Predicates) -> bool:
     for stmt in body:
         elements = (element for root in own_exprs(stmt) for element in ir.accesses(root, facts))
-        if any(unproven(element.bounds, known) for element, known in elements) or not _in_bounds(inner(stmt), facts):
+        if any(unproven(element.bounds, known) for element, known in elements) or not in_bounds(inner(stmt), facts):
             return False
     return True

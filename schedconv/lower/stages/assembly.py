@@ -9,9 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable
 from functools import partial
 
+from ...errors import ScheduleError
 from ...ir.expr import Access, Buffer
 from ...ir.stmt import Body, Declare, Event, MatrixProduct, Section, Team, buffers_of, find, transform
-from ...lang.schedule.directives import BufferDirective, ComputeAtDirective, Directive, StageDirective
+from ...lang.schedule.directives import (
+    BufferDirective,
+    ComputeAtDirective,
+    Directive,
+    MmaDirective,
+    StageDirective,
+    TensorizeDirective,
+)
 from .builder import KernelBuilder
 from .footprint import NoBox, Reads
 from .insert import position_of_fill, thread_each_if_needed, with_stage
@@ -38,8 +46,9 @@ def assemble(builder: KernelBuilder) -> KernelBuilder:
     if builder.lacking:
         del builder.repacks[repacks:]
         return assemble(builder.restarted())
-    _check_rings(builder)
-    causes, body = builder.causes, keep_windows(builder.body, builder.kept)
+    if not builder.plan.arch.simd_bytes:
+        _check_rings(builder)
+    causes, body = builder.causes, keep_windows(builder.body, builder.kept, builder.plan.arch)
     builder.body = transform(body, lambda stmt: (thread_each_if_needed(stmt, causes, builder.plan),))
     return builder
 
@@ -77,6 +86,8 @@ def _stage_all(builder: KernelBuilder, tensor: Buffer) -> None:
         for target, nest in builder.nests.items():
             if nest.loops.definition.buffer is staging.reader:
                 found = site_for_copy(builder, staging, target)
+                if space == "registers" and builder.plan.arch.simd_bytes:
+                    continue  # the C compiler keeps what it has loaded, and a window would only hide its lanes
                 rank = (space != "global", found.context.depth, space == "registers")
                 chosen.append((rank, found.site, staging))
     chosen.sort(key=lambda choice: choice[0])
@@ -85,7 +96,15 @@ def _stage_all(builder: KernelBuilder, tensor: Buffer) -> None:
     for n, (_, site, staging) in enumerate(chosen):
         make = partial(copied_stages, builder, staging, builder.nests[site.nest], pitch)
         relayed = staging.directive.space == "shared" and any(s.nest is site.nest for _, s, _ in chosen[n + 1 :])
-        _insert(builder, site, tensor, staging.directive, make, relayed)
+        try:
+            _insert(builder, site, tensor, staging.directive, make, relayed)
+        except ScheduleError:
+            # A layout for tensor cores may name lanes, or rest on a repack for them. A CPU then reads the source.
+            products = (
+                isinstance(each, MmaDirective | TensorizeDirective) for each in builder.plan.loops[staging.reader]
+            )
+            if not (builder.plan.arch.simd_bytes and any(products)):
+                raise
 
 
 def _insert(

@@ -100,6 +100,14 @@ class KernelBuilder:
         return reads_in(body, context.facts, scope.space, context.team_for(scope), self.holders(tensor))
 
     @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return self.loops.definition.outputs
+
+    @property
+    def vectorized(self) -> set[Var]:
+        return {var for nest in self.nests.values() for var, loop in nest.serial.items() if loop.vectorized}
+
+    @property
     def causes(self) -> dict[Buffer, BufferDirective]:
         return {buffer: held.cause for buffer, held in self.held.items()} | self.results
 

@@ -33,7 +33,7 @@ from ...ir.stmt import (
 from ...ir.text import axis_names, show_index
 from ...lang.schedule.directives import StageDirective
 from ..variant import Variant, alignment, multiple_of, widths
-from .footprint import Box, View
+from .footprint import Box, Use, View, wanted
 
 _BORDER_UNROLL = 4
 _EDGE_THREADS = 128  # that share the ends of a box's rows
@@ -138,11 +138,12 @@ class Mover:
 
 @dataclass(frozen=True)
 class Filler:
-    """Copies `box` of `view`."""
+    """Copies `box` of `view`. Given its `uses`, it leaves out what lies too far past the edge for any."""
 
     view: View
     box: Box
     mover: Mover
+    uses: Sequence[Use] = ()
 
     def statements(self, vector: int, one_path: bool) -> Body:
         interior = self._interior()
@@ -194,7 +195,8 @@ class Filler:
             fill = (Store(target, read.border.fill),) if read.border else ()
             body = guarded(tests, (Copy(target, plain, 1, asynchronous=True),), fill)
         aliases = tuple(map(Alias, axis_names(len(element), self.box.labels, "source"), straight))
-        return aliases + guarded(unproven(read.bounds), body)
+        needed = wanted(self.view, self.box, self.uses, element) if self.uses else ()
+        return aliases + guarded(unproven(needed + read.bounds), body)
 
     def _any_vectors(self, width: int) -> Body:
         """A border block's copy, by vectors where they are whole.

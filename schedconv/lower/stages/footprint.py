@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
 from ...errors import listing
-from ...ir.bounds import Predicate, Predicates, highest, inside, lowest, unproven
+from ...ir.bounds import Predicate, Predicates, highest, inside, less, lowest, unproven
 from ...ir.expr import Access, Border, Buffer, Const
 from ...ir.index import Atom, Fold, Index, Var, fold, index, map_operands, unwrapped
 from ...ir.regions import span, varying
@@ -221,6 +221,16 @@ def footprint(uses: Sequence[Use], outer: Collection[Var]) -> Box:
         base.append(spans[0][0] + int(low))
         shape.append(max(int(high - low) + 1, 1))
     return Box(tuple(base), tuple(shape), (1,) * len(shape))
+
+
+def wanted(view: View, box: Box, uses: Sequence[Use], element: Sequence[Index]) -> Predicates:
+    """Tests that an element fails if it lies further past the end of its array than any live output reads."""
+    tests = []
+    for d, at in enumerate(box.coordinates(element)):
+        length = view.all_folds(d)[-1][1] if view.all_folds(d) else view.buffer.shape[d]
+        last = max(-1, *(highest(use.coordinates[d] - length, use.facts) for use in uses))
+        tests += [less(at, length + int(last) + 1)] if math.isfinite(last) else []
+    return unproven(tests)
 
 
 def thinned(box: Box, uses: Sequence[Use]) -> Box:

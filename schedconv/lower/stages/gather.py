@@ -157,12 +157,12 @@ def gather_fill(stage: Gathered, mover: Mover, directive: StageDirective) -> Bod
         able = plain.buffer.space in ("global", "shared")
         return next((w for w in fits if able and variant.ask(vector_conditions(last, plain, exists + within, w))), 1)
 
-    if widest(Variant(None)) < asked:
+    if widest(Variant(None)) < asked and not mover.arch.simd_bytes:
         raise directive.error(
             f"the elements of {last.name} do not make whole, aligned vectors of {asked} in {plain.buffer.name}; end "
             "gather= with the loop that runs along its rows, or leave out vector="
         )
-    width = widest(mover.variant)
+    width = 1 if mover.arch.simd_bytes else widest(mover.variant)
     lane = Var("lane", index(width))
 
     def constant(value: Const) -> Body:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ...ir.expr import Buffer
-from ...ir.hardware import MAX_THREADS
 from ...ir.stmt import (
     Alias,
     Body,
@@ -121,13 +120,13 @@ def _landing(fill: Body) -> Body:
 
 def thread_each_if_needed(stmt: Stmt, causes: Mapping[Buffer, Directive], plan: Plan) -> Stmt:
     """Points cannot be distributed in rounds if threads work together within one."""
-    if not isinstance(stmt, ThreadFor) or (stmt.one_each and not stmt.team):
+    if not isinstance(stmt, ThreadFor) or (stmt.one_each and not stmt.team) or plan.arch.simd_bytes:
         return stmt
     if not any(isinstance(inside, Event | Shuffle) for inside in walk(stmt.body)):
         return stmt
     counts = [var.extent.const for var in stmt.vars]
-    if math.prod(counts) > (stmt.team.size if stmt.team else MAX_THREADS):
-        limit = f"{plan.arch} allows {MAX_THREADS}"
+    if math.prod(counts) > (stmt.team.size if stmt.team else plan.arch.most_threads):
+        limit = f"{plan.arch} allows {plan.arch.most_threads}"
         limit = f"each {stmt.team.vars[-1].name} has {stmt.team.size}" if stmt.team else limit
         message = (
             f"a fused Func whose threads work together needs a thread for each of its {show_shape(counts)} = "

@@ -28,12 +28,12 @@ from .builder import KernelBuilder
 from .copies import Filler, Mover, corner_aliases, grow, merged_axis
 from .derive import derive_layout, operand_box, packs, wants_gather
 from .edges import compute_edges, copied_edges, copy_edges, wanted_elements
-from .footprint import Box, Reads, Use, footprint, group_copies, group_reads, middle, thinned
+from .footprint import Box, Reads, Use, footprint, group_copies, group_reads, middle, thinned, wanted
 from .fusion import fused_points, unstaged
 from .gather import Gathered, gather_fill, gather_reads
 from .operands import Role, without_zeros
 from .repack import repack_gathered, repack_whole
-from .rounding import reached, whole_parts, whole_vectors
+from .rounding import reached, whole_lines, whole_parts, whole_vectors
 from .window import Walk, Window, find_window
 
 
@@ -82,6 +82,9 @@ def computed_stages(builder: KernelBuilder, directive: ComputeAtDirective, at: R
         points = fused_points(definition, view, new, element)
         if chained:
             tails += wanted_elements(view, box, uses, new.placed(element), window.back if window else None)
+        if loops.arch.simd_bytes and directive.space == "shared" and not (window and window.back is not None):
+            needed = wanted(view, new, uses, element)
+            points, tails = replace(points, wanted=needed), tails + needed
         if edges is None:
             edge = compute_edges(builder.plan, builder.funcs, view, new, target, at.team)
         else:  # the nest may put anything there
@@ -110,6 +113,8 @@ def _rounded(
     loops.tests[False] = [test for test in loops.tests[False] if test not in tails]
     builder.tails.update(tails)
     box = reached(window.whole(box) if window else box, uses, builder.tails)
+    if loops.arch.simd_bytes:
+        return whole_lines(box, func), tails
     in_vectors = any(loop.vectorized for loop in loops.serial) or any(s.tensor is func for s in builder.plan.stagings)
     return whole_vectors(box, func) if in_vectors else box, tails
 
@@ -147,7 +152,7 @@ def _check_source(builder: KernelBuilder, staging: Staging, source: Buffer, team
 
 
 def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at: Request) -> Iterator[Stage]:
-    directive, cached = staging.directive, staging.cache_halo is not None
+    directive, cached = staging.directive, bool(staging.cache_halo) and not builder.plan.arch.simd_bytes
     space, one_each = directive.space, directive.block == "input"
     for view, uses in group_copies(at.reads, at.outer, at.roles):
         source, box = view.buffer, _footprint(builder, view.buffer, uses, at)
@@ -157,11 +162,14 @@ def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at:
             box = middle(box, uses + _first_taps(nest.loops, source, at.outer), at.outer)
         elif space == "shared" and not one_each:
             box = reached(thinned(box, uses), uses, builder.tails)
-        if one_each and math.prod(box.shape) > MAX_THREADS:
+        if one_each and math.prod(box.shape) > builder.plan.arch.most_threads:
             raise directive.error(_too_many_elements(box, nest.loops, builder.plan))
         box = replace(box, order=builder.order_of(source, directive), pad=directive.pad or 0)
         exact = one_each or cached
-        box, vector = grow(box, source, directive, may_grow=not exact)
+        if builder.plan.arch.simd_bytes:
+            box, vector = whole_lines(box, source), 1
+        else:
+            box, vector = grow(box, source, directive, may_grow=not exact)
         box, swizzle = (box, 0) if exact or directive.pad is not None else operand_box(box, uses, at.roles, True)
         shape = box.padded if box.panel else box.stored(box.shape)
         if space == "shared" and shape and not box.panel and merged_axis(box, source) == len(shape) - 1:
@@ -169,7 +177,8 @@ def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at:
         target = _buffer(builder, source, space, shape, box.order, at, directive, swizzle)
         window = find_window(box, staging.tensor.name, at.walk, directive)
         new = window.new_part(box) if window else box
-        filler = Filler(view, new, _mover(builder, target, source, at, directive))
+        skips = builder.plan.arch.simd_bytes and not (window and window.back is not None)
+        filler = Filler(view, new, _mover(builder, target, source, at, directive), uses if skips else ())
         fill = filler.statements(vector, one_path=exact and vector == 1)
         if window and at.walk:
             if ring := builder.rings.get(target):
@@ -190,7 +199,7 @@ def _gathered(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, 
         raise staging.cache_halo.error("a gathered stage has no halo; leave out this or gather=")
     for stage in gather_reads(at.reads, nest, at.outer, at.roles, directive):
         source, elements = stage.read.buffer, [counter.extent.const for counter in stage.counters]
-        if directive.block == "input" and math.prod(elements) > MAX_THREADS:
+        if directive.block == "input" and math.prod(elements) > builder.plan.arch.most_threads:
             raise directive.error(_too_many_elements(Box((), tuple(elements), ()), nest.loops, builder.plan))
         pad, swizzle = directive.pad, 0
         if pad is None and (read := next((read for read in stage.elements if read in at.roles), None)):

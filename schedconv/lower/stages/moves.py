@@ -8,10 +8,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ...ir import expr as ir
 from ...ir.bounds import less, unproven
-from ...ir.expr import Access, Buffer, Expr
-from ...ir.hardware import VECTOR_BYTES
+from ...ir.expr import Access, Buffer
+from ...ir.hardware import VECTOR_BYTES, Arch
 from ...ir.index import Var, index
 from ...ir.stmt import (
     FULLY,
@@ -26,7 +25,7 @@ from ...ir.stmt import (
     ThreadFor,
     guarded,
     loops,
-    map_exprs,
+    map_accesses,
     transform,
 )
 from ...ir.text import axis_names
@@ -44,7 +43,7 @@ class Kept:
     labels: tuple[str, ...]
 
 
-def keep_windows(body: Body, kept: Mapping[Buffer, Kept]) -> Body:
+def keep_windows(body: Body, kept: Mapping[Buffer, Kept], arch: Arch) -> Body:
     def visit(stmt: Stmt) -> Body:
         if not isinstance(stmt, For):
             return (stmt,)
@@ -57,7 +56,7 @@ def keep_windows(body: Body, kept: Mapping[Buffer, Kept]) -> Body:
         shared = [(buffer, each.team) for buffer, each in moving.items() if buffer.space == "shared"]
         moves: Body = (
             *(Event("fill", buffer, team) for buffer, team in shared),
-            *(_move(buffer, each) for buffer, each in reversed(moving.items())),
+            *(_move(buffer, each, arch) for buffer, each in reversed(moving.items())),
             *(Event("release", buffer, team) for buffer, team in shared),
         )
         head = after_aliases(rest)
@@ -74,22 +73,22 @@ def _turns(buffer: Buffer, window: Window) -> bool:
 
 
 def _turned(body: Body, windows: Mapping[Buffer, Window]) -> Body:
-    def turn(node: Expr) -> Expr:
-        if not (isinstance(node, Access) and (window := windows.get(node.buffer))):
+    def turn(node: Access) -> Access:
+        if not (window := windows.get(node.buffer)):
             return node
         indices, rows = list(node.indices), node.buffer.fixed_shape[window.d]
         indices[window.d] = (index(window.loop) * (window.shift % rows) + indices[window.d]) % rows
         return replace(node, indices=tuple(indices))
 
-    return transform(body, lambda stmt: (map_exprs(stmt, lambda root: ir.rewrite(root, turn)),)) if windows else body
+    return map_accesses(body, turn) if windows else body
 
 
-def _move(buffer: Buffer, kept: Kept) -> Section:
+def _move(buffer: Buffer, kept: Kept, arch: Arch) -> Section:
     """Elements that take each other's places belong to one thread, which moves them in order."""
     window, shape, shared = kept.window, list(buffer.fixed_shape), buffer.space == "shared"
     d, distance = window.d, abs(window.shift)
     along = (distance, window.kept) if d == len(shape) - 1 else ()
-    width = math.gcd(VECTOR_BYTES // buffer.dtype.itemsize, shape[-1], *along) if shared else 1
+    width = math.gcd(max(arch.copy_bytes // buffer.dtype.itemsize, 1), shape[-1], *along) if shared else 1
     shape[d] = min(distance, window.kept) if shared else window.kept
     steps = [1] * (len(shape) - 1) + [width]
     counters = [Var(*each) for each in zip(axis_names(len(shape), kept.labels), map(index, shape), steps)]

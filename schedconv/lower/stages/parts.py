@@ -35,7 +35,7 @@ def with_parts(plan: Plan, funcs: Mapping[Buffer, Definition]) -> dict[Buffer, D
             # No directive reaches the second kernel, so it computes fused Funcs on the spot.
             final = final.map(partial(unstaged, plan, funcs))
             _hand_over(plan, whole, first)
-            plan.loops[func] = loop_directives(_adding_up(final))
+            plan.loops[func] = loop_directives(Schedule() if plan.arch.simd_bytes else _adding_up(final))
             found |= {first.buffer: first, func: final}
     return found
 

@@ -8,7 +8,7 @@ from ...ir import expr as ir
 from ...ir.borders import or_fill, unborder
 from ...ir.bounds import Predicates, less, unproven
 from ...ir.expr import Access, Border, Buffer, Const, Expr
-from ...ir.hardware import VECTOR_BYTES
+from ...ir.hardware import VECTOR_BYTES, Arch
 from ...ir.index import Var, index
 from ...ir.program import Program, Repack
 from ...ir.text import axis_names
@@ -58,11 +58,11 @@ def definition_of(repack: Repack) -> Definition:
     return Definition(repack.buffer, repack.axes, (), (), repack.value)
 
 
-def schedule_for(repack: Repack) -> Schedule:
+def schedule_for(repack: Repack, arch: Arch) -> Schedule:
     """Where rows become columns, a warp reads and writes whole sectors, and a block whole lines of the caches."""
     *others, last = names = [axis.name for axis in repack.axes]
     read, length = next(reads(repack.value), None), repack.axes[-1].extent
-    turned = len(names) > 1 and read and read.indices[-1].atom is repack.axes[-2]
+    turned = not arch.simd_bytes and len(names) > 1 and read and read.indices[-1].atom is repack.axes[-2]
     if not turned or not length.fixed or length.const % 4 or len({*names, *_NEW_LOOPS}) < len(names) + len(_NEW_LOOPS):
         return Schedule()
     elements = math.gcd(VECTOR_BYTES // repack.buffer.dtype.itemsize, length.const)

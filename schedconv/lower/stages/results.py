@@ -53,12 +53,13 @@ def staged_results(loops: Loops, directive: StageDirective, variant: Variant) ->
     place = [loops.values[axis] for axis in loops.definition.axes]
     box, size = _own_box(loops, place, set(loops.counters) - moving, directive), func.dtype.itemsize
 
-    swizzle = next((n for n in reversed(SWIZZLES) if box.shape[-1] * size % n == 0 and box.shape[1:]), 0)
+    banked = box.shape[1:] and not loops.arch.simd_bytes
+    swizzle = next((n for n in reversed(SWIZZLES) if box.shape[-1] * size % n == 0 and banked), 0)
     box = replace(box, panel=swizzle // size if box.shape[-1] * size > swizzle else 0)
     buffer = Buffer(f"{func.name}_tile", func.dtype, tuple(map(index, box.padded)), "shared", swizzle)
     able = directive.copy == "bulk" and loops.arch.has_bulk_copy and swizzle
     bulk = _bulk_store(func, buffer, box, variant) if able else None
-    out = ThreadFor((), (bulk,), team=team) if bulk else _plain_store(func, buffer, box, variant, team)
+    out = ThreadFor((), (bulk,), team=team) if bulk else _plain_store(func, buffer, box, variant, team, loops.arch)
     comment = f"Copy {show_shape(n for n in box.shape if n > 1) or 'the'} results out of shared memory."
     again = len(stored) < len(tile) or any(loop.extent != 1 for loop in outer)
 
@@ -114,7 +115,9 @@ def _bulk_store(func: Buffer, buffer: Buffer, box: Box, variant: Variant) -> Bul
     return BulkStore(buffer, TensorMap(func, func.shape, extents, box.steps, buffer.swizzle), box.base, panels)
 
 
-def _plain_store(func: Buffer, buffer: Buffer, box: Box, variant: Variant, team: Team | None) -> ThreadFor:
+def _plain_store(
+    func: Buffer, buffer: Buffer, box: Box, variant: Variant, team: Team | None, arch: hardware.Arch
+) -> ThreadFor:
     def copy(width: int) -> tuple[list[Var], Access, Predicates]:
         steps = [*box.steps[:-1], width]
         counters = list(map(Var, axis_names(len(steps), ()), map(index, box.shape), steps))
@@ -122,7 +125,7 @@ def _plain_store(func: Buffer, buffer: Buffer, box: Box, variant: Variant, team:
         return counters, target, unproven(target.bounds)
 
     counters, target, exists = copy(1)
-    fits = (w for w in widths(hardware.VECTOR_BYTES // func.dtype.itemsize) if box.shape[-1] % w == 0)
+    fits = (w for w in widths(arch.copy_bytes // func.dtype.itemsize) if box.shape[-1] % w == 0)
     width = next((w for w in fits if variant.ask(vector_conditions(counters[-1], target, exists, w))), 1)
     counters, target, exists = copy(width)
     body = guarded(exists, (Copy(target, buffer[box.placed(list(map(index, counters)))], width),))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...ir.bounds import Predicate, Predicates, highest, less
 from ...ir.expr import Buffer
-from ...ir.hardware import VECTOR_BYTES, round_up
+from ...ir.hardware import CACHE_LINE, VECTOR_BYTES, round_up
 from ..nests.loops import Loops
 from .copies import merged_axis
 from .footprint import Box, Use
@@ -43,9 +43,22 @@ def reached(box: Box, uses: Sequence[Use], tails: Collection[Predicate]) -> Box:
     return box
 
 
-def whole_vectors(box: Box, func: Buffer) -> Box:
+def whole_lines(box: Box, tensor: Buffer) -> Box:
+    """The box with long rows rounded up to a CPU's cache lines, so that each starts on one and has no tail."""
+    last = len(box.shape) - 1
+    if not box.shape or not box.stays(last) or box.pad:
+        return box
+    if tensor.shape[last] == box.shape[last] >= CACHE_LINE // tensor.dtype.itemsize:
+        return box  # a copy would find nothing there
+    grown = whole_vectors(box, tensor, CACHE_LINE, last if box.shape[last] > _FEW else None)
+    return grown if math.prod(grown.shape) <= 2 * math.prod(box.shape) else box
+
+
+def whole_vectors(box: Box, func: Buffer, size: int = VECTOR_BYTES, axis: int | None = None) -> Box:
     if not box.shape:
         return box
-    d, width = merged_axis(replace(box, pad=0), func), VECTOR_BYTES // func.dtype.itemsize
+    d, width = merged_axis(replace(box, pad=0), func) if axis is None else axis, size // func.dtype.itemsize
     count = round_up(box.shape[d], width // math.gcd(width, math.prod(box.shape[d + 1 :])))
-    return box.resized(d, box.base[d], count) if box.shape[d] >= width else box
+    return (
+        box.resized(d, box.base[d], count) if box.shape[d] >= min(width, VECTOR_BYTES // func.dtype.itemsize) else box
+    )

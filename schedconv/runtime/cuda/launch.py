@@ -11,7 +11,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ...codegen.cuda import Source
+from ...codegen.statements import Source
 from ...ir.expr import Buffer
 from ...ir.hardware import ARCHS
 from ...ir.program import Launch, Program

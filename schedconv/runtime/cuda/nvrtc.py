@@ -15,7 +15,7 @@ from typing import Any
 
 from ...analysis.report import Usage
 from ...cache import cached
-from ...codegen.cuda import Source
+from ...codegen.statements import Source
 from ...errors import Error
 from ...ir.hardware import ARCHS
 from .driver import how_to_add_cuda

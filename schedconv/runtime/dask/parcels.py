@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...codegen.pickling import children_first
-from ...codegen.variants import Variants
 from ...lang.algorithm.fingerprint import digest
+from ..code import Code
 
 # The runtime lets two threads build the same variant at once, which is right but wasteful.
 COMPILING = threading.RLock()
@@ -46,10 +46,13 @@ class Parcel:
 class Recipe:
     """What a kernel is made from. Two are equal if their structure is, wherever each was written."""
 
-    def __init__(self, variants: Variants) -> None:
-        self._nodes = children_first(variants.pipeline)  # set first, so that pickle and `digest` meet them first
-        self.pipeline, self.schedule, self.arch = variants.pipeline, variants.schedule, variants.arch
-        self.digest = digest(self._nodes, self.pipeline, self.schedule, self.arch)
+    def __init__(self, code: Code) -> None:
+        """The schedule of a split one is None if it is automatic, so that no search is made only to send it."""
+        self._nodes = children_first(code.pipeline)  # set first, so that pickle and `digest` meet them first
+        self.pipeline, self.arch, self.sizes = code.pipeline, code.arch, dict(code.sizes)
+        self.schedule = code.schedule if code.split else code.shown.schedule
+        self.automatic = code.schedule is None
+        self.digest = digest(self._nodes, self.pipeline, self.schedule, self.arch, self.automatic and self.sizes)
 
     def __hash__(self) -> int:
         return hash(self.digest)

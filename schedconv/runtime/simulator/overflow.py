@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ...codegen.expressions import ExprPrinter, flat_in_shared
+from ...codegen.cuda_values import CudaValues
+from ...codegen.expressions import flat_in_shared
 from ...ir import expr
 from ...ir import stmt as ir
 from ...ir.expr import Access, Buffer
@@ -103,7 +104,7 @@ class _Bounds:
         return limit if isinstance(atom, Mod) else self._note(2 * limit) // 2
 
 
-class Subexpressions(ExprPrinter):
+class Subexpressions(CudaValues):
     """Reads the printer's text back, which for an index is Python too."""
 
     def __init__(self) -> None:

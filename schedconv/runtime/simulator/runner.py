@@ -6,21 +6,19 @@ from typing import Any
 import numpy as np
 
 from ...codegen.variants import Variants
-from ...errors import ArgumentError
 from ...ir.expr import Buffer
 from ...ir.hardware import VECTOR_BYTES
 from ...ir.index import Size
 from ...ir.program import Call, Program
 from ...lang.algorithm.arguments import host_array
 from ...lang.algorithm.shapes import shape_of
-from ...lang.arrays import like_inputs, write_out
 from ...lower.arena import plan_arena
-from ..outputs import given_outs, host_outs
+from ..outputs import HostResults, refuse_stream
 from .host import HostProgram
 from .machine import Traffic, simulate
 
 
-class CpuRunner:
+class SimulatedRunner:
     def __init__(self, variants: Variants, build: bool) -> None:
         self._variants = variants
         self._built: dict[Program, HostProgram] | None = {} if build else None
@@ -30,7 +28,7 @@ class CpuRunner:
 
     def __call__(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, stream: Any, sizes: Any) -> Any:
         if stream is not None:
-            raise ArgumentError('stream= needs device="cuda", and this kernel runs on the CPU')
+            refuse_stream()
         return self.run(inputs, kept, out, sizes)[0]
 
     def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> dict[str, float]:
@@ -43,12 +41,9 @@ class CpuRunner:
         pipeline, values = self._variants.pipeline, {**kept, **inputs}
         arrays = {buffer.name: host_array(values[buffer.name], buffer) for buffer in pipeline.inputs}
         sizes = self._variants.sizes({name: array.shape for name, array in arrays.items()}, given)
-        outs, shapes = given_outs(out, pipeline), [shape_of(output, sizes) for output in pipeline.outputs]
-        views = host_outs(outs, pipeline.outputs, shapes)
-        for output, shape, target, view in zip(pipeline.outputs, shapes, outs, views):
-            plain = view is not None and view is target and view.flags.carray and view.dtype.isnative
-            direct = plain and not any(np.may_share_memory(view, array) for array in arrays.values())
-            arrays[output.name] = view if direct else np.empty(shape, output.dtype)
+        shapes = [shape_of(output, sizes) for output in pipeline.outputs]
+        results = HostResults(pipeline, shapes, out, arrays.values())
+        arrays |= {output.name: array for output, array in zip(pipeline.outputs, results.arrays)}
         offsets = {name: array.ctypes.data % VECTOR_BYTES for name, array in arrays.items()}
         program = self._variants.program(Call(sizes, offsets, frozenset(values)))
         arrays |= _temporaries(program, sizes, kept)
@@ -59,14 +54,7 @@ class CpuRunner:
             if program not in self._built:
                 self._built[program] = HostProgram(program)
             self._built[program].run(arrays, sizes, kept)
-
-        def result(array: Any, target: Any, view: Any) -> Any:
-            if view is None:
-                return like_inputs(array, inputs.values())
-            return target if array is view else write_out(target, view, array)
-
-        results = tuple(map(result, (arrays[output.name] for output in pipeline.outputs), outs, views))
-        return results if pipeline.several else results[0], traffic
+        return results.delivered(inputs.values()), traffic
 
 
 def _temporaries(program: Program, sizes: Mapping[Size, int], kept: Mapping[str, Any]) -> dict[str, Any]:

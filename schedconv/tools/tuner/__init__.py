@@ -20,6 +20,8 @@ from ...lang.algorithm.pipeline import Outputs, Pipeline, pipeline_of
 from ...lang.algorithm.shapes import by_name, refuse_options, shape_of
 from ...lang.arrays import type_name
 from ...lang.schedule.schedule import Schedule
+from ...runtime.code import Code
+from ...runtime.devices import checking_device
 from ...runtime.kernel import Kernel, compile
 from ...runtime.target import Device
 from ...search import records
@@ -63,7 +65,9 @@ def tune(
     _check_keywords(unknown, pipeline_of(func))
     end, count = clock() + float(seconds) - _STORING_SECONDS, workers or usual_workers()
     rivals = named_schedules(schedules).values() if schedules not in ((), [], {}) else ()
-    job = replace(_job(compile(func, Schedule(), device=device, arch=arch), arrays, sizes), tolerance=tolerance)
+    job = replace(
+        _job(compile(func, Schedule(), device=checking_device(device), arch=arch), arrays, sizes), tolerance=tolerance
+    )
     goal = Goal(job.arch, job.card, job.sizes)
     search = Search(Designer(job.pipeline, goal).design)
     stored = next(iter(records.nearest(job.pipeline, job.arch, job.card, job.sizes)), (None, None))[1]
@@ -128,7 +132,7 @@ def _job(plain: Kernel, arrays: object, sizes: object) -> Job:
     full = plain._sizes(sizes, inputs=arrays)
     if not any(all(shape_of(output, full)) for output in pipeline.outputs):
         raise ArgumentError(f"{pipeline.name} is empty at these sizes, so there is nothing to tune")
-    target = plain._target
+    target = plain._code.target
     return Job(pipeline, full, arch, target.card(arch), target.device, target.arch() or str(arch))
 
 
@@ -162,7 +166,7 @@ def _result(job: Job, contest: Contest, winner: Entry | None, usual: Variants, p
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     return Tuning(
         schedule=(winner or usual).schedule,
-        kernel=job.kernel(winner.schedule, winner.built) if winner else Kernel(usual, job.target),
+        kernel=job.kernel(winner.schedule, winner.built) if winner else Kernel(Code.of(usual, job.target)),
         card=job.card,
         sizes=by_name(job.sizes),
         microseconds=winner.microseconds if winner and measured else None,

@@ -20,6 +20,7 @@ from ...lang.algorithm.shapes import shape_of
 from ...lang.schedule.directives import PlaceDirective
 from ...lang.schedule.schedule import Schedule
 from ...lower.stages.repack import pipeline_for
+from ...runtime.code import Code
 from ...runtime.cuda import nvrtc
 from ...runtime.devices import target_of
 from ...runtime.kernel import Kernel
@@ -83,8 +84,8 @@ class Job:
         return sizes if simulator_steps(self.pipeline, sizes) <= 2 * QUICK_STEPS else None
 
     def kernel(self, schedule: Schedule, built: Built) -> Kernel:
-        variants = unpack(built.lowered, self.pipeline) or self.target.variants(self.pipeline, schedule, self.arch)
-        return Kernel(variants, self.target)
+        variants = unpack(built.lowered, self.pipeline) or Variants(self.pipeline, schedule, self.arch)
+        return Kernel(Code.of(variants, self.target))
 
     def build(self, schedule: Schedule, most_modelled: float) -> Built:
         codes: dict[str, bytes] = {}
@@ -97,7 +98,7 @@ class Job:
             return Built("refused", f"{type(error).__name__}: {error}")
 
     def _build(self, schedule: Schedule, most_modelled: float) -> Built:
-        variants, steady = self.target.variants(self.pipeline, schedule, self.arch), self.steady(schedule)
+        variants, steady = Variants(self.pipeline, schedule, self.arch), self.steady(schedule)
         program = variants.program(variants.plain_call(self.sizes))
         ahead = [repack for repack in program.repacks if repack.source.name in steady]
         loads = {
@@ -110,8 +111,8 @@ class Job:
         usage = self._compile(variants)
         if self.timed:
             for repack in ahead:  # `bind` runs each as a kernel of its own
-                self._compile(self.target.variants(pipeline_for(repack), Schedule(), self.arch))
-        elif problem := self._fault(Kernel(variants, self.target)):
+                self._compile(Variants(pipeline_for(repack), Schedule(), self.arch))
+        elif problem := self._fault(Kernel(Code.of(variants, self.target))):
             return Built("wrong", problem)
         for n, load in loads.items() if usage else ():
             load.registers = usage[n].registers

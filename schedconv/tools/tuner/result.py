@@ -44,6 +44,6 @@ class Tuning(Printable):
         rows["candidates"] = ", ".join(f"{count} {fate}" for fate, count in self.counts.items())
         rows["checked"] = "on a crop, against the reference" if self.checked else "no"
         rows["stored"] = str(self.path or "no")
-        title = text(f"{self.kernel._variants.pipeline.name}{sizes}, for the {self.card.name}", "bold")
+        title = text(f"{self.kernel._pipeline.name}{sizes}, for the {self.card.name}", "bold")
         problems = (text(problem, "red") for problem in self.problems)
         return paragraphs([title, table(None, rows.items(), words=2), text(self.schedule), *problems])
