@@ -5,7 +5,7 @@ from dataclasses import replace
 from . import expr as ir
 from .bounds import Predicates, inside, strictest, unproven
 from .expr import Access, Branch, Expr
-from .index import fold
+from .index import Fold, fold
 
 
 def unborder(read: Access, facts: Predicates = ()) -> tuple[Access, Predicates]:
@@ -19,6 +19,12 @@ def unborder(read: Access, facts: Predicates = ()) -> tuple[Access, Predicates]:
         elif mode and doubts:
             indices[d] = fold(mode, position, extent)
     return replace(read, indices=tuple(indices), border=None), tests
+
+
+def crosses_border(read: Access) -> bool:
+    """Whether it may fall past the edge of its array, or of a Func that is inlined on the way."""
+    plain, tests = unborder(read)
+    return bool(tests) or any(isinstance(atom, Fold) for position in plain.indices for atom in position.atoms())
 
 
 def or_fill(read: Access, tests: Predicates, value: Expr) -> Expr:

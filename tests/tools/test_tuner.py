@@ -38,8 +38,9 @@ from schedconv.lower.stages.repack import pipeline_for
 from schedconv.runtime.cuda import nvrtc
 from schedconv.runtime.devices import SIMULATOR, TARGETS
 from schedconv.runtime.simulator.runner import SimulatedRunner
-from schedconv.search.auto import Design
+from schedconv.search.auto import Designer
 from schedconv.search.auto.choices import Choices
+from schedconv.search.auto.design import Design
 from schedconv.tools import tuner
 from schedconv.tools.progress import progress
 from schedconv.tools.tuner import contest, crop, workers
@@ -96,7 +97,7 @@ class InProcess:
 def small_space(monkeypatch):
     """Six schedules, built in this process and with no NVRTC."""
     design = designer({"y": (2, 4), "x": (8, 16, 32)})
-    monkeypatch.setattr(tuner.Designer, "design", design)
+    monkeypatch.setattr(Designer, "design", design)
     monkeypatch.setattr(tuner, "automatic", lambda p, target: Variants(p, design({}).schedule, target.arch))
     monkeypatch.setattr(tuner, "Workers", InProcess)
     monkeypatch.setattr(nvrtc, "why_no_compiler", lambda _: "not here")

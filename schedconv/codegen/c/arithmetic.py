@@ -30,6 +30,12 @@ _VECTORS = {
         #endif
           return a;
         }""",
+    "every_other": """
+        $T $NAME(const $S* start) {
+          enum { COUNT = sizeof($T) / sizeof($S) };
+          const $T low = *(const $T*)start, high = *(const $T*)(start + COUNT - 1);
+          return $EACH_LANE($T, 2 * lane < COUNT ? low[2 * lane % COUNT] : high[(2 * lane + 1) % COUNT]);
+        }""",
     "any": """
         bool $NAME($I a) {
           for (idx lane = 1; lane < (idx)(sizeof a / sizeof a[0]); ++lane) a[0] |= a[lane];

@@ -139,12 +139,19 @@ def _atan2(dtype: DType, vector: bool) -> str:
 def _pow(dtype: DType, vector: bool) -> str:
     if dtype.itemsize == 8:
         return in_library("pow", dtype, vector)
-    return """
-        $T $NAME($T a, $T b) {  // in doubles, since the logarithm's error grows with the result
-          const $T usual = $plain_float64($exp@float64($log@float64($plain_T@float64(a)) * $plain_T@float64(b)));
-          const $I odd = (usual != usual) | (($I)$bits(a) < 0);
+    k = _Precision(dtype)
+    return f"""
+        $T $NAME($T a, $T b) {{  // with a = m * 2^n, the whole part of b * n is taken out exactly
+          const $I n = ($I)($bits(a) - $bits($splat({k(0.5**0.5)}))) >> 23;
+          const $T m = $of_bits($bits(a) - (($U)n << 23)), high = $of_bits($bits(b) & 0xfffff000);
+          const $T most = high * $plain_int32(n), shifted = most + {k.shift};
+          const $T part = most - (shifted - {k.shift}) + (b - high) * $plain_int32(n);
+          const $T scale = $of_bits(($bits(shifted) + 127) << 23);
+          const $T usual = $pick((a == 0) & (b > 0), a, $exp(part * {k(_LN2)} + b * $log(m)) * scale);
+          const $I normal = (a >= 0x1p-126f) & (a < 0x1p127f) & ($abs(most) < 120) & ($abs(b) <= 8);
+          const $I odd = (normal | (($bits(a) == 0) & (b > 0))) == 0;
           return $any(odd) ? $pick(odd, $library_pow(a, b), usual) : usual;
-        }"""
+        }}"""
 
 
 MATHS = {"exp": _exp, "tanh": _tanh, "log": _log, "sin": _wave("sin"), "cos": _wave("cos")}

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...ir import expr as ir
 from ...ir.expr import Access, Branch, Buffer, DType, Expr, IndexValue, Op
-from ...ir.index import Index, LaneCount, Symbol, Var
+from ...ir.index import Index, LaneCount, Symbol, Var, index
 from ...ir.ranges import fits
 from ..expressions import CHOICE, COMPARISON, COMPARISONS, LOGIC, PREFIX, STRUCTS, WHOLE, ExprPrinter, Text
 from ..names import Names
@@ -88,6 +88,9 @@ class CValues(ExprPrinter):
                 if self._is_reused(node, kind):
                     return f"{self.support.function('held', kind)}({self.whole(node)})", WHOLE
                 return self.whole(node), WHOLE if lanes_of(node.buffer) else PREFIX
+            case Access() if self._is_every_other(node):
+                first = node.buffer[[position.substitute({self.lane: 0}) for position in node.indices]]
+                return f"{self.support.function('every_other', kind)}(&{self.element(first)})", WHOLE
             case IndexValue(position) if node.dtype.itemsize == 4 and (counted := self._counted(position, kind)):
                 return counted
             case Op("cast", (IndexValue() as operand,)) if operand.dtype.itemsize == 8:
@@ -97,6 +100,11 @@ class CValues(ExprPrinter):
             case Op():
                 return super()._text(node)
         return self._lane_by_lane(node), WHOLE
+
+    def _is_every_other(self, load: Access) -> bool:
+        assert self.lane
+        in_memory = not lanes_of(load.buffer) and load.dtype.kind != "b"
+        return in_memory and self.lane not in (load.address - index(self.lane) * 2).symbols
 
     def _is_reused(self, load: Access, kind: CType) -> bool:
         """Whether it fills a register, and an unrolled loop makes it again in each step."""

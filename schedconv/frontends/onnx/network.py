@@ -21,7 +21,7 @@ from ...lang.arrays import is_torch_type, type_name
 from ...runtime.dask.parcels import COMPILING
 from ...runtime.devices import target_of, usable_target
 from ...runtime.target import Device
-from ...search.auto import Designer
+from ...search.auto import designer_for
 from ...search.auto.choices import Goal
 from ..graph.model import Array, Model
 from ..graph.translate import BATCH, InputShape, input_shapes, translate
@@ -175,7 +175,7 @@ class Network:
     def _unfused(self, funcs: set[str]) -> sc.Schedule:
         variants = self.kernel._variants
         sizes = dict.fromkeys(variants.pipeline.sizes, self._batch or 1)
-        designer = Designer(variants.pipeline, Goal(variants.arch, self.kernel._code.card, sizes))
+        designer = designer_for(variants.pipeline, Goal(variants.arch, self.kernel._code.card, sizes))
         return designer.design(refusals=dict.fromkeys(funcs, 1)).schedule
 
     def _func_name(self, layer: sc.Func | str) -> str:

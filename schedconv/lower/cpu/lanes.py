@@ -41,6 +41,7 @@ from ...ir.stmt import (
 from .interior import interior, rolled
 from .registers import each_element, in_lanes, with_buffers
 
+_NARROWEST_BYTES = 16  # of any CPU's vectors
 _FEWEST_LANES = 4  # that are better than wider vectors with a tail
 
 
@@ -215,8 +216,7 @@ class _Vectorizer:
         for node in (node for stmt in walk(self._loop.body) for root in own_exprs(stmt) for node in ir.nodes(root)):
             if self._moves(node) or not differing.isdisjoint(ir.children(node)):
                 differing.add(node)
-                in_doubles = isinstance(node, Op) and node.name == "pow"
-                sizes.append(8 if in_doubles else 4 if isinstance(node, IndexValue) else node.dtype.itemsize)
+                sizes.append(4 if isinstance(node, IndexValue) else node.dtype.itemsize)
         return max(sizes)
 
     def loop(self, lane: Var) -> For:
@@ -225,6 +225,9 @@ class _Vectorizer:
         if any(self._step(target.address) == 0 for target in shared):
             return loop  # the lanes would each store to one place
         self._lane, self._ends = lane, {var: (index(var), lane.extent + var - 1)}
+        count = lane.extent.atom
+        assert isinstance(count, LaneCount)
+        self._fewest = min(self._most, _NARROWEST_BYTES // count.itemsize)
         tests, quick = interior(loop.body, self._ends, lambda test, folds: self._parts(test))
         self._varying = self._varying_in(quick)
         self._vectors = {each: replace(each, shape=(*each.shape, lane.extent)) for each in self._varying}
@@ -272,6 +275,10 @@ class _Vectorizer:
         return self._step(element.address) == 1
 
     def _moved(self, position: Index) -> Index:
+        """The index of each lane. Where it divides, the lanes' own part is kept apart, so that it becomes constants."""
+        if self._step(position) is None:
+            start = Var(self._var.name, self._var.extent, self._fewest)
+            return position.substitute({self._var: index(start) + self._lane}).substitute({start: self._var})
         return (
             position.substitute({self._var: index(self._var) + self._lane}) if self._step(position) != 0 else position
         )

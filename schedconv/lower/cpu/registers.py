@@ -7,10 +7,10 @@ from functools import partial
 from itertools import product
 
 from ...ir import expr as ir
-from ...ir.bounds import Predicates, less, proves
+from ...ir.bounds import Predicate, Predicates
 from ...ir.expr import Access, Branch, Buffer, Expr
 from ...ir.hardware import Arch
-from ...ir.index import Fold, Index, Var, index
+from ...ir.index import Div, Fold, Index, Var, index
 from ...ir.stmt import (
     FULLY,
     Body,
@@ -134,13 +134,25 @@ def repeat_last_output(body: Body, vectorized: Set[Var], facts: Predicates = ())
     for stmt in body:
         known = facts + stmt.tests if isinstance(stmt, If) and not stmt.otherwise else facts
         if isinstance(stmt, If) and stmt.optional and not in_bounds(stmt.body, facts):
-            done += _clamped(stmt, vectorized, facts)
+            done += _clamped(stmt, vectorized)
         else:
             done += (map_bodies(stmt, partial(repeat_last_output, vectorized=vectorized, facts=known)),)
     return done
 
 
-def _clamped(guard: If, vectorized: Set[Var], facts: Predicates) -> Body:
+def _live_rows(test: Predicate, row: Var) -> Index | None:
+    """The bound, if the test says no more than that `row` is below one."""
+    gap = test.gaps[0]
+    while len(moving := [atom for atom in gap.terms if row in index(atom).symbols]) == 1 and test.relation != "==":
+        if gap.terms[atom := moving[0]] != 1 or not (atom is row or (isinstance(atom, Div) and atom.divisor.fixed)):
+            break
+        if not isinstance(atom, Div):
+            return index(row) + 1 - gap
+        gap = atom.index + (gap - atom - 1) * atom.divisor + 1
+    return None
+
+
+def _clamped(guard: If, vectorized: Set[Var]) -> Body:
     updates = [stmt for stmt in guard.body if isinstance(stmt, Store) and stmt.target.buffer.space == "registers"]
     rows = {at.atom for stmt in updates for at in stmt.target.indices if isinstance(at.atom, Var)} - vectorized
     sums = {stmt.target.buffer for stmt in updates}
@@ -149,12 +161,10 @@ def _clamped(guard: If, vectorized: Set[Var], facts: Predicates) -> Body:
         return (guard,)
     last: dict[Var, Index] = {}
     tests = list(guard.tests)
-    for test, row in product(guard.tests, rows):
-        live = index(row) + 1 - test.gaps[0]  # how many rows are
-        alone = test.relation != "==" and row not in last and live.symbols.isdisjoint({*rows, *vectorized})
-        if alone and proves(less(0, live), facts):
-            last[row] = index(Fold("nearest", index(row), live))
-            tests.remove(test)
+    for test, row in product(dict.fromkeys(guard.tests), rows):
+        if (live := _live_rows(test, row)) is not None and live.symbols.isdisjoint({*rows, *vectorized}):
+            last[row] = index(Fold("nearest", last.get(row, index(row)), live))
+            tests[tests.index(test)] = test.substitute({row: 0})
 
     def moved(node: Expr) -> Expr:
         own = isinstance(node, Access) and node.buffer in sums

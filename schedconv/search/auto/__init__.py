@@ -2,10 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping, Sequence, Set
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 from ...codegen.remembered import is_large, remembered
@@ -16,13 +14,13 @@ from ...ir.hardware import KB
 from ...ir.tensor_cores import GROUP
 from ...lang.algorithm.pipeline import Pipeline
 from ...lang.algorithm.shapes import by_name
-from ...lang.schedule.directives import InlineDirective, OnDirective
 from ...lang.schedule.schedule import Schedule
 from ...lower import refused_after
 from ...lower.passes.unroll import MOST_STATEMENTS, count_statements
 from .blocked import blocked_schedule
 from .choices import Choice, Choices, Goal
-from .fitting import joined
+from .cpu import CpuDesigner
+from .design import AMBITIONS, PLAIN_AFTER, Design, Designs, Rule, as_automatic, kernels_by
 from .members import FEW_CHANNELS, Member, members_of
 from .plain import plain_schedule
 from .products import Contraction, find_product
@@ -37,9 +35,6 @@ from .tensor.fed import fed_schedule, find_fed
 from .tensor.layer import Layer
 from .tensor.pooled import find_pooled, pooled_schedule
 
-# The rules only estimate what lowering works out. Should it refuse their schedule, a more modest one is taken.
-_AMBITIONS = ("fused", "apart", "plain")
-_PLAIN_AFTER = 2  # refusals of one kernel
 _PLACED_BYTES = 24 * KB
 _FEW_PIXELS = 4
 _FEW_OUTPUTS = 128  # of a multiprocessor, which are summed sooner than a ring could take its steps
@@ -47,15 +42,6 @@ _FEW_TERMS = 1 << 16  # of all of those
 _MANY_OUTPUTS = 2048  # of a multiprocessor
 _SMALL_OUTPUT = 1 << 20
 _CACHED_BYTES = 16 * KB * KB
-
-
-@dataclass(frozen=True)
-class Design:
-    """A schedule, and the decisions behind it by name. Lowering may yet refuse it."""
-
-    schedule: Schedule
-    choices: Mapping[str, Choice]
-    sketches: Sequence[Sketch] = ()  # of the kernels that the cost model chose
 
 
 class Study(NamedTuple):
@@ -75,15 +61,19 @@ def automatic(pipeline: Pipeline, goal: Goal) -> Variants:
     return Variants(pipeline, schedule, goal.arch)
 
 
+def designer_for(pipeline: Pipeline, goal: Goal) -> Designs:
+    return (CpuDesigner if goal.arch.simd_bytes else Designer)(pipeline, goal)
+
+
 def _first_accepted(pipeline: Pipeline, goal: Goal) -> Variants:
     """The most ambitious schedule that lowering accepts.
 
     Only the refused kernels give way, if it is known which; and all at once, or the work would be quadratic.
     """
-    designer = Designer(pipeline, goal)
-    for ambition in _AMBITIONS:
+    designer = designer_for(pipeline, goal)
+    for ambition in AMBITIONS:
         refusals: Counter[str] = Counter()
-        while max(refusals.values(), default=0) <= _PLAIN_AFTER:
+        while max(refusals.values(), default=0) <= PLAIN_AFTER:
             try:
                 schedule = designer.design({"ambition": ambition}, refusals).schedule
                 variants = Variants(pipeline, schedule, goal.arch)
@@ -94,14 +84,14 @@ def _first_accepted(pipeline: Pipeline, goal: Goal) -> Variants:
                 continue
             # The variant for an unaligned call is longer, and must be within the limit too.
             long = [each for each in variants.usual.launches if count_statements(each.body) > MOST_STATEMENTS // 3]
-            if not long:
+            if not long or goal.arch.simd_bytes:
                 return variants
             refusals.update(launch.output.name for launch in long)
     return Variants(pipeline, Schedule(), goal.arch)
 
 
 class Designer:
-    """Designs schedules for one algorithm, and keeps what they have in common."""
+    """Designs a GPU's schedules for one algorithm, and keeps what they have in common."""
 
     def __init__(self, pipeline: Pipeline, goal: Goal) -> None:
         self._pipeline, self._goal = pipeline, goal
@@ -118,50 +108,31 @@ class Designer:
     def design(
         self, settings: Mapping[str, Hashable] | None = None, refusals: Mapping[str, int] | None = None
     ) -> Design:
-        """Decisions that `settings` leaves open are made as usual, and take the earlier ones into account.
-
-        A Func whose kernel was refused once fuses nothing and gets short rings, and after that a plain tiling.
-        """
         pipeline, goal, made = self._pipeline, self._goal, dict[str, Choice]()
         choices, refused = Choices(settings or {}, made), Counter(refusals)
-        ambition = choices.pick("ambition", _AMBITIONS[0], _AMBITIONS)
+        ambition = choices.pick("ambition", AMBITIONS[0], AMBITIONS)
         kinds, placed, fuser = self.study(ambition == "fused")
-        kinds = kinds | {m: "plain" for m in kinds if ambition == "plain" or refused[m.func.name] >= _PLAIN_AFTER}
+        kinds = kinds | {m: "plain" for m in kinds if ambition == "plain" or refused[m.func.name] >= PLAIN_AFTER}
         willing = {member for member in kinds if ambition == "fused" and not refused[member.func.name]}
         joint = _joint_kernels(pipeline, kinds, willing, goal, choices)
         kinds |= {member: "joint" for group in joint for member in group}
         sketches = fuser.kernels([m for m in kinds if kinds[m] == "stencil"], willing.__contains__, choices)
 
+        taken: list[Sketch] = []
+
+        def stencil(sketch: Sketch, own: Choices) -> Schedule:
+            taken.append(chosen(fuser.sketcher, sketch, own))
+            return stencil_schedule(taken[-1], own)
+
         rules = {group[0]: rule for group, rule in joint.items()}
         rules |= {m: partial(_kernel, m, kinds[m], goal) for m in kinds if kinds[m] not in ("joint", "stencil")}
-        rules |= {root: partial(_kernel, root, "plain", goal) for root in sketches}
-        pieces, order, taken = [Schedule().place(tensor.name, "parameter") for tensor in placed], list(kinds), []
-        for n, root in enumerate(
-            sorted(rules, key=lambda root: (root.func is not pipeline.output, -order.index(root)))
-        ):
-            start = Schedule().on(root.func.name) if n else Schedule()
-            written = pipeline.definitions[root.func]
-            pieces.append(start if root.func in pipeline.outputs or written.reductions else start.compute_root())
-            own = choices.within(root.func.name, modest=root.func.name in refused)
-            if sketch := sketches.get(root):
-                sketch = chosen(fuser.sketcher, sketch, own)
-                taken.append(sketch)
-            pieces.append(stencil_schedule(sketch, own) if sketch else rules[root](own))
-        pieces += [Schedule().on(guest.name).compute_with() for member in kinds for guest in member.guests]
-        if goal.arch.has_early_launch and choices.pick(
-            "overlap", _starts_matter(self.study(ambition == "fused").kinds, goal), (False, True)
-        ):
+        rules |= {m: partial(stencil, s) if s else partial(_kernel, m, "plain", goal) for m, s in sketches.items()}
+        pieces = [Schedule().place(tensor.name, "parameter") for tensor in placed]
+        pieces.append(kernels_by(rules, list(kinds), pipeline, choices, refused.keys()))
+        early = _starts_matter(self.study(ambition == "fused").kinds, goal)
+        if goal.arch.has_early_launch and choices.pick("overlap", early, (False, True)):
             pieces.insert(0, Schedule().overlap())
-        schedule = _with_inlining(
-            joined(*pieces),
-            pipeline,
-            {made for member in kinds for made in (*member.definition.outputs, *member.guests)},
-        )
-        return Design(
-            Schedule(tuple(replace(each, origin="the automatic schedule") for each in schedule._directives)),
-            made,
-            taken,
-        )
+        return Design(as_automatic(*pieces), made, taken)
 
 
 def _starts_matter(kinds: Mapping[Member, str], goal: Goal) -> bool:
@@ -171,22 +142,11 @@ def _starts_matter(kinds: Mapping[Member, str], goal: Goal) -> bool:
     return small or "tensor" in kinds.values()
 
 
-def _with_inlining(schedule: Schedule, pipeline: Pipeline, kept: Set[Buffer]) -> Schedule:
-    """Asks for the inlining that would be the default, wherever one that is asked for might make a Func too large."""
-    aims = (each for each, after in pairwise(schedule._directives) if isinstance(after, InlineDirective))
-    asked = {each.func for each in aims if isinstance(each, OnDirective)}
-    for func, definition in pipeline.definitions.items():
-        if func not in kept and any(read.buffer.name in asked for read in definition.reads()):
-            asked.add(func.name)
-            schedule = schedule.on(func.name).inline()
-    return schedule
-
-
 def _joint_kernels(
     pipeline: Pipeline, kinds: Mapping[Member, str], willing: Set[Member], goal: Goal, choices: Choices
-) -> dict[tuple[Member, ...], Callable[[Choices], Schedule]]:
+) -> dict[tuple[Member, ...], Rule]:
     """The groups, other than of stencils, that share a kernel: consumers first, and each with its rule."""
-    members, found = list(kinds), dict[tuple[Member, ...], Callable[[Choices], Schedule]]()
+    members, found = list(kinds), dict[tuple[Member, ...], Rule]()
     for member in (member for member in members if member in willing):
         name, group = member.func.name, (member, *totals_of(member, members, pipeline, goal))
         if len(group) > 1 and choices.pick(f"{name}.by rows", True, (False, True)):

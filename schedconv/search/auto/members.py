@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...analysis.work import instructions
 from ...ir import expr as ir
+from ...ir.borders import crosses_border
 from ...ir.expr import Access, Buffer
 from ...ir.index import Div, Index, Var, index
 from ...ir.regions import varying
@@ -177,7 +178,10 @@ def _factors(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
         for func in (product.image.tensor, product.weights.tensor):
             own = pipeline.definitions.get(func)
             pointwise = own and not own.reductions and func not in pipeline.outputs
-            if pointwise and product.length(product.filters, goal) >= _MANY_FILTERS and not _is_view(func, pipeline):
+            # On a CPU, a stage of the array behind a view would leave the view's border to the inner loop.
+            edged = goal.arch.simd_bytes and func is product.image.tensor and any(map(crosses_border, product.image.reads))
+            plain = not edged and _is_view(func, pipeline)
+            if pointwise and product.length(product.filters, goal) >= _MANY_FILTERS and not plain:
                 found.append(func)
     return found
 

@@ -25,7 +25,7 @@ from ...runtime.devices import checking_device
 from ...runtime.kernel import Kernel, compile
 from ...runtime.target import Device
 from ...search import records
-from ...search.auto import Designer, automatic
+from ...search.auto import automatic, designer_for
 from ...search.auto.choices import Goal
 from ..comparison import named_schedules
 from ..progress import progress
@@ -69,7 +69,7 @@ def tune(
         _job(compile(func, Schedule(), device=checking_device(device), arch=arch), arrays, sizes), tolerance=tolerance
     )
     goal = Goal(job.arch, job.card, job.sizes)
-    search = Search(Designer(job.pipeline, goal).design)
+    search = Search(designer_for(job.pipeline, goal).design)
     stored = next(iter(records.nearest(job.pipeline, job.arch, job.card, job.sizes)), (None, None))[1]
     # A backlog keeps the workers busy while this process times.
     contest = Contest(search, pool := Workers(job, count), count + -(-count // 2), end)

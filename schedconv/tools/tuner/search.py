@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ...lang.schedule.schedule import Schedule
-from ...search.auto import Design
 from ...search.auto.choices import Choice
+from ...search.auto.design import Design
 
 Settings: TypeAlias = Mapping[str, Hashable]
 _Move: TypeAlias = tuple[str, Hashable]

@@ -1,10 +1,11 @@
 """Decides which stencils share a kernel: it keeps joining the two kernels that gain the most by it."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ....ir.expr import Buffer
 from ..choices import Choices, Goal
@@ -21,24 +22,35 @@ _MOVED = 2  # Funcs whose other place gets a search of its own
 _WORTHWHILE = 0.02  # of the two kernels' time
 
 
-class _Offer(NamedTuple):
+class _Timed(Protocol):
+    @property
+    def group(self) -> Group: ...
+
+    @property
+    def microseconds(self) -> float: ...
+
+
+S = TypeVar("S", bound=_Timed)
+
+
+class _Offer(NamedTuple, Generic[S]):
     """Two kernels, the one that would do the work of both, and what that gains."""
 
-    reader: Sketch
-    producer: Sketch
-    joined: Sketch | None
+    reader: S
+    producer: S
+    joined: S | None
     gain: float
 
 
-class Fuser:
+class Merger(ABC, Generic[S]):
     """Finds the kernels of a pipeline's stencils. It remembers what it has weighed, since the tuner asks again."""
 
     def __init__(
         self, members: Sequence[Member], outputs: Collection[Buffer], placed: Collection[Buffer], goal: Goal
     ) -> None:
         goal = goal.for_arrays(member.func for member in members)
-        self.sketcher, self._members = Sketcher(), members
-        self.weighed: dict[tuple[Stencil, ...], Sketch | None] = {}
+        self._members = members
+        self.weighed: dict[tuple[Stencil, ...], S | None] = {}
         self._order = {member.func: n for n, member in enumerate(members)}
         self._readers: dict[Buffer, set[Buffer]] = {}  # of the Funcs that need not be stored
         for member in members:
@@ -46,17 +58,16 @@ class Fuser:
                 self._readers.setdefault(read.buffer, set()).add(member.func)
         self._stencil = cache(partial(Stencil, goal=goal))
         self._group = cache(partial(Group, placed=placed, goal=goal))
-        self._polished = cache(self._polish)
 
     def kernels(
         self, members: Sequence[Member], may_fuse: Callable[[Member], bool], choices: Choices
-    ) -> dict[Member, Sketch | None]:
+    ) -> dict[Member, S | None]:
         """By each kernel's root. One that the search finds no tiling for is None."""
         alone = {member: self._sketch((self._stencil(member),)) for member in members}
         kernels = {member.func: sketch for member, sketch in alone.items() if sketch and may_fuse(member)}
         homes = {func: func for func in kernels}  # the root of each Func's kernel
 
-        def pair(func: Buffer) -> tuple[Sketch, Sketch] | None:
+        def pair(func: Buffer) -> tuple[S, S] | None:
             """The kernel that has all of the Func's readers, and its own."""
             home, *others = {homes.get(reader) for reader in self._readers.get(func, ())} or {None}
             return (kernels[home], kernels[func]) if home and not others and func in kernels else None
@@ -77,7 +88,7 @@ class Fuser:
                 around = (each for each in (group.root.func, *group.inputs) if each not in offers)
                 offers |= {each: self._offer(*both) for each in around if (both := pair(each))}
         found = {m: kernels.get(m.func, own) for m, own in alone.items() if homes.get(m.func, m.func) is m.func}
-        return {member: sketch and self._polished(sketch.group, sketch.tiling) for member, sketch in found.items()}
+        return {member: sketch and self._polished(sketch) for member, sketch in found.items()}
 
     def group_of(self, names: Sequence[str]) -> Group | None:
         """The group of the Funcs with these names, consumers first, if all have a loop nest."""
@@ -85,6 +96,46 @@ class Fuser:
         if not known.keys() >= set(names):
             return None
         return self._group(tuple(self._stencil(known[name]) for name in names))
+
+    def _offer(self, reader: S, producer: S) -> _Offer[S]:
+        stencils = sorted((*reader.group.key, *producer.group.key), key=lambda each: -self._order[each.func])
+        joined = self._sketch(tuple(stencils), reader, producer) if len(stencils) <= _MOST_FUSED else None
+        apart = (reader.microseconds + producer.microseconds) * (1 - _WORTHWHILE)
+        return _Offer(reader, producer, joined, apart - joined.microseconds if joined else -math.inf)
+
+    def _sketch(self, stencils: tuple[Stencil, ...], *parts: S) -> S | None:
+        if stencils not in self.weighed:
+            self.weighed[stencils] = self._searched(self._group(stencils), *parts)
+        return self.weighed[stencils]
+
+    @abstractmethod
+    def _searched(self, group: Group, *parts: S) -> S | None:
+        """A rough best for the group. The search may start from what suited its `parts`, the reader first."""
+
+    def _polished(self, sketch: S) -> S | None:
+        return sketch
+
+
+class Fuser(Merger[Sketch]):
+    """The merger for a GPU."""
+
+    def __init__(
+        self, members: Sequence[Member], outputs: Collection[Buffer], placed: Collection[Buffer], goal: Goal
+    ) -> None:
+        super().__init__(members, outputs, placed, goal)
+        self.sketcher, self._best = Sketcher(), cache(self._polish)
+
+    def _searched(self, group: Group, *parts: Sketch) -> Sketch | None:
+        starts = [first_tiling(group)] if group.is_sound else []
+        if parts and starts:
+            near = frozenset().union(*(part.tiling.near for part in parts))
+            shapes = [starts[0], replace(parts[0].tiling, staged=group.reused)]
+            places = near, near | {parts[1].group.root.func}
+            starts += [each for s in shapes for n in places if is_usual(group, each := replace(s, near=n))]
+        return best_sketch(self.sketcher, group, starts, _ROUNDS)
+
+    def _polished(self, sketch: Sketch) -> Sketch | None:
+        return self._best(sketch.group, sketch.tiling)
 
     def _polish(self, group: Group, tiling: Tiling) -> Sketch | None:
         """The best of longer searches, since each ends where no small change gains."""
@@ -94,22 +145,3 @@ class Fuser:
         others = [each.tiling for each in sorted(filter(None, moved), key=lambda each: each.microseconds)[:_MOVED]]
         found = (best_sketch(self.sketcher, group, [start], _LAST_ROUNDS) for start in (tiling, column, *others))
         return min(filter(None, found), key=lambda sketch: sketch.microseconds)
-
-    def _offer(self, reader: Sketch, producer: Sketch) -> _Offer:
-        stencils = sorted((*reader.group.key, *producer.group.key), key=lambda each: -self._order[each.func])
-        joined = self._sketch(tuple(stencils), reader, producer) if len(stencils) <= _MOST_FUSED else None
-        apart = (reader.microseconds + producer.microseconds) * (1 - _WORTHWHILE)
-        return _Offer(reader, producer, joined, apart - joined.microseconds if joined else -math.inf)
-
-    def _sketch(self, stencils: tuple[Stencil, ...], *parts: Sketch) -> Sketch | None:
-        """A rough best for the group. The search starts also from what suited its `parts`, the reader first."""
-        if stencils not in self.weighed:
-            group = self._group(stencils)
-            starts = [first_tiling(group)] if group.is_sound else []
-            if parts and starts:
-                near = frozenset().union(*(part.tiling.near for part in parts))
-                shapes = [starts[0], replace(parts[0].tiling, staged=group.reused)]
-                places = near, near | {parts[1].group.root.func}
-                starts += [each for s in shapes for n in places if is_usual(group, each := replace(s, near=n))]
-            self.weighed[stencils] = best_sketch(self.sketcher, group, starts, _ROUNDS)
-        return self.weighed[stencils]

@@ -139,7 +139,8 @@ class Stencil:
         Outputs a period apart read alike.
         """
         axis, period = self.along, self.periods.get(self.along, 1)
-        if not _SHORT_PERIOD < period <= _LONGEST_PERIOD or self.merged or axis is not self.axes[-1]:
+        long = _SHORT_PERIOD < period <= _LONGEST_PERIOD and not goal.arch.simd_bytes
+        if not long or self.merged or axis is not self.axes[-1]:
             return self, None
         outer = Var(axis.name, axis.extent.ceil_div(period))
         phase = Var(fresh(f"{axis.name}_phase", self.definition), index(period))

@@ -1,0 +1,59 @@
+"""Automatic schedules for a CPU. Which Funcs keep a nest, and how stencils are merged, is decided as for a GPU."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from functools import partial
+
+from ....lang.algorithm.pipeline import Pipeline
+from ....lang.schedule.schedule import Schedule
+from ..choices import Choice, Choices, Goal
+from ..design import AMBITIONS, PLAIN_AFTER, Design, Rule, as_automatic, kernels_by
+from ..members import Member, members_of
+from .products import product_of, product_schedule
+from .sketch import CpuFuser
+from .stencils import stencil_schedule
+from .sums import along_rows, sum_schedule
+
+
+class CpuDesigner:
+    def __init__(self, pipeline: Pipeline, goal: Goal) -> None:
+        self._pipeline, self._goal = pipeline, goal
+        self._studies: dict[bool, tuple[dict[Member, Rule | None], CpuFuser]] = {}
+
+    def _study(self, share: bool) -> tuple[dict[Member, Rule | None], CpuFuser]:
+        """The members, each with its rule unless it is a stencil, and the search for the stencils' kernels."""
+        if share not in self._studies:
+            members = members_of(self._pipeline, self._goal, share)
+            rules = {member: _rule(member, self._goal) for member in members}
+            self._studies[share] = rules, CpuFuser(members, self._pipeline.outputs, (), self._goal)
+        return self._studies[share]
+
+    def design(
+        self, settings: Mapping[str, Hashable] | None = None, refusals: Mapping[str, int] | None = None
+    ) -> Design:
+        choices, refused = Choices(settings or {}, made := dict[str, Choice]()), Counter(refusals)
+        ambition = choices.pick("ambition", AMBITIONS[0], AMBITIONS)
+        known, fuser = self._study(ambition == "fused")
+        known = known | {m: _plain for m in known if ambition == "plain" or refused[m.func.name] >= PLAIN_AFTER}
+        stencils = [member for member, rule in known.items() if rule is None]
+        sketches = fuser.kernels(stencils, lambda m: ambition == "fused" and not refused[m.func.name], choices)
+        rules = {member: rule for member, rule in known.items() if rule}
+        rules |= {root: partial(stencil_schedule, sketch) if sketch else _plain for root, sketch in sketches.items()}
+        schedule = kernels_by(rules, list(known), self._pipeline, choices, refused.keys())
+        return Design(as_automatic(schedule), made, list(filter(None, sketches.values())))
+
+
+def _plain(choices: Choices) -> Schedule:
+    """With no directive, the rows are spread over the tasks, and the lanes run along them."""
+    return Schedule()
+
+
+def _rule(member: Member, goal: Goal) -> Rule | None:
+    definition = member.definition
+    if any(loop.extent == 0 for loop in definition.axes + definition.reduced):
+        return _plain
+    if product := product_of(member, goal):
+        return partial(product_schedule, product, goal)
+    if step := along_rows(member, goal):
+        return partial(sum_schedule, member, step, goal)
+    return None if definition.axes else _plain

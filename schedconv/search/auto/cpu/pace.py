@@ -1,0 +1,38 @@
+"""What a core does in a cycle, and what its caches hold. The figures are those of the smaller among today's cores."""
+
+import math
+
+from ....ir import expr as ir
+from ....ir.hardware import KB, Arch, Isa
+from ....ir.ops import is_float
+from ....lang.algorithm.pipeline import Definition
+
+FIRST_CACHE, SECOND_CACHE = 32 * KB, 384 * KB  # what a task may count on
+OPERATIONS = 2.2  # on vectors
+LOAD, GATHERED_LANE, STORE = 0.6, 0.7, 1.0  # cycles
+IN_FLIGHT = 8  # multiply-adds, which is how many accumulators keep the units busy
+SECOND_BYTES, MEMORY_BYTES = 28, 10  # a cycle
+RUN_BYTES = 1500  # that could have been read in the time that a new run of addresses takes to be prefetched
+TASK, KERNEL = 60, 1500  # cycles
+_CORES = 16  # to plan for on any machine, since the order of a sum must not depend on that
+_SHARED_FROM = 200_000  # cycles
+_MANY_CORES = 0.25  # the weight of such a machine's time, beside one core's
+
+
+def lanes_for(definition: Definition, arch: Arch) -> int:
+    """The lanes of the Func's arithmetic."""
+    values = (node for root in definition.exprs for node in ir.nodes(root) if isinstance(node, ir.Op))
+    return arch.simd_bytes // max([4, *(node.dtype.itemsize for node in values if is_float(node.dtype))])
+
+
+def accumulators(definition: Definition, arch: Arch) -> int:
+    """The vectors that each of the Func's reductions may hold. The other registers are for operands."""
+    assert isinstance(arch, Isa)
+    return max(arch.registers * 3 // 4 // max(len(definition.reductions), 1), 2)
+
+
+def with_idle_cores(cycles: float, tasks: int) -> float:
+    """The cycles of one core, and a share of those that many would lose while the last tasks run."""
+    cores = min(max(cycles / _SHARED_FROM, 1), _CORES)
+    rounds = math.ceil(tasks / cores) if tasks < 4 * cores else tasks / cores + 0.5
+    return cycles * (1 + _MANY_CORES * (rounds * cores / tasks - 1)) + tasks * TASK + KERNEL

@@ -1,0 +1,212 @@
+"""The time of a group of stencils on a core, with a given tile, and the search for the best one."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+
+from ....analysis.cards import CPU_GIGAHERTZ
+from ....ir.borders import crosses_border
+from ....ir.expr import Buffer
+from ....ir.hardware import CACHE_LINE, MOST_SCRATCH_BYTES, round_up
+from ....ir.index import Var
+from ....ir.regions import FAR, Interval
+from ..fitting import ceil_div, even_part
+from ..stencils.fusion import Merger
+from ..stencils.group import Group
+from ..stencils.stencil import Box, Stencil
+from ..stencils.threads import elements, is_weights, loops_over, merge
+from . import pace
+from .blocks import Block, block_of
+
+_LONGEST_ROW, _MOST_ROWS = 4096, 256
+_STEPS = 1, 2, 4, 8, 16, 32, 64
+_SLICE = 32  # steps of a tap loop whose length is known only at the call
+_EDGE_SLOWDOWN = 20  # of a block or a vector that meets a border with no stage
+_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A task takes `steps` tiles in turn along the axis `walk`, and keeps the rows that they share."""
+
+    tile: tuple[int, ...]
+    steps: int = 1
+    staged: bool = False  # whether the inputs that are read through a border are
+
+
+@dataclass(frozen=True)
+class Sketch:
+    group: Group
+    tiling: Tiling
+    blocks: Mapping[Stencil, Block]
+    microseconds: float
+
+
+def walk_of(group: Group, blocks: Mapping[Stencil, Block]) -> Var | None:
+    """The axis along which fused Funcs can keep their rows."""
+    axes = [axis for axis in group.root.axes if axis in group.haloed and axis not in blocks[group.root].run]
+    return axes[0] if axes and group.fused and not group.stepwise else None
+
+
+def sliced_taps(group: Group) -> dict[Var, int]:
+    return {tap: _SLICE for tap in group.root.taps if not tap.extent.fixed and not group.fused}
+
+
+@lru_cache(64)
+def bordered(group: Group) -> list[Buffer]:
+    """The inputs that a stage would spare a border's tests."""
+    sources = [(stencil, source) for stencil in group.stencils for source in stencil.sources]
+    windows = {s.tensor for r, s in sources if (s.windowed or r is not group.root) and not is_weights(r, s)}
+    crossed = {read.buffer for stencil in group.stencils for read in stencil.definition.reads() if crosses_border(read)}
+    folded = {s.tensor for reader, s in sources if reader.func in crossed and any(map(any, group.views[s.tensor]))}
+    return [t for t in group.inputs if t in windows & (crossed | folded) and group.is_boxed(t)]
+
+
+def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Sketch | None:
+    root, goal, walk = group.root, group.goal, walk_of(group, blocks) if tiling.steps > 1 else None
+    if (found := _boxes(group, tiling, walk, blocks)) is None:
+        return None
+    boxes, made = found
+    counts = [ceil_div(goal.length(a), n * (tiling.steps if a is walk else 1)) for a, n in zip(root.axes, tiling.tile)]
+    outputs = math.prod(round_up(goal.length(a), blocks[root].part.get(a, 1)) for a in root.axes)
+    tiles = max(outputs / math.prod(tiling.tile), math.prod(counts) / 2)  # the dead part of a tile is skipped
+    staged, repeats = bordered(group) * tiling.staged, math.prod(root.taps[tap] for tap in group.outer)
+
+    def size(tensor: Buffer, box: Box) -> int:
+        return elements(box) * tensor.dtype.itemsize * len(group.views[tensor])
+
+    held = [size(tensor, boxes[tensor]) for tensor in (*group.funcs, *staged)]
+    if sum(held) > MOST_SCRATCH_BYTES // 16:
+        return None
+    # Buffers that keep no rows take each other's place.
+    working = sum(held) if walk else sum(sorted(held)[-4:])
+    far = min(max(working / pace.SECOND_CACHE - 1, 0), 1)
+    per_byte = (working > pace.FIRST_CACHE) / pace.SECOND_BYTES + far / pace.MEMORY_BYTES
+    cycles = 0.0
+    for stencil, block in blocks.items():
+        box, times = made[stencil.func], repeats if stencil.func in group.stepwise else 1
+        lengths = dict(
+            zip(stencil.axes, (round_up(each.length, block.part.get(a, 1)) for a, each in zip(stencil.axes, box)))
+        )
+        across = math.prod(lengths.pop(axis) for axis in block.run)
+        rows, vectors = math.prod(lengths.values()), across / block.lanes
+        vectors += (not block.vectors) * (across % block.lanes)  # the rest goes lane by lane
+        kept = elements(boxes[stencil.func]) / elements(box) - 1
+        own = (rows * (vectors * block.cycles + 8) + size(stencil.func, box) * per_byte * (stencil is not root)) * times
+        cycles += own * (1 + math.ceil(kept) / tiling.steps) + rows * vectors * 2 * (kept <= 1) * kept
+        if not tiling.staged and any(source.tensor in bordered(group) for source in stencil.sources):
+            cycles += own * _EDGE_SLOWDOWN * _share_at_edges(block, group)
+    for tensor in staged:
+        cycles += size(tensor, boxes[tensor]) * (1.5 / goal.arch.simd_bytes + per_byte) + 40 * _runs(
+            tensor, boxes, group
+        )
+    cycles += (repeats > 1) * repeats * size(root.func, made[root.func]) * 2 / pace.SECOND_BYTES
+    moving = 0.0
+    for tensor in (*group.inputs, root.func):
+        if group.sizes[tensor] > pace.SECOND_CACHE:
+            whole = elements(boxes[tensor]) < FAR
+            once = group.sizes[tensor] / tiles
+            read = min(elements(boxes[tensor]) * tensor.dtype.itemsize, FAR) if whole else once
+            traffic = (
+                min(read, once) + (read - min(read, once)) / 4 + whole * pace.RUN_BYTES * _runs(tensor, boxes, group)
+            )
+            # Nothing else runs while a stage is copied.
+            cycles += (tensor in staged) * traffic / pace.MEMORY_BYTES / 2
+            moving += traffic / pace.MEMORY_BYTES
+    total = (max(cycles, moving) + min(cycles, moving) / 3) * tiles
+    return Sketch(group, tiling, blocks, pace.with_idle_cores(total, math.prod(counts)) / CPU_GIGAHERTZ / 1e3)
+
+
+def _share_at_edges(block: Block, group: Group) -> float:
+    stencil, width = block.stencil, {block.run[0]: max(block.vectors, 1) * block.lanes}
+    reach = {axis: max(block.part.get(axis, 1), width.get(axis, 1)) for axis in stencil.windowed}
+    # Threads in lanes make the folds of their rows once.
+    axes = (axis for axis in reach if block.vectors or axis in block.run)
+    return min(sum(2 * (reach[axis] + 1) / group.goal.length(axis) for axis in axes), 1)
+
+
+def _runs(tensor: Buffer, boxes: Mapping[Buffer, Box], group: Group) -> float:
+    """The pieces that the box falls into in memory. A whole tile's rows go on from one task to the next."""
+    lengths = [each.length for each in boxes[tensor]]
+    while lengths and lengths.pop() >= group.goal.expected(tensor.shape[len(lengths)]):
+        pass
+    return math.prod(lengths) if elements(boxes[tensor]) * tensor.dtype.itemsize > CACHE_LINE else 0
+
+
+def _boxes(
+    group: Group, tiling: Tiling, walk: Var | None, blocks: Mapping[Stencil, Block]
+) -> tuple[dict[Buffer, Box], dict[Buffer, Box]] | None:
+    """What a step holds of each tensor, and what it computes of each Func. None if a Func has no even box."""
+    root, sliced = group.root, sliced_taps(group)
+    if not walk:
+        boxes = group.boxes(tiling.tile, sliced)
+        uneven = (each.ragged for stencil in group.fused for each in boxes[stencil.func])
+        return None if any(uneven) else (boxes, boxes)
+    tile = (Interval.moving(n, d, axis is walk) for d, (axis, n) in enumerate(zip(root.axes, tiling.tile)))
+    boxes = {root.func: tuple(Interval(0, e.length - 1) if a in group.whole else e for a, e in zip(root.axes, tile))}
+    made = {}
+    for stencil in group.stencils:
+        box = boxes[stencil.func]
+        moving = [each for each in box if each.step]
+        if len(moving) != 1 or moving[0].uneven or moving[0].step < 1 or moving[0].step % 1 or box[-1].step:
+            return None
+        made[stencil.func] = tuple(e._replace(low=max(e.low, e.high + 1 - int(e.step))) if e.step else e for e in box)
+        for source in stencil.sources:
+            merge(boxes, source.tensor, source.reads.box(loops_over(stencil, made[stencil.func])))
+    return boxes, made
+
+
+def tile_options(group: Group, block: Block) -> list[list[int]]:
+    """For each axis. Each is a multiple of the block, and of the period with which the reads round."""
+    goal, found = group.goal, []
+    for axis in group.root.axes:
+        length, unit = goal.length(axis), math.lcm(block.part.get(axis, 1), group.root.periods.get(axis, 1))
+        if axis in group.whole or axis in block.run[1:]:
+            found.append([round_up(length, block.part.get(axis, 1))])
+            continue
+        if axis is block.run[0]:
+            unit = math.lcm(unit, 1 if block.vectors or length < block.lanes else block.lanes)
+        if length > 4:  # the periods of fused Funcs multiply along a chain
+            unit = math.lcm(unit, min(math.prod(max(each.periods.values(), default=1) for each in group.fused), 16))
+        most = _LONGEST_ROW * (4 if len(block.run) == len(group.root.axes) else 1) if axis in block.run else _MOST_ROWS
+        counts = [unit << n for n in range(16) if not n or unit << n <= most]
+        if goal.knows(axis):
+            counts = [even_part(length, count, unit) for count in (*counts, round_up(min(length, most), unit))]
+        found.append(sorted(set(counts)))
+    return found
+
+
+def best_sketch(group: Group, blocks: Mapping[Stencil, Block]) -> Sketch | None:
+    """Changes one choice at a time, from wide and short tiles."""
+    options, walks = tile_options(group, blocks[group.root]), bool(walk_of(group, blocks))
+    tried = cache(lambda tiling: sketch(group, tiling, blocks))
+
+    def changes(tiling: Tiling) -> Iterator[Tiling]:
+        for d, counts in enumerate(options):
+            yield from (replace(tiling, tile=(*tiling.tile[:d], n, *tiling.tile[d + 1 :])) for n in counts)
+        yield from (replace(tiling, steps=steps) for steps in _STEPS if walks)
+        yield from [replace(tiling, staged=not tiling.staged)] * bool(bordered(group))
+
+    def cost(tiling: Tiling) -> float:
+        return found.microseconds if (found := tried(tiling)) else math.inf
+
+    best = []
+    for steps in (1, 16)[: 1 + walks]:
+        tile = tuple(
+            c[min(len(c) - 1, 6 if a in blocks[group.root].run else 1)] for a, c in zip(group.root.axes, options)
+        )
+        tiling = Tiling(tile, steps, bool(bordered(group)))
+        for _ in range(_ROUNDS * len(options)):
+            if cost(better := min(changes(tiling), key=cost)) >= cost(tiling) * 0.998:
+                break
+            tiling = better
+        best.append(tiling)
+    return tried(min(best, key=cost))
+
+
+class CpuFuser(Merger[Sketch]):
+    def _searched(self, group: Group, *parts: Sketch) -> Sketch | None:
+        known = {stencil: block for part in parts for stencil, block in part.blocks.items()}
+        blocks = {stencil: known.get(stencil) or block_of(stencil, group.goal) for stencil in group.stencils}
+        return best_sketch(group, blocks) if group.is_sound else None

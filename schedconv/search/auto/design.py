@@ -1,0 +1,68 @@
+"""Puts the schedules of single kernels together, for any target."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Protocol, TypeAlias
+
+from ...ir.expr import Buffer
+from ...lang.algorithm.pipeline import Pipeline
+from ...lang.schedule.directives import InlineDirective, OnDirective
+from ...lang.schedule.schedule import Schedule
+from .choices import Choice, Choices
+from .fitting import joined
+from .members import Member
+
+# The rules only estimate what lowering works out. Should it refuse their schedule, a more modest one is taken.
+AMBITIONS = ("fused", "apart", "plain")
+PLAIN_AFTER = 2  # refusals of one kernel
+Rule: TypeAlias = Callable[[Choices], Schedule]
+
+
+@dataclass(frozen=True)
+class Design:
+    """A schedule, and the decisions behind it by name. Lowering may yet refuse it."""
+
+    schedule: Schedule
+    choices: Mapping[str, Choice]
+    sketches: Sequence[Any] = ()  # of the kernels that the cost model chose
+
+
+class Designs(Protocol):
+    def design(
+        self, settings: Mapping[str, Hashable] | None = None, refusals: Mapping[str, int] | None = None
+    ) -> Design:
+        """Decisions that `settings` leaves open are made as usual, and take the earlier ones into account.
+
+        A Func whose kernel was refused once fuses nothing and gets short rings, and after that a plain tiling.
+        """
+
+
+def kernels_by(
+    rules: Mapping[Member, Rule], members: Sequence[Member], pipeline: Pipeline, choices: Choices, refused: Set[str]
+) -> Schedule:
+    """Each root's directives, from the output back, and those of the Funcs that are inlined or computed with one."""
+    pieces, order = [], {member: n for n, member in enumerate(members)}
+    for n, root in enumerate(sorted(rules, key=lambda root: (root.func is not pipeline.output, -order[root]))):
+        start = Schedule().on(root.func.name) if n else Schedule()
+        written = pipeline.definitions[root.func]
+        pieces.append(start if root.func in pipeline.outputs or written.reductions else start.compute_root())
+        pieces.append(rules[root](choices.within(root.func.name, modest=root.func.name in refused)))
+    pieces += [Schedule().on(guest.name).compute_with() for member in members for guest in member.guests]
+    kept = {made for member in members for made in (*member.definition.outputs, *member.guests)}
+    return _with_inlining(joined(*pieces), pipeline, kept)
+
+
+def as_automatic(*pieces: Schedule) -> Schedule:
+    return Schedule(tuple(replace(each, origin="the automatic schedule") for each in joined(*pieces)._directives))
+
+
+def _with_inlining(schedule: Schedule, pipeline: Pipeline, kept: Set[Buffer]) -> Schedule:
+    """Asks for the inlining that would be the default, wherever one that is asked for might make a Func too large."""
+    aims = (each for each, after in pairwise(schedule._directives) if isinstance(after, InlineDirective))
+    asked = {each.func for each in aims if isinstance(each, OnDirective)}
+    for func, definition in pipeline.definitions.items():
+        if func not in kept and any(read.buffer.name in asked for read in definition.reads()):
+            asked.add(func.name)
+            schedule = schedule.on(func.name).inline()
+    return schedule
