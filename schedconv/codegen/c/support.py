@@ -101,7 +101,7 @@ class Support:
             return STRUCTS.get(dtype.name) or TYPES[dtype.name]
         dtype = np.dtype(f"i{kind.lanes.itemsize}") if dtype.kind == "b" else dtype
         name, lane, size = self._tag(kind), self.type(CType(dtype)), dtype.itemsize
-        attributes = f"vector_size({size} * {self.count(kind.lanes)}), aligned({size}), may_alias"
+        attributes = f"vector_size({size} * {self.count(kind.lanes)}), aligned({size})"
         self.texts.setdefault(name, f"typedef {lane} {name} __attribute__(({attributes}));")
         return name
 

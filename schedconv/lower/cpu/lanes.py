@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 from ...ir import expr as ir
-from ...ir.bounds import Predicate, at_most, less
+from ...ir.bounds import Predicate, Predicates, at_most, less
 from ...ir.expr import Access, Branch, Buffer, Expr, IndexValue, Op
 from ...ir.hardware import CACHE_LINE, Arch
 from ...ir.index import Div, Fold, Index, LaneCount, Var, fold, index, unflatten
@@ -65,12 +65,29 @@ def _phase(phase: ThreadFor, vectorized: set[Var], arch: Arch) -> Body:
         done: Body = ()
         for stmt in body:
             if isinstance(stmt, For) and stmt.var in vectorized:
-                done += (*_steady_folds(stmt), _shortened(_Vectorizer(stmt, most).loop(lane), stmt))
+                steady, loop = _steady_tests(stmt)
+                done += guarded(steady, (*_steady_folds(loop), _shortened(_Vectorizer(loop, most).loop(lane), loop)))
             else:
                 done += (map_bodies(stmt, visit),)
         return done
 
     return _as_vectors(visit(body), lane, most)
+
+
+def _lone_guard(loop: For) -> If | None:
+    """The tests round all of a long loop's work."""
+    work = [stmt for stmt in loop.body if not isinstance(stmt, Alias)]
+    lone = len(work) == 1 and loop.unroll != FULLY
+    return work[0] if lone and isinstance(work[0], If) and not work[0].otherwise else None
+
+
+def _steady_tests(loop: For) -> tuple[Predicates, For]:
+    """The tests that can stand outside the loop, and the loop without them."""
+    if not (guard := _lone_guard(loop)):
+        return (), loop
+    rest = guarded(tuple(test for test in guard.tests if loop.var in test.symbols), guard.body)
+    body = tuple(new for stmt in loop.body for new in (rest if stmt is guard else (stmt,)))
+    return tuple(test for test in guard.tests if loop.var not in test.symbols), replace(loop, body=body)
 
 
 def _steady_folds(loop: For) -> Body:
@@ -83,8 +100,7 @@ def _steady_folds(loop: For) -> Body:
 
 def _shortened(vectors: For, loop: For) -> For:
     """Ends a long loop at the first vector of which no lane has work."""
-    work = [stmt for stmt in loop.body if not isinstance(stmt, Alias)]
-    if len(work) != 1 or not isinstance(guard := work[0], If) or guard.otherwise or loop.unroll == FULLY:
+    if not (guard := _lone_guard(loop)):
         return vectors
     for test in (test for test in guard.tests if test.relation != "=="):
         if loop.var not in (end := index(loop.var) + 1 - test.gaps[0]).symbols:

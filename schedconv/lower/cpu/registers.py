@@ -7,6 +7,7 @@ from functools import partial
 from itertools import product
 
 from ...ir import expr as ir
+from ...ir.borders import unborder
 from ...ir.bounds import Predicate, Predicates
 from ...ir.expr import Access, Branch, Buffer, Expr
 from ...ir.hardware import Arch
@@ -133,11 +134,19 @@ def repeat_last_output(body: Body, vectorized: Set[Var], facts: Predicates = ())
     done: Body = ()
     for stmt in body:
         known = facts + stmt.tests if isinstance(stmt, If) and not stmt.otherwise else facts
+        if isinstance(stmt, If) and stmt.optional:
+            stmt = replace(stmt, body=map_accesses(stmt.body, partial(_without_idle_border, facts=known)))
         if isinstance(stmt, If) and stmt.optional and not in_bounds(stmt.body, facts):
-            done += _clamped(stmt, vectorized)
+            done += _clamped(stmt, vectorized, facts)
         else:
             done += (map_bodies(stmt, partial(repeat_last_output, vectorized=vectorized, facts=known)),)
     return done
+
+
+def _without_idle_border(read: Access, facts: Predicates) -> Access:
+    """A border that only dead outputs cross would put tests in the sum."""
+    plain, tests = unborder(read, facts)
+    return plain if not tests and plain.indices == read.indices else read
 
 
 def _live_rows(test: Predicate, row: Var) -> Index | None:
@@ -152,7 +161,7 @@ def _live_rows(test: Predicate, row: Var) -> Index | None:
     return None
 
 
-def _clamped(guard: If, vectorized: Set[Var]) -> Body:
+def _clamped(guard: If, vectorized: Set[Var], facts: Predicates) -> Body:
     updates = [stmt for stmt in guard.body if isinstance(stmt, Store) and stmt.target.buffer.space == "registers"]
     rows = {at.atom for stmt in updates for at in stmt.target.indices if isinstance(at.atom, Var)} - vectorized
     sums = {stmt.target.buffer for stmt in updates}
@@ -160,17 +169,18 @@ def _clamped(guard: If, vectorized: Set[Var]) -> Body:
     if len(updates) < len(guard.body) or windows:
         return (guard,)
     last: dict[Var, Index] = {}
-    tests = list(guard.tests)
-    for test, row in product(dict.fromkeys(guard.tests), rows):
+    first: dict[Predicate, Predicate] = {}  # each test that is done away with, and the same for the first row
+    for test, row in product(guard.tests, rows):
         if (live := _live_rows(test, row)) is not None and live.symbols.isdisjoint({*rows, *vectorized}):
             last[row] = index(Fold("nearest", last.get(row, index(row)), live))
-            tests[tests.index(test)] = test.substitute({row: 0})
+            first[test] = test.substitute({row: 0})
+    others = () if in_bounds(guard.body, (*facts, *first)) else tuple(t for t in guard.tests if t not in first)
 
     def moved(node: Expr) -> Expr:
         own = isinstance(node, Access) and node.buffer in sums
         return node if own or ir.children(node) else ir.substitute(node, last)
 
     branches = any(isinstance(node, Branch) for stmt in updates for node in ir.nodes(stmt.value))
-    if not last or branches or any(not test.symbols.isdisjoint(last) for test in tests):
+    if not last or branches or any(not test.symbols.isdisjoint(last) for test in others):
         return (guard,)
-    return guarded(tuple(tests), tuple(Store(s.target, ir.rewrite(s.value, moved)) for s in updates), optional=True)
+    return guarded((*first.values(), *others), tuple(Store(s.target, ir.rewrite(s.value, moved)) for s in updates))

@@ -7,12 +7,12 @@ from ....ir.hardware import KB, Arch, Isa
 from ....ir.ops import is_float
 from ....lang.algorithm.pipeline import Definition
 
-FIRST_CACHE, SECOND_CACHE = 32 * KB, 384 * KB  # what a task may count on
+FIRST_CACHE, SECOND_CACHE, THIRD_CACHE = 32 * KB, 384 * KB, 4 * KB * KB  # what a task may count on
 OPERATIONS = 2.2  # on vectors
 LOAD, GATHERED_LANE, STORE = 0.6, 0.7, 1.0  # cycles
 IN_FLIGHT = 8  # multiply-adds, which is how many accumulators keep the units busy
-SECOND_BYTES, MEMORY_BYTES = 28, 10  # a cycle
-RUN_BYTES = 1500  # that could have been read in the time that a new run of addresses takes to be prefetched
+SECOND_BYTES, THIRD_BYTES, MEMORY_BYTES = 28, 10, 3.5  # a cycle, and the last while other cores are asking too
+RUN = 150  # cycles until a new run of addresses is prefetched
 TASK, KERNEL = 60, 1500  # cycles
 _CORES = 16  # to plan for on any machine, since the order of a sum must not depend on that
 _SHARED_FROM = 200_000  # cycles

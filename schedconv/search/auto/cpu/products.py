@@ -21,6 +21,7 @@ _FEW_PIXELS = 4  # that are not worth packing the weights for
 _BOX_BYTES = pace.SECOND_CACHE // 2
 _FEWEST_ROWS = 48  # of pixels in a box, or else the sum is taken in slices
 _MOST_PIXELS = 1024
+_MOST_ROWS = 8  # of a block, each of which takes a register for its address
 _SCATTERED_LANE = 2  # cycles
 
 
@@ -70,7 +71,7 @@ def _block(product: Contraction, rows: int, across: int, goal: Goal) -> tuple[in
         return ceil_div(rows, height) * ceil_div(across, vectors * lanes) * step / 2
 
     shapes = [
-        (h, v) for v in (1, 2, 4, 8) for h in range(1, min(room // v, 12) + 1) if h * v + v + 2 <= room * 4 // 3
+        (h, v) for v in (1, 2, 4, 8) for h in range(1, min(room // v, _MOST_ROWS) + 1) if h * v + v + 2 <= room * 4 // 3
     ]
     height, vectors = min(shapes, key=cycles)
     return height, vectors * lanes, cycles((height, vectors))
@@ -145,10 +146,10 @@ def _cut(product: Contraction, rows: int, across: int, along: Var | None, goal: 
         fetched = weights / (
             pace.SECOND_BYTES * 8
             if weights * ceil_div(lengths[filters], tile[filters]) < _BOX_BYTES
-            else pace.MEMORY_BYTES * 3
+            else pace.THIRD_BYTES * 3
         )
         return pace.with_idle_cores(
-            (work + fetched + box * steps / pace.MEMORY_BYTES / (1 if staged else 4)) * tasks, tasks
+            (work + fetched + box * steps / pace.THIRD_BYTES / (1 if staged else 4)) * tasks, tasks
         )
 
     # A tile takes whole rows before it takes several.

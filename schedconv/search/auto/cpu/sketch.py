@@ -23,6 +23,7 @@ _LONGEST_ROW, _MOST_ROWS = 4096, 256
 _STEPS = 1, 2, 4, 8, 16, 32, 64
 _SLICE = 32  # steps of a tap loop whose length is known only at the call
 _EDGE_SLOWDOWN = 20  # of a block or a vector that meets a border with no stage
+_SHORT_SIDE = 600  # that an axis of unknown length may turn out to have
 _ROUNDS = 4
 
 
@@ -68,6 +69,9 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
     if (found := _boxes(group, tiling, walk, blocks)) is None:
         return None
     boxes, made = found
+    if walk and goal.knows(walk):
+        steps = ceil_div(goal.length(walk), tiling.tile[root.axes.index(walk)])
+        tiling = replace(tiling, steps=even_part(steps, tiling.steps))
     counts = [ceil_div(goal.length(a), n * (tiling.steps if a is walk else 1)) for a, n in zip(root.axes, tiling.tile)]
     outputs = math.prod(round_up(goal.length(a), blocks[root].part.get(a, 1)) for a in root.axes)
     tiles = max(outputs / math.prod(tiling.tile), math.prod(counts) / 2)  # the dead part of a tile is skipped
@@ -82,7 +86,7 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
     # Buffers that keep no rows take each other's place.
     working = sum(held) if walk else sum(sorted(held)[-4:])
     far = min(max(working / pace.SECOND_CACHE - 1, 0), 1)
-    per_byte = (working > pace.FIRST_CACHE) / pace.SECOND_BYTES + far / pace.MEMORY_BYTES
+    per_byte = (working > pace.FIRST_CACHE) / pace.SECOND_BYTES + far / pace.THIRD_BYTES
     cycles = 0.0
     for stencil, block in blocks.items():
         box, times = made[stencil.func], repeats if stencil.func in group.stepwise else 1
@@ -108,12 +112,11 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
             whole = elements(boxes[tensor]) < FAR
             once = group.sizes[tensor] / tiles
             read = min(elements(boxes[tensor]) * tensor.dtype.itemsize, FAR) if whole else once
-            traffic = (
-                min(read, once) + (read - min(read, once)) / 4 + whole * pace.RUN_BYTES * _runs(tensor, boxes, group)
-            )
-            # Nothing else runs while a stage is copied.
-            cycles += (tensor in staged) * traffic / pace.MEMORY_BYTES / 2
-            moving += traffic / pace.MEMORY_BYTES
+            rate = pace.MEMORY_BYTES if group.sizes[tensor] > pace.THIRD_CACHE else pace.THIRD_BYTES
+            taken = min(read, once) / rate + (read - min(read, once)) / pace.SECOND_BYTES
+            waits = whole * pace.RUN * _runs(tensor, boxes, group)
+            cycles += waits + (tensor in staged) * taken / 4  # little else runs while a stage is copied
+            moving += taken
     total = (max(cycles, moving) + min(cycles, moving) / 3) * tiles
     return Sketch(group, tiling, blocks, pace.with_idle_cores(total, math.prod(counts)) / CPU_GIGAHERTZ / 1e3)
 
@@ -123,7 +126,8 @@ def _share_at_edges(block: Block, group: Group) -> float:
     reach = {axis: max(block.part.get(axis, 1), width.get(axis, 1)) for axis in stencil.windowed}
     # Threads in lanes make the folds of their rows once.
     axes = (axis for axis in reach if block.vectors or axis in block.run)
-    return min(sum(2 * (reach[axis] + 1) / group.goal.length(axis) for axis in axes), 1)
+    lengths = {axis: group.goal.length(axis) if group.goal.knows(axis) else _SHORT_SIDE for axis in axes}
+    return min(sum(2 * (reach[axis] + 1) / length for axis, length in lengths.items()), 1)
 
 
 def _runs(tensor: Buffer, boxes: Mapping[Buffer, Box], group: Group) -> float:
