@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from .analysis.cards import Card
+from .analysis.cpu_report import CpuLaunchReport, CpuReport
 from .analysis.profile import Profile, ProfileRow
 from .analysis.report import AccessReport, LaunchReport, Report, StageReport
 from .errors import AlgorithmError, ArgumentError, Error, ScheduleError
@@ -45,6 +46,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AccessReport", "AlgorithmError", "ArgumentError", "Axis", "Card", "Comparison", "ComparisonRow", "ConvFile",
+    "CpuLaunchReport", "CpuReport",
     "Error", "Expr", "Func", "Input", "Kernel", "LaunchReport", "Profile", "ProfileRow", "Report", "Schedule",
     "ScheduleError", "Simulation", "StageReport", "Tensor", "Tuning", "atan2", "axes", "border", "cast", "ceil",
     "compare", "compile", "cos", "exp", "floor", "get_threads", "load", "log", "max", "maximum", "min", "minimum",

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -7,6 +8,8 @@ from hypothesis.internal.conjecture import providers
 
 from schedconv import lower
 from schedconv.ir.verify import MalformedIR, verify
+from schedconv.runtime import devices
+from schedconv.runtime.cpu.compiler import why_no_compiler
 from schedconv.runtime.cuda.device import why_no_gpu
 from schedconv.runtime.simulator.host import find_compiler
 
@@ -20,6 +23,9 @@ settings.load_profile("seeded")
 mock.patch.object(providers, "_get_local_constants", lambda: providers._local_constants).start()
 # No test sees the user's tuned schedules, even on import. One that stores some takes the `records` fixture.
 os.environ["SCHEDCONV_RECORDS"] = os.path.join(os.devnull, "records")
+# With no GPU, a test that names no device gets the simulator, which checks every access. Others take `usual_devices`.
+USUAL_DEVICES = list(devices.PREFERRED)
+devices.PREFERRED.remove("cpu")
 
 
 def pytest_addoption(parser):
@@ -31,6 +37,8 @@ def pytest_runtest_setup(item):
         pytest.skip(reason)
     if item.get_closest_marker("host") and not find_compiler():
         pytest.skip("no C++ compiler")
+    if item.get_closest_marker("cpu") and (reason := why_no_compiler()):
+        pytest.skip(reason)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -65,8 +73,20 @@ def records(tmp_path, monkeypatch):
     return tmp_path / "records"
 
 
+@pytest.fixture
+def usual_devices(monkeypatch):
+    """As on a machine with no GPU."""
+    monkeypatch.setattr(devices, "PREFERRED", USUAL_DEVICES)
+    monkeypatch.setitem(devices.TARGETS, "cuda", replace(devices.TARGETS["cuda"], why_missing=lambda: "it is hidden"))
+
+
 @pytest.fixture(
-    params=["simulator", pytest.param("host", marks=pytest.mark.host), pytest.param("cuda", marks=pytest.mark.gpu)]
+    params=[
+        "simulator",
+        pytest.param("cpu", marks=pytest.mark.cpu),
+        pytest.param("host", marks=pytest.mark.host),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ]
 )
 def device(request):
     return request.param

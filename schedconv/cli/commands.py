@@ -16,8 +16,8 @@ from ..errors import ArgumentError, ScheduleError, listing, optional, printable
 from ..lang.algorithm.pipeline import Outputs, pipeline_of
 from ..lang.algorithm.shapes import by_name, given_sizes, told_sizes
 from ..lang.schedule.schedule import Schedule
-from ..lower import PASSES
-from ..runtime.devices import SIMULATOR, TARGETS, target_of
+from ..lower import CPU_PASSES, PASSES
+from ..runtime.devices import SIMULATOR, TARGETS, checking_device, target_of
 from ..runtime.kernel import Kernel, compile
 from ..runtime.target import Device
 from ..tools import comparison, tuner
@@ -33,7 +33,8 @@ _FILE = click.Path(path_type=Path, dir_okay=False)
 _LANGUAGES = {"cuda": "cuda", "loops": "python", "ir": "python", "sass": "nasm"}
 _schedule = click.option("-s", "--schedule", help="A schedule's name in FILE, its text, or auto. Default: FILE's last.")
 _words = click.argument("words", nargs=-1, metavar="[NAME=VALUE]...")
-_device = click.option("--device", type=click.Choice(list(TARGETS)), help="Default: the GPU, or else the simulator.")
+_device = click.option("--device", type=click.Choice(list(TARGETS)), help="Default: the GPU, if there is one.")
+_for = click.option("--device", type=click.Choice(["cuda", "cpu"]), help="Whose code to take. Default: cuda.")
 _card = click.option("--card", help='Such as H100 or "RTX 4090". Default: the GPU, or one of the architecture.')
 
 
@@ -71,9 +72,11 @@ class _Job:
     def kernel(self, schedule: str | None, device: Device | None = None, sizes: dict[str, int] | None = None) -> Kernel:
         return compile(self.algorithm, self.schedule(schedule), device=device, arch=self.arch, sizes=sizes)
 
-    def unrun(self, schedule: str | None, sizes: dict[str, int] | None = None) -> Kernel:
-        """One that will not be called, and so needs no word on the simulator."""
-        here = target_of(None)
+    def unrun(self, schedule: str | None, sizes: dict[str, int] | None = None, device: Device | None = None) -> Kernel:
+        """One that will not be called, and so needs no GPU."""
+        if device == "cpu":
+            return self.kernel(schedule, device, sizes)
+        here = target_of(checking_device(None))
         target = here if self.arch in (None, here.arch()) else SIMULATOR
         return self.kernel(schedule, target.device, sizes)
 
@@ -105,7 +108,9 @@ def _command(function: Callable[..., int | None]) -> click.Command:
 
     made = commands.command()(with_job)
     made.params.insert(0, click.Argument(["file"], type=_FILE))
-    made.params.append(click.Option(["--arch"], help="Such as sm_86. Default: the GPU's, or sm_90."))
+    made.params.append(
+        click.Option(["--arch"], help="Such as sm_86, or avx2 with --device cpu. Default: the device's, or sm_90.")
+    )
     made.params.append(click.Option(["--json"], is_flag=True, help="Print the result, or the error, as JSON."))
     return made
 
@@ -113,15 +118,20 @@ def _command(function: Callable[..., int | None]) -> click.Command:
 @_command
 @_schedule
 @click.option("--as", "form", type=click.Choice(list(_LANGUAGES)), help="Default: cuda.")
-@click.option("--after", type=click.Choice(PASSES), help="Show the IR as this pass leaves it.")
+@click.option(
+    "--after", type=click.Choice(list(dict.fromkeys(PASSES + CPU_PASSES))), help="Show the IR as this pass leaves it."
+)
 @click.option("--diff", "other", metavar="SCHEDULE", help="Show what changes in the CUDA with this schedule instead.")
-def show(job: _Job, schedule: str | None, form: str | None, after: str | None, other: str | None) -> None:
-    """Prints a kernel's CUDA, loops, IR or SASS."""
+@_for
+def show(
+    job: _Job, schedule: str | None, form: str | None, after: str | None, other: str | None, device: Device | None
+) -> None:
+    """Prints a kernel's CUDA or C, loops, IR or SASS."""
     if (after and (other or form not in (None, "ir"))) or (other and form not in (None, "cuda")):
         raise ArgumentError("--after is for the IR, and --diff for the CUDA; leave out one option")
-    kernel, form = job.unrun(schedule), "ir" if after else form or "cuda"
+    kernel, form = job.unrun(schedule, None, device), "ir" if after else form or "cuda"
     if other:
-        code = kernel.diff(job.unrun(other))
+        code = kernel.diff(job.unrun(other, None, device))
     else:
         code = kernel.ir_after(after) if after else getattr(kernel, form.replace("cuda", "source"))
     if job.json:
@@ -136,12 +146,19 @@ def show(job: _Job, schedule: str | None, form: str | None, after: str | None, o
 @_card
 @click.option("--picture", type=_FILE, help="Also draw a block's tile, as .png, .svg or .pdf.")
 @click.option("--block", default=0, help="The block to draw; -1 is the last.")
+@_for
 def report(
-    job: _Job, words: tuple[str, ...], schedule: str | None, card: str | None, picture: Path | None, block: int
+    job: _Job,
+    words: tuple[str, ...],
+    schedule: str | None,
+    card: str | None,
+    picture: Path | None,
+    block: int,
+    device: Device | None,
 ) -> None:
     """Says what a kernel does at some sizes: H=8192 W=8192."""
     check_picture(picture, (given := job.read(words)).files)
-    kernel = job.unrun(schedule, sizes := job.sizes(given))
+    kernel = job.unrun(schedule, sizes := job.sizes(given), device)
     found = kernel.report(card=card, sizes=sizes)
     if picture:
         save_picture(kernel.draw(block=block, sizes=sizes), picture)
@@ -262,11 +279,14 @@ def check(job: _Job, words: tuple[str, ...], examples: int, seed: int, device: D
 @_card
 @_device
 def compare(job: _Job, words: tuple[str, ...], names: tuple[str, ...], roofline: Path | None, **options: Any) -> int:
-    """Checks schedules and, on a GPU, times them, at some sizes or those of some inputs."""
+    """Checks schedules and, on a GPU or with --device cpu, times them, at some sizes or those of some inputs."""
     given = job.read(words)
     check_picture(roofline, given.files)
     sizes, asked = job.sizes(given), {name: job.schedule(name) for name in names or job.file.schedules or ["auto"]}
-    schedules = {name: job.unrun(name, sizes).schedule if each is None else each for name, each in asked.items()}
+    schedules = {
+        name: job.unrun(name, sizes, options["device"]).schedule if each is None else each
+        for name, each in asked.items()
+    }
     found = comparison.compare(job.algorithm, schedules, arch=job.arch, sizes=sizes, **options)
     if roofline:
         save_picture(found.roofline(), roofline)
@@ -297,13 +317,16 @@ def tune(job: _Job, words: tuple[str, ...], **options: Any) -> int:
     "-o", "--output", "folder", type=click.Path(path_type=Path), default=".", help="A folder. Default: this one."
 )
 @click.option("--name", help="Of the files and the function. Default: the output's.")
-def export(job: _Job, words: tuple[str, ...], schedule: str | None, folder: Path, name: str | None) -> None:
-    """Writes a .cu file and a C header. Inputs that are given are built in."""
+@_for
+def export(
+    job: _Job, words: tuple[str, ...], schedule: str | None, folder: Path, name: str | None, device: Device | None
+) -> None:
+    """Writes a .cu or .c file, and a C header. Inputs that are given are built in."""
     if (given := job.read(words)).sizes or given.runs != (1,):
         raise ArgumentError(
             "an exported kernel takes its sizes at the call, and only an input of its declared axes can be built in"
         )
-    source, header = job.unrun(schedule).bind(**given.inputs()).export(folder, name)
+    source, header = job.unrun(schedule, None, device).bind(**given.inputs()).export(folder, name)
     if job.json:
         print_json({"source": source, "header": header})
     else:

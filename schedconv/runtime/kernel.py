@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Never
 
 from ..analysis.cards import Card, find_card
+from ..analysis.cpu_report import make_cpu_report
 from ..analysis.make_report import make_report
 from ..analysis.pictures.tile import draw_tile
 from ..analysis.profile import Profile, make_profile
-from ..analysis.report import MEMORIES, Report
+from ..analysis.report import MEMORIES
 from ..analysis.tile import trace_tile
 from ..codegen.export.files import export
 from ..codegen.variants import Variants
 from ..errors import ArgumentError, ScheduleError, listing
 from ..files import as_path
 from ..ir.expr import Buffer
-from ..ir.hardware import ARCHS, DEFAULT_ARCH, find_arch
+from ..ir.hardware import ARCHS, DEFAULT_ARCH, ISAS, find_arch
 from ..ir.index import Size
 from ..ir.stmt import Body
 from ..ir.text import show_body, show_program
@@ -180,12 +181,21 @@ class Kernel:
 
     def report(
         self, /, *, card: Card | str | None = None, sizes: Mapping[Any, int] | None = None, **lengths: int
-    ) -> Report:
-        """What a call does at the sizes given by name, on `card`: by default the GPU, or one of the architecture."""
-        arch = self._code.arch
+    ) -> Any:
+        """What a call does at the sizes given by name, on `card`: by default the GPU, or one of the architecture.
+
+        It is an `sc.Report`, or for `device="cpu"` an `sc.CpuReport`.
+        """
+        if (arch := self._code.arch).simd_bytes:
+            if card is not None and getattr(card, "arch", None) not in ISAS:
+                self._refuse_c("a GPU as card=")
+            card = card if isinstance(card, Card) else self._code.card
+            return make_cpu_report(self._variants, self._sizes(sizes, lengths), self._bound, card)
         if card is None:
             card = self._code.card
-        elif ARCHS[(card := find_card(card)).arch].number < arch.number:
+        elif (card := find_card(card)).arch in ISAS:
+            raise ArgumentError(f'this kernel shows CUDA, and the {card.name} needs device="cpu" in compile')
+        elif ARCHS[card.arch].number < arch.number:
             raise ArgumentError(f'this kernel is for {arch}, and the {card.name} needs arch="{card.arch}" in compile')
         return make_report(self._variants, self._sizes(sizes, lengths), self._shown_bound(), card, usage_of_kernels)
 
@@ -212,7 +222,7 @@ class Kernel:
         return draw_tile(trace_tile(self._variants, self._sizes(sizes, lengths), name, block))
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> tuple[Path, Path]:
-        """Writes `name`.cu and `name`.h, with a C function that launches the kernels, and returns their paths."""
+        """Writes `name`.cu or .c, and `name`.h, with a C function that runs the kernels, and returns their paths."""
         return export(self._variants, _on_host(self._shown_bound()), as_path(folder, "the folder"), name)
 
     def _shapes(self, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:

@@ -1,4 +1,4 @@
-"""`compare`: several schedules of one algorithm, checked, reported and on a GPU timed, in one table."""
+"""`compare`: several schedules of one algorithm, checked, reported and timed, in one table."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..analysis.cards import Card, find_card
+from ..analysis.cpu_report import CpuReport
 from ..analysis.display import Printable, amount, paragraphs, share, table, text
 from ..analysis.pictures.roofline import draw_roofline
 from ..analysis.report import Report
@@ -18,8 +19,10 @@ from ..ir.index import Size
 from ..lang.algorithm.pipeline import Outputs, Pipeline, pipeline_of
 from ..lang.algorithm.reference import reference
 from ..lang.algorithm.shapes import by_name, shape_of
+from ..lang.arrays import to_host
 from ..lang.schedule.directives import PlaceDirective, StageDirective
 from ..lang.schedule.schedule import Schedule
+from ..runtime.devices import checking_device
 from ..runtime.kernel import Kernel, compile
 from ..runtime.target import Device
 from .checking import fault, quick_inputs, small_range
@@ -37,7 +40,7 @@ class ComparisonRow:
     schedule: Schedule
     right: bool | None = None
     problem: str | None = None
-    report: Report | None = field(default=None, repr=False)
+    report: Any = field(default=None, repr=False)
     microseconds: float | None = None
     share_of_limit: float | None = None
 
@@ -62,16 +65,28 @@ class Comparison(Printable):
         return any(row.name == name for row in self.rows)
 
     def roofline(self) -> Figure:
+        if self._of_a_cpu:
+            raise ArgumentError('the roofline is of a GPU; compare without device="cpu"')
         return draw_roofline({row.name: (row.report, row.microseconds) for row in self.rows if row.report})
 
+    @property
+    def _of_a_cpu(self) -> bool:
+        return any(isinstance(row.report, CpuReport) for row in self.rows)
+
     def __rich__(self) -> RenderableType:
-        header = ["schedule", "result", "threads", "shared", "registers", "occupancy", "FLOP/byte", "warnings"]
+        own = ["tasks", "scratch", "lanes", "accumulators"] * self._of_a_cpu
+        header = [
+            "schedule",
+            "result",
+            *(own or ["threads", "shared", "registers", "occupancy", "FLOP/byte"]),
+            "warnings",
+        ]
         header += ["microseconds", "of the limit"] if self.limit_microseconds else ["us, no caches"]
         lines = [[row.name, *self._cells(row), *[""] * len(header)][: len(header)] for row in self.rows]
         notes = [text(f"{row.name}: {row.problem}", "red") for row in self.rows if row.problem]
         if report := _lowest_floor(self.rows):
             limit = f"{amount(report.floor_microseconds)} microseconds, bound by {report.bound}"
-            limit += ", with tensor cores at their rated peak" * bool(report.tensor_flops)
+            limit += ", with tensor cores at their rated peak" * bool(not self._of_a_cpu and report.tensor_flops)
             rates = "as measured" if self.limit_microseconds else "by its ratings"
             untimed = " Nothing was timed." * (not self.limit_microseconds)
             notes.insert(0, text(f"The limit on the {report.card.name}, {rates}, is {limit}.{untimed}"))
@@ -80,9 +95,14 @@ class Comparison(Printable):
     def _cells(self, row: ComparisonRow) -> list[object]:
         if (report := row.report) is None:
             return ["refused"]
-        cells: list[object] = [{True: "right", False: "WRONG", None: "unchecked"}[row.right], report.threads]
-        cells += [amount(report.shared_bytes), amount(report.registers), share(report.occupancy)]
-        cells += [amount(report.flops_per_byte), len(report.warnings)]
+        cells: list[object] = [{True: "right", False: "WRONG", None: "unchecked"}[row.right]]
+        if self._of_a_cpu:
+            main = max(report.launches, key=lambda launch: launch.executed_flops)
+            cells += map(amount, (main.tasks, main.scratch_bytes, main.lanes, main.accumulators))
+        else:
+            cells += [report.threads, amount(report.shared_bytes), amount(report.registers), share(report.occupancy)]
+            cells.append(amount(report.flops_per_byte))
+        cells.append(len(report.warnings))
         if self.limit_microseconds is None:
             return [*cells, amount(report.uncached_microseconds)]
         return [*cells, amount(row.microseconds), share(row.share_of_limit) if row.share_of_limit else "-"]
@@ -104,13 +124,14 @@ def compare(
     """Checks, reports on and times several schedules of an algorithm.
 
     Give sizes, or inputs that tell them, by name. The values used are small whole numbers, whose sums are exact. Each
-    schedule is checked against the reference, at sizes cut down until that is quick. On a GPU it is also checked at
-    full size, against the empty schedule, and timed. Naming a `card` asks for reports on that card, and no GPU.
+    schedule is checked against the reference, at sizes cut down until that is quick. On a GPU, or with
+    `device="cpu"`, it is also checked at full size, against the empty schedule, and timed.
+    Naming a `card` asks for reports on that card, and no GPU.
     """
     if card is not None:
         device, arch = device or "simulator", arch or find_card(card).arch
     pipeline, schedules = pipeline_of(func), named_schedules(schedules)
-    plain = compile(func, Schedule(), device=device, arch=arch)
+    plain = compile(func, Schedule(), device=checking_device(device), arch=arch)
     lengths = {name: value for name, value in named.items() if name not in plain._unbound}
     full = plain._sizes(sizes, lengths, inputs=named)
     cases = [(case, reference(func, **case)) for case in (quick_inputs(pipeline, full, list(full)) if check else ())]
@@ -162,7 +183,7 @@ def steady_inputs(schedule: Schedule) -> set[str]:
 
 
 class Bench:
-    """Arrays on the GPU at full size, in enough sets that none is still in L2 when its turn comes."""
+    """Arrays on the device at full size, in enough sets that none is still in a GPU's L2 when its turn comes."""
 
     def __init__(self, pipeline: Pipeline, sizes: Mapping[Size, int], timing: ModuleType) -> None:
         self._timing, self._pipeline = timing, pipeline
@@ -190,7 +211,7 @@ class Bench:
     def result(self, kernel: Kernel) -> Any:
         """A kernel's result, on the host."""
         result = self.call(kernel, 0)()
-        return tuple(array.get() for array in result) if self._pipeline.several else result.get()
+        return tuple(to_host(array).copy() for array in result) if self._pipeline.several else to_host(result).copy()
 
     def microseconds(self, kernel: Kernel, samples: int = 9) -> float:
         calls = [self.call(kernel, n) for n in range(len(self._sets))]

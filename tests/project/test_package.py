@@ -38,7 +38,7 @@ def test_each_part_imports_only_from_those_before_it():
 
 
 def test_each_step_of_lowering_imports_only_from_those_before_it():
-    steps = {"nests": 1, "stages": 2, "passes": 3, "gpu": 4, "__init__": 5}  # the loose files come first
+    steps = {"nests": 1, "stages": 2, "passes": 3, "gpu": 4, "cpu": 4, "__init__": 5}  # the loose files come first
     for path in ROOT.glob("schedconv/lower/**/*.py"):
         own = steps.get(path.relative_to(ROOT / "schedconv/lower").with_suffix("").parts[0], 0)
         sources = [parts[2] for parts in imports(path) if parts[:2] == ["schedconv", "lower"]]

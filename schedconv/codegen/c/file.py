@@ -15,6 +15,8 @@ from ..statements import Source, StatementPrinter, heading, is_same
 from .support import CType
 from .values import CValues, lanes_of
 
+# A multiply may fuse with an add, and nothing looks at errno or at the flags of exceptions.
+FLAGS = ("-std=gnu11", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing")
 _START = "#include <stdbool.h>\ntypedef long long idx;"
 _ENTRY = "void* const* arrays, const idx* sizes, char* scratch, idx first, idx last"
 

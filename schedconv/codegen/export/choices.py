@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ...ir.bounds import Predicate
 from ...ir.index import Size
@@ -45,8 +46,12 @@ class ExportedForm:
 
     namespace: str
     program: Program
-    source: Source
     needs: tuple[Predicate | Aligned, ...]
+
+    @cached_property
+    def source(self) -> Source:
+        """Its CUDA."""
+        return print_cuda(self.program, "static")
 
 
 def choices_for(variants: Variants, known: Mapping[Size, int], bound: Collection[str]) -> list[ExportedForm]:
@@ -64,7 +69,7 @@ def choices_for(variants: Variants, known: Mapping[Size, int], bound: Collection
         met = [condition for condition, answer in program.conditions.items() if answer]
         needs: list[Predicate | Aligned] = [c for c in met if isinstance(c, Aligned) and c.name in given]
         needs += [c for c in met if isinstance(c, Predicate) and not c.symbols <= known.keys()]
-        choice = ExportedForm(name if needs else "general", program, print_cuda(program, "static"), tuple(needs))
+        choice = ExportedForm(name if needs else "general", program, tuple(needs))
         choices.setdefault(frozenset(needs), choice)
         if not needs:
             break

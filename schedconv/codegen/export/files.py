@@ -2,8 +2,7 @@
 
 import os
 import re
-import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +11,22 @@ from numpy.typing import NDArray
 from ...errors import ArgumentError
 from ...files import read_text, write_whole
 from ...ir.hardware import VECTOR_BYTES
-from ...ir.text import show_indices
+from ...lang.algorithm.pipeline import Pipeline
 from ...lang.algorithm.shapes import bound_sizes
 from ..helpers import HELPERS
-from ..lines import WIDTH, wrapped
+from ..lines import wrapped
 from ..names import comment, identifier
 from ..statements import heading
 from ..variants import Variants
+from .c_files import c_files
 from .choices import choices_for
-from .launcher import Launcher, goes_as_bits
+from .interface import MARK, bound_array
+from .launcher import Launcher
 from .support import INCLUDES, SUPPORT
 
-MARK = "// Exported by schedconv, which replaces this file when it exports again."
 # On the include path, a header of one of these names would hide the system's.
 _SYSTEM_HEADERS = """alloca assert complex ctype cuda elf endian err errno error fcntl features fenv glob inttypes
-limits link locale malloc math memory mma paths poll pthread regex sched search setjmp signal stdarg stdbool stddef
+limits link locale malloc math memory mma omp paths poll pthread regex sched search setjmp signal stdarg stdbool stddef
 stdint stdio stdlib string strings time unistd values wait wchar wctype"""
 _PURPOSES = {
     "usual": "For aligned arrays, rows of whole vectors, and indices of 32 bits.",
@@ -37,7 +37,11 @@ _PURPOSES = {
 
 
 def export(variants: Variants, bound: Mapping[str, NDArray[Any]], folder: Path, name: str | None) -> tuple[Path, Path]:
-    contents = {folder / file: text.encode() for file, text in _files(variants, bound, name).items()}
+    files = c_files if variants.arch.simd_bytes else _cuda_files
+    contents = {
+        folder / file: text.encode()
+        for file, text in files(variants, bound, _name_for(variants.pipeline, name)).items()
+    }
     for path in contents:
         if os.path.isfile(path) and not read_text(path, len(MARK)).startswith(MARK):
             raise ArgumentError(
@@ -48,9 +52,7 @@ def export(variants: Variants, bound: Mapping[str, NDArray[Any]], folder: Path, 
     return source, header
 
 
-def _files(variants: Variants, bound: Mapping[str, NDArray[Any]], name: str | None) -> dict[str, str]:
-    """The text of the .cu and of the .h, by file name. The `bound` arrays are written into the first."""
-    pipeline = variants.pipeline
+def _name_for(pipeline: Pipeline, name: str | None) -> str:
     if name is None:
         name = identifier(pipeline.output.name).rstrip("_")
         name += "_kernel" * (name.lower() in _SYSTEM_HEADERS.split())
@@ -58,13 +60,19 @@ def _files(variants: Variants, bound: Mapping[str, NDArray[Any]], name: str | No
         raise ArgumentError(
             f"name= names C files and a function, so it takes ASCII letters, digits and _, not {name!r}"
         )
+    return name
+
+
+def _cuda_files(variants: Variants, bound: Mapping[str, NDArray[Any]], name: str) -> dict[str, str]:
+    """The text of the .cu and of the .h, by file name. The `bound` arrays are written into the first."""
+    pipeline = variants.pipeline
     shapes = {key: array.shape for key, array in bound.items()}
     known = bound_sizes(pipeline, shapes)
     choices = choices_for(variants, known, bound)
     first, source, function = choices[0].program, choices[0].source, f"{name}_launch"
-    launcher = Launcher(
-        pipeline, variants.arch, known, shapes, [*_PURPOSES, *source.symbols.values(), *source.structs.values()]
-    )
+    taken = [*_PURPOSES, *source.symbols.values(), *source.structs.values(), "stream", "turn", "blocks", "std"]
+    (launcher := Launcher(variants.arch)).declare(pipeline, known, shapes, taken)
+    launcher.needed |= {"RETURN_IF_FAILED", "launch"}
     held = {key: launcher.names.declare((key, "held"), f"{key}_bound") for key in bound}
     body = list(launcher.body(choices, held))
 
@@ -79,15 +87,24 @@ def _files(variants: Variants, bound: Mapping[str, NDArray[Any]], name: str | No
         parts += [f"{comment(_PURPOSES[choice.namespace])}\nnamespace {choice.namespace} {{", "\n".join(own)]
         parts += [*choice.source.definitions, f"}}  // namespace {choice.namespace}"]
     by_value = {buffer.name for buffer in first.inputs if buffer.space == "parameter"}
-    parts += ["\n".join(_array(held[key], bound[key], key not in by_value)) for key in launcher.fetched]
-    parts += [text for key, text in SUPPORT.items() if key in launcher.support]
-    includes = sorted({"cstring", *(file for key in launcher.support for file in INCLUDES.get(key, ()))})
+    places = {key: "const" if key in by_value else f"alignas({VECTOR_BYTES}) __device__" for key in launcher.fetched}
+    parts += ["\n".join(bound_array(held[key], bound[key], place)) for key, place in places.items()]
+    parts += [text for key, text in SUPPORT.items() if key in launcher.needed]
+    includes = sorted({"cstring", *(file for key in launcher.needed for file in INCLUDES.get(key, ()))})
     command = _command(name, first.target(variants.arch))
     top = [MARK, *heading(first), comment(f"Build with: {command}"), f'#include "{name}.h"', ""]
     top += [f"#include <{file}>" for file in ("cuda_runtime.h", *includes)]
     launch = "\n".join([*wrapped(f'extern "C" {launcher.signature(function)} {{', ""), *body, "}"])
     text = "\n\n".join(filter(None, ["\n".join(top), "namespace {", *parts, "}  // namespace", launch])) + "\n"
-    return {f"{name}.cu": text, f"{name}.h": "\n".join(_header(name, function, launcher, bool(source.symbols))) + "\n"}
+    about = "Returns cudaErrorInvalidValue, having done nothing, {refusals}. Any other error is CUDA's own."
+    if source.symbols:
+        about += (
+            " Calls share __constant__ memory and take turns with it, except in a CUDA graph: launch one while no "
+            "other call is running."
+        )
+    how = " on `stream`, on the current device, and does not wait for it"
+    header = launcher.header(name, launcher.signature(function), ["cuda_runtime_api"], how, "in device memory", about)
+    return {f"{name}.cu": text, f"{name}.h": header}
 
 
 def _command(name: str, target: str) -> str:
@@ -97,41 +114,3 @@ def _command(name: str, target: str) -> str:
     """
     flag = f"-gencode=arch={target.replace('sm', 'compute')},code={target}" if target[-1] == "a" else f"-arch={target}"
     return f"nvcc -std=c++17 {flag} -c {name}.cu"
-
-
-def _array(name: str, values: NDArray[Any], on_device: bool) -> Iterator[str]:
-    """The definition of a bound array, as bits, which keeps every value exact."""
-    words = values.reshape(-1).view(f"u{values.itemsize}")
-    yield comment(f"The bits of {values.dtype} values of shape {values.shape}.")
-    place = f"alignas({VECTOR_BYTES}) __device__" if on_device else "const"
-    yield f"{place} uint{8 * values.itemsize}_t {name}[{max(words.size, 1)}] = {{"
-    each = (WIDTH - 2) // (2 * values.itemsize + 4)
-    elements = [f"{word:#0{2 * values.itemsize + 2}x}," for word in words.tolist()]
-    yield from ("  " + " ".join(elements[start : start + each]) for start in range(0, len(elements), each))
-    yield "};"
-
-
-def _header(name: str, function: str, launcher: Launcher, takes_turns: bool) -> Iterator[str]:
-    guard, outputs = f"SCHEDCONV_{name}_H", launcher.pipeline.outputs
-    yield from (MARK, f"#ifndef {guard}", f"#define {guard}", "")
-    yield from (f"#include <{file}.h>" for file in ("cuda_runtime_api", "stdbool", "stdint"))
-    yield from ("", "#ifdef __cplusplus", 'extern "C" {', "#endif", "")
-    yield comment(f"Computes {launcher.pipeline.name} on `stream`, on the current device, and does not wait for it.")
-    yield comment("Arrays are dense, row-major and in device memory:")
-    for buffer in launcher.given:
-        role = "output" if buffer in outputs else "input" if buffer.shape else "by value"
-        kind = buffer.dtype.name + ", as its bits" * goes_as_bits(buffer.dtype)
-        shape = f", shape ({show_indices(buffer.shape)})" * bool(buffer.shape)
-        yield comment(f"  {launcher.names[buffer.name]}: {role}, {kind}{shape}")
-    notes = (
-        "Returns cudaErrorInvalidValue, having done nothing, for sizes at which a read would leave its array, for a "
-        "null array, and for an output that overlaps another array. Any other error is CUDA's own."
-    )
-    if takes_turns:
-        notes += (
-            " Calls share __constant__ memory and take turns with it, except in a CUDA graph: launch one while no "
-            "other call is running."
-        )
-    yield from map(comment, textwrap.wrap(notes, WIDTH - 3))
-    yield from wrapped(f"{launcher.signature(function)};", "")
-    yield from ("", "#ifdef __cplusplus", "}", "#endif", "", "#endif")

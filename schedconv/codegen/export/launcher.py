@@ -1,80 +1,36 @@
 """Prints the host function that checks a call, picks a program and launches its kernels."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...ir.bounds import Predicate
-from ...ir.expr import Buffer, DType
+from ...ir.expr import Buffer
 from ...ir.hardware import Arch
 from ...ir.index import Size, product
 from ...ir.program import MOST_PERSISTENT_BLOCKS, Aligned, Launch, Program
 from ...ir.stmt import TensorMap
-from ...lang.algorithm.pipeline import Pipeline
 from ..cuda_values import CudaValues
-from ..expressions import STRUCTS
 from ..lines import wrapped
-from ..names import comment
 from ..statements import Source
-from ..variants import MOST_BYTES
 from .choices import ExportedForm
-from .conditions import size_conditions
-from .support import SUPPORT
-
-_REFUSE = "return cudaErrorInvalidValue;"
+from .interface import Interface, goes_as_bits
 
 
-def goes_as_bits(dtype: DType) -> bool:
-    """Whether a scalar of this type is passed as its bits, since C has no 16-bit floats."""
-    return dtype.name in STRUCTS
+class Launcher(Interface, CudaValues):
+    refusal = "return cudaErrorInvalidValue;"
 
-
-class Launcher(CudaValues):
-    """Arrays are known by name here, since each program has buffers of its own."""
-
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        arch: Arch,
-        known: Mapping[Size, int],
-        bound: Mapping[str, tuple[int, ...]],
-        taken: Iterable[str],
-    ) -> None:
+    def __init__(self, arch: Arch) -> None:
         super().__init__(wide=True)
-        self.pipeline, self._arch, self._known, self._bound = pipeline, arch, known, bound
-        self.support = {"RETURN_IF_FAILED", "launch"}
+        self._arch = arch
         self.fetched: list[str] = []  # the bound arrays that it reads
-        for word in (*taken, *SUPPORT, "stream", "turn", "blocks", "std"):
-            self.names.declare(object(), word)
-        self.given = [buffer for buffer in (*pipeline.inputs, *pipeline.outputs) if buffer.name not in bound]
-        self.free = [size for size in pipeline.sizes if size not in known]
-        for buffer in (*pipeline.inputs, *pipeline.outputs):
-            self.names.declare(buffer.name, buffer.name)
-        for size in pipeline.sizes:
-            self.names.declare(size, size.name)
-
-    def use(self, helper: str) -> str:
-        """The kernels' own divisions run only on the device."""
-        host = {"floor_div": "divide_down", "floor_mod": "modulo_down"}.get(helper)
-        return self._support(host) if host else super().use(helper)
-
-    def is_pointer(self, buffer: Buffer) -> bool:
-        return bool(buffer.shape) or buffer in self.pipeline.outputs
 
     def signature(self, name: str) -> str:
-        parameters = []
-        for buffer in self.given:
-            kind = "uint16_t" if goes_as_bits(buffer.dtype) else self.ctype(buffer.dtype)
-            kind = f"{buffer.dtype.name}_t" if buffer.dtype.kind in "iu" else kind
-            pointer = f"{'const ' * (buffer not in self.pipeline.outputs)}{kind}*"
-            parameters.append(f"{pointer if self.is_pointer(buffer) else kind} {self.names[buffer.name]}")
-        parameters += [f"int64_t {self.names[size]}" for size in self.free]
-        return f"cudaError_t {name}({', '.join([*parameters, 'cudaStream_t stream'])})"
+        return f"cudaError_t {name}({', '.join([*self.parameters(), 'cudaStream_t stream'])})"
 
     def body(self, choices: Sequence[ExportedForm], held: Mapping[str, str]) -> Iterator[str]:
         """The launcher's statements. `held` names the array in the file that holds each bound value."""
-        for size, length in self._known.items():
+        for size, length in self.known.items():
             yield f"  [[maybe_unused]] constexpr int64_t {self.names[size]} = {length};"
-        for text in (*self._checks(), *self._set_up(choices[0].program, choices[0].source, held)):
+        for text in (*self.checks(), *self._set_up(choices[0].program, choices[0].source, held)):
             yield from wrapped(text, "  ")
         for choice in choices:
             indent = "    " if choice.needs else "  "
@@ -87,46 +43,13 @@ class Launcher(CudaValues):
             if choice.needs:
                 yield "  }"
 
-    def _support(self, name: str) -> str:
-        self.support.add(name)
-        return name
-
-    def _bytes(self, buffer: Buffer) -> str:
-        """An array's size as a double, which cannot overflow."""
-        return " * ".join([f"{buffer.dtype.itemsize}.0", *map(self.operand, buffer.shape)])
-
-    def _not_empty(self, buffer: Buffer) -> list[str]:
-        return [f"{self.index(extent)} > 0" for extent in dict.fromkeys(buffer.shape) if extent.range[0] < 1]
-
-    def _checks(self) -> Iterator[str]:
-        yield comment("Refuse sizes that the algorithm is not defined for, and arrays that are missing or overlap.")
-        if self.free:
-            names = [self.names[size] for size in self.free]
-            yield f"if ({' || '.join(f'{name} < 0 || {name} > 1ll << 48' for name in names)}) {_REFUSE}"
-        buffers = (*self.pipeline.inputs, *self.pipeline.definitions)
-        for size in dict.fromkeys(self._bytes(b) for b in buffers if not all(extent.fixed for extent in b.shape)):
-            yield f"if ({size} > {MOST_BYTES:.1e}) {_REFUSE}"
-        for buffer in self.pipeline.inputs:
-            for extent, length in zip(buffer.shape, self._bound.get(buffer.name, ())):
-                if not (extent.fixed or extent.atom in self._known):
-                    yield f"if ({self.index(extent)} != {length}) {_REFUSE}"
-        for made, test in size_conditions(self.pipeline):
-            yield f"if ({' && '.join([*map(self.test, made), f'!({self.test(test)})'])}) {_REFUSE}"
-        arrays = [buffer for buffer in self.given if self.is_pointer(buffer)]
-        for buffer in arrays:
-            yield f"if ({' && '.join([f'!{self.names[buffer.name]}', *self._not_empty(buffer)])}) {_REFUSE}"
-        for pair in combinations(arrays, 2):
-            if pair[1] in self.pipeline.outputs:
-                both = ", ".join(f"{self.names[buffer.name]}, {self._bytes(buffer)}" for buffer in pair)
-                yield f"if ({self._support('overlap')}({both})) {_REFUSE}"
-
     def _set_up(self, program: Program, source: Source, held: Mapping[str, str]) -> Iterator[str]:
         read = {buffer.name for launch in program.launches for buffer in launch.arrays}
         for buffer in program.temporaries:
             name = self.names.declare(buffer.name, buffer.name)
-            if buffer.name not in self._bound:
+            if buffer.name not in self.bound:
                 memory = self.names.declare((buffer.name, "memory"), f"{buffer.name}_memory")
-                yield f"{self._support('Scratch')}<{self.ctype(buffer.dtype)}> {memory};"
+                yield f"{self._need('Scratch')}<{self.ctype(buffer.dtype)}> {memory};"
                 yield f"RETURN_IF_FAILED({memory}.allocate({self.index(product(buffer.shape))}, stream));"
                 yield f"{self.ctype(buffer.dtype)}* const {name} = {memory}.elements;"
         for buffer in (*program.inputs, *program.temporaries):
@@ -140,7 +63,7 @@ class Launcher(CudaValues):
                 yield f"{kind}* {name};"
                 yield f"RETURN_IF_FAILED(cudaGetSymbolAddress((void**)&{name}, {held[buffer.name]}));"
         if source.symbols:
-            yield f"{self._support('Turn')} turn;"
+            yield f"{self._need('Turn')} turn;"
             yield "RETURN_IF_FAILED(turn.wait(stream));"
         for buffer in (buffer for buffer in program.inputs if buffer.name in source.symbols):
             symbol, on_device = source.symbols[buffer.name], buffer.shape or buffer.name in held
@@ -151,7 +74,7 @@ class Launcher(CudaValues):
     def _condition(self, condition: Predicate | Aligned) -> str:
         if isinstance(condition, Predicate):
             return self.test(condition)
-        return f"{self._support('aligned')}({self.names[condition.name]}, {condition.bytes})"
+        return f"{self._need('aligned')}({self.names[condition.name]}, {condition.bytes})"
 
     def _launch(self, launch: Launch, kernel: str, indent: str) -> Iterator[str]:
         shared, grid = launch.dynamic_bytes, list(map(self.index, launch.grid))
@@ -160,7 +83,7 @@ class Launcher(CudaValues):
             name, array = self.names.declare(item, f"{item.buffer.name}_map"), self.names[item.buffer.name]
             each = (list(map(self.index, item.shape)), item.box, item.steps)
             declarations.append(f"TensorMap {name};")
-            encode = f"{self._support('encode_map')}<{len(item.box)}>"
+            encode = f"{self._need('encode_map')}<{len(item.box)}>"
             layout = ", ".join(f"{{{', '.join(map(str, reversed(numbers)))}}}" for numbers in each)
             layout += f", {item.swizzle}" * bool(item.swizzle)
             calls.append(f"{encode}({name}, {array}, {item.buffer.dtype.itemsize}, {layout})")
@@ -168,15 +91,15 @@ class Launcher(CudaValues):
             calls.append(f"cudaFuncSetAttribute({kernel}, cudaFuncAttributeMaxDynamicSharedMemorySize, {shared})")
         carveout = self._arch.carveout(launch.shared_bytes)
         if carveout and carveout.blocks < min(self._arch.resident_blocks(launch.threads, 0, None).values()):
-            spare = self._support("spare_the_cache")
+            spare = self._need("spare_the_cache")
             calls.append(f"{spare}({kernel}, {launch.threads}, {shared}, {carveout.blocks}, {carveout.percent})")
         if launch.persistent:
             declarations.append(f"int64_t blocks = {grid[0]};")
-            fit, grid[0] = self._support("fit_the_chip"), "blocks"
+            fit, grid[0] = self._need("fit_the_chip"), "blocks"
             calls.append(f"{fit}(blocks, {MOST_PERSISTENT_BLOCKS}, {kernel}, {launch.threads}, {shared})")
         arguments = [kernel, *grid, str(launch.threads), str(shared), "stream", *map(self._argument, launch.parameters)]
         calls.append(f"launch{'<true>' * launch.starts_early}({', '.join(arguments)})")
-        tests = " && ".join(self._not_empty(launch.output))
+        tests = " && ".join(self.not_empty(launch.output))
         lines = [*declarations, *(f"RETURN_IF_FAILED({call});" for call in calls)]
         if tests or declarations:
             yield from wrapped(f"if ({tests}) {{" if tests else "{", indent)

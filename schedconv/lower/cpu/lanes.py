@@ -10,7 +10,7 @@ from functools import cache
 
 from ...ir import expr as ir
 from ...ir.bounds import Predicate, Predicates, at_most, less
-from ...ir.expr import Access, Branch, Buffer, Expr, IndexValue, Op
+from ...ir.expr import Access, Branch, Buffer, Expr, IndexValue
 from ...ir.hardware import CACHE_LINE, Arch
 from ...ir.index import Div, Fold, Index, LaneCount, Var, fold, index, unflatten
 from ...ir.regions import throughout

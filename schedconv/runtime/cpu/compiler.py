@@ -16,13 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...cache import cached
+from ...codegen.c import FLAGS
 from ...errors import Error
 from ...ir.hardware import ISAS, Isa
 
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 _NATIVE = ("-march=native", "-mprefer-vector-width=512") if _X86 else ("-mcpu=native",)
-# A multiply may fuse with an add. The loops are vectorized and unrolled already, as the schedule asks.
-FLAGS = ("-std=gnu11", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
+# The loops are vectorized and unrolled already, as the schedule asks.
 _OF_GCC = ("-fno-tree-loop-vectorize", "-ftree-slp-vectorize", "-fno-tree-loop-distribute-patterns")
 _OF_CLANG = ("-fno-vectorize", "-fno-unroll-loops")
 _FEATURES = {"__AVX512F__": "avx512", "__AVX2__": "avx2", "__ARM_NEON": "neon"}

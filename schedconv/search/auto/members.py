@@ -179,7 +179,9 @@ def _factors(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
             own = pipeline.definitions.get(func)
             pointwise = own and not own.reductions and func not in pipeline.outputs
             # On a CPU, a stage of the array behind a view would leave the view's border to the inner loop.
-            edged = goal.arch.simd_bytes and func is product.image.tensor and any(map(crosses_border, product.image.reads))
+            edged = (
+                goal.arch.simd_bytes and func is product.image.tensor and any(map(crosses_border, product.image.reads))
+            )
             plain = not edged and _is_view(func, pipeline)
             if pointwise and product.length(product.filters, goal) >= _MANY_FILTERS and not plain:
                 found.append(func)

@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample
 
 from ...errors import Error, listing
+from ...ir.hardware import DEFAULT_ARCH
 from ...lang.algorithm.pipeline import Outputs, pipeline_of
 from ...lang.algorithm.reference import reference
 from ...lang.schedule.schedule import Schedule
+from ...runtime.devices import checking_device
 from ...runtime.kernel import compile
 from ...runtime.target import Device
 from .. import checking
@@ -37,6 +39,7 @@ def check(
     `inputs`, it makes an aligned and a ragged set of small whole numbers, and then one of real values, on which
     only rounding may part the two.
     """
+    device = checking_device(device)
     schedule = compile(func, device=device, arch=arch).schedule if schedule is None else schedule
     checker = _Checker(func, device, arch, tolerance)
     if inputs is not None:
@@ -92,7 +95,7 @@ def check_schedules(
     progress: Callable[[Schedule], object] | None = None,
 ) -> None:
     """Runs `check` on random schedules and sizes; the same ones for the same `seed`. `progress` sees each schedule."""
-    arch = compile(func, device=device, arch=arch).arch
+    arch = compile(func, device=(device := checking_device(device)), arch=arch).arch
     checker = _Checker(func, device, arch, tolerance)
 
     settings = hypothesis.settings(
@@ -101,7 +104,7 @@ def check_schedules(
         database=None,
         phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
     )
-    cases = st.tuples(schedules(func, arch=arch), data.inputs(func, sizes=sizes))
+    cases = st.tuples(schedules(func, arch=DEFAULT_ARCH if device == "cpu" else arch), data.inputs(func, sizes=sizes))
 
     def fails(case: tuple[Schedule, dict[str, Any]]) -> bool:
         found = checker.fault(*case)

@@ -21,6 +21,7 @@ from ...lang.schedule.directives import PlaceDirective
 from ...lang.schedule.schedule import Schedule
 from ...lower.stages.repack import pipeline_for
 from ...runtime.code import Code
+from ...runtime.cpu.runner import build_kernels
 from ...runtime.cuda import nvrtc
 from ...runtime.devices import target_of
 from ...runtime.kernel import Kernel
@@ -101,6 +102,9 @@ class Job:
         variants, steady = Variants(self.pipeline, schedule, self.arch), self.steady(schedule)
         program = variants.program(variants.plain_call(self.sizes))
         ahead = [repack for repack in program.repacks if repack.source.name in steady]
+        if self.arch.simd_bytes:  # a CPU times them all
+            build_kernels(variants, program, program.live(self.sizes, {repack.buffer.name for repack in ahead}))
+            return Built("ranked", lowered=pack(variants, self.pipeline))
         loads = {
             n: load_of(launch, self.sizes, self.card)
             for n, launch in enumerate(program.launches)

@@ -51,13 +51,17 @@ class Contest:
         return True
 
     def run(self, judge: Judge | None, show: Callable[[], None]) -> None:
-        """Judges candidates until the time or the candidates run out."""
+        """Judges candidates until the time or the candidates run out. On a CPU it times none while others build."""
+        waiting: list[tuple[Schedule, Built]] = []
         while (left := self._left()) > 0:
             more = self.fill()
             if not (more or self.pending()):
                 return
             if answer := self._workers.answer(0 if more and self.pending() < self._depth else min(left, 0.1)):
-                self._rank(*answer, judge)
+                waiting.append(answer)
+            if not judge or not judge.shares_cores or len(waiting) == self.pending():
+                while waiting and (len(waiting) == 1 or self._left() > 0 or not self.finalists):
+                    self._rank(*waiting.pop(0), judge)
             show()
 
     def settle(self, end: float) -> None:

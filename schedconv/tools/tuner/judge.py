@@ -1,4 +1,4 @@
-"""Runs a candidate on the GPU at full size: checks a crop of its result, and then times it."""
+"""Runs a candidate on the device at full size: checks a crop of its result, and then times it."""
 
 import time
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from functools import partial
 from types import ModuleType
 
 from ...cache import in_hand
+from ...lang.arrays import to_host
 from ...lang.schedule.schedule import Schedule
 from ..comparison import Bench
 from .build import Built, Job
@@ -31,7 +32,8 @@ class Entry:
 class Judge:
     def __init__(self, job: Job, timing: ModuleType) -> None:
         self._job, self._timing, self._bench = job, timing, Bench(job.pipeline, job.sizes, timing)
-        self._crop = Crop(job.pipeline, job.sizes, {name: array.get() for name, array in self._bench.inputs.items()})
+        self.shares_cores = bool(job.arch.simd_bytes)  # with the workers
+        self._crop = Crop(job.pipeline, job.sizes, {name: to_host(array) for name, array in self._bench.inputs.items()})
 
     def admit(self, schedule: Schedule, built: Built, best: float) -> Entry | Built:
         """Checks a candidate, and gives it back with its time, or else says what is the matter."""

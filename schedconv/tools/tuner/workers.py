@@ -17,6 +17,7 @@ from typing import Any, Self
 from ...codegen.pickling import children_first
 from ...errors import Error
 from ...lang.schedule.schedule import Schedule
+from ...runtime.cpu.pool import usable_cores
 from .build import Built, Job
 
 _MOST_WORKERS = 16  # more would only wait for the one process that times
@@ -24,7 +25,7 @@ _PROGRAM = f"from {__name__} import serve; serve()"
 
 
 def usual_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     return min(cores - (cores > 4), _MOST_WORKERS)
 
 

@@ -23,7 +23,7 @@ _LONGEST_ROW, _MOST_ROWS = 4096, 256
 _STEPS = 1, 2, 4, 8, 16, 32, 64
 _SLICE = 32  # steps of a tap loop whose length is known only at the call
 _EDGE_SLOWDOWN = 20  # of a block or a vector that meets a border with no stage
-_SHORT_SIDE = 600  # that an axis of unknown length may turn out to have
+_SHORT_SIDE = 600  # that an axis of no fixed length may turn out to have
 _ROUNDS = 4
 
 
@@ -126,7 +126,7 @@ def _share_at_edges(block: Block, group: Group) -> float:
     reach = {axis: max(block.part.get(axis, 1), width.get(axis, 1)) for axis in stencil.windowed}
     # Threads in lanes make the folds of their rows once.
     axes = (axis for axis in reach if block.vectors or axis in block.run)
-    lengths = {axis: group.goal.length(axis) if group.goal.knows(axis) else _SHORT_SIDE for axis in axes}
+    lengths = {axis: min(group.goal.length(axis), math.inf if axis.extent.fixed else _SHORT_SIDE) for axis in axes}
     return min(sum(2 * (reach[axis] + 1) / length for axis, length in lengths.items()), 1)
 
 

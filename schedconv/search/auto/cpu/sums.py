@@ -28,7 +28,11 @@ def along_rows(member: Member, goal: Goal) -> Var | None:
     if step is None or (axes and row.get(axes[-1]) == 1 and goal.length(axes[-1]) >= _SHORTEST):
         return None
     windowed = any(dim.taps.get(step) for dim in largest.windows)  # whose lanes can take outputs, at some cost
-    return step if counts[step] >= _SHORTEST * (4 if windowed else 1) * pace.lanes_for(member.definition, goal.arch) else None
+    return (
+        step
+        if counts[step] >= _SHORTEST * (4 if windowed else 1) * pace.lanes_for(member.definition, goal.arch)
+        else None
+    )
 
 
 def sum_schedule(member: Member, along: Var, goal: Goal, choices: Choices) -> Schedule:
