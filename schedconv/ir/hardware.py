@@ -187,7 +187,8 @@ def find_arch(name: object) -> Arch:
     return ARCHS[name]
 
 
-def find_isa(name: object) -> Isa:
-    if not isinstance(name, str) or name not in ISAS:
-        raise ArgumentError(f'unknown architecture {name!r}; with device="cpu" the known ones are {listing(ISAS)}')
-    return ISAS[name]
+def find_isa(name: object) -> Arch:
+    """A CPU's architecture, or that of a GPU for which it stands in."""
+    if not isinstance(name, str) or name not in (known := ISAS | ARCHS):
+        raise ArgumentError(f"unknown architecture {name!r}; the known ones are {listing(ISAS | ARCHS)}")
+    return known[name]

@@ -61,7 +61,9 @@ def agree(device, name, *arrays, close=False, **options):
 
 def cases(device, simulator):
     """Each case is a compilation, and on the host a slow one. Shrinking a failure would take hundreds."""
-    return settings(max_examples={"cuda": 15, "host": 1, "simulator": simulator}[device], phases=[Phase.generate])
+    return settings(
+        max_examples={"cuda": 15, "host": 1, "cpu": 3, "simulator": simulator}[device], phases=[Phase.generate]
+    )
 
 
 def each(draw, rank, low, high):

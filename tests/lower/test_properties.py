@@ -17,8 +17,8 @@ from schedconv.lang.algorithm.pipeline import pipeline_of
 from schedconv.tools.testing.strategies import accepted, proposals
 
 SHARDS = 16  # so that pytest-xdist can spread them
-EXAMPLES = {"simulator": 14, "host": 6, "cuda": 110}  # a shard
-PRODUCTS = {"simulator": 1, "host": 1, "cuda": 25}
+EXAMPLES = {"simulator": 14, "host": 6, "cpu": 4, "cuda": 110}  # a shard
+PRODUCTS = {"simulator": 1, "host": 1, "cpu": 1, "cuda": 25}
 MOST_STATEMENTS = 12_000
 SCALE = float(os.environ.get("SCHEDCONV_TEST_SCALE", "1"))
 

@@ -10,7 +10,7 @@ from schedconv import library, testing
 N, K = sc.sizes("N K")
 GROUPS = S.tile(y=4, x=16).persist().split("turn", 3, inner="group").threads("group")
 # A GPU holds thousands of small blocks at once, and each should still take several turns.
-SHAPES = {"cuda": (1803, 2112), "simulator": (45, 112), "host": (45, 112)}
+SHAPES = {"cuda": (1803, 2112), "simulator": (45, 112), "host": (45, 112), "cpu": (45, 112)}
 
 
 def layer_inputs(channels, shape=(14, 28)):

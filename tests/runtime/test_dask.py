@@ -105,7 +105,7 @@ def test_any_algorithm_is_cut_or_taken_whole(data):
 
 
 def test_compiled_kernels_give_the_one_piece_result(device):
-    @settings(max_examples={"simulator": 6, "host": 2, "cuda": 25}[device])
+    @settings(max_examples={"simulator": 6, "cpu": 3, "host": 2, "cuda": 25}[device])
     @given(st.data())
     def run(data):
         func, inputs, lazy = draw_case(data)

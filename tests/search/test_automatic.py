@@ -28,7 +28,7 @@ from schedconv.tools import checking
 from schedconv.tools.testing.strategies import accepted
 
 SHARDS = 8
-EXAMPLES = {"simulator": 5, "host": 2, "cuda": 40}  # a shard
+EXAMPLES = {"simulator": 5, "host": 2, "cpu": 2, "cuda": 40}  # a shard
 SCALE = float(os.environ.get("SCHEDCONV_TEST_SCALE", "1"))
 
 

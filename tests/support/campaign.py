@@ -28,7 +28,7 @@ from schedconv.lower.siblings import join_outputs, join_readers
 from schedconv.runtime.cuda.device import card_arch, why_no_gpu
 from schedconv.tools import checking
 
-CASES = {"simulator": 50_000, "host": 5_000, "cuda": 2_000}
+CASES = {"simulator": 50_000, "host": 5_000, "cpu": 10_000, "cuda": 2_000}
 DIRECTIVES = [name for name in vars(sc.Schedule) if not name.startswith("_") and name != "parse"]
 BATCHES = 25, 200  # the least and the most cases for one process
 MOST_STATEMENTS = 4_000

@@ -83,7 +83,7 @@ class Support:
         value = own if size * most >= 64 else str(most) if size * most <= 16 else f"{own} < {most} ? {own} : {most}"
         if value != str(most):
             self.texts.setdefault("VECTOR_BYTES", _WIDEST)
-        self.texts.setdefault(name, f"enum {{ {name} = {value} }};")
+        self.texts.setdefault(name, f"#define {name} ((idx)({value}))")
         return name
 
     def _tag(self, kind: CType) -> str:

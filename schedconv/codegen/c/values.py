@@ -96,7 +96,7 @@ class CValues(ExprPrinter):
             case Op("cast", (IndexValue() as operand,)) if operand.dtype.itemsize == 8:
                 pass  # which would be wider than the lanes
             case Branch(tests, then, otherwise) if not self._has_lane(node):
-                return f"{self.tests(tests)} ? {self.vector(then, LOGIC)} : {self.vector(otherwise)}", CHOICE
+                return self._either(self.tests(tests), then, otherwise)
             case Op():
                 return super()._text(node)
         return self._lane_by_lane(node), WHOLE
@@ -145,8 +145,7 @@ class CValues(ExprPrinter):
             return super()._operation(node)
         name, operands, kind = node.name, node.operands, self.vector_type(node.operands[-1].dtype)
         if name == "select" and not self.is_vector(operands[0]):
-            test, then, otherwise = operands
-            return f"{self.value(test, LOGIC)} ? {self.vector(then, LOGIC)} : {self.vector(otherwise)}", CHOICE
+            return self._either(self.value(operands[0], LOGIC), *operands[1:])
         assert kind.lanes
         mask = kind.of(f"i{kind.lanes.itemsize}")
         own = mask if kind.dtype.kind == "b" else kind.of(f"i{kind.dtype.itemsize}")  # of a comparison of these
@@ -161,6 +160,13 @@ class CValues(ExprPrinter):
         if name == "invert":
             return f"~{self.value(operands[0], WHOLE)}", PREFIX
         return super()._operation(node)
+
+    def _either(self, test: str, then: Expr, otherwise: Expr) -> Text:
+        """One of two whole vectors. To GCC, a comparison does not quite have the type of a mask."""
+        if then.dtype.kind != "b":
+            return f"{test} ? {self.vector(then, LOGIC)} : {self.vector(otherwise)}", CHOICE
+        mask = self.support.type(self.vector_type(then.dtype))
+        return f"{test} ? ({mask}){self.vector(then, PREFIX)} : ({mask}){self.vector(otherwise, PREFIX)}", CHOICE
 
     def _resized(self, mask: str, source: CType, target: CType) -> str:
         return mask if source == target else f"{self.support.function('plain', target, source)}({mask})"

@@ -9,9 +9,10 @@ from itertools import product
 from ...ir import expr as ir
 from ...ir.borders import unborder
 from ...ir.bounds import Predicate, Predicates
-from ...ir.expr import Access, Branch, Buffer, Expr
+from ...ir.expr import Access, Branch, Buffer, Expr, Op
 from ...ir.hardware import Arch
 from ...ir.index import Div, Fold, Index, Var, index
+from ...ir.ops import is_float
 from ...ir.stmt import (
     FULLY,
     Body,
@@ -28,6 +29,7 @@ from ...ir.stmt import (
     loops,
     map_accesses,
     map_bodies,
+    own_exprs,
     transform,
 )
 from ...ir.text import axis_names
@@ -35,6 +37,9 @@ from ..passes.guards import in_bounds
 
 _MOST_ELEMENTS = 1024  # of an array on the stack
 _MOST_UNROLLED = 1024  # statements of one nest. A C compiler takes about a second over so many.
+_MOST_REGISTERS = 64  # of a block, past which it is as good as memory
+_STORE_LENGTH = 16  # since the compiler weighs each store to memory against all the others
+_LONG, _LONG_LENGTH = ("exp", "log", "sin", "cos", "tanh", "atan2", "pow", "floor_divide", "remainder"), 24
 
 
 def lanes_last(body: Body, vectorized: Set[Var]) -> Body:
@@ -78,7 +83,7 @@ def each_element(buffer: Buffer, store: Callable[[list[Var]], Store], vectorized
     counters = [Var(name, extent) for name, extent in zip(axis_names(len(buffer.shape)), buffer.shape)]
     if vectorized is not None:
         vectorized.update(counters[-1:])
-    return loops(counters, (store(counters),), FULLY)
+    return loops((var for var in counters if var.extent != 1), (store(counters),), FULLY)
 
 
 def unroll_within_reason(body: Body, vectorized: set[Var], arch: Arch) -> Body:
@@ -87,10 +92,18 @@ def unroll_within_reason(body: Body, vectorized: set[Var], arch: Arch) -> Body:
     A block that no loop could be unrolled over goes to the scratch memory.
     """
 
+    body = _large_in_scratch(body, vectorized)
+    lanes = in_lanes(body, vectorized)
+
+    def fits(buffer: Buffer) -> bool:
+        most = _MOST_REGISTERS * (arch.simd_bytes // 4 if buffer in lanes else 1)
+        return buffer.space == "registers" and math.prod(buffer.fixed_shape) <= most
+
     def visit(stmt: Stmt) -> tuple[Stmt, int]:
         """The statement, and how many it unrolls to."""
         if isinstance(stmt, Rarely) or not inner(stmt):
-            return stmt, 1
+            in_memory = isinstance(stmt, Store) and not fits(stmt.target.buffer)
+            return stmt, _length(stmt) + _STORE_LENGTH * in_memory
         sizes: list[int] = []
 
         def within(body: Body) -> Body:
@@ -110,7 +123,17 @@ def unroll_within_reason(body: Body, vectorized: set[Var], arch: Arch) -> Body:
             return replace(stmt, unroll=None), size
         return replace(stmt, unroll=unroll), size * copies
 
-    return tuple(visit(stmt)[0] for stmt in _large_in_scratch(body, vectorized))
+    return tuple(visit(stmt)[0] for stmt in body)
+
+
+def _length(stmt: Stmt) -> int:
+    """Its code, in multiply-adds."""
+    operations = (node for root in own_exprs(stmt) for node in ir.nodes(root) if isinstance(node, Op))
+    return max(sum(_LONG_LENGTH if _is_long(node) else 1 for node in operations) // 2, 1)
+
+
+def _is_long(node: Op) -> bool:
+    return node.name in _LONG or any(is_float(n.dtype) and n.dtype.itemsize == 2 for n in (node, *node.operands))
 
 
 def _large_in_scratch(body: Body, vectorized: set[Var]) -> Body:

@@ -83,7 +83,8 @@ def _copies_for_teams(body: Body) -> Body:
 def _cut(phase: ThreadFor, vectorized: set[Var]) -> Body:
     """Moves the loops over threads inside the statements at which they meet, the innermost loops first."""
     meetings, body, saved = [stmt for stmt in walk(phase.body) if _is_meeting(stmt)], phase.body, False
-    alike = groupby(phase.vars, lambda var: [_is_meeting(stmt, var) for stmt in meetings])
+    # With one more loop that no team has, all statements end up in phases, even those of a lone thread.
+    alike = groupby((*phase.vars, Var("thread", index(1))), lambda var: [_is_meeting(stmt, var) for stmt in meetings])
     groups = [tuple(group) for _, group in alike]
     while groups:
         own = groups.pop()

@@ -16,6 +16,7 @@ from . import mma
 from .loops import Loop, LoopRole, Loops
 
 _MOST_UNROLLED_STEPS = 128
+_MOST_VECTORS = 16
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,10 @@ class MatrixLoops(Loops):
         others = (
             replace(loop, vectorized=None) if loop.vectorized else loop for loop in self.serial if loop not in (m, n, k)
         )
-        self.serial = [
-            *others,
-            k,
-            replace(m, unroll=FULLY, vectorized=None),
-            replace(n, unroll=FULLY, vectorized=self._now),
-        ]
+        rows, columns = replace(m, unroll=FULLY, vectorized=None), replace(n, unroll=FULLY, vectorized=self._now)
+        # Of a block that the registers cannot hold, a row at a time takes its steps.
+        fits = m.extent.const * n.extent.const * 4 <= _MOST_VECTORS * self.arch.simd_bytes
+        self.serial = [*others, *((k, rows) if fits else (replace(rows, unroll=None), k)), columns]
 
     def _tensorize(self, directive: TensorizeDirective) -> None:
         m, n, k = ((side,) if isinstance(side, str) else side for side in (directive.m, directive.n, directive.k))
