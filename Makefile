@@ -13,7 +13,10 @@ comma := ,
 .NOTPARALLEL:
 .PRECIOUS: $(VENV)/installed-%
 
-demo: $(VENV)/installed-examples$(CUDA:%=+%)
+# With no GPU and no C compiler, the extra that brings one.
+CPU := $(if $(CUDA)$(shell echo | $${CC:-cc} -E - >/dev/null 2>&1 && echo found),,cpu)
+
+demo: $(VENV)/installed-examples$(CUDA:%=+%)$(CPU:%=+%)
 	$(BIN)/python examples/01_ladder.py $(if $(PHOTO),"$(PHOTO)")
 
 test: $(TESTING)
@@ -27,6 +30,7 @@ racecheck: $(TESTING)
 
 campaign: $(TESTING) $(if $(CUDA),racecheck)
 	$(BIN)/python tests/support/campaign.py
+	$(BIN)/python tests/support/campaign.py --device cpu --cases 1000 --sanitized
 	$(BIN)/python tests/support/fuzz_text.py
 	$(if $(CUDA),compute-sanitizer --error-exitcode 1 $(BIN)/python tests/support/campaign.py --device cuda --cases 200 --sanitized)
 

@@ -114,7 +114,7 @@ def main() -> None:
 
     blur = library.separable(sc.Input("volume", sc.sizes("D H W"), "float32"), sc.Input("taps", TAPS.shape, "float32"))
     # Barriers are slow on the host, and the empty schedule has none.
-    kernel = (sc.compile(blur) if gpu else sc.compile(blur, sc.Schedule(), device="host")).bind(taps=TAPS)
+    kernel = sc.compile(blur).bind(taps=TAPS)
     card = gpu and present_card()
     print(f"{card.name if card else kernel.device}, Dask {dask.__version__}, Zarr {zarr.__version__}")
 

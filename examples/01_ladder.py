@@ -69,7 +69,7 @@ def unsharp_mask() -> NDArray[np.float32]:
     return mask
 
 
-def gpu_time(kernel: sc.Kernel, plane: NDArray[np.float32], side: int) -> str:
+def timed(kernel: sc.Kernel, plane: NDArray[np.float32], side: int) -> str:
     """A photograph is filtered in less time than a launch takes, so it is repeated to fill a larger square."""
     large = np.tile(plane, [-(-side // length) for length in plane.shape])[:side, :side]
     return f"{stopwatch.microseconds(kernel, image=np.ascontiguousarray(large)):6.0f} microseconds for {side} x {side}"
@@ -77,31 +77,36 @@ def gpu_time(kernel: sc.Kernel, plane: NDArray[np.float32], side: int) -> str:
 
 def traffic(kernel: sc.Kernel, plane: NDArray[np.float32]) -> str:
     loaded = {memory: count / plane.size for memory, count in kernel.simulate(image=plane).loaded.items()}
-    return f"bytes loaded for a pixel: {loaded['global']:5.1f} global, {loaded['shared']:5.1f} shared"
+    return f"a GPU loads for a pixel, in bytes: {loaded['global']:5.1f} global, {loaded['shared']:5.1f} shared"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photo", nargs="?", type=Path, help="an image file of your own")
     parser.add_argument("--output", type=Path, default=Path("output/sharpened.png"), help="default: %(default)s")
-    parser.add_argument("--side", type=int, choices=(1024, 8192), default=8192, help="of the image that is timed")
+    parser.add_argument("--side", type=int, choices=(1024, 2048, 8192), help="of the image that is timed")
     parser.add_argument("--show", choices=LADDER, help="print this rung's CUDA and stop")
     options = parser.parse_args()
     kernels = {name: sc.compile(sharp, schedule).bind(weights=unsharp_mask()) for name, schedule in LADDER.items()}
     if options.show:
         print(kernels[options.show].source)
         return
-    on_gpu = kernels["basic"].device == "cuda"
-    planes = photos.load(options.photo, longest_side=None if on_gpu else 512)
+    device = kernels["basic"].device
+    side = options.side or (8192 if device == "cuda" else 2048)
+    planes = photos.load(options.photo, longest_side=512 if device == "simulator" else None)
     if options.photo and options.output.exists() and options.output.samefile(options.photo):
         raise SystemExit(f"the result would overwrite {options.photo}; choose another --output")
 
     want = [sc.reference(sharp, image=plane, weights=unsharp_mask()) for plane in planes]
+    if device == "cpu":
+        print("There is no GPU, so these are the CPU's times. Lesson 16 climbs the ladder that suits a CPU.")
+        kernels["automatic"] = sc.compile(sharp).bind(weights=unsharp_mask())
     for name, kernel in kernels.items():
         result = np.stack([kernel(image=plane) for plane in planes])
         np.testing.assert_allclose(result, want, atol=1e-5)
-        cost = gpu_time(kernel, planes[0], options.side) if on_gpu else traffic(kernel, planes[0])
-        print(f"{name:12} right   {cost}", flush=True)
+        costs = [timed(kernel, planes[0], side)] if device != "simulator" else []
+        costs += [traffic(kernel, planes[0][:512, :512])] if device != "cuda" and name in LADDER else []
+        print(f"{name:12} right   {'; '.join(costs)}", flush=True)
     photos.save(result, options.output)
     print(f"Saved {options.output}. To read a kernel, add --show tuned.")
 

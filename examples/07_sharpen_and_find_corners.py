@@ -45,7 +45,7 @@ def run(func: sc.Func, kernel: sc.Kernel, **inputs: np.ndarray) -> np.ndarray:
 
 sharpen, detect = sc.compile(sharp, sharpening), sc.compile(corners, detecting)
 path = Path(sys.argv[1]) if sys.argv[1:] else None
-photo = photos.load(path, longest_side=None if sharpen.device == "cuda" else 512)
+photo = photos.load(path, longest_side=512 if sharpen.device == "simulator" else None)
 sobel = np.outer([1, 2, 1], [-1, 0, 1]).astype(np.float32)
 strength = run(corners, detect, planes=photo, sobel_x=sobel, sobel_y=sobel.T)
 pictures = {

@@ -57,7 +57,7 @@ weights = dict(np.load(train_lenet.WEIGHTS))
 kernel = sc.compile(probability).bind(**{name.replace(".", "_"): array for name, array in weights.items()})
 print(f"The automatic schedule has {len(kernel.schedule)} directives; kernel.schedule lists them.\n")
 
-count = 1000 if kernel.device == "cuda" else 50  # the simulator is slow
+count = 50 if kernel.device == "simulator" else 1000
 images, labels = (array[:count] for array in train_lenet.digits(held_out=True))
 ours = kernel(digits=images[:, None])
 

@@ -6,7 +6,6 @@ nodes. The profile has a row for each. The weights are fetched once from the Hug
 """
 
 import argparse
-import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -20,19 +19,15 @@ MEAN, DEVIATION = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, 
 CATS = range(281, 286)  # its classes, from the tabby to the Egyptian
 
 
-def fastest_device() -> str:
-    """With no GPU, a C++ compiler runs the CUDA text. The simulator is the last resort."""
+def usual_device() -> str:
+    """The GPU; or else the CPU; or, with no C compiler either, the simulator."""
     one = sc.Func("one")
     one[()] = 1
-    for device in ("cuda", "host"):
-        with contextlib.suppress(sc.Error):
-            sc.compile(one, device=device)()
-            return device
-    return "simulator"
+    return sc.compile(one).device
 
 
 def main() -> None:
-    device = fastest_device()
+    device = usual_device()
     side = 64 if device == "simulator" else 224
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photo", nargs="?", type=Path, help="an image file of your own")
@@ -55,7 +50,7 @@ def main() -> None:
     if options.photo is None and options.model in resnet_model.PRETRAINED:
         assert probabilities.argmax() in CATS, "Chelsea is a cat"
     print(f"\n{net.profile(image[None])}")
-    print(f"\nThe command line does the same: schedconv run {path} PHOTO --device {device} --profile")
+    print(f"\nThe command line does the same: schedconv run {path} PHOTO --profile")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""Times the lessons' kernels where there is a GPU."""
+"""Times the lessons' kernels, on a GPU or on the CPU."""
 
+import timeit
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,10 @@ import schedconv as sc
 
 
 def microseconds(kernel: sc.Kernel, **inputs: Any) -> float:
-    """The median time of a call, with its arrays already on the GPU."""
+    """The time of a call, with its arrays already on the device."""
+    if kernel.device != "cuda":
+        out = kernel(**inputs)
+        return min(timeit.repeat(lambda: kernel(**inputs, out=out), number=1, repeat=5)) * 1e6
     import cupy as cp
     from cupyx.profiler import benchmark
 

@@ -32,6 +32,11 @@ def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the files in tests/codegen/golden")
 
 
+def pytest_collection_modifyitems(items):
+    """Tests of what is only CUDA's take every device but the CPU."""
+    items[:] = [item for item in items if not (item.get_closest_marker("cpu") and item.get_closest_marker("of_cuda"))]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
         pytest.skip(reason)

@@ -61,6 +61,12 @@ PROGRAMS = {  # an algorithm, a schedule, and an architecture if it is not sm_90
     "wgmma_two_rings": (half_layer(96, 64), MANY_CHANNELS),
     "mma_sync": (half_layer(32, 32, shape=(1, 36, 48)), PACKED, "sm_80"),
 }
+BLOCK = S.tile(y=12, x=256).per_thread(y=3, x=32).vectorize("x").reorder("kx", "ky").slide("y", "ky", into="row")
+C_PROGRAMS = {
+    "plain": (correlation(3), S),
+    "register_block": (correlation(5), BLOCK.stage("image", "shared")),
+    "slices": (layer(), S.tile(f=4, x=16).per_thread(f=4).slice(c=2).stage("image", "shared")),
+}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -71,8 +77,20 @@ def test_the_text_is_as_recorded(name, request):
     assert text == path.read_text()
 
 
+@pytest.mark.cpu
+@pytest.mark.parametrize("name", C_PROGRAMS)
+def test_the_c_is_as_recorded_and_right(name, request):
+    func, schedule = C_PROGRAMS[name]
+    path, text = GOLDEN / f"{name}.c", sc.compile(func, schedule, device="cpu", arch="avx2").source
+    if request.config.getoption("update_golden"):
+        path.write_text(text)
+    assert text == path.read_text()
+    testing.check(func, schedule, device="cpu", arch="avx2")
+
+
 def test_each_file_has_its_program():
-    assert {path.stem for path in GOLDEN.iterdir()} == PROGRAMS.keys()
+    files = {f"{name}.cu" for name in PROGRAMS} | {f"{name}.c" for name in C_PROGRAMS}
+    assert {path.name for path in GOLDEN.iterdir()} == files
 
 
 @pytest.mark.parametrize("name", ["diagonal", "fused_behind_folds", "halves", "ring_longer_than_its_loop"])

@@ -165,6 +165,7 @@ def test_an_index_is_exact_until_it_is_cast(device):
     assert sc.compile(wrapped, device=device)().tolist() == [345, 590, 539, 784]
 
 
+@pytest.mark.of_cuda
 def test_reductions_side_by_side_share_a_nest_and_others_are_lifted(device):
     (j,) = sc.axes(j=2)
     padded = sc.border(image, "nearest")
@@ -258,6 +259,7 @@ def test_bfloat16_as_a_border_a_scalar_and_a_bound_input(device):
         np.testing.assert_array_equal(kernel(a=a, floor=-3), want, strict=True)
 
 
+@pytest.mark.of_cuda
 def test_bind_holds_its_own_copy(device):
     blur, a, w = correlation(), whole((9, 9)), whole((5, 5), seed=1)
     want = sc.reference(blur, image=a, weights=w)

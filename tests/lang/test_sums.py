@@ -120,6 +120,7 @@ def test_dtype_asks_for_a_type():
         summed(same, "uint8", dtype="uint8")
 
 
+@pytest.mark.of_cuda
 def test_a_sum_that_is_only_cut_to_32_bits_is_made_in_32(device):
     cut = product("int32", then=lambda total: sc.cast(sc.select(M > 0, total * 3 - 2**30, 7), "int16"))
     kept = product("int32", then=lambda total: sc.cast(total + (total >> 32), "int32"))

@@ -71,6 +71,7 @@ def test_a_gather_follows_a_vectorized_loop_and_the_blocks_under_persist(device)
     testing.check(dense, schedule, device=device)
 
 
+@pytest.mark.of_cuda
 def test_bind_repacks_once(device):
     schedule = SLICED.stage("weights", "global", order=(1, 2, 3, 0))
     kernel, weights = sc.compile(layer(), schedule, device=device), LAYER["weights"].copy()

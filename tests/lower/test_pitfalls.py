@@ -205,6 +205,7 @@ def test_more_blocks_than_y_or_z_hold(device):
         check(func, S.tile(x=2), {"a": whole(shape)}, device=device, tolerance=0)
 
 
+@pytest.mark.of_cuda
 def test_a_filter_past_64_kilobytes(device):
     (N,) = sc.sizes("N")
     i, k = sc.axes(i=N, k=17000)

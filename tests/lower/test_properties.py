@@ -40,7 +40,7 @@ def test_every_schedule_gives_the_reference(device, shard, record_property, monk
     @given(st.data())
     def check(data):
         func = data.draw(algorithms())
-        arch = sc.compile(func, device=device).arch
+        arch = sc.compile(func, sc.Schedule(), device=None if device == "cpu" else device).arch
         arch = data.draw(st.sampled_from([arch, arch, arch, "sm_75"]))
         schedule, inputs = data.draw(testing.schedules(func, arch=arch)), data.draw(testing.inputs(func))
         testing.check(func, schedule, inputs, device=device, arch=arch, tolerance=0)
@@ -62,7 +62,7 @@ def test_every_schedule_for_tensor_cores_gives_the_reference(device, shard, reco
     @given(st.data())
     def check(data):
         func = data.draw(products())
-        arch = sc.compile(func, device=device).arch
+        arch = sc.compile(func, sc.Schedule(), device=None if device == "cpu" else device).arch
         if arch == "sm_75":
             pytest.skip("sm_75 has none of these instructions")
         arch = data.draw(st.sampled_from([arch, arch, "sm_80" if arch == "sm_80" else "sm_86"]))

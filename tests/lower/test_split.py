@@ -124,6 +124,7 @@ def test_with_no_schedule_short_rows_of_an_open_length_take_few_steps():
     assert sc.compile(out, device="simulator").report(K=100).serial_steps < 200
 
 
+@pytest.mark.of_cuda
 def test_with_no_schedule_a_sum_of_any_length_is_right(device):
     a, (k,), out = sc.Input("a", (K,), "uint8"), sc.axes(k=K), sc.Func("out")
     out[()] = sc.sum(a[k], k)

@@ -1,5 +1,6 @@
 """A few cases of the long campaign and of the fuzzer, and proof that each notices a fault."""
 
+import os
 import subprocess
 import sys
 
@@ -18,6 +19,27 @@ def test_the_campaigns_first_cases_are_right():
     counts, faults = campaign.judge_all("simulator", range(50))
     assert not faults
     assert counts["right"] >= 15 and counts["ragged"] >= 5
+
+
+@pytest.mark.cpu
+def test_the_first_cases_on_the_cpu_are_right_under_address_sanitizer():
+    if not (settings := campaign.address_sanitizer()):
+        pytest.skip("the C compiler has no AddressSanitizer to preload")
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+
+    def run(program):
+        return subprocess.run([sys.executable, "-c", program], env=os.environ | settings | paths, capture_output=True)
+
+    done = run("import campaign; n, faults = campaign.judge_all('cpu', range(30)); print(n['right'] >= 12, faults)")
+    assert done.stdout.strip() == b"True {}", done.stderr
+    # With the test of its tail gone, a kernel stores past its array.
+    done = run("""
+import schedconv as sc, schedconv.lower.nests.loops as loops
+loops.less = lambda left, right: loops.at_most(0, 0)
+f, (i,) = sc.Func("f"), sc.axes(i=9)
+f[i] = i
+sc.compile(f, sc.Schedule().tile(i=16), device="cpu")()""")
+    assert b"heap-buffer-overflow" in done.stderr
 
 
 def test_the_campaign_notices_a_wrong_value(monkeypatch):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import schedconv as sc
 from schedconv import library
+from schedconv.runtime.cpu.compiler import why_no_compiler
 
 ROOT = Path(__file__).parents[2]
 ORDER = ["errors", "files", "cache", "ir", "lang", "library", "transforms", "lower", "codegen", "analysis", "search"]
@@ -75,5 +76,10 @@ print(sc.compile(f)())"""
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
+    assert done.stdout == "[0 1 4]\n" * 2 and (why_no_compiler() or not done.stderr), done.stderr
+    bare = "import sys; sys.modules['ziglang'] = None" + program
+    environment |= {"PATH": "", "CC": ""}
+    done = subprocess.run([sys.executable, "-c", bare], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.stdout == "[0 1 4]\n" * 2, done.stderr
-    assert done.stderr.count("run on the simulator") == 1 and "CuPy is not installed" in done.stderr
+    assert done.stderr.count("run on the simulator") == 1
+    assert "CuPy is not installed" in done.stderr and "there is no C compiler" in done.stderr

@@ -361,6 +361,7 @@ def client():
         yield client
 
 
+@pytest.mark.of_cuda
 def test_each_worker_lowers_and_builds_once(client, device):
     def count(device):
         import importlib

@@ -80,6 +80,7 @@ def own_cache(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("schedule", [None, TILED], ids=["automatic", "given"])
+@pytest.mark.of_cuda
 def test_a_large_algorithm_is_lowered_once_and_for_all(own_cache, device, schedule):
     first, (values, want) = sc.compile(CHAIN, schedule, device=device), case(0, 301)
     first(values=values, taps=TAPS)

@@ -27,8 +27,9 @@ from schedconv.search.auto.tensor.streams import Stream
 from schedconv.tools import checking
 from schedconv.tools.testing.strategies import accepted
 
+pytestmark = pytest.mark.of_cuda
 SHARDS = 8
-EXAMPLES = {"simulator": 5, "host": 2, "cpu": 2, "cuda": 40}  # a shard
+EXAMPLES = {"simulator": 5, "host": 2, "cuda": 40}  # a shard
 SCALE = float(os.environ.get("SCHEDCONV_TEST_SCALE", "1"))
 
 

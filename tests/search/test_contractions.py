@@ -11,6 +11,8 @@ from schedconv.lang.algorithm.pipeline import pipeline_of
 from schedconv.search.auto import Designer
 from schedconv.search.auto.choices import Goal
 
+pytestmark = pytest.mark.of_cuda
+
 
 def designer(func, arch="sm_90"):
     return Designer(pipeline_of(func), Goal(find_arch(arch), find_card("H100" if arch == "sm_90" else "A100")))

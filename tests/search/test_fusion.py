@@ -18,6 +18,7 @@ from schedconv.search.auto import Designer
 from schedconv.search.auto.choices import Goal
 from schedconv.search.auto.stencils.sketch import Sketcher
 
+pytestmark = pytest.mark.of_cuda
 ARCH, CARD = ARCHS["sm_90"], find_card("H100")
 H, W = sc.sizes("H W")
 

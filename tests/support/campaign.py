@@ -5,6 +5,8 @@ import faulthandler
 import itertools
 import multiprocessing
 import os
+import shlex
+import subprocess
 import sys
 import time
 import traceback
@@ -18,13 +20,14 @@ from random_cases import make_case
 
 import schedconv as sc
 from schedconv import testing
-from schedconv.ir.hardware import ARCHS
+from schedconv.ir.hardware import ARCHS, ISAS
 from schedconv.lang.algorithm.pipeline import pipeline_of
 from schedconv.lang.algorithm.shapes import given_sizes
 from schedconv.lower.inline import inline_funcs
 from schedconv.lower.nests.loops import Loops
 from schedconv.lower.plan import make_plan
 from schedconv.lower.siblings import join_outputs, join_readers
+from schedconv.runtime.cpu.compiler import find_compiler
 from schedconv.runtime.cuda.device import card_arch, why_no_gpu
 from schedconv.tools import checking
 
@@ -41,12 +44,32 @@ def case_of(device, number):
     return make_case(f"{device} {number}", (newest, newest, newest, *older))
 
 
+def kernel_of(case, device, number):
+    """A CPU must take what a GPU does, and takes more. Now and then it makes its own schedule, for any vectors."""
+    if device != "cpu":
+        return sc.compile(case.func, case.schedule, device=device, arch=case.arch)
+    isa, sizes = list(ISAS)[number % len(ISAS)], case.inputs["sizes"] if number % 2 else None
+    try:
+        return sc.compile(case.func, case.schedule if number % 5 else None, device=device, arch=isa, sizes=sizes)
+    except sc.ScheduleError as error:
+        sc.compile(case.func, case.schedule, device="simulator", arch=case.arch)
+        raise AssertionError(f"only the CPU refuses it: {error}") from None
+
+
+def address_sanitizer():
+    """The environment in which a new process builds its kernels with AddressSanitizer; None if there is none."""
+    command = find_compiler().command
+    library = subprocess.run([*command, "-print-file-name=libasan.so"], capture_output=True, text=True).stdout.strip()
+    settings = {"CC": shlex.join([*command, "-fsanitize=address"]), "ASAN_OPTIONS": "detect_leaks=0"}
+    return settings | {"LD_PRELOAD": library} if os.path.isabs(library) else None
+
+
 def judge(device, number, sanitized=False):
     """What to count for the case. A fault raises."""
     case = case_of(device, number)
     try:
-        kernel = sc.compile(case.func, case.schedule, device=device, arch=case.arch)
-        if sanitized and "wgmma" in kernel.source and "gdesc[URZ]" in kernel.sass:
+        kernel = kernel_of(case, device, number)
+        if sanitized and device == "cuda" and "wgmma" in kernel.source and "gdesc[URZ]" in kernel.sass:
             return ["left out"]  # ptxas's stand-in for a product whose totals are all dead reads address 0
         fault = checking.fault(kernel, case.inputs, sc.reference(case.func, **case.inputs), 0)
     except sc.ScheduleError:
@@ -55,7 +78,8 @@ def judge(device, number, sanitized=False):
         return ["too slow"]
     assert not fault, fault
     assert sc.Schedule.parse(str(case.schedule)) == case.schedule
-    return ["right", *["ragged"] * is_ragged(case), *{directive.name for directive in case.schedule._directives}]
+    ragged = device != "cpu" and is_ragged(case)
+    return ["right", *["ragged"] * ragged, *{directive.name for directive in kernel.schedule._directives}]
 
 
 def is_ragged(case):
@@ -134,6 +158,8 @@ def campaign(device, cases, first, jobs, sanitized):
 def show(device, number):
     """Fails as the case does, with its schedule cut down."""
     case = case_of(device, number)
+    if device == "cpu":
+        case.schedule, case.arch = (kernel := kernel_of(case, device, number)).schedule, kernel.arch
     print(case.schedule, case.arch, case.inputs["sizes"])
     print(sc.compile(case.func, sc.Schedule(), device=device, arch=case.arch).loops)
     testing.check(case.func, case.schedule, case.inputs, device=device, arch=case.arch, tolerance=0)
@@ -145,12 +171,16 @@ def main(arguments=None):
     parser.add_argument("--cases", type=int, help=f"accepted ones on each device; by default {CASES}")
     parser.add_argument("--first", type=int, default=0, help="the first case's number")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--sanitized", action="store_true", help="leave out what compute-sanitizer blames on ptxas")
+    parser.add_argument(
+        "--sanitized", action="store_true", help="for compute-sanitizer; on the CPU, under AddressSanitizer"
+    )
     parser.add_argument("--show", type=int, metavar="NUMBER", help="run that one case, and cut its schedule down")
     options = parser.parse_args(arguments)
     devices = options.device or [device for device in CASES if device != "cuda" or not why_no_gpu()]
     if options.show is not None:
         return show(devices[0], options.show)
+    if options.sanitized and devices == ["cpu"]:
+        os.environ.update(address_sanitizer())
     multiprocessing.set_forkserver_preload(["campaign"])
     rest = options.first, options.jobs, options.sanitized
     sound = [campaign(device, options.cases or CASES[device], *rest) for device in devices]

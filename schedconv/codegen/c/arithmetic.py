@@ -6,6 +6,7 @@ A comparison gives 1 for a number and -1 in a lane, so conditions only meet in `
 import numpy as np
 
 from ...ir.expr import DType
+from ...ir.index import LaneCount
 from ...ir.ops import is_float
 from ..expressions import STRUCTS
 from .conversions import conversion
@@ -69,23 +70,23 @@ _FLOAT_REMAINDER = """
     }"""
 
 
-def template(name: str, dtype: DType, lane_bytes: int, source: DType | None) -> str:
-    """The function for numbers if `lane_bytes` is 0, and otherwise for vectors whose masks have lanes of that size."""
+def template(name: str, dtype: DType, lanes: LaneCount | None, source: DType | None) -> str:
+    """The function for vectors of these lanes, or else for numbers."""
     if source is not None:
-        return conversion(source, dtype, lane_bytes, plain=name == "plain")
+        return conversion(source, dtype, lanes, plain=name == "plain")
     if name in ("maximum", "minimum"):
-        return _extreme(name, dtype, bool(lane_bytes))
+        return _extreme(name, dtype, bool(lanes))
     if name in _SIGNS:
         return f"$T $NAME($T a, $T b) {{ return ($T)(($U)a {_SIGNS[name]} ($U)b); }}"
     if name == "remainder":
         return _FLOAT_REMAINDER if is_float(dtype) else _REMAINDER
     if name in _ONE_INSTRUCTION or name.startswith("library_"):
-        return in_library(name.removeprefix("library_"), dtype, bool(lane_bytes))
+        return in_library(name.removeprefix("library_"), dtype, bool(lanes))
     if name in MATHS:
-        return MATHS[name](dtype, bool(lane_bytes))
+        return MATHS[name](dtype, bool(lanes))
     if name == "splat" and dtype == np.bool_:
         return "$T $NAME(bool a) { return a ? ~($T){0} : ($T){0}; }"
-    known = _BOTH | (_VECTORS if lane_bytes else _NUMBERS) | (_UNSIGNED if dtype.kind == "u" else _SIGNED)
+    known = _BOTH | (_VECTORS if lanes else _NUMBERS) | (_UNSIGNED if dtype.kind == "u" else _SIGNED)
     return known[name].replace("BITS", str(8 * dtype.itemsize))
 
 

@@ -20,7 +20,7 @@ from .conversions import saturates
 
 # What the file declares, so that no name of a user's can be one.
 RESERVED = r"idx|LANES\d*|(\w+_)?(bf|[bfiu])\d+(v\d*)?|(\w+_)?mask\d*"
-_REFERENCE = re.compile(r"\$(\w+)(?:@(\w+))?")
+_REFERENCE = re.compile(r"\$([A-Za-z]\w*)(?:@(\w+))?")
 _WIDEST = """\
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
@@ -113,9 +113,10 @@ class Support:
         if source and name == "from" and saturates(source.dtype, kind.dtype):
             own = f"clamp_{own}"
         if own not in self.texts:
-            size = kind.lanes.itemsize if kind.lanes else 0
             text = (
-                dedent(template(name, kind.dtype, size, source.dtype if source else None)).strip().replace("$NAME", own)
+                dedent(template(name, kind.dtype, kind.lanes, source.dtype if source else None))
+                .strip()
+                .replace("$NAME", own)
             )
             text = _REFERENCE.sub(lambda found: self._resolved(found[1], found[2], kind, source), text)
             self.texts[own] = re.sub(r"^(?=\w)", "static inline ", text, flags=re.MULTILINE)

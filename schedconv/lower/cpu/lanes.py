@@ -10,9 +10,10 @@ from functools import cache
 
 from ...ir import expr as ir
 from ...ir.bounds import Predicate, Predicates, at_most, less
-from ...ir.expr import Access, Branch, Buffer, Expr, IndexValue
+from ...ir.expr import Access, Branch, Buffer, Expr, IndexValue, Op
 from ...ir.hardware import CACHE_LINE, Arch
 from ...ir.index import Div, Fold, Index, LaneCount, Var, fold, index, unflatten
+from ...ir.ops import is_float
 from ...ir.regions import throughout
 from ...ir.stmt import (
     FULLY,
@@ -227,12 +228,13 @@ class _Vectorizer:
         return any(map(self._moves, ir.nodes(root)))
 
     def itemsize(self) -> int:
-        """The bytes of the widest value that differs between lanes."""
+        """The bytes of the widest value that differs between lanes. Arithmetic on floats has at least 4."""
         sizes, differing = [1], set[Expr]()
         for node in (node for stmt in walk(self._loop.body) for root in own_exprs(stmt) for node in ir.nodes(root)):
             if self._moves(node) or not differing.isdisjoint(ir.children(node)):
                 differing.add(node)
-                sizes.append(4 if isinstance(node, IndexValue) else node.dtype.itemsize)
+                floats = isinstance(node, Op) and any(is_float(each.dtype) for each in (node, *node.operands))
+                sizes += [4 if isinstance(node, IndexValue) else node.dtype.itemsize, 4 * floats]
         return max(sizes)
 
     def loop(self, lane: Var) -> For:

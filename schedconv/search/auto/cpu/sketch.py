@@ -155,6 +155,10 @@ def _boxes(
         moving = [each for each in box if each.step]
         if len(moving) != 1 or moving[0].uneven or moving[0].step < 1 or moving[0].step % 1 or box[-1].step:
             return None
+        # What a reflection repeats at the top comes only in later steps, unless the root alone reads it, in long ones.
+        reflects = any(view[box.index(moving[0])] in ("reflect", "mirror") for view in group.views[stencil.func])
+        if reflects and stencil in group.edged and (list(group.readers[stencil.func]) != [root] or moving[0].step < 4):
+            return None
         made[stencil.func] = tuple(e._replace(low=max(e.low, e.high + 1 - int(e.step))) if e.step else e for e in box)
         for source in stencil.sources:
             merge(boxes, source.tensor, source.reads.box(loops_over(stencil, made[stencil.func])))
