@@ -167,7 +167,7 @@ def layers() -> Iterator[tuple[str, Times]]:
         ratios.append(min(times["oneDNN"], times["ONNX Runtime"]) / times["schedconv"])
         yield name, times
     print(
-        f"Over the faster peer: {statistics.geometric_mean(ratios):.2f} in geometric mean, and at least {min(ratios):.2f}"
+        f"Over the faster peer: {statistics.geometric_mean(ratios):.2f} in geometric mean, at least {min(ratios):.2f}"
     )
 
 

@@ -113,7 +113,6 @@ def main() -> None:
     chunk, chunk_bytes = options.chunk, 4 * math.prod(options.chunk)
 
     blur = library.separable(sc.Input("volume", sc.sizes("D H W"), "float32"), sc.Input("taps", TAPS.shape, "float32"))
-    # Barriers are slow on the host, and the empty schedule has none.
     kernel = sc.compile(blur).bind(taps=TAPS)
     card = gpu and present_card()
     print(f"{card.name if card else kernel.device}, Dask {dask.__version__}, Zarr {zarr.__version__}")

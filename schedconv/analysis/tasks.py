@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from ..ir.index import LaneCount, Size
+from ..ir.index import LaneCount, Name, Size
 from ..ir.program import BLOCKS, TURNS, Launch
 from ..ir.stmt import Body, For, Let, Nested, Rarely, Stmt, find
 
@@ -13,8 +13,16 @@ def runs(launch: Launch, sizes: Mapping[Size, int], simd_bytes: int = 32) -> Ite
     for let in (let for let in find(launch.body, Let) if let.symbol in (BLOCKS, TURNS)):
         values[let.symbol] = let.value.evaluate(dict.fromkeys(let.value.symbols, 0) | values)
 
+    def is_edge(loop: For) -> bool:
+        """Whether it takes the elements before or after a row's whole vectors."""
+        return any(
+            type(symbol) is Name and symbol not in values for symbol in loop.start.symbols | loop.var.extent.symbols
+        )
+
     def visit(body: Body, times: float, lanes: int) -> Iterator[tuple[Stmt, float, int]]:
         for stmt in body:
+            if isinstance(stmt, For) and not stmt.lane and is_edge(stmt):
+                continue
             if isinstance(stmt, For):
                 own = lanes
                 if stmt.lane and isinstance(count := stmt.lane.extent.atom, LaneCount):

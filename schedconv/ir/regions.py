@@ -61,6 +61,21 @@ def somewhere(test: Predicate, ends: Ends) -> Predicate | None:
     return _at_ends(test, ends, -1)
 
 
+def solved(test: Predicate, var: Var, upper: bool) -> Index | None:
+    """The bound, if the test says no more than that the counter is below one, or if not `upper` at least one."""
+    gap = test.gaps[0] if upper else -test.gaps[0] + 1  # of the test, or of its opposite
+    while len(moving := [atom for atom in gap.terms if var in index(atom).symbols]) == 1 and test.relation != "==":
+        if (factor := gap.terms[atom := moving[0]]) < 0:
+            break
+        bound = (index(atom) * factor - gap) // factor + 1
+        if atom is var:
+            return bound
+        if not (isinstance(atom, Div) and atom.divisor.fixed):
+            break
+        gap = atom.index - bound * atom.divisor + 1
+    return None
+
+
 def _at_ends(test: Predicate, ends: Ends, sign: int) -> Predicate | None:
     if test.relation == "==":
         return None

@@ -18,6 +18,7 @@ from .cpu.lanes import make_lanes
 from .cpu.registers import lanes_last, repeat_last_output, unroll_within_reason
 from .cpu.tasks import make_task, map_tasks
 from .cpu.threads import serialize_threads
+from .cpu.widen import widen_stages
 from .gpu.barriers import place_barriers, spare_barriers
 from .gpu.feed import feed_products
 from .gpu.fences import place_fences
@@ -202,7 +203,7 @@ def _for_gpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch,
 
 def _for_cpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch, bool]:
     plan, vectorized = builder.plan, builder.vectorized
-    body = after("threads", serialize_threads(lanes_last(body, vectorized), vectorized))
+    body = after("threads", widen_stages(serialize_threads(lanes_last(body, vectorized), vectorized)))
     body, tasks = map_tasks(body, builder.top.counters, builder.loops.tiles)
     body = _spelled_out(repeat_last_output(after("grid", body), vectorized), builder.variant, after)
     body = after("unroll", unroll_within_reason(body, vectorized, plan.arch))

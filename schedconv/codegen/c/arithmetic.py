@@ -98,5 +98,7 @@ def _extreme(name: str, dtype: DType, vector: bool) -> str:
         return f"{head} {{ return $from_float32(${name}@float32($from_T@float32(a), $from_T@float32(b))); }}"
     if is_float(dtype):
         return f"{head} {{ return $pick((a {sign} b) | (a != a), a, b); }}  // NaN if either is"
+    if vector and dtype.itemsize == 1:  # of so many lanes GCC would make no instruction
+        return f"{head} {{ return $pick(a {sign} b, a, b); }}"
     value = f"a$lane {sign} b$lane ? a$lane : b$lane"
     return f"{head} {{ return {f'$EACH_LANE($T, {value})' if vector else value}; }}"

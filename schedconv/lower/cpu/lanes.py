@@ -9,12 +9,12 @@ from dataclasses import replace
 from functools import cache
 
 from ...ir import expr as ir
-from ...ir.bounds import Predicate, Predicates, at_most, less
+from ...ir.bounds import Predicate, Predicates, at_most, less, proves
 from ...ir.expr import Access, Branch, Buffer, Expr, IndexValue, Op
 from ...ir.hardware import CACHE_LINE, Arch
-from ...ir.index import Div, Fold, Index, LaneCount, Var, fold, index, unflatten
+from ...ir.index import Div, Fold, Index, LaneCount, Name, Var, fold, index, unflatten
 from ...ir.ops import is_float
-from ...ir.regions import throughout
+from ...ir.regions import solved, throughout
 from ...ir.stmt import (
     FULLY,
     Alias,
@@ -22,6 +22,7 @@ from ...ir.stmt import (
     Declare,
     For,
     If,
+    Let,
     Rarely,
     Section,
     Stmt,
@@ -67,7 +68,7 @@ def _phase(phase: ThreadFor, vectorized: set[Var], arch: Arch) -> Body:
         for stmt in body:
             if isinstance(stmt, For) and stmt.var in vectorized:
                 steady, loop = _steady_tests(stmt)
-                done += guarded(steady, (*_steady_folds(loop), _shortened(_Vectorizer(loop, most).loop(lane), loop)))
+                done += guarded(steady, (*_steady_folds(loop), *_Vectorizer(loop, most).loop(lane)))
             else:
                 done += (map_bodies(stmt, visit),)
         return done
@@ -99,15 +100,12 @@ def _steady_folds(loop: For) -> Body:
     return tuple(Alias("folded", value) for value in folds) if loop.unroll != FULLY else ()
 
 
-def _shortened(vectors: For, loop: For) -> For:
-    """Ends a long loop at the first vector of which no lane has work."""
-    if not (guard := _lone_guard(loop)):
-        return vectors
-    for test in (test for test in guard.tests if test.relation != "=="):
-        if loop.var not in (end := index(loop.var) + 1 - test.gaps[0]).symbols:
-            var = Var(loop.var.name, fold("nearest", end, loop.var.extent + 1))
-            return replace(vectors, var=var, body=substitute(vectors.body, {loop.var: var}))
-    return vectors
+def _live_end(loop: For) -> Index:
+    """Past which a long loop has no work."""
+    end, guard = loop.var.extent, _lone_guard(loop)
+    for bound in (solved(test, loop.var, upper=True) for test in (guard.tests if guard else ())):
+        end = end if bound is None else fold("nearest", bound, end + 1)
+    return end
 
 
 def _outermost(body: Body, vectorized: set[Var]) -> list[For]:
@@ -237,22 +235,68 @@ class _Vectorizer:
                 sizes += [4 if isinstance(node, IndexValue) else node.dtype.itemsize, 4 * floats]
         return max(sizes)
 
-    def loop(self, lane: Var) -> For:
-        loop, var = self._loop, self._var
+    def loop(self, lane: Var) -> Body:
+        loop, var, count = self._loop, self._var, lane.extent.atom
         shared = (stmt.target for stmt in find(loop.body, Store) if stmt.target.buffer not in self._own)
         if any(self._step(target.address) == 0 for target in shared):
-            return loop  # the lanes would each store to one place
-        self._lane, self._ends = lane, {var: (index(var), lane.extent + var - 1)}
-        count = lane.extent.atom
+            return (loop,)  # the lanes would each store to one place
         assert isinstance(count, LaneCount)
+        self._lane, self._ends = lane, {var: (index(var), lane.extent + var - 1)}
         self._fewest = min(self._most, _NARROWEST_BYTES // count.itemsize)
+        tests, quick = interior(loop.body, {}, lambda test, folds: self._parts(test))
+        ragged, long = bool(var.extent.const % self._most), loop.unroll != FULLY and var.extent.const > 2 * self._most
+        if long and (tests or ragged) and (parts := self._in_parts(tests, quick)):
+            return parts
         tests, quick = interior(loop.body, self._ends, lambda test, folds: self._parts(test))
-        self._varying = self._varying_in(quick)
-        self._vectors = {each: replace(each, shape=(*each.shape, lane.extent)) for each in self._varying}
-        tail = (at_most(lane.extent + var, var.extent),) * bool(var.extent.const % self._most)
-        inside = (less(index(var) + lane, var.extent),) * bool(tail)
-        slow = (For(lane, guarded(inside, self._one_lane(loop.body))),)
-        return replace(loop, body=guarded(tail + tests, self._body(quick), slow), lane=lane)
+        tail, inside = (
+            (at_most(lane.extent + var, var.extent),) * ragged,
+            (less(index(var) + lane, var.extent),) * ragged,
+        )
+        quick = self._vectors_of(quick)
+        return (
+            replace(
+                loop,
+                body=guarded(tail + tests, quick, (For(lane, guarded(inside, self._one_lane(loop.body))),)),
+                lane=lane,
+            ),
+        )
+
+    def _in_parts(self, tests: Predicates, quick: Body) -> Body:
+        """A loop over the whole vectors that pass the tests, between two over the other elements.
+
+        Nothing, unless each test is a bound on the counter.
+        """
+        var, lanes = self._var, self._lane.extent
+        lows, highs = ([at for t in tests if (at := solved(t, var, upper)) is not None] for upper in (False, True))
+        if len(lows + highs) < len(tests):
+            return ()
+        named: list[Stmt] = []
+
+        def name(word: str, value: Index) -> Index:
+            if value.fixed:
+                return value
+            named.append(Let(symbol := Name(f"{var.name}_{word}", (0, var.extent.const)), value))
+            return index(symbol)
+
+        def part(body: Body, first: Index, last: Index, lane: Var | None = None) -> For:
+            own = Var(var.name, last)
+            return For(own, substitute(body, {var: own}), self._loop.unroll if lane else None, first, lane=lane)
+
+        end, start = name("end", live := _live_end(self._loop)), index(0)
+        for low in lows:
+            start += fold("nearest", low - start, var.extent + 1)
+        start = name("start", fold("nearest", (start + lanes - 1) // lanes * lanes, end + 1)) if lows else start
+        room = end - start
+        for high in (high for high in highs if not proves(at_most(live, high))):
+            room = fold("nearest", high - start, room + 1)
+        stop, slow = name("stop", start + room // lanes * lanes), rolled(self._loop.body)
+        head = (part(slow, index(0), start),) * bool(lows)
+        return *named, *head, part(self._vectors_of(quick), start, stop, self._lane), part(slow, stop, end)
+
+    def _vectors_of(self, body: Body) -> Body:
+        self._varying = self._varying_in(body)
+        self._vectors = {each: replace(each, shape=(*each.shape, self._lane.extent)) for each in self._varying}
+        return self._body(body)
 
     def _one_lane(self, body: Body) -> Body:
         own = {stmt.buffer for stmt in find(body, Declare)}

@@ -11,8 +11,9 @@ from ...ir.borders import unborder
 from ...ir.bounds import Predicate, Predicates
 from ...ir.expr import Access, Branch, Buffer, Expr, Op
 from ...ir.hardware import Arch
-from ...ir.index import Div, Fold, Index, Var, index
+from ...ir.index import Fold, Index, Var, index
 from ...ir.ops import is_float
+from ...ir.regions import solved
 from ...ir.stmt import (
     FULLY,
     Body,
@@ -172,18 +173,6 @@ def _without_idle_border(read: Access, facts: Predicates) -> Access:
     return plain if not tests and plain.indices == read.indices else read
 
 
-def _live_rows(test: Predicate, row: Var) -> Index | None:
-    """The bound, if the test says no more than that `row` is below one."""
-    gap = test.gaps[0]
-    while len(moving := [atom for atom in gap.terms if row in index(atom).symbols]) == 1 and test.relation != "==":
-        if gap.terms[atom := moving[0]] != 1 or not (atom is row or (isinstance(atom, Div) and atom.divisor.fixed)):
-            break
-        if not isinstance(atom, Div):
-            return index(row) + 1 - gap
-        gap = atom.index + (gap - atom - 1) * atom.divisor + 1
-    return None
-
-
 def _clamped(guard: If, vectorized: Set[Var], facts: Predicates) -> Body:
     updates = [stmt for stmt in guard.body if isinstance(stmt, Store) and stmt.target.buffer.space == "registers"]
     rows = {at.atom for stmt in updates for at in stmt.target.indices if isinstance(at.atom, Var)} - vectorized
@@ -194,7 +183,7 @@ def _clamped(guard: If, vectorized: Set[Var], facts: Predicates) -> Body:
     last: dict[Var, Index] = {}
     first: dict[Predicate, Predicate] = {}  # each test that is done away with, and the same for the first row
     for test, row in product(guard.tests, rows):
-        if (live := _live_rows(test, row)) is not None and live.symbols.isdisjoint({*rows, *vectorized}):
+        if (live := solved(test, row, upper=True)) is not None and live.symbols.isdisjoint({*rows, *vectorized}):
             last[row] = index(Fold("nearest", last.get(row, index(row)), live))
             first[test] = test.substitute({row: 0})
     others = () if in_bounds(guard.body, (*facts, *first)) else tuple(t for t in guard.tests if t not in first)

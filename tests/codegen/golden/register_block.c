@@ -41,25 +41,34 @@ static void blur_task(const float* restrict image, const float* restrict weights
       for (idx column = 0; column < 272; column += LANES)
         *(f32v*)&image_tile[row][column] = *(f32v*)&image[(top + row) * W + left + column];
   } else {
-    for (idx row = 0; row < 16; ++row) {
+    for (idx row = 0; row < 16; ++row)
       if (top + row < H + 2) {
-        for (idx column = 0; column < nearest(W - x_block * 256 + 4, 273); column += LANES) {
-          if (left + LANES + column - 1 < W && left + column >= 0) {
-            const idx source_row = top + row;
-            *(f32v*)&image_tile[row][column] = source_row >= 0 && source_row < H
-                ? *(f32v*)&image[source_row * W + left + column] : splat_f32v(0.0f);
-          } else {
-            for (idx lane = 0; lane < LANES; ++lane) {
-              const idx source_row = top + row;
-              const idx source_column = left + column + lane;
-              if (source_column < W + 2)
-                image_tile[row][column + lane] = source_row >= 0 && source_row < H && source_column >= 0
-                    && source_column < W ? image[source_row * W + source_column] : 0.0f;
-            }
-          }
+        const idx column_end = nearest(W - left + 2, 273);
+        const idx column_start =
+            nearest((nearest(2 - x_block * 256, 273) + LANES - 1) / LANES * LANES, column_end + 1);
+        const idx column_stop =
+            column_start + nearest(W - x_block * 256 - column_start + 2,
+            column_end - column_start + 1) / LANES * LANES;
+        for (idx column = 0; column < column_start; ++column) {
+          const idx source_row = top + row;
+          const idx source_column = left + column;
+          if (source_column < W + 2)
+            image_tile[row][column] = source_row >= 0 && source_row < H && source_column >= 0
+                && source_column < W ? image[source_row * W + source_column] : 0.0f;
+        }
+        for (idx column = column_start; column < column_stop; column += LANES) {
+          const idx source_row = top + row;
+          *(f32v*)&image_tile[row][column] = source_row >= 0 && source_row < H
+              ? *(f32v*)&image[source_row * W + left + column] : splat_f32v(0.0f);
+        }
+        for (idx column = column_stop; column < column_end; ++column) {
+          const idx source_row = top + row;
+          const idx source_column = left + column;
+          if (source_column < W + 2)
+            image_tile[row][column] = source_row >= 0 && source_row < H && source_column >= 0
+                && source_column < W ? image[source_row * W + source_column] : 0.0f;
         }
       }
-    }
   }
 
   // Compute blur.
@@ -97,7 +106,7 @@ static void blur_task(const float* restrict image, const float* restrict weights
               *(f32v*)&blur_sum_copy[row][column] = blur_sum[row][column / LANES];
           for (idx y = 0; y < 3; ++y) {
             if (first_y + y < H) {
-              for (idx x = 0; x < nearest(W - x_block * 256 - x_thread * 32, 33); x += LANES) {
+              for (idx x = 0; x < 32; x += LANES) {
                 if (first_x + LANES + x - 1 < W) {
                   *(f32v*)&blur[(first_y + y) * W + first_x + x] = *(f32v*)&blur_sum_copy[y][x];
                 } else {

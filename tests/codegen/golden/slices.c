@@ -13,10 +13,6 @@ typedef long long idx;
 #define LANES ((idx)(VECTOR_BYTES / 4))
 typedef float f32v __attribute__((vector_size(4 * LANES), aligned(4)));
 static inline f32v splat_f32v(float a) { return a - (f32v){0}; }
-static inline idx nearest(idx i, idx n) {  // a a a | a b c d | d d d, with no branch to keep it inside a loop
-  const idx last = n - 1, capped = i < last ? i : last;
-  return capped > 0 ? capped : 0;
-}
 static inline f32v held_f32v(f32v a) {  // in a register: GCC would load it again for each use
 #if defined(__x86_64__) && !defined(__clang__)
   __asm__("" : "+v"(a));
@@ -60,7 +56,7 @@ static void act_task(const float* restrict image, const float* restrict weights,
       for (idx element_c = 0; element_c < 2; ++element_c) {
         for (idx element_y = 0; element_y < 3; ++element_y) {
           if (start_c + element_c < 5) {
-            for (idx element_x = 0; element_x < nearest(W - x_block * 16 + 2, 33); element_x += LANES) {
+            for (idx element_x = 0; element_x < 32; element_x += LANES) {
               if (start_x + LANES + element_x - 1 < W && start_x + element_x >= 0) {
                 const idx source_y = start_y + element_y;
                 *(f32v*)&image_tile[element_c][element_y][element_x] = source_y >= 0 && source_y < H

@@ -21,8 +21,11 @@ _MANY_CORES = 0.25  # the weight of such a machine's time, beside one core's
 
 def lanes_for(definition: Definition, arch: Arch) -> int:
     """The lanes of the Func's arithmetic."""
-    values = (node for root in definition.exprs for node in ir.nodes(root) if isinstance(node, ir.Op))
-    return arch.simd_bytes // max([4, *(node.dtype.itemsize for node in values if is_float(node.dtype))])
+    terms = [ir.Op(each.op, (each.term,), each.term.dtype) for each in definition.reductions]
+    values = [node.dtype for root in (*terms, *definition.exprs) for node in ir.nodes(root) if isinstance(node, ir.Op)]
+    # Most sums of 64-bit integers are made in 32.
+    sizes = (max(dtype.itemsize, 4) if is_float(dtype) else min(dtype.itemsize, 4) for dtype in values)
+    return arch.simd_bytes // max(sizes, default=4)
 
 
 def accumulators(definition: Definition, arch: Arch) -> int:

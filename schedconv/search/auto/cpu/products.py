@@ -94,7 +94,7 @@ def _box_bytes(product: Contraction, counts: Mapping[Var, int], goal: Goal) -> i
     spans = {axis: counts.get(axis, 1) * dim.divisor for axis, dim in product.pixels.items()}
     return (
         product.image.elements({tap: counts.get(tap, goal.length(tap)) for tap in product.definition.reduced} | spans)
-        * product.image.size
+        * max(product.image.size, product.definition.exprs[0].dtype.itemsize)  # as its stage holds it
     )
 
 
@@ -116,7 +116,8 @@ def _slices(product: Contraction, goal: Goal) -> dict[Var, int]:
 def _cut(product: Contraction, rows: int, across: int, along: Var | None, goal: Goal, choices: Choices) -> _Cut:
     """The tile that takes the least time. With the lanes `along` a pixel axis, the block's rows are filters."""
     filters, lengths = product.filters, {a: product.length(a, goal) for a in (*product.pixels, product.filters)}
-    edged = any(map(crosses_border, product.image.reads))
+    narrow = product.image.size < product.definition.exprs[0].dtype.itemsize
+    edged = narrow or any(map(crosses_border, product.image.reads))
     in_place = (
         not edged and not along and product.channels_last and all(a.extent.fixed for a in list(product.pixels)[1:])
     )

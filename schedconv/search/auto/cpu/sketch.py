@@ -56,12 +56,15 @@ def sliced_taps(group: Group) -> dict[Var, int]:
 
 @lru_cache(64)
 def bordered(group: Group) -> list[Buffer]:
-    """The inputs that a stage would spare a border's tests."""
+    """The inputs that a stage would spare a border's tests, or a conversion at each tap."""
     sources = [(stencil, source) for stencil in group.stencils for source in stencil.sources]
     windows = {s.tensor for r, s in sources if (s.windowed or r is not group.root) and not is_weights(r, s)}
     crossed = {read.buffer for stencil in group.stencils for read in stencil.definition.reads() if crosses_border(read)}
     folded = {s.tensor for reader, s in sources if reader.func in crossed and any(map(any, group.views[s.tensor]))}
-    return [t for t in group.inputs if t in windows & (crossed | folded) and group.is_boxed(t)]
+    narrow = {
+        s.tensor for r, s in sources if s.in_terms and s.tensor.dtype.itemsize < r.definition.exprs[0].dtype.itemsize
+    }
+    return [t for t in group.inputs if t in windows & (crossed | folded | narrow) and group.is_boxed(t)]
 
 
 def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Sketch | None:
@@ -78,7 +81,9 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
     staged, repeats = bordered(group) * tiling.staged, math.prod(root.taps[tap] for tap in group.outer)
 
     def size(tensor: Buffer, box: Box) -> int:
-        return elements(box) * tensor.dtype.itemsize * len(group.views[tensor])
+        """In the scratch memory, where it has the type of its readers' arithmetic."""
+        read_as = (goal.arch.simd_bytes // blocks[reader].lanes for reader in group.readers.get(tensor, ()))
+        return elements(box) * max(tensor.dtype.itemsize, min(read_as, default=1)) * len(group.views[tensor])
 
     held = [size(tensor, boxes[tensor]) for tensor in (*group.funcs, *staged)]
     if sum(held) > MOST_SCRATCH_BYTES // 16:
@@ -100,7 +105,10 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
         own = (rows * (vectors * block.cycles + 8) + size(stencil.func, box) * per_byte * (stencil is not root)) * times
         cycles += own * (1 + math.ceil(kept) / tiling.steps) + rows * vectors * 2 * (kept <= 1) * kept
         if not tiling.staged and any(source.tensor in bordered(group) for source in stencil.sources):
-            cycles += own * _EDGE_SLOWDOWN * _share_at_edges(block, group)
+            narrow = any(
+                s.in_terms and s.tensor.dtype.itemsize * block.lanes < goal.arch.simd_bytes for s in stencil.sources
+            )
+            cycles += own * (_EDGE_SLOWDOWN * _share_at_edges(block, group) + narrow)
     for tensor in staged:
         cycles += size(tensor, boxes[tensor]) * (1.5 / goal.arch.simd_bytes + per_byte) + 40 * _runs(
             tensor, boxes, group
