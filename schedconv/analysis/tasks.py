@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from ..ir.index import LaneCount, Name, Size
+from ..ir.index import LaneCount, Name, Size, product
 from ..ir.program import BLOCKS, TURNS, Launch
-from ..ir.stmt import Body, For, Let, Nested, Rarely, Stmt, find
+from ..ir.stmt import Body, For, Let, Nested, Rarely, Stmt, Store, find
 
 
 def runs(launch: Launch, sizes: Mapping[Size, int], simd_bytes: int = 32) -> Iterator[tuple[Stmt, float, int]]:
@@ -44,4 +44,10 @@ def runs(launch: Launch, sizes: Mapping[Size, int], simd_bytes: int = 32) -> Ite
 
 
 def statements_run(launch: Launch, sizes: Mapping[Size, int]) -> float:
-    return sum(times for _, times, _ in runs(launch, sizes))
+    """By a whole call, which skips the part of a tile that lies past the output."""
+    counts = list(runs(launch, sizes))
+    stored = sum(
+        n * lanes for stmt, n, lanes in counts if isinstance(stmt, Store) and stmt.target.buffer is launch.output
+    )
+    live = product(launch.output.shape).evaluate(sizes)
+    return sum(times for _, times, _ in counts) * live / max(stored, live, 1)

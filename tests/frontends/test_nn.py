@@ -259,7 +259,7 @@ def test_a_strided_transposed_layer_is_a_product_on_tensor_cores(device, taps, d
     with nn.watch(device=device) as kernels:
         got = nn.conv_transpose2d(on(device, values), on(device, weight), stride=2, padding=1, dilation=dilation)
     assert torch.equal(got.cpu(), F.conv_transpose2d(values.float(), weight.float(), None, 2, 1, 0, 1, dilation).half())
-    assert "tensorize" in str(kernels[0].schedule)
+    assert ("tensorize" in str(kernels[0].schedule)) == (device != "cpu")
 
 
 def test_float32_is_strict_unless_tf32_is_asked_for(device):
@@ -360,7 +360,7 @@ def test_watches_nest_and_stay_in_their_thread():
         with ThreadPoolExecutor(2) as threads:
             assert all(torch.equal(got, F.max_pool1d(tensor(1, 9), 4)) for got in threads.map(pool, [4] * 4))
     assert len(outer) == 2 and inner == outer[:1] and isinstance(inner[0].schedule, sc.Schedule)
-    with pytest.raises(sc.ArgumentError, match="unknown device"), nn.watch(device="cpu"):
+    with pytest.raises(sc.ArgumentError, match="unknown device"), nn.watch(device="gpu"):
         pass
 
 

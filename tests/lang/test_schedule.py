@@ -141,5 +141,5 @@ def test_shared_memory_is_checked_for_the_architecture(arch, fits):
 def test_unknown_devices_and_architectures_list_the_known_ones():
     with pytest.raises(sc.ArgumentError, match="sm_75, sm_80"):
         sc.compile(BLUR, TILED, device="simulator", arch="sm_60")
-    with pytest.raises(sc.ArgumentError, match="cuda, simulator, host"):
+    with pytest.raises(sc.ArgumentError, match="cuda, cpu, simulator, host"):
         sc.compile(pointwise(abs, "int8"), device="gpu")

@@ -310,9 +310,7 @@ def test_a_kernel_with_no_device_named_takes_the_device_and_the_card_that_it_fin
     monkeypatch.setattr("schedconv.runtime.kernel._unpickled", inspect.unwrap(_unpickled))  # with no cache
     tiled, chosen = sc.compile(correlation(), S.tile(x=32)), sc.compile(correlation())
     named = sc.compile(correlation(), S, device="simulator")
-    monkeypatch.setattr(
-        "schedconv.runtime.kernel.automatic", lambda pipeline, target: Variants(pipeline, S, target.arch)
-    )
+    monkeypatch.setattr("schedconv.runtime.code.automatic", lambda pipeline, target: Variants(pipeline, S, target.arch))
     arrived = send(tiled, gpu=True)
     assert (tiled.device, arrived.device, arrived.arch, arrived.schedule) == (
         "simulator",

@@ -273,7 +273,7 @@ def run_contest(monkeypatch, seconds, seed=0, built=lambda tile, most: Built("ra
     pool = InProcess(SimpleNamespace(build=lambda schedule, most: spend(0.1, built(tile_of(schedule), most))), 16)
     found = contest.Contest(search := Search(designer(LANDSCAPE), seed), pool, 24, seconds)
     found.start(search.visit({}))
-    found.run(SimpleNamespace(admit=admit), lambda: None)
+    found.run(SimpleNamespace(admit=admit, shares_cores=False), lambda: None)
     found.settle(seconds)
     return found, now[0]
 
