@@ -49,5 +49,5 @@ def statements_run(launch: Launch, sizes: Mapping[Size, int]) -> float:
     stored = sum(
         n * lanes for stmt, n, lanes in counts if isinstance(stmt, Store) and stmt.target.buffer is launch.output
     )
-    live = product(launch.output.shape).evaluate(sizes)
+    live: int = product(launch.output.shape).evaluate(sizes)
     return sum(times for _, times, _ in counts) * live / max(stored, live, 1)

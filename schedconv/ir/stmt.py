@@ -248,6 +248,14 @@ class GridWait:
     maps: tuple[TensorMap, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    """Asks a CPU's cache for an element. It reads nothing, so the address may be past the buffer."""
+
+    buffer: Buffer
+    address: Index
+
+
 class _Compound:
     @cached_property
     def buffers(self) -> frozenset[Buffer]:
@@ -383,7 +391,7 @@ Copying: TypeAlias = Copy | BulkCopy | BulkStore | Run | InitMbarrier | RefillFe
 Transient: TypeAlias = ThreadFor | Event | Alias | MatrixProduct  # none is left in a finished program
 # Each statement is of one of these three kinds, which tells the walks below what to look for in it.
 WithValues: TypeAlias = Declare | Store | Copy | LoadMatrices | Mma | MatrixProduct | Shuffle | Rarely
-WithIndices: TypeAlias = Let | Alias | Pick | For | If | BulkCopy | BulkStore | Run
+WithIndices: TypeAlias = Let | Alias | Pick | For | If | BulkCopy | BulkStore | Run | Prefetch
 Synchronising: TypeAlias = (
     InitMbarrier
     | RefillFence
@@ -506,6 +514,8 @@ def own_indices(stmt: Stmt) -> Iterable[Index]:
             return stmt.corner
         case Run():
             return stmt.arguments
+        case Prefetch():
+            return (stmt.address,)
 
 
 def map_indices(stmt: Stmt, change: Callable[[Index], Index]) -> Stmt:
@@ -525,6 +535,8 @@ def map_indices(stmt: Stmt, change: Callable[[Index], Index]) -> Stmt:
             return replace(stmt, corner=tuple(map(change, stmt.corner)))
         case Run():
             return replace(stmt, arguments=tuple(map(change, stmt.arguments)))
+        case Prefetch():
+            return replace(stmt, address=change(stmt.address))
 
 
 def substitute(body: Body, values: Mapping[Var, IndexLike]) -> Body:

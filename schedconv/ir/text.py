@@ -31,6 +31,7 @@ from .stmt import (
     MmaWait,
     Nested,
     Pick,
+    Prefetch,
     ProxyFence,
     Rarely,
     RefillFence,
@@ -215,6 +216,8 @@ def _line(stmt: Stmt) -> str:
             return "commit the tensor cores' work"
         case MmaWait(pending):
             return "wait for the tensor cores" + " but the last step" * pending
+        case Prefetch(buffer, address):
+            return f"prefetch {buffer.name} at {show_index(address)}"
         case GridWait():
             return "wait for the last kernel"
         case ProxyFence():

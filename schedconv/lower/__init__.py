@@ -15,10 +15,11 @@ from ..lang.algorithm.pipeline import Definition, Pipeline
 from ..lang.schedule.directives import ComputeAtDirective, InlineDirective
 from ..lang.schedule.schedule import Schedule
 from .cpu.lanes import make_lanes
+from .cpu.prefetch import prefetch_stages
 from .cpu.registers import lanes_last, repeat_last_output, unroll_within_reason
+from .cpu.scratch import pad_stages, widen_stages
 from .cpu.tasks import make_task, map_tasks
 from .cpu.threads import serialize_threads
-from .cpu.widen import widen_stages
 from .gpu.barriers import place_barriers, spare_barriers
 from .gpu.feed import feed_products
 from .gpu.fences import place_fences
@@ -55,7 +56,7 @@ PASSES = (
     "unroll",
     "names",
 )
-CPU_PASSES = ("stages", "threads", "grid", "guards", "values", "simplify", "unroll", "lanes", "names")
+CPU_PASSES = ("stages", "threads", "grid", "guards", "values", "simplify", "unroll", "prefetch", "lanes", "names")
 Watcher: TypeAlias = Callable[[str, Buffer, Body], None]  # is shown each pass's name, the kernel's Func and the result
 _After: TypeAlias = Callable[[str, Body], Body]
 _Prepared: TypeAlias = tuple[dict[Buffer, Buffer], dict[Buffer, Definition]]
@@ -208,6 +209,7 @@ def _for_cpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch,
     body = _spelled_out(repeat_last_output(after("grid", body), vectorized), builder.variant, after)
     body = after("unroll", unroll_within_reason(body, vectorized, plan.arch))
     fits_32_bits(body, [tasks], Variant(None), plan)  # they have 64, and this refuses what is past those
+    body = after("prefetch", prefetch_stages(pad_stages(body)))
     body = after("lanes", make_lanes(body, vectorized, plan.arch))
     body = after("names", declare_under_comments(name_indices(body)))
     return make_task(builder.outputs, body, tasks, _parameters(builder), plan), True

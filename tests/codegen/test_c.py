@@ -167,3 +167,17 @@ def test_no_name_can_be_one_of_the_files_own():
     inputs = [sc.Input(name, (x.extent,), "float32") for name in names]
     func[x] = sum(sc.exp(sc.border(each, "reflect")[3 * x - 1]) for each in inputs)
     sc.testing.check(func, S.tile(lane=16).stage("task", "shared"), device="cpu")
+
+
+@pytest.mark.parametrize(("shape", "prefetches"), [(sc.sizes("H W"), True), ((60, 300), False)])
+def test_the_next_box_of_a_large_array_is_prefetched(shape, prefetches):
+    blur = library.correlate(sc.Input("image", shape, "float32"), sc.Input("weights", (5, 5), "float32"))
+    assert ("__builtin_prefetch(&image[" in sc.compile(blur, BLOCK, device="cpu").source) == prefetches
+    sc.testing.check(blur, BLOCK, device="cpu")
+
+
+def test_rows_that_would_crowd_the_cache_are_padded():
+    blur = library.separable(sc.Input("image", sc.sizes("H W"), "float32"), sc.Input("taps", (5,), "float32"))
+    schedule = S.tile(y=4, x=256).on("separable_x").compute_at("shared")
+    assert sc.compile(blur, schedule, device="cpu").report(H=99, W=999).launches[0].scratch_bytes == 8 * (1024 + 64)
+    sc.testing.check(blur, schedule, device="cpu")

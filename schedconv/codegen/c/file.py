@@ -115,6 +115,8 @@ class _Printer(CValues, StatementPrinter):
                 zero = isinstance(value, Const) and not any(value.bits)
                 start, fixed = self.zeros if zero else self.vector(value), "const " * (buffer not in self.stored)
                 return f"{fixed}{self.array(buffer, self.names.declare(buffer, buffer.name))} = {start}"
+            case ir.Prefetch(buffer, address):
+                return f"__builtin_prefetch(&{self.names[buffer]}[{self.index(address)}])"
             case ir.Store(target, value) if self.is_vector(target):
                 return self._vector_store(target, value)
             case ir.Store(target, value) if target.dtype.kind == "b" and lanes_of(target.buffer):

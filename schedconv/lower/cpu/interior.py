@@ -8,7 +8,7 @@ from ...ir.bounds import Predicate, Predicates, inside, lowest, strictest, unpro
 from ...ir.expr import Branch, Expr
 from ...ir.index import Atom, Fold, Index, map_operands
 from ...ir.regions import Ends, all_values, throughout
-from ...ir.stmt import Body, For, If, guarded, map_bodies, map_exprs, map_indices, walk
+from ...ir.stmt import Body, For, If, Prefetch, Stmt, guarded, map_bodies, map_exprs, map_indices, walk
 
 _MOST_FACTS = 6  # that a new test is checked against
 
@@ -65,5 +65,10 @@ def interior(body: Body, ends: Ends, matters: Callable[[Predicate, bool], bool])
 
 
 def rolled(body: Body) -> Body:
-    """The statements with no loop unrolled, for a path that is seldom taken."""
-    return tuple(map_bodies(replace(stmt, unroll=None) if isinstance(stmt, For) else stmt, rolled) for stmt in body)
+    """The statements with no loop unrolled and no prefetch, for a path that is seldom taken."""
+    kept = (stmt for stmt in body if not _only_prefetches(stmt))
+    return tuple(map_bodies(replace(stmt, unroll=None) if isinstance(stmt, For) else stmt, rolled) for stmt in kept)
+
+
+def _only_prefetches(stmt: Stmt) -> bool:
+    return isinstance(stmt, Prefetch) or (isinstance(stmt, For) and all(map(_only_prefetches, stmt.body)))

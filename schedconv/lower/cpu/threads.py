@@ -58,6 +58,8 @@ def _plain(stmt: Stmt) -> Body:
     """One core runs the phases in order, which is all that barriers and most events ask for."""
     if isinstance(stmt, Barrier) or (isinstance(stmt, Event) and stmt.kind != "wait"):
         return ()
+    if isinstance(stmt, Section):
+        return (replace(stmt, comment=stmt.comment.replace("shared memory", "scratch memory")),)
     return (Store(stmt.target, stmt.source) if isinstance(stmt, Copy) else stmt,)
 
 

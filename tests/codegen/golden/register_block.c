@@ -33,7 +33,7 @@ static void blur_task(const float* restrict image, const float* restrict weights
   const idx y_block = task / ((W + 255) / 256);
   const idx x_block = task % ((W + 255) / 256);
 
-  // Copy 16x272 elements of image to shared memory.
+  // Copy 16x272 elements of image to scratch memory.
   const idx top = y_block * 12 - 2;
   const idx left = x_block * 256 - 2;
   if (top >= 0 && left >= 0 && top + 16 <= H && left + 272 <= W) {
@@ -72,11 +72,19 @@ static void blur_task(const float* restrict image, const float* restrict weights
   }
 
   // Compute blur.
+  const idx next_image = (task + 1) / ((W + 255) / 256) * W * 12 - W * 2
+      + (task + 1) % ((W + 255) / 256) * 256 - 2;
   for (idx y_thread = 0; y_thread < 4; ++y_thread) {
     for (idx x_thread = 0; x_thread < 8; ++x_thread) {
       const idx first_y = y_block * 12 + y_thread * 3;
       const idx first_x = x_block * 256 + x_thread * 32;
       if (first_y < H && first_x < W) {
+        #pragma GCC unroll 4
+        for (idx row = 0; row < 4; ++row)
+          #pragma GCC unroll 3
+          for (idx line = 0; line < 3; ++line) {
+            __builtin_prefetch(&image[y_thread * W * 4 + row * W + x_thread * 34 + line * 16 + next_image]);
+          }
         f32v blur_sum[3][32 / LANES] = {0};
         for (idx kx = 0; kx < 5; ++kx)
           #pragma GCC unroll 7

@@ -42,7 +42,7 @@ static void act_task(const float* restrict image, const float* restrict weights,
       *(f32v*)&act_sum_saved[column][x] = splat_f32v(act_sum[column]);
   }
   for (idx c_slice = 0; c_slice < 3; ++c_slice) {
-    // Copy 2x3x32 elements of image to shared memory.
+    // Copy 2x3x32 elements of image to scratch memory.
     const idx start_c = c_slice * 2;
     const idx start_y = y - 1;
     const idx start_x = x_block * 16 - 1;

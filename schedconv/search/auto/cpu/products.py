@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product as combinations
 
 from ....ir.borders import crosses_border
-from ....ir.hardware import CACHE_LINE, round_up
+from ....ir.hardware import round_up
 from ....ir.index import Var
 from ....lang.schedule.schedule import Schedule
 from ..choices import Choices, Goal
@@ -212,11 +212,7 @@ def _along_filters(product: Contraction, goal: Goal, choices: Choices) -> Schedu
     if len(product.factors) > 1 and choices.pick("packed", not in_rows, (False, True)):
         loops = [*outer, f"{filters}_block", *slices, panel, *steps, filters]
         schedule = schedule.stage(product.weights.tensor.name, "global", gather=loops)
-    if not cut.staged:
-        return schedule
-    row = _box_bytes(product, cut.slices, goal) if not product.taps and product.channels_last else 1
-    pad = CACHE_LINE // product.image.size if row % (32 * CACHE_LINE) == 0 else None  # or rows would share their sets
-    return schedule.stage(product.image.tensor.name, "shared", pad=pad)
+    return schedule.stage(product.image.tensor.name, "shared") if cut.staged else schedule
 
 
 def _in_order(product: Contraction, schedule: Schedule, cut: _Cut, goal: Goal) -> tuple[Schedule, list[str]]:

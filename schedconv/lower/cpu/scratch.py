@@ -1,14 +1,30 @@
-"""Lets a stage hold the type that its readers convert it to, so that each element is converted only once."""
+"""Chooses the type and the pitch of each buffer in a core's scratch memory."""
 
 from collections import defaultdict
 from dataclasses import replace
 
 from ...ir import expr as ir
 from ...ir.expr import Access, Buffer, DType, Expr, Op
-from ...ir.stmt import Body, Stmt, Store, map_exprs, own_exprs, transform, walk
+from ...ir.hardware import CACHE_LINE
+from ...ir.stmt import Body, Stmt, Store, all_accesses, map_exprs, own_exprs, transform, walk
+from .registers import with_buffers
+
+_CROWDING_BYTES = 1024  # rows a multiple of this apart fall into at most 4 sets of the first cache
+
+
+def pad_stages(body: Body) -> Body:
+    """Adds a line to rows that would push each other out of the cache."""
+    buffers = {each.buffer for each in all_accesses(body) if each.buffer.space == "shared" and len(each.indices) > 1}
+    padded = {
+        each: replace(each, shape=(*each.shape[:-1], each.shape[-1] + CACHE_LINE // each.dtype.itemsize))
+        for each in buffers
+        if each.shape[-1].const * each.dtype.itemsize % _CROWDING_BYTES == 0
+    }
+    return with_buffers(body, padded)
 
 
 def widen_stages(body: Body) -> Body:
+    """Lets a stage hold the type that its readers convert it to, so that each element is converted only once."""
     taken: dict[Buffer, set[DType]] = defaultdict(set)  # the types that each is read as
     for stmt in (stmt for stmt in walk(body) if not _is_move(stmt)):
         roots = (stmt.value,) if isinstance(stmt, Store) else own_exprs(stmt)
