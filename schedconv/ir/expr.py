@@ -228,19 +228,20 @@ def own_indices(node: Expr) -> tuple[Index, ...]:
             return ()
 
 
-def map_indices(root: Expr, change: Callable[[Index], Index]) -> Expr:
-    def visit(node: Expr) -> Expr:
-        match node:
-            case Access():
-                return replace(node, indices=tuple(map(change, node.indices)))
-            case IndexValue():
-                return replace(node, index=change(node.index))
-            case Branch():
-                return replace(node, tests=tuple(test.map(change) for test in node.tests))
-            case Const() | Op() | Reduce() | Named():
-                return node
+def map_own_indices(node: Expr, change: Callable[[Index], Index]) -> Expr:
+    match node:
+        case Access():
+            return replace(node, indices=tuple(map(change, node.indices)))
+        case IndexValue():
+            return replace(node, index=change(node.index))
+        case Branch():
+            return replace(node, tests=tuple(test.map(change) for test in node.tests))
+        case Const() | Op() | Reduce() | Named():
+            return node
 
-    return rewrite(root, visit)
+
+def map_indices(root: Expr, change: Callable[[Index], Index]) -> Expr:
+    return rewrite(root, lambda node: map_own_indices(node, change))
 
 
 def substitute(root: Expr, values: Mapping[Var, IndexLike]) -> Expr:

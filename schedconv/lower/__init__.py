@@ -18,6 +18,7 @@ from .cpu.lanes import make_lanes
 from .cpu.prefetch import prefetch_stages
 from .cpu.registers import lanes_last, repeat_last_output, unroll_within_reason
 from .cpu.scratch import pad_stages, widen_stages
+from .cpu.tails import shift_tails
 from .cpu.tasks import make_task, map_tasks
 from .cpu.threads import serialize_threads
 from .gpu.barriers import place_barriers, spare_barriers
@@ -56,7 +57,19 @@ PASSES = (
     "unroll",
     "names",
 )
-CPU_PASSES = ("stages", "threads", "grid", "guards", "values", "simplify", "unroll", "prefetch", "lanes", "names")
+CPU_PASSES = (
+    "stages",
+    "threads",
+    "grid",
+    "guards",
+    "values",
+    "simplify",
+    "tails",
+    "unroll",
+    "prefetch",
+    "lanes",
+    "names",
+)
 Watcher: TypeAlias = Callable[[str, Buffer, Body], None]  # is shown each pass's name, the kernel's Func and the result
 _After: TypeAlias = Callable[[str, Body], Body]
 _Prepared: TypeAlias = tuple[dict[Buffer, Buffer], dict[Buffer, Definition]]
@@ -207,6 +220,7 @@ def _for_cpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch,
     body = after("threads", widen_stages(serialize_threads(lanes_last(body, vectorized), vectorized)))
     body, tasks = map_tasks(body, builder.top.counters, builder.loops.tiles)
     body = _spelled_out(repeat_last_output(after("grid", body), vectorized), builder.variant, after)
+    body = after("tails", shift_tails(body, vectorized))
     body = after("unroll", unroll_within_reason(body, vectorized, plan.arch))
     fits_32_bits(body, [tasks], Variant(None), plan)  # they have 64, and this refuses what is past those
     body = after("prefetch", prefetch_stages(pad_stages(body)))

@@ -181,3 +181,21 @@ def test_rows_that_would_crowd_the_cache_are_padded():
     schedule = S.tile(y=4, x=256).on("separable_x").compute_at("shared")
     assert sc.compile(blur, schedule, device="cpu").report(H=99, W=999).launches[0].scratch_bytes == 8 * (1024 + 64)
     sc.testing.check(blur, schedule, device="cpu")
+
+
+@pytest.mark.parametrize("width", [5, 32, 33, 70, 127, 129, 161])
+def test_a_rows_last_block_moves_back_inside_it(width):
+    kernel, random = sc.compile(correlation(5), BLOCK, device="cpu"), np.random.default_rng(width)
+    inputs = {"image": random.integers(-9, 9, (7, width)), "weights": random.integers(-9, 9, (5, 5))}
+    inputs = {name: array.astype("float32") for name, array in inputs.items()}
+    assert "const idx shift" in kernel.source
+    np.testing.assert_array_equal(kernel(**inputs), sc.reference(correlation(5), **inputs))
+
+
+def test_a_block_that_also_fills_past_the_edge_stays_where_it_is():
+    image, (y, x, k) = sc.Input("image", (N, 6), "float32"), sc.axes(y=N, x=4, k=3)
+    inner, outer = sc.Func("inner"), sc.Func("outer")
+    inner[y, x] = sc.sum(image[y, x + k], k)
+    outer[y, x] = sc.sum(sc.border(inner, "constant", 7)[y, x + k - 1], k)
+    schedule = S.tile(y=4, x=4).on(inner).compute_at("shared").per_thread(x=4).vectorize("x")
+    sc.testing.check(outer, schedule, device="cpu")

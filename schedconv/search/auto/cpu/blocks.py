@@ -55,6 +55,8 @@ def block_of(stencil: Stencil, goal: Goal, rows: int | None = None, vectors: int
     widest = 1 if own_weights else min(room // 3, 4) if slide else min(room, _MOST_VECTORS)
     length = -(-math.prod(map(goal.length, run)) // lanes)
     known = all(map(goal.knows, run)) and length < 8 * widest
+    if known and math.prod(map(goal.length, run)) % lanes:  # the last block needs another before it, to move back into
+        widest = min(range(1, max(min(widest, length - 1), 1) + 1), key=lambda n: (round_up(length, n), -n))
     vectors = vectors or (even_part(length, widest) if known else widest)
     vectors = max(vectors // unit, 1) * unit
     if row := slide[0] if slide else others[-1] if others else None:
