@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from ..codegen.variants import Variants
 from ..errors import ArgumentError, listing
-from ..ir.expr import Access, Buffer, nodes
+from ..ir.expr import Access, Buffer, Expr, nodes
 from ..ir.hardware import KB, Isa
 from ..ir.index import LaneCount, Size
 from ..ir.program import Launch, Program
-from ..ir.stmt import Declare, find, own_exprs
+from ..ir.stmt import Store, find, own_exprs
 from ..lang.algorithm.shapes import by_name
 from ..lang.schedule import directives as d
 from .cards import Card
@@ -136,7 +136,8 @@ def _launch_report(launch: Launch, sizes: Mapping[Size, int], isa: Isa) -> CpuLa
         counts = {symbol: lanes for n in buffer.shape for symbol in n.symbols}
         return int(math.prod(n.evaluate(counts) for n in buffer.shape) // (lanes if counts else 1))
 
-    sums = (stmt.buffer for stmt in find(launch.body, Declare) if not stmt.buffer.name.endswith("_copy"))
+    updated = {stmt.target.buffer for stmt in find(launch.body, Store) if stmt.target.buffer in _read(stmt.value)}
+    sums = (each for each in updated if each.space == "registers" and not each.name.endswith("_copy"))
     in_lanes = [buffer for buffer in sums if lanes == 1 or not all(extent.fixed for extent in buffer.shape)]
     return CpuLaunchReport(
         name=", ".join(output.name for output in launch.outputs),
@@ -148,6 +149,10 @@ def _launch_report(launch: Launch, sizes: Mapping[Size, int], isa: Isa) -> CpuLa
         vectorized=1 - flops[1] / total if total else 0.0,
         gathered=loads[True] / loads.total() if loads.total() else 0.0,
     )
+
+
+def _read(value: Expr) -> set[Buffer]:
+    return {node.buffer for node in nodes(value) if isinstance(node, Access)}
 
 
 def _warnings(kernel: CpuLaunchReport, flops_of_an_output: float, isa: Isa, card: Card) -> Iterator[str]:

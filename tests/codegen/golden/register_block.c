@@ -85,6 +85,7 @@ static void blur_task(const float* restrict image, const float* restrict weights
           for (idx line = 0; line < 3; ++line) {
             __builtin_prefetch(&image[y_thread * W * 4 + row * W + x_thread * 34 + line * 16 + next_image]);
           }
+        const idx shift = nearest(first_x - W + 32, x_thread * 32 + 1);
         f32v blur_sum[3][32 / LANES] = {0};
         for (idx kx = 0; kx < 5; ++kx)
           #pragma GCC unroll 7
@@ -95,16 +96,16 @@ static void blur_task(const float* restrict image, const float* restrict weights
                 #pragma GCC unroll 32
                 for (idx x = 0; x < 32; x += LANES)
                   blur_sum[y][x / LANES] +=
-                      held_f32v(*(f32v*)&image_tile[y_thread * 3 + row][x_thread * 32 + x + kx])
+                      held_f32v(*(f32v*)&image_tile[y_thread * 3 + row][x_thread * 32 - shift + x + kx])
                       * weights[(row - y) * 5 + kx];
               }
         // Store the thread's 3x32 results.
-        if (first_y + 2 < H && first_x + 31 < W) {
+        if (first_y + 2 < H && first_x - shift + 31 < W) {
           #pragma GCC unroll 3
           for (idx y = 0; y < 3; ++y)
             #pragma GCC unroll 32
             for (idx x = 0; x < 32; x += LANES)
-              *(f32v*)&blur[(first_y + y) * W + first_x + x] = blur_sum[y][x / LANES];
+              *(f32v*)&blur[(first_y + y) * W + first_x - shift + x] = blur_sum[y][x / LANES];
         } else {
           float blur_sum_copy[3][32];
           #pragma GCC unroll 3
@@ -115,12 +116,12 @@ static void blur_task(const float* restrict image, const float* restrict weights
           for (idx y = 0; y < 3; ++y) {
             if (first_y + y < H) {
               for (idx x = 0; x < 32; x += LANES) {
-                if (first_x + LANES + x - 1 < W) {
-                  *(f32v*)&blur[(first_y + y) * W + first_x + x] = *(f32v*)&blur_sum_copy[y][x];
+                if (first_x - shift + LANES + x - 1 < W) {
+                  *(f32v*)&blur[(first_y + y) * W + first_x - shift + x] = *(f32v*)&blur_sum_copy[y][x];
                 } else {
                   for (idx lane = 0; lane < LANES; ++lane)
-                    if (first_x + x + lane < W)
-                      blur[(first_y + y) * W + first_x + x + lane] = blur_sum_copy[y][x + lane];
+                    if (first_x - shift + x + lane < W)
+                      blur[(first_y + y) * W + first_x - shift + x + lane] = blur_sum_copy[y][x + lane];
                 }
               }
             }

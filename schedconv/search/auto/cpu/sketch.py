@@ -92,6 +92,7 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
     working = sum(held) if walk else sum(sorted(held)[-4:])
     far = min(max(working / pace.SECOND_CACHE - 1, 0), 1)
     per_byte = (working > pace.FIRST_CACHE) / pace.SECOND_BYTES + far / pace.THIRD_BYTES
+    per_byte += (working > pace.THIRD_CACHE / 2) / pace.MEMORY_BYTES  # which the cores share
     cycles = 0.0
     for stencil, block in blocks.items():
         box, times = made[stencil.func], repeats if stencil.func in group.stepwise else 1
