@@ -14,26 +14,34 @@ from .analysis.profile import Profile, ProfileRow
 from .analysis.report import AccessReport, LaunchReport, Report, StageReport
 from .errors import AlgorithmError, ArgumentError, Error, ScheduleError
 from .lang.algorithm.functions import (
+    abs,
     atan2,
     cast,
     ceil,
+    clamp,
     cos,
+    erf,
     exp,
+    expm1,
     floor,
+    isnan,
     log,
+    log1p,
     max,
     maximum,
     min,
     minimum,
     round,
+    rsqrt,
     select,
+    sigmoid,
     sin,
     sqrt,
     sum,
     tanh,
 )
 from .lang.algorithm.reference import reference
-from .lang.algorithm.tensors import Func, Input, Tensor, border
+from .lang.algorithm.tensors import Func, Input, Tensor, border, constant
 from .lang.algorithm.values import Axis, Expr, axes, sizes
 from .lang.schedule.schedule import Schedule
 from .runtime.cpu.pool import get_threads, set_threads
@@ -46,11 +54,11 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AccessReport", "AlgorithmError", "ArgumentError", "Axis", "Card", "Comparison", "ComparisonRow", "ConvFile",
-    "CpuLaunchReport", "CpuReport",
-    "Error", "Expr", "Func", "Input", "Kernel", "LaunchReport", "Profile", "ProfileRow", "Report", "Schedule",
-    "ScheduleError", "Simulation", "StageReport", "Tensor", "Tuning", "atan2", "axes", "border", "cast", "ceil",
-    "compare", "compile", "cos", "exp", "floor", "get_threads", "load", "log", "max", "maximum", "min", "minimum",
-    "reference", "round", "select", "set_threads", "sin", "sizes", "sqrt", "sum", "tanh", "tune",
+    "CpuLaunchReport", "CpuReport", "Error", "Expr", "Func", "Input", "Kernel", "LaunchReport", "Profile", "ProfileRow",
+    "Report", "Schedule", "ScheduleError", "Simulation", "StageReport", "Tensor", "Tuning", "abs", "atan2", "axes",
+    "border", "cast", "ceil", "clamp", "compare", "compile", "constant", "cos", "erf", "exp", "expm1", "floor",
+    "get_threads", "isnan", "load", "log", "log1p", "max", "maximum", "min", "minimum", "reference", "round", "rsqrt",
+    "select", "set_threads", "sigmoid", "sin", "sizes", "sqrt", "sum", "tanh", "tune",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # which would then take any misspelled name for a module

@@ -20,8 +20,12 @@ _FREE |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
 _INSTRUCTIONS = {
     "divide": 10,
     "sqrt": 10,
+    "rsqrt": 6,
     "exp": 9,
+    "expm1": 24,
     "log": 24,
+    "log1p": 28,
+    "erf": 22,
     "tanh": 18,
     "sin": 30,
     "cos": 30,

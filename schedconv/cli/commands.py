@@ -208,7 +208,7 @@ def _run_kernel(
     if given.photos and not paths and not job.json:
         raise ArgumentError("say where the result goes, as in --output result.png")
     # Where an input is missing, the call says so better than the sizes could.
-    complete = len(given.arrays) == len(pipeline.inputs)
+    complete = len(given.arrays) == len(pipeline.given)
     kernel, calls = job.kernel(schedule, device, job.sizes(given) if complete else None), []
     for each in np.ndindex(runs := given.runs):
         result = kernel(**given.inputs(each), sizes=given.sizes)

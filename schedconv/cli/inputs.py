@@ -59,7 +59,7 @@ class Given:
 
 
 def read_words(words: Sequence[str], pipeline: Pipeline) -> Given:
-    given, inputs, sizes = Given(), {b.name: b for b in pipeline.inputs}, [size.name for size in pipeline.sizes]
+    given, inputs, sizes = Given(), {b.name: b for b in pipeline.given}, [size.name for size in pipeline.sizes]
     known = f"the inputs are {listing(inputs)}, and the sizes {listing(sizes)}"
     for word in words:
         name, equals, value = word.partition("=")

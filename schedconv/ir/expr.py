@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -46,6 +46,17 @@ class Buffer:
 
     def __getitem__(self, indices: Sequence[IndexLike]) -> Access:
         return Access(self, tuple(map(index, indices)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Known(Buffer):
+    """An input whose values are part of the algorithm."""
+
+    bits: bytes = field(repr=False)
+
+    @property
+    def values(self) -> np.ndarray[Any, Any]:
+        return np.frombuffer(self.bits, self.dtype).reshape(self.fixed_shape)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What each operation means, in NumPy. The reference and the simulator both compute with this."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,12 @@ def _tf32(value: Any) -> Any:
     return (np.asarray(value).view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
 
 
+def _erf(value: Any) -> Any:
+    return np.vectorize(math.erf, otypes=[np.float64])(value).astype(value.dtype)
+
+
+# The functions whose last bits differ between devices.
+MATHEMATICS = ("rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "atan2", "pow")
 OPS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "subtract": np.subtract,
@@ -46,8 +53,12 @@ OPS: dict[str, Callable[..., Any]] = {
     "right_shift": np.right_shift,
     "select": np.where,
     "sqrt": np.sqrt,
+    "rsqrt": lambda value: 1 / np.sqrt(value),
     "exp": np.exp,
+    "expm1": np.expm1,
     "log": np.log,
+    "log1p": np.log1p,
+    "erf": _erf,
     "sin": np.sin,
     "cos": np.cos,
     "tanh": np.tanh,

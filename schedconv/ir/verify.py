@@ -6,12 +6,12 @@ from . import expr as ir
 from . import stmt as s
 from .expr import Access, Branch, Buffer, Const, Expr, IndexValue, Named, Op, Reduce
 from .index import LaneCount, Size, Symbol
-from .ops import OPS, is_float
+from .ops import MATHEMATICS, OPS, is_float
 from .program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
 from .text import show_body, show_expr
 
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
-_ON_FLOATS = ("divide", "sqrt", "exp", "log", "sin", "cos", "tanh", "atan2", "pow", "floor", "ceil", "rint", "tf32")
+_ON_FLOATS = ("divide", "sqrt", "floor", "ceil", "rint", "tf32", *MATHEMATICS)
 _ON_BITS = ("and", "or", "xor", "invert", "left_shift", "right_shift")
 _OPERANDS = {name: getattr(function, "nin", 1) for name, function in OPS.items()} | {"select": 3, "cast": 1}
 

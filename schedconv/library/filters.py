@@ -5,18 +5,19 @@ named kz, ky and kx, and any other is carried along: "yxc" is an image with inte
 """
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import TypeAlias
 
 import schedconv as sc
 
-from .parts import Source, Then, define, shape_of, unused_name
+from .parts import Source, Then, Weights, as_tensor, define, shape_of, unused_name
 
 Modes: TypeAlias = str | Sequence[str]  # one for all the axes, or one for each
 
 
 def correlate(
     image: Source,
-    weights: Source,
+    weights: Weights,
     mode: Modes = "reflect",
     *,
     value: float = 0,
@@ -24,13 +25,14 @@ def correlate(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
+    weights = as_tensor(weights, "weights", name, image)
     axes, total = _filter(image, weights, *_letters(image, layout), mode, value)
     return define(name or unused_name("correlation", image, weights), axes, total, then)
 
 
 def convolve(
     image: Source,
-    weights: Source,
+    weights: Weights,
     mode: Modes = "reflect",
     *,
     value: float = 0,
@@ -38,13 +40,14 @@ def convolve(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
+    weights = as_tensor(weights, "weights", name, image)
     axes, total = _filter(image, weights, *_letters(image, layout), mode, value, direction=-1)
     return define(name or unused_name("convolution", image, weights), axes, total, then)
 
 
 def separable(
     image: Source,
-    taps: Source | Sequence[Source],
+    taps: Weights | Sequence[Weights],
     mode: Modes = "reflect",
     *,
     value: float = 0,
@@ -57,11 +60,14 @@ def separable(
     The passes before the final one are named for their axes, as in `separable_x`.
     """
     letters, filtered = _letters(image, layout)
-    rows = list(taps) if isinstance(taps, Sequence) else [taps] * len(filtered)
+    if not isinstance(taps, Sequence) or any(isinstance(tap, Real) for tap in taps):
+        rows = [as_tensor(taps, "taps", name, image)] * len(filtered)
+    elif len(taps) == len(filtered):
+        rows = [as_tensor(row, f"taps_{letter}", name, image) for letter, row in zip(filtered, taps)]
+    else:
+        raise sc.AlgorithmError(f"{len(filtered)} axes are filtered, and {len(taps)} rows of taps are given")
     for row in rows:
         shape_of(row, "a row of taps", 1)
-    if len(rows) != len(filtered):
-        raise sc.AlgorithmError(f"{len(filtered)} axes are filtered, and {len(rows)} rows of taps are given")
     name = name or unused_name("separable", image, *rows)
     for letter, row in reversed(list(zip(filtered, rows))[1:]):
         image = define(f"{name}_{letter}", *_filter(image, row, letters, letter, mode, value))

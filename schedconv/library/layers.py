@@ -4,14 +4,28 @@ from collections.abc import Callable
 
 import schedconv as sc
 
-from .parts import Layout, Length, Source, Then, applied, check_equal, define, product, shape_of, unused_name, whole
+from .parts import (
+    Layout,
+    Length,
+    Source,
+    Then,
+    Weights,
+    applied,
+    as_tensor,
+    check_equal,
+    define,
+    product,
+    shape_of,
+    unused_name,
+    whole,
+)
 from .windows import Padding, Slide, Steps, slides_of
 
 
 def conv_layer(
     image: Source,
-    weights: Source,
-    bias: Source | None = None,
+    weights: Weights,
+    bias: Weights | None = None,
     *,
     stride: Steps = 1,
     padding: Padding = 0,
@@ -27,7 +41,7 @@ def conv_layer(
 
     The weights are (filters, channels of a group, rows, columns), "OIHW", with the channels last if the image's are.
     """
-    order = Layout(layout)
+    order, (weights, bias) = Layout(layout), parameters(image, weights, bias, name)
     filters = order.of_weights(weights_layout, "O", "I")
     (N, C, *lengths), (F, CG, *counts) = order.shape(image), filters.shape(weights, "weights")
     slides = slides_of(lengths, counts, stride, padding, dilation)
@@ -44,12 +58,13 @@ def conv_layer(
 
 
 def fully_connected(
-    values: Source, weights: Source, bias: Source | None = None, *, then: Then = None, name: str | None = None
+    values: Source, weights: Weights, bias: Weights | None = None, *, then: Then = None, name: str | None = None
 ) -> sc.Func:
     """Axes n and f, summed over k, or k0, k1 and so on. The weights are (outputs, inputs).
 
     A single row of values has no n. Otherwise all the axes after the first count as the inputs, in their order.
     """
+    weights, bias = parameters(values, weights, bias, name)
     shape, (F, K) = shape_of(values, "the values"), shape_of(weights, "the weights", 2)
     batch, lengths = (sc.axes(n=shape[0]), shape[1:]) if len(shape) > 1 else ((), shape)
     (f,) = sc.axes(f=F)
@@ -80,6 +95,11 @@ def relu(value: sc.Expr) -> sc.Expr:
     if isinstance(value, sc.Tensor) and value.shape:
         raise sc.AlgorithmError(f"relu takes one value; use elementwise(relu, {value.name}), or then=relu")
     return sc.maximum(value, 0)
+
+
+def parameters(image: Source, weights: Weights, bias: Weights | None, name: str | None) -> tuple[Source, Source | None]:
+    filters = as_tensor(weights, "weights", name, image, bias if isinstance(bias, sc.Input | sc.Func) else None)
+    return filters, None if bias is None else as_tensor(bias, "bias", name, image, filters)
 
 
 def biased(total: sc.Expr, bias: Source | None, f: sc.Axis) -> sc.Expr:

@@ -6,14 +6,18 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import AlgorithmError, listing
+from ..lang.algorithm.constants import constant_values, number_type
 from ..lang.algorithm.pipeline import tensors_behind
-from ..lang.algorithm.tensors import Func, Input
+from ..lang.algorithm.tensors import Func, Input, constant
+from ..lang.algorithm.types import FLOAT32, FLOAT64
 from ..lang.algorithm.values import Axis, Expr, axes
 
 T = TypeVar("T")
 Source: TypeAlias = Input | Func
+Weights: TypeAlias = Source | NDArray[Any] | Sequence[Any]
 Length: TypeAlias = Expr | int
 Then: TypeAlias = Callable[[Expr], Expr] | None
 
@@ -25,6 +29,25 @@ def unused_name(stem: str, *sources: Source | None) -> str:
     taken = {tensor.name for tensor in tensors_behind([source._buffer for source in sources if source is not None])}
     names = (f"{stem}{n if n > 1 else ''}" for n in range(1, len(taken) + 2))
     return next(name for name in names if name not in taken)
+
+
+def as_tensor(weights: Weights, stem: str, owner: str | None, image: Source, *others: Source | None) -> Source:
+    """Makes a constant of an array or a list, named for the Func that will read it, if that has a name."""
+    if isinstance(weights, Input | Func):
+        return weights
+    shape_of(image, "the image")
+    name = f"{owner}_{stem}" if owner else unused_name(stem, image, *others)
+    if not (isinstance(weights, list | tuple) or hasattr(weights, "shape")) or isinstance(weights, Expr):
+        raise AlgorithmError(f"the {stem} must be an sc.Input, an sc.Func or an array, not {type(weights).__name__}")
+    values = constant_values(weights, FLOAT64 if image.dtype == FLOAT64 and _has_floats(weights) else None, name)
+    # NumPy's 64 bits are seldom a choice, and would halve the speed.
+    if values.dtype.itemsize == 8 and image.dtype.itemsize < 8:
+        values = constant_values(values, number_type(values, FLOAT32), name)
+    return constant(values, name)
+
+
+def _has_floats(weights: Any) -> bool:
+    return isinstance(weights, list | tuple) and any(isinstance(w, float) or _has_floats(w) for w in weights)
 
 
 def define(name: str, over: Sequence[Axis], value: Expr, then: Then = None) -> Func:

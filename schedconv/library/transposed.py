@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import schedconv as sc
 
-from .layers import biased, share
-from .parts import Layout, Source, Then, all_of, check_equal, define, unused_name, whole
+from .layers import biased, parameters, share
+from .parts import Layout, Source, Then, Weights, all_of, check_equal, define, unused_name, whole
 from .windows import Padding, Slide, Steps, each, slides_of
 
 
@@ -23,8 +23,8 @@ class _Walk(NamedTuple):
 
 def conv_transpose(
     image: Source,
-    weights: Source,
-    bias: Source | None = None,
+    weights: Weights,
+    bias: Weights | None = None,
     *,
     stride: Steps = 1,
     padding: Padding = 0,
@@ -43,7 +43,7 @@ def conv_transpose(
     The weights are (channels, filters of a group, rows, columns), "IOHW", with the filters last if the image's
     channels are. `plain` changes no value: it makes the term a bare product, as tensor cores need.
     """
-    order = Layout(layout)
+    order, (weights, bias) = Layout(layout), parameters(image, weights, bias, name)
     filters = order.of_weights(weights_layout, "I", "O")
     (N, C, *lengths), (channels, FG, *counts) = order.shape(image), filters.shape(weights, "weights")
     check_equal(channels, C, f"the channels of {weights.name}, and of {image.name}")

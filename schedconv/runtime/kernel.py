@@ -91,8 +91,9 @@ class Kernel:
     def __init__(self, code: Code, pinned: bool = True) -> None:
         """Unless it is `pinned` to its target, each process that unpickles the kernel finds its own."""
         self._code, self._pipeline, self._asked = code.checked(), code.pipeline, code.target.device if pinned else None
-        self._bound: dict[str, Any] = {}
-        self._unbound = {buffer.name for buffer in code.pipeline.inputs}
+        constants = code.pipeline.constants
+        self._bound = self._constants = code.binder.bind({}, constants) if constants else {}
+        self._unbound = {buffer.name for buffer in code.pipeline.given}
 
     @property
     def _variants(self) -> Variants:
@@ -108,14 +109,15 @@ class Kernel:
         return digest(Recipe(self._code).digest, self._asked, self._bound_inputs())
 
     def _bound_inputs(self) -> dict[str, Any]:
-        """The bound inputs, on the host, and without their repacks."""
-        return _on_host({b.name: self._bound[b.name] for b in self._pipeline.inputs if b.name in self._bound})
+        """The bound inputs, on the host, without the constants and the repacks."""
+        return _on_host({b.name: self._bound[b.name] for b in self._pipeline.given if b.name in self._bound})
 
     def _shown_bound(self) -> dict[str, Any]:
         """The bound arrays as the shown variants would hold them, whose repacks may be others."""
         if not self._code.split:
             return self._bound
-        return Binder(self._variants, SIMULATOR.runner(self._variants), SIMULATOR).bind({}, self._bound_inputs())
+        binder = Binder(self._variants, SIMULATOR.runner(self._variants), SIMULATOR)
+        return binder.bind({}, self._bound_inputs() | self._pipeline.constants)
 
     def _refuse_c(self, name: str) -> None:
         if self._code.arch.simd_bytes:
@@ -249,8 +251,8 @@ class Kernel:
             self._check(arrays, inputs, complete=True)
         for value in inputs.values():
             if hasattr(value, "__dask_graph__") and is_lazy(value):  # the first test spares other arrays a call
-                pipeline = self._pipeline
-                return call_lazily(self._holding({}), pipeline, self._bound_inputs() | inputs, out, stream, sizes)
+                plain = self._holding(self._constants)
+                return call_lazily(plain, self._pipeline, self._bound_inputs() | inputs, out, stream, sizes)
         if out is None:
             return self._code.runner(inputs, self._bound, None, stream, sizes)
         if hasattr(out, "__dask_graph__") or self._pipeline.several:
@@ -283,7 +285,7 @@ class Kernel:
     def _check(self, arrays: tuple[Any, ...], inputs: Mapping[str, Any], complete: bool) -> None:
         if arrays:
             refuse_positional(self._pipeline)
-        bound = [buffer.name for buffer in self._pipeline.inputs if buffer.name in self._bound]
+        bound = [buffer.name for buffer in self._pipeline.given if buffer.name in self._bound]
         if again := [name for name in inputs if name in bound]:
             raise ArgumentError(
                 f"{listing(again)} is already bound; give new values to the kernel that bind was called on"

@@ -77,7 +77,7 @@ def make_inputs(pipeline: Pipeline, drawn: dict[Size, int], fixed: dict[Size, in
     sizes = _workable(pipeline, drawn, fixed)
     random = np.random.default_rng(seed)
     arguments: dict[str, Any] = {}
-    for buffer in pipeline.inputs:
+    for buffer in pipeline.given:
         low, high = small_range(buffer.dtype)
         arguments[buffer.name] = random.integers(low, high + 1, shape_of(buffer, sizes)).astype(buffer.dtype)
     return arguments | {"sizes": by_name(sizes)}
@@ -86,7 +86,7 @@ def make_inputs(pipeline: Pipeline, drawn: dict[Size, int], fixed: dict[Size, in
 def real_inputs(pipeline: Pipeline, like: Mapping[str, Any]) -> dict[str, Any]:
     """Arguments of the same shapes that use all their bits: normally distributed floats, and integers of any size."""
     random, arguments = np.random.default_rng(0), dict(like)
-    for buffer in pipeline.inputs:
+    for buffer in pipeline.given:
         shape, (low, high) = np.shape(like[buffer.name]), type_range(buffer.dtype)
         if is_float(buffer.dtype):
             arguments[buffer.name] = random.standard_normal(shape).astype(buffer.dtype)

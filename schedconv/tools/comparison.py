@@ -190,7 +190,7 @@ class Bench:
         self._sizes, self._bytes = by_name(sizes), ideal_bytes(pipeline, sizes)
         self.inputs = {
             b.name: timing.random_array(shape_of(b, sizes), b.dtype, *small_range(b.dtype), seed)
-            for seed, b in enumerate(pipeline.inputs)
+            for seed, b in enumerate(pipeline.given)
         }
         count = timing.sets_past_the_cache(self._bytes)
         self._sets = [self.inputs, *({name: a.copy() for name, a in self.inputs.items()} for _ in range(count - 1))]

@@ -9,7 +9,7 @@ from ..errors import AlgorithmError, Error
 from ..files import as_path, read_text
 from ..lang.algorithm import functions
 from ..lang.algorithm.pipeline import pipeline_of, reads, tensors_behind
-from ..lang.algorithm.tensors import Defined, Func, Input, Tensor, border
+from ..lang.algorithm.tensors import Defined, Func, Input, Tensor, border, constant
 from ..lang.algorithm.values import axes, sizes
 from ..lang.schedule.schedule import Schedule
 from ..lang.text.literals import describe
@@ -46,7 +46,7 @@ def _modules() -> dict[str, dict[str, Any]]:
 
     own = inspect.getmembers(functions, lambda value: getattr(value, "__module__", None) == functions.__name__)
     language = {name: value for name, value in own if not name.startswith("_")}
-    language |= {value.__name__: value for value in (Func, Input, Schedule, axes, border, sizes)}
+    language |= {value.__name__: value for value in (Func, Input, Schedule, axes, border, constant, sizes)}
     return {"sc": language, "library": {name: getattr(library, name) for name in library.__all__}}
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from ..ir import expr as ir
 from ..ir.expr import Access, Branch, Buffer, Const, Expr, Op, Reduce
 from ..ir.index import Size
-from ..ir.ops import is_float
+from ..ir.ops import MATHEMATICS, is_float
 from ..ir.ranges import type_range
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.reference import tabulate
@@ -24,10 +24,11 @@ from ..lang.algorithm.types import BOOL
 
 # How far each float operation may be from the reference's, in units of the type's epsilon.
 _ROUNDING = dict.fromkeys(("add", "subtract", "multiply", "divide", "sqrt"), 2)
-_ROUNDING |= dict.fromkeys(("exp", "log", "sin", "cos", "tanh", "atan2", "pow", "remainder"), 16)
+_ROUNDING |= dict.fromkeys((*MATHEMATICS, "remainder"), 16)
 # On floats and bools, these take their extremes at the ends of their operands' intervals.
 _MONOTONE = {"add", "subtract", "multiply", "negative", "maximum", "minimum", "sqrt", "exp", "log", "tanh", "floor"}
 _MONOTONE |= {"ceil", "rint", "tf32", "cast", "less", "less_equal", "greater", "greater_equal", "and", "or", "invert"}
+_MONOTONE |= {"expm1", "log1p", "erf"}
 
 
 class Interval(NamedTuple):
@@ -39,6 +40,7 @@ class Interval(NamedTuple):
 
 def bounds(pipeline: Pipeline, sizes: Mapping[Size, int], inputs: Mapping[str, Any]) -> list[tuple[Any, Any]]:
     """The least and the greatest value of each element, for each output."""
+    inputs = {**inputs, **pipeline.constants}
     known: dict[Buffer, Any] = {buffer: np.asarray(inputs[buffer.name]) for buffer in pipeline.inputs}
     highs: dict[Buffer, Buffer] = {}  # a Func's own buffer holds its lows
     for func in pipeline.funcs:
@@ -90,7 +92,7 @@ def _operation(node: Op, parts: Sequence[Interval]) -> Interval:
     if node.name == "select" or (node.name == "cast" and is_float(node.dtype)):
         return hull
     source = node.operands[0].dtype
-    if node.name in ("abs", "divide") and is_float(source):
+    if node.name in ("abs", "divide", "rsqrt") and is_float(source):
         (low, high), zero = parts[-1], Const.of(0, source)
         return _anything_if(_fold("and", [_test("less_equal", low, zero), _test("greater_equal", high, zero)]), hull)
     if node.name not in _MONOTONE or source.kind in "iu" or (node.name == "cast" and node.dtype != np.int32):

@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 from filters import correlation
+from scipy import special
 
 import schedconv as sc
 from schedconv import library
@@ -21,6 +22,8 @@ pytestmark = pytest.mark.cpu
 (I,) = sc.axes(i=N)  # noqa: E741
 S = sc.Schedule()
 BLOCK = S.tile(y=12, x=128).per_thread(y=3, x=32).vectorize("x").stage("image", "shared")
+NEAR_ZERO = "expm1", "log1p", "erf"
+EXACT = {"rsqrt": lambda a: 1 / np.sqrt(a), "erf": lambda a: special.erf(a.astype("float64"))}
 needs_zig = pytest.mark.skipif(not compilers._zig(), reason="the extra [cpu] is not installed")
 
 
@@ -74,16 +77,16 @@ def wide_range(dtype, seed):
     """Numbers of every size, many near 1, and the special ones."""
     random, info = np.random.default_rng(seed), np.finfo(dtype)
     sizes = np.exp2(random.uniform(info.minexp - info.nmant, info.maxexp - 0.01, 6000))
-    special = [0.0, 1, 2, 0.5, 3, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal]
+    unusual = [0.0, 1, 2, 0.5, 3, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal]
     values = np.r_[sizes, random.uniform(0, 8, 6000), random.uniform(0, 800, 3000), np.arange(999) * np.pi / 2]
-    return random.permutation(np.r_[values, np.repeat(special, 200)] * random.choice([-1, 1], 17999)).astype(dtype)
+    return random.permutation(np.r_[values, np.repeat(unusual, 200)] * random.choice([-1, 1], 17999)).astype(dtype)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", ["exp", "log", "sin", "cos", "tanh", "sqrt", "atan2", "pow"])
+@pytest.mark.parametrize("name", ["exp", "log", "sin", "cos", "tanh", "sqrt", "atan2", "pow", *NEAR_ZERO, "rsqrt"])
 def test_a_function_is_within_a_few_last_places(name, dtype):
     arrays = [wide_range(dtype, seed) for seed in range(1 + (name in ("atan2", "pow")))]
-    function, exact = (lambda a, b: a**b) if name == "pow" else getattr(sc, name), getattr(np, name)
+    function, exact = (lambda a, b: a**b) if name == "pow" else getattr(sc, name), EXACT.get(name) or getattr(np, name)
     got, alone, _ = mapped(function, *arrays)
     with np.errstate(all="ignore"):
         want = exact(*(array.astype(np.longdouble) for array in arrays)).astype(dtype)

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from filters import S, pointwise
+from scipy import special
 
 import schedconv as sc
 from schedconv.ir.ops import is_float
@@ -76,9 +77,22 @@ def test_casts_and_signs(device, dtype):
     agree(device, [*casts, abs, operator.neg, sc.floor, sc.ceil, sc.round, sc.sqrt, *inverted], [dtype])
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8", "int32"])
+def test_the_composed_functions_are_scipys(dtype):
+    values = awkward(dtype)
+    wide = values.astype("float64")
+    with np.errstate(all="ignore"):
+        expected = {sc.sigmoid: special.expit(wide), sc.erf: special.erf(wide), sc.isnan: np.isnan(wide)}
+        expected |= {sc.rsqrt: 1 / np.sqrt(wide), lambda a: sc.clamp(a, 2, 100): np.clip(wide, 2, 100)}
+        expected |= {sc.abs: np.abs(values), sc.log1p: np.log1p(wide)}
+    for function, want in expected.items():
+        np.testing.assert_allclose(sc.reference(pointwise(function, dtype), a=values), want, rtol=1e-6, atol=1e-37)
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 1e-14)])
 def test_math_functions(device, dtype, tolerance):
     agree(device, [sc.exp, sc.log, sc.sin, sc.cos, sc.tanh, lambda a: a**3], [dtype], tolerance)
+    agree(device, [sc.expm1, sc.log1p, sc.erf, sc.rsqrt, sc.sigmoid], [dtype], tolerance)
     agree(device, [sc.atan2, operator.pow], [dtype, dtype], tolerance)
 
 

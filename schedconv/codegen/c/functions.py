@@ -82,6 +82,42 @@ def _tanh(dtype: DType, vector: bool) -> str:
         }}"""
 
 
+def _expm1(dtype: DType, vector: bool) -> str:
+    k = _Precision(dtype)
+    low, high = map(k, (-20, 89) if k.single else (-40, 710))
+    return f"""
+        $T $NAME($T a) {{
+          const $T x = $pick(a < {low}, $splat({low}), $pick(a > {high}, $splat({high}), a));
+          {k.near_power_of_two()}
+          const $T half = $of_bits((n + {k.bias - 1}) << {k.fraction});  // of a power that may itself overflow
+          return $pick(whole == 0, $pick(a == 0, a, rest), (half * rest + (half - {k(0.5)})) * 2);
+        }}"""
+
+
+def _log1p(dtype: DType, vector: bool) -> str:
+    return """
+        $T $NAME($T x) {
+          const $T sum = x + 1, lost = x - (sum - 1);
+          return $pick(sum == 1, x, $log(sum) + $pick((sum > 0) & (sum < 0x1p60f), lost / sum, $splat(0)));
+        }"""
+
+
+def _erf(dtype: DType, vector: bool) -> str:
+    if dtype.itemsize == 8:
+        return in_library("erf", dtype, vector)
+    k, terms = _Precision(dtype), range(10)
+    # From 1 to 4, where it rounds to 1, the logarithm of erfc is nearly a parabola.
+    curve = np.polynomial.Chebyshev.interpolate(np.vectorize(lambda t: math.log(math.erfc(t + 1))), 9, (0, 3))
+    return f"""
+        $T $NAME($T a) {{
+          const $T size = $abs(a), z = a * a, t = $pick(size > 4, $splat(4), size) - 1;
+          {k.series("z", ((-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in terms))}
+          {k.series("t", curve.convert(kind=np.polynomial.Polynomial).coef, "power")}
+          const $T far = $of_bits($bits(1 - $exp(power)) | ($bits(a) ^ $bits(size)));
+          return $pick(size < 1, a * series, far);
+        }}"""
+
+
 def _log(dtype: DType, vector: bool) -> str:
     k = _Precision(dtype)
     (high, low), least = k.pieces(_LN2, 2), k(float(np.finfo(dtype).tiny))
@@ -154,5 +190,9 @@ def _pow(dtype: DType, vector: bool) -> str:
         }}"""
 
 
-MATHS = {"exp": _exp, "tanh": _tanh, "log": _log, "sin": _wave("sin"), "cos": _wave("cos")}
-MATHS |= {"atan2": _atan2, "pow": _pow}
+def _rsqrt(dtype: DType, vector: bool) -> str:
+    return "$T $NAME($T a) { return 1 / $sqrt(a); }"
+
+
+MATHS = {"exp": _exp, "expm1": _expm1, "log": _log, "log1p": _log1p, "sin": _wave("sin"), "cos": _wave("cos")}
+MATHS |= {"tanh": _tanh, "erf": _erf, "rsqrt": _rsqrt, "atan2": _atan2, "pow": _pow}

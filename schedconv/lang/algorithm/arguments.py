@@ -16,7 +16,9 @@ NUMBERS = (float, int, bool)
 
 
 def check_names(pipeline: Pipeline, given: Collection[str], complete: bool = True) -> None:
-    names = [buffer.name for buffer in pipeline.inputs]
+    names = [buffer.name for buffer in pipeline.given]
+    if fixed := [name for name in given if name in pipeline.constants]:
+        raise ArgumentError(f"{listing(fixed)} is a constant of the algorithm; to give it values, make it an sc.Input")
     known = f"the inputs of {pipeline.name} are {listing(names)}"
     if unknown := [name for name in given if name not in names]:
         raise ArgumentError(f"unknown input {listing(map(repr, unknown))}; {known}")
@@ -25,7 +27,7 @@ def check_names(pipeline: Pipeline, given: Collection[str], complete: bool = Tru
 
 
 def refuse_positional(pipeline: Pipeline) -> NoReturn:
-    raise ArgumentError(f"pass inputs by name: {listing(f'{buffer.name}=...' for buffer in pipeline.inputs)}")
+    raise ArgumentError(f"pass inputs by name: {listing(f'{buffer.name}=...' for buffer in pipeline.given)}")
 
 
 def refuse_type(name: str, found: object, buffer: Buffer) -> NoReturn:

@@ -21,6 +21,7 @@ def fingerprint(pipeline: Pipeline, for_records: bool = False) -> str:
     numbers: dict[ir.Expr, int] = {}
     parts: list[Any] = [[output.name for output in pipeline.outputs]]
     parts += ([b.name, b.dtype.name, list(map(_index, b.shape))] for b in pipeline.inputs)
+    parts += ([b.name, b.range] for b in pipeline.inputs if b.range and not for_records)  # which lowering relies on
     for func in pipeline.funcs:
         for node in ir.nodes(body := (for_records and func.narrow) or func.body):
             if for_records and ir.unguarded(node) is not node:

@@ -37,6 +37,19 @@ def minimum(left: ExprLike, right: ExprLike) -> Expr:
     return build(partial(types.extreme, "minimum"), left, right)
 
 
+def clamp(value: ExprLike, low: ExprLike, high: ExprLike) -> Expr:
+    """The nearest value from `low` to `high`, or `high` if that is the smaller. NaN spreads."""
+    return minimum(maximum(value, low), high)
+
+
+def abs(value: ExprLike) -> Expr:
+    return typed(value).__abs__()
+
+
+def isnan(value: ExprLike) -> Expr:
+    return (number := typed(value)) != number
+
+
 def cast(value: ExprLike, dtype: Any, saturate: bool = False) -> Expr:
     """Converts a value. Integers truncate and wrap; with `saturate` it rounds to nearest even and clamps.
 
@@ -65,8 +78,23 @@ def sqrt(value: ExprLike) -> Expr:
     return _math("sqrt", value)
 
 
+def rsqrt(value: ExprLike) -> Expr:
+    """1 / sqrt(value), to within the last bits."""
+    return _math("rsqrt", value)
+
+
 def exp(value: ExprLike) -> Expr:
     return _math("exp", value)
+
+
+def expm1(value: ExprLike) -> Expr:
+    """exp(value) - 1, accurate near 0."""
+    return _math("expm1", value)
+
+
+def log1p(value: ExprLike) -> Expr:
+    """log(1 + value), accurate near 0."""
+    return _math("log1p", value)
 
 
 def log(value: ExprLike) -> Expr:
@@ -83,6 +111,16 @@ def cos(value: ExprLike) -> Expr:
 
 def tanh(value: ExprLike) -> Expr:
     return _math("tanh", value)
+
+
+def erf(value: ExprLike) -> Expr:
+    return _math("erf", value)
+
+
+def sigmoid(value: ExprLike) -> Expr:
+    """1 / (1 + exp(-value))."""
+    number = typed(value)
+    return 1 / (1 + exp(-cast(number, types.floating(number.dtype))))
 
 
 def atan2(y: ExprLike, x: ExprLike) -> Expr:

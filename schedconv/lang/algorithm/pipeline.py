@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ...errors import AlgorithmError
 from ...ir import expr as ir
-from ...ir.expr import Access, Buffer, Expr, Reduce
+from ...ir.expr import Access, Buffer, Expr, Known, Reduce
 from ...ir.index import Size, Var
 from .sums import without_unused_bits
 from .tensors import Defined, Func
@@ -70,6 +70,16 @@ class Pipeline:
     def output(self) -> Buffer:
         """The one that directives aim at by default."""
         return self.outputs[0]
+
+    @property
+    def given(self) -> tuple[Buffer, ...]:
+        """The inputs that a caller gives."""
+        return tuple(buffer for buffer in self.inputs if not isinstance(buffer, Known))
+
+    @property
+    def constants(self) -> dict[str, Any]:
+        """The values of the other inputs, by name."""
+        return {buffer.name: buffer.values for buffer in self.inputs if isinstance(buffer, Known)}
 
     @property
     def name(self) -> str:

@@ -26,6 +26,7 @@ def reference(func: Outputs, /, *arrays: Any, sizes: Mapping[Any, int] | None = 
     if arrays:
         refuse_positional(pipeline)
     check_names(pipeline, inputs)
+    inputs |= pipeline.constants
     known = {buffer: host_array(inputs[buffer.name], buffer) for buffer in pipeline.inputs}
     found = find_sizes(pipeline, {buffer.name: array.shape for buffer, array in known.items()}, sizes)
     for defined in pipeline.funcs:

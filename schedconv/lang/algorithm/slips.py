@@ -8,6 +8,7 @@ T = TypeVar("T")
 
 # NumPy's names for the language's functions.
 _FUNCTIONS = {name: f"sc.{name}(value)" for name in ("sqrt", "exp", "log", "sin", "cos", "tanh", "floor", "ceil")}
+_FUNCTIONS |= {name: f"sc.{name}(value)" for name in ("expm1", "log1p", "erf", "isnan")}
 _FUNCTIONS |= {name: f"sc.{name}(term, axes)" for name in ("sum", "max", "min")}
 _FUNCTIONS |= {name: f"sc.{name}(a, b)" for name in ("maximum", "minimum")}
 _FUNCTIONS |= dict.fromkeys(("round", "around", "rint"), "sc.round(value)")
@@ -15,7 +16,7 @@ _FUNCTIONS |= dict.fromkeys(("absolute", "fabs"), "abs(value)")
 _FUNCTIONS |= {
     "arctan2": "sc.atan2(y, x)",
     "where": "sc.select(condition, a, b)",
-    "clip": "sc.minimum(sc.maximum(value, low), high)",
+    "clip": "sc.clamp(value, low, high)",
     "mean": "sc.sum(term, axes) / count",
     "square": "value ** 2",
 }

@@ -1,12 +1,15 @@
-"""What can be indexed: inputs, Funcs, and either with a border."""
+"""What can be indexed: inputs, constants, Funcs, and any of them with a border."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn
+from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import AlgorithmError, listing
 from ...ir import expr as ir
@@ -14,6 +17,7 @@ from ...ir.index import Index, Var
 from ...ir.ranges import type_range, value_range
 from ...ir.text import show_indices
 from . import slips, types
+from .constants import constant_values
 from .values import Axis, Expr, ExprLike, as_index, operand, to_axes, to_extent, typed, wrap_extent
 
 MODES = ("constant", "nearest", "reflect", "mirror", "wrap")
@@ -121,6 +125,33 @@ class Input(Tensor):
     @property
     def _buffer(self) -> ir.Buffer:
         return self._declared
+
+
+class Constant(Input):
+    """An input that the algorithm holds itself, made by `sc.constant`."""
+
+    def __init__(self, name: str, values: NDArray[Any]) -> None:
+        super().__init__(name, values.shape, values.dtype)
+        buffer, whole = self._declared, values.size and values.dtype.kind in "iu"
+        span = (int(values.min()), int(values.max())) if whole else None
+        self._declared = ir.Known(name, buffer.dtype, buffer.shape, range=span, bits=values.tobytes())
+
+
+_UNNAMED: WeakValueDictionary[str, ir.Buffer] = WeakValueDictionary()
+
+
+def constant(array: Any, name: str | None = None, dtype: Any = None) -> Input:
+    """A tensor of these values, which is read, placed and staged like an input, and is not given at the call.
+
+    An array keeps its type, and Python's numbers are int32 or float32. With no `name`, it has one made from its values.
+    """
+    values = constant_values(array, dtype, name or "a constant")
+    if name is not None:
+        return Constant(name, values)
+    mark = hashlib.sha256(f"{values.dtype} {values.shape}".encode() + values.tobytes()).hexdigest()
+    made = Constant(f"constant_{mark[:6]}", values)
+    made._declared = _UNNAMED.setdefault(mark, made._declared)  # or two of the same values would clash by name
+    return made
 
 
 class Func(Tensor):

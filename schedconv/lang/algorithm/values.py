@@ -93,7 +93,7 @@ class Expr:
     def __index__(self) -> NoReturn:
         raise AlgorithmError(
             f"{self} has no value until the kernel runs; use sc.cast, sc.sqrt and the like on it, loop with sc.axes "
-            "and sc.sum, and declare a list that it is to index as an sc.Input"
+            "and sc.sum, and make a list that it is to index an sc.constant"
         )
 
     __float__ = __round__ = __index__
@@ -108,7 +108,7 @@ class Expr:
         if (position := as_index(self._node)) is None or not all(isinstance(s, Size) for s in position.symbols):
             raise AlgorithmError(
                 f"{self} has no value until the kernel runs, so it cannot index a NumPy array or stand in one; "
-                'declare the array as sc.Input("name", array.shape, array.dtype), index that, and pass it at the call'
+                "index sc.constant(array), or an sc.Input that is given at the call"
             )
         return np.fromiter([self], object).reshape(())
 
@@ -201,7 +201,7 @@ def operand(value: object) -> Operand:
         return value
     if isinstance(value, slips.Single):
         raise AlgorithmError(value.fault)
-    hint = "declare it with sc.Input and index it" if isinstance(value, np.ndarray | list) else "use a number"
+    hint = "index it as an sc.constant or sc.Input" if isinstance(value, np.ndarray | list) else "use a number"
     hint = "sc.axes and sc.sizes give one even for a single name, so write k, = ..." if type(value) is tuple else hint
     raise AlgorithmError(f"a {type(value).__name__} cannot be part of an expression; {hint}")
 

@@ -12,7 +12,7 @@ from ...ir.bounds import Predicate, Predicates
 from ...ir.expr import Access, Branch, Buffer, Expr, Op
 from ...ir.hardware import Arch
 from ...ir.index import Fold, Index, Var, index
-from ...ir.ops import is_float
+from ...ir.ops import MATHEMATICS, is_float
 from ...ir.regions import solved
 from ...ir.stmt import (
     FULLY,
@@ -40,7 +40,7 @@ _MOST_ELEMENTS = 1024  # of an array on the stack
 _MOST_UNROLLED = 1024  # statements of one nest. A C compiler takes about a second over so many.
 _MOST_REGISTERS = 64  # of a block, past which it is as good as memory
 _STORE_LENGTH = 16  # since the compiler weighs each store to memory against all the others
-_LONG, _LONG_LENGTH = ("exp", "log", "sin", "cos", "tanh", "atan2", "pow", "floor_divide", "remainder"), 24
+_LONG, _LONG_LENGTH = (*MATHEMATICS, "floor_divide", "remainder"), 24
 
 
 def lanes_last(body: Body, vectorized: Set[Var]) -> Body:

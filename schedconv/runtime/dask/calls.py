@@ -30,26 +30,26 @@ def refuse_lazy_out(out: object) -> None:
 def call_lazily(
     kernel: Callable[..., Any], pipeline: Pipeline, inputs: Mapping[str, Any], out: Any, stream: Any, given: Any
 ) -> Any:
-    """Calls a kernel on Dask arrays. `kernel` has nothing bound, and `inputs` has a value for each of its inputs."""
+    """Calls a kernel on Dask arrays. `kernel` has only its constants bound, and `inputs` has all the others."""
     from . import graph
 
-    lazy = [buffer for buffer in pipeline.inputs if is_lazy(inputs[buffer.name])]
+    lazy = [buffer for buffer in pipeline.given if is_lazy(inputs[buffer.name])]
     if out is not None:
         raise ArgumentError(f"{lazy[0].name} is a Dask array, so the result is lazy and takes no out=; use its store()")
     if stream is not None:
         raise ArgumentError(f"{lazy[0].name} is a Dask array, whose pieces run later, on its workers; drop stream=")
     values = dict(inputs)
-    for buffer in pipeline.inputs:
+    for buffer in pipeline.given:
         if buffer in lazy:
             _check_chunks(value := values[buffer.name], buffer.name)
             masked = isinstance(value._meta, np.ma.MaskedArray)
             host_view((np.ma if masked else np).empty(0, value.dtype), buffer.name, buffer)  # refuses as a call would
         else:
             values[buffer.name] = host_array(values[buffer.name], buffer).copy()  # it may change before it is used
-    sizes = find_sizes(pipeline, {name: value.shape for name, value in values.items()}, given)
+    sizes = find_sizes(pipeline, {name: value.shape for name, value in (values | pipeline.constants).items()}, given)
     chunked = [extent for b in lazy for extent, count in zip(b.shape, values[b.name].numblocks) if count > 1]
     cuts = Cuts(pipeline, sizes, (size for size in pipeline.sizes if any(size in e.symbols for e in chunked)))
-    operands = {buffer: cuts.operand(buffer) for buffer in pipeline.inputs}
+    operands = {buffer: cuts.operand(buffer) for buffer in pipeline.given}
     pieced = [one for buffer, one in operands.items() if buffer in lazy or any(axis.size for axis in one.axes)]
     arrays = [values.pop(operand.name) for operand in pieced]
     function = functools.partial(_call, kernel, [operand.name for operand in pieced], values, by_name(sizes))

@@ -111,7 +111,7 @@ def _check_options(seconds: object, tolerance: object, workers: object) -> None:
 
 
 def _check_keywords(unknown: Mapping[str, object], pipeline: Pipeline) -> None:
-    if inputs := [f"{buffer.name!r}: ..." for buffer in pipeline.inputs if buffer.name in unknown]:
+    if inputs := [f"{buffer.name!r}: ..." for buffer in pipeline.given if buffer.name in unknown]:
         raise ArgumentError(f"sc.tune takes the inputs in one dictionary; write sc.tune(func, {{{', '.join(inputs)}}})")
     refuse_options("sc.tune", unknown, pipeline)
 
@@ -119,12 +119,12 @@ def _check_keywords(unknown: Mapping[str, object], pipeline: Pipeline) -> None:
 def _job(plain: Kernel, arrays: object, sizes: object) -> Job:
     pipeline, arch = plain._variants.pipeline, plain._variants.arch
     if not isinstance(arrays := {} if arrays is None else arrays, Mapping):
-        example = ", ".join(f"{buffer.name!r}: ..." for buffer in pipeline.inputs)
+        example = ", ".join(f"{buffer.name!r}: ..." for buffer in pipeline.given)
         raise ArgumentError(
             f"tune takes the inputs in a dictionary, as in {{{example}}}, not a {type(arrays).__name__}"
         )
     check_names(pipeline, arrays, complete=False)
-    for buffer in pipeline.inputs:
+    for buffer in pipeline.given:
         value = arrays.get(buffer.name)
         dtype = None if isinstance(value, np.generic) else getattr(value, "dtype", None)
         if dtype is not None and type_name(dtype) != buffer.dtype.name:

@@ -74,7 +74,7 @@ class Job:
 
     def steady(self, schedule: Schedule) -> set[str]:
         """The inputs to bind. The first is the data if it is also the largest, and repacking that costs each call."""
-        inputs = self.pipeline.inputs
+        inputs = self.pipeline.given
         largest = max(inputs, key=lambda buffer: math.prod(shape_of(buffer, self.sizes)), default=None)
         placed = {directive.tensor for directive in schedule._directives if isinstance(directive, PlaceDirective)}
         return steady_inputs(schedule) - {first.name for first in inputs[:1] if first is largest} | placed

@@ -44,6 +44,7 @@ class Crop:
     """
 
     def __init__(self, pipeline: Pipeline, sizes: Mapping[Size, int], inputs: Mapping[str, NDArray[Any]]) -> None:
+        inputs = {**inputs, **pipeline.constants}
         known: dict[Buffer, Any] = {buffer: inputs[buffer.name] for buffer in pipeline.inputs}
         needed = _affordable(pipeline, sizes)
         for func in pipeline.funcs:
