@@ -120,6 +120,9 @@ class CostTree:
             match stmt:
                 case ir.Let(symbol, value):
                     self._known[symbol] = self._resolve(value)
+                case ir.LetValue(symbol, value):  # with no data to go by, all threads take the middle of its range
+                    self._value(value, part, Buffer(symbol.name, value.dtype, (), "registers"), nest)
+                    self._known[symbol] = self._resolve(symbol.extent) // 2
                 case ir.Pick(buffer, copy):
                     self._copies[buffer] = self._resolve(copy)
                 case ir.Run(buffer, arguments):

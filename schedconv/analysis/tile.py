@@ -183,12 +183,10 @@ class _Reach:
     def __call__(self, box: Box) -> Box:
         boxes = {output.name: box for output in self._outputs}
         for definition in (d for d in self._definitions if d.buffer.name in boxes):
-            spans = [
-                *boxes[definition.buffer.name],
-                *((0, a.extent.evaluate(self.sizes) - 1) for a in definition.reduced),
-            ]
+            inner = definition.reduced + definition.looked_up
+            spans = [*boxes[definition.buffer.name], *((0, a.extent.evaluate(self.sizes) - 1) for a in inner)]
             values: dict[Any, Index | int] = dict(self.sizes.items())
-            for axis, (low, high) in zip(definition.axes + definition.reduced, spans):
+            for axis, (low, high) in zip(definition.axes + inner, spans):
                 values[axis] = index(Var(axis.name, index(high - low + 1))) + low
             for read in definition.reads():
                 ranges = [position.substitute(values).range for position in read.indices]

@@ -139,7 +139,7 @@ class _Printer(CudaValues, StatementPrinter):
         match stmt:
             case ir.Declare(buffer):
                 return self._aligned(buffer) + super()._simple(stmt)
-            case ir.Store() | ir.Copy(_, _, 1, False):
+            case ir.LetValue() | ir.Store() | ir.Copy(_, _, 1, False):
                 return super()._simple(stmt)
             case ir.Copy(target, source, elements, False):
                 vector = self.vector_type(target.dtype, elements)

@@ -120,6 +120,9 @@ class StatementPrinter(ExprPrinter):
 
     def _simple(self, stmt: Stmt) -> str:
         match stmt:
+            case ir.LetValue(symbol, value):
+                start = self.value(value)
+                return f"const {self.index_type} {self.names.declare(symbol, symbol.name)} = {start}"
             case ir.Declare(buffer, value):
                 start = "" if value is None else f" = {self.zeros}" if buffer.shape else f" = {self.value(value)}"
                 assert not (buffer.shape and value) or (isinstance(value, Const) and not any(value.bits))

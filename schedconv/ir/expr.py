@@ -162,7 +162,17 @@ class Named:
     dtype: DType
 
 
-Expr: TypeAlias = Const | Access | IndexValue | Op | Reduce | Branch | Named
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """A read through data: `value`, with each of `vars` at its int32 in `at`, which no data takes out of range."""
+
+    vars: tuple[Var, ...]
+    at: tuple[Expr, ...]
+    value: Expr
+    dtype: DType
+
+
+Expr: TypeAlias = Const | Access | IndexValue | Op | Reduce | Branch | Named | Lookup
 
 
 def branch(tests: Predicates, then: Expr, otherwise: Expr) -> Expr:
@@ -182,13 +192,19 @@ def children(node: Expr) -> tuple[Expr, ...]:
             return (child,)
         case Branch():
             return node.then, node.otherwise
+        case Lookup():
+            return *node.at, node.value
         case Const() | Access() | IndexValue():
             return ()
 
 
 def strict_children(node: Expr) -> tuple[Expr, ...]:
-    """The children that are evaluated exactly once whenever the node is."""
-    return () if isinstance(node, Reduce | Branch) else children(node)
+    """The children that are evaluated exactly once whenever the node is, and with no variable of its own."""
+    return () if isinstance(node, Reduce | Branch) else node.at if isinstance(node, Lookup) else children(node)
+
+
+def lazy_children(node: Expr) -> tuple[Expr, ...]:
+    return children(node)[len(strict_children(node)) :]
 
 
 def with_children(node: Expr, new: Sequence[Expr]) -> Expr:
@@ -201,6 +217,8 @@ def with_children(node: Expr, new: Sequence[Expr]) -> Expr:
             return replace(node, value=new[0])
         case Branch():
             return replace(node, then=new[0], otherwise=new[1])
+        case Lookup(at=at):  # which may be given only its strict children
+            return replace(node, at=tuple(new[: len(at)]), value=(*new, node.value)[len(at)])
         case Const() | Access() | IndexValue():
             return node
 
@@ -235,7 +253,7 @@ def own_indices(node: Expr) -> tuple[Index, ...]:
             return (node.index,)
         case Branch():
             return tuple(side for test in node.tests for side in (test.left, test.right))
-        case Const() | Op() | Reduce() | Named():
+        case Const() | Op() | Reduce() | Named() | Lookup():
             return ()
 
 
@@ -247,7 +265,7 @@ def map_own_indices(node: Expr, change: Callable[[Index], Index]) -> Expr:
             return replace(node, index=change(node.index))
         case Branch():
             return replace(node, tests=tuple(test.map(change) for test in node.tests))
-        case Const() | Op() | Reduce() | Named():
+        case Const() | Op() | Reduce() | Named() | Lookup():
             return node
 
 
@@ -278,7 +296,7 @@ def free_axes(root: Expr) -> tuple[Var, ...]:
         axes = {a: None for position in own_indices(node) for a in position.atoms() if isinstance(a, Var)}
         for child in children(node):
             axes |= found[child]
-        found[node] = {a: None for a in axes if not (isinstance(node, Reduce) and a in node.axes)}
+        found[node] = {a: None for a in axes if not (a.looked_up or (isinstance(node, Reduce) and a in node.axes))}
     return tuple(found[root])
 
 
@@ -288,8 +306,8 @@ def accesses(root: Expr, facts: Predicates = ()) -> Iterator[tuple[Access, Predi
         match node:
             case Access():
                 yield node, facts
-            case Reduce():
-                yield from accesses(node.term, facts)
+            case Reduce(term=inside) | Lookup(value=inside):
+                yield from accesses(inside, facts)
             case Branch():
                 yield from accesses(node.then, facts + node.tests)
                 yield from accesses(node.otherwise, facts)

@@ -23,12 +23,16 @@ class Size:
 
 @dataclass(frozen=True, eq=False)
 class Var:
-    """An axis or a loop counter: a multiple of `step`, from 0 up to but not including `extent`."""
+    """An axis or a loop counter: a multiple of `step`, from 0 up to but not including `extent`.
+
+    One that is `looked_up` takes its value from data, and no loop runs over it.
+    """
 
     name: str
     extent: Index
     step: int = 1
     reduces: bool = False
+    looked_up: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +174,10 @@ class Index:
     def symbols(self) -> frozenset[Symbol]:
         own = frozenset(atom for atom in self.terms if isinstance(atom, Symbol))
         return own.union(*(operand.symbols for atom in self.terms for operand in operands(atom)))
+
+    @cached_property
+    def has_data(self) -> bool:
+        return any(isinstance(symbol, Var) and symbol.looked_up for symbol in self.symbols)
 
     @cached_property
     def length(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from .expr import Access, Branch, Const, DType, Expr, IndexValue, Named, Op, Reduce, children, nodes
+from .expr import Access, Branch, Const, DType, Expr, IndexValue, Lookup, Named, Op, Reduce, children, nodes
 from .index import Range
 from .ops import is_float
 
@@ -59,6 +59,8 @@ def _range(node: Expr, spans: Sequence[Range]) -> Range:
             return spans[0] if all(axis.extent.range[0] > 0 for axis in node.axes) else type_range(node.dtype)
         case Branch() | Named():
             return _hull(end for span in spans for end in span)
+        case Lookup():
+            return spans[-1]
         case Op():
             return _operation(node.name, spans, 8 * node.dtype.itemsize)
 

@@ -137,7 +137,7 @@ def cover(position: Index, loops: Mapping[Var, Interval]) -> Interval:
     low = high = position.const
     grain, step, uneven, ragged = 0, 0.0, False, False
     for atom, factor in position.terms.items():
-        part = loops[atom] if isinstance(atom, Var) else _covered(atom, loops)
+        part = loops[atom] if isinstance(atom, Var) and not atom.looked_up else _covered(atom, loops)
         if factor == 1 and not position.const and len(position.terms) == 1:
             return part
         first, last = (part.low, part.high) if factor > 0 else (part.high, part.low)
@@ -150,6 +150,8 @@ def _covered(atom: Atom, loops: Mapping[Var, Interval]) -> Interval:
     match atom:
         case Fold():
             return cover(atom.index, loops)
+        case Var(_, extent) if extent.fixed:
+            return Interval(0, extent.const - 1)
         case Size(name):
             place = FAR * zlib.crc32(name.encode(errors="replace"))
             return Interval(place, place, 1)
@@ -165,4 +167,4 @@ def _covered(atom: Atom, loops: Mapping[Var, Interval]) -> Interval:
             if grain % n:
                 return Interval(0, n - 2, 0, bool(step), True, True)  # and one more, as it is ragged
             return Interval(low % n, high % n) if low // n == high // n else Interval(0, n - 1)
-    return Interval(0, FAR, 1, FAR, True, True)  # a product, whose steps have no fixed size
+    return Interval(0, FAR, 1, FAR, True, True)  # a product, or data, whose steps have no fixed size

@@ -47,6 +47,14 @@ class Let:
 
 
 @dataclass(frozen=True, eq=False)
+class LetValue:
+    """Gives a variable a value from data, which lies in its range."""
+
+    symbol: Var
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class Declare:
     """Starts the life of a register buffer. `value` goes to every element."""
 
@@ -386,11 +394,11 @@ class MatrixProduct:
 
 
 Nested: TypeAlias = For | If | Rarely | Section | Routine | ThreadFor
-Naming: TypeAlias = Let | Declare | Pick | Routine | Alias  # what later statements refer to
+Naming: TypeAlias = Let | LetValue | Declare | Pick | Routine | Alias  # what later statements refer to
 Copying: TypeAlias = Copy | BulkCopy | BulkStore | Run | InitMbarrier | RefillFence | Commit | Wait
 Transient: TypeAlias = ThreadFor | Event | Alias | MatrixProduct  # none is left in a finished program
 # Each statement is of one of these three kinds, which tells the walks below what to look for in it.
-WithValues: TypeAlias = Declare | Store | Copy | LoadMatrices | Mma | MatrixProduct | Shuffle | Rarely
+WithValues: TypeAlias = LetValue | Declare | Store | Copy | LoadMatrices | Mma | MatrixProduct | Shuffle | Rarely
 WithIndices: TypeAlias = Let | Alias | Pick | For | If | BulkCopy | BulkStore | Run | Prefetch
 Synchronising: TypeAlias = (
     InitMbarrier
@@ -463,7 +471,7 @@ def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
             return stmt.accumulator, *(operand.value for operand in stmt.operands)
         case Declare(_, start):
             return (start,) if start else ()
-        case Shuffle(value) | Rarely(value):
+        case Shuffle(value) | Rarely(value) | LetValue(_, value):
             return (value,)
 
 
@@ -492,6 +500,8 @@ def map_exprs(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             )
         case Declare(buffer, start):
             return Declare(buffer, change(start)) if start else stmt
+        case LetValue(symbol, value):
+            return LetValue(symbol, change(value))
         case Shuffle():
             return replace(stmt, element=element(stmt.element))
         case Rarely(condition):

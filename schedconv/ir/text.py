@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from .bounds import Predicate, Predicates
-from .expr import Access, Branch, Buffer, Const, Expr, IndexValue, Named, Op, Reduce
+from .expr import Access, Branch, Buffer, Const, Expr, IndexValue, Lookup, Named, Op, Reduce
 from .index import Atom, Div, Fold, Index, Mod, Product, Symbol, Var, factors
 from .program import Program
 from .stmt import (
@@ -23,6 +23,7 @@ from .stmt import (
     If,
     InitMbarrier,
     Let,
+    LetValue,
     LoadMatrices,
     MatrixProduct,
     Mma,
@@ -160,6 +161,9 @@ def show_expr(node: Expr, depth: int = 20, borders: bool = False) -> str:
             return f"{name}({', '.join(map(show, node.operands))})"
         case Reduce():
             return f"{node.op}({show(node.term)} for {', '.join(a.name for a in node.axes)})"
+        case Lookup():
+            values = ", ".join(f"{var.name} = {show(at)}" for var, at in zip(node.vars, node.at))
+            return f"({show(node.value)} with {values})"
         case Branch():
             return f"({show(node.then)} if {show_tests(node.tests)} else {show(node.otherwise)})"
 
@@ -179,6 +183,8 @@ def _line(stmt: Stmt) -> str:
     match stmt:
         case Let():
             return f"{stmt.symbol.name} = {show_index(stmt.value)}"
+        case LetValue():
+            return f"{stmt.symbol.name} = {show_expr(stmt.value)}"
         case Declare(buffer, value):
             return _declaration(buffer) + (f" = {show_expr(value)}" if value else "")
         case Store():

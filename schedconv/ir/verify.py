@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 
 from . import expr as ir
 from . import stmt as s
-from .expr import Access, Branch, Buffer, Const, Expr, IndexValue, Named, Op, Reduce
+from .expr import Access, Branch, Buffer, Const, Expr, IndexValue, Lookup, Named, Op, Reduce
 from .index import LaneCount, Size, Symbol
 from .ops import MATHEMATICS, OPS, is_float
 from .program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
@@ -26,6 +26,7 @@ def verify(body: s.Body, finished: bool) -> None:
     if not finished:
         bound = {symbol for stmt in s.walk(body) for symbol in _binds(stmt)}
         given |= {symbol for stmt in s.walk(body) for value in s.own_indices(stmt) for symbol in value.symbols} - bound
+        given -= {symbol for symbol in given if getattr(symbol, "looked_up", False)}
     _verify(body, given, finished)
 
 
@@ -39,12 +40,12 @@ def _verify(body: s.Body, scope: set[Symbol | Buffer], finished: bool) -> None:
         elif isinstance(stmt, s.Nested):
             for side in (stmt.body, stmt.otherwise) if isinstance(stmt, s.If) else (stmt.body,):
                 _verify(side, scope | _binds(stmt), finished)
-        elif isinstance(stmt, s.Let | s.Declare):
-            scope.add(stmt.symbol if isinstance(stmt, s.Let) else stmt.buffer)
+        elif isinstance(stmt, s.Let | s.LetValue | s.Declare):
+            scope.add(stmt.buffer if isinstance(stmt, s.Declare) else stmt.symbol)
 
 
 def _binds(stmt: s.Stmt) -> set[Symbol]:
-    if isinstance(stmt, s.Let):
+    if isinstance(stmt, s.Let | s.LetValue):
         return {stmt.symbol}
     if isinstance(stmt, s.For):
         return {stmt.var, stmt.lane or stmt.var}
@@ -58,6 +59,7 @@ def _faults(stmt: s.Stmt, scope: Set[Symbol | Buffer], finished: bool) -> Iterat
         yield f"a {type(stmt).__name__} is no statement{' of a finished program' * finished}"
     nodes = [node for root in s.own_exprs(stmt) for node in ir.nodes(root)]
     summed = {axis for node in nodes if isinstance(node, Reduce) for axis in node.axes}
+    summed |= {var for node in nodes if isinstance(node, Lookup) for var in node.vars}
     # An alias is only offered, and is dropped where its value has no meaning.
     for position in () if isinstance(stmt, s.Alias) else s.own_indices(stmt):
         for symbol in position.symbols - summed:
@@ -79,7 +81,7 @@ def _faults(stmt: s.Stmt, scope: Set[Symbol | Buffer], finished: bool) -> Iterat
 
 
 def _fault_of(node: Expr, finished: bool) -> str | None:
-    if finished and (isinstance(node, Reduce | Named) or (isinstance(node, Access) and node.border)):
+    if finished and (isinstance(node, Reduce | Named | Lookup) or (isinstance(node, Access) and node.border)):
         return "is left in a finished program"
     match node:
         case Const() | IndexValue():
@@ -90,6 +92,8 @@ def _fault_of(node: Expr, finished: bool) -> str | None:
             fits = term.dtype == dtype or (op == "add" and not is_float(term.dtype) and dtype.itemsize == 8)
         case Branch() | Named():
             fits = all(child.dtype == node.dtype for child in ir.children(node))
+        case Lookup(_, at, value, dtype):
+            fits = value.dtype == dtype and all(each.dtype == "int32" for each in at)
         case Op():
             fits = _is_typed(node)
     return None if fits else f"cannot be {node.dtype} of {', '.join(str(c.dtype) for c in ir.children(node))}"

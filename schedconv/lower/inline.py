@@ -10,7 +10,7 @@ from ..ir.borders import unborder
 from ..ir.expr import Access, Buffer, Expr
 from ..lang.algorithm.pipeline import Definition, reads
 from ..lang.schedule.directives import ComputeAtDirective, InlineDirective
-from ..transforms.inline import InliningTooLarge, Lookup, read_key, substitute_funcs
+from ..transforms.inline import Finder, InliningTooLarge, read_key, substitute_funcs
 from .plan import Plan
 
 # Inlining a chain of stencils multiplies their sizes. A Func that would grow past this many operations
@@ -67,7 +67,7 @@ def _cost(root: Expr, inlined: Mapping[Buffer, _Cost]) -> _Cost:
     return _Cost(operations, count)
 
 
-def substitute_or_refuse(plan: Plan, root: Expr, lookup: Lookup) -> Expr:
+def substitute_or_refuse(plan: Plan, root: Expr, lookup: Finder) -> Expr:
     """`substitute_funcs`, with an error that says where to break a chain that is too long."""
     try:
         return substitute_funcs(root, lookup)

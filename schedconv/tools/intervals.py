@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir import expr as ir
-from ..ir.expr import Access, Branch, Buffer, Const, Expr, Op, Reduce
+from ..ir.expr import Access, Branch, Buffer, Const, Expr, Lookup, Op, Reduce
 from ..ir.index import Size
 from ..ir.ops import MATHEMATICS, is_float
 from ..ir.ranges import type_range
@@ -58,6 +58,8 @@ def _interval(root: Expr, highs: Mapping[Buffer, Buffer], sizes: Mapping[Size, i
         parts = [done[child] for child in ir.children(node)]
         if isinstance(node, Access) and node.buffer in highs:
             done[node] = Interval(node, replace(node, buffer=highs[node.buffer]))
+        elif isinstance(node, Lookup):
+            done[node] = _looked_up(node, parts)
         elif isinstance(node, Reduce) and node.op == "add" and is_float(node.dtype):
             count = math.prod(axis.extent.evaluate(sizes) for axis in node.axes)
             done[node] = _each_end(node, [_widened(parts[0], count + 2)])
@@ -71,6 +73,16 @@ def _interval(root: Expr, highs: Mapping[Buffer, Buffer], sizes: Mapping[Size, i
             assert isinstance(node, Reduce | Branch) or not parts
             done[node] = _each_end(node, parts)
     return done[root]
+
+
+def _looked_up(node: Lookup, parts: Sequence[Interval]) -> Interval:
+    """Where kernels may read different elements, they may give anything."""
+    *places, value = parts
+    if not _is_open(places):
+        return _each_end(node, parts)
+    unsure, first = _differ(places), Const.of(0, node.at[0].dtype)
+    safe = (Op("select", (unsure, first, low), low.dtype) for low, _ in places)
+    return _anything_if(unsure, _each_end(node, [*(Interval(at, at) for at in safe), value]))
 
 
 def _is_open(parts: Iterable[Interval]) -> bool:

@@ -10,7 +10,7 @@ from ..ir.bounds import Predicates
 from ..ir.expr import Access, Buffer, Expr, Named, Reduce
 from ..lang.algorithm.pipeline import Definition
 
-Lookup: TypeAlias = Callable[[Buffer], Definition | None]
+Finder: TypeAlias = Callable[[Buffer], Definition | None]
 _MOST_WRITTEN = 20_000  # operations in one expression
 _MOST_RUN = 1_000_000  # the same, with each step of an inlined reduction counted
 
@@ -28,7 +28,7 @@ def read_key(read: Access) -> Hashable:
     return read.buffer, read.indices, read.border
 
 
-def substitute_funcs(root: Expr, lookup: Lookup) -> Expr:
+def substitute_funcs(root: Expr, lookup: Finder) -> Expr:
     """Replaces each read of a Func that `lookup` defines, and so on behind it. Equal reads share one copy."""
     bodies: dict[Hashable, Expr] = {}
     tests: dict[Hashable, Predicates] = {}
@@ -68,11 +68,10 @@ def substitute_funcs(root: Expr, lookup: Lookup) -> Expr:
 def _spelled(root: Expr) -> tuple[int, int]:
     """The operations as written and as run. A branch or a reduction spells out again what it shares with others."""
     accumulators: dict[Expr, tuple[int, int]] = {}
-    lazy = [node for node in ir.nodes(root) if not ir.strict_children(node)]
-    for part in (*(child for node in lazy for child in ir.children(node)), root):
+    for part in (*(child for node in ir.nodes(root) for child in ir.lazy_children(node)), root):
         size = work = 0
         for node in ir.nodes(part, ir.strict_children):
-            inside = [accumulators[child] for child in ir.children(node) if not ir.strict_children(node)]
+            inside = [accumulators[child] for child in ir.lazy_children(node)]
             steps = math.prod(max(axis.extent.const, 1) for axis in node.axes) if isinstance(node, Reduce) else 1
             size, work = size + 1 + sum(s for s, _ in inside), work + 1 + steps * sum(w for _, w in inside)
         accumulators[part] = size, work

@@ -60,8 +60,7 @@ def absorb(host: Definition, guest: Definition) -> Definition | None:
     """The host, with reductions of its own for each element of the guest that it reads. None if no nest does that."""
     results = host.exprs[len(host.reductions) :]
     strict = {node for result in results for node in ir.nodes(result, ir.strict_children)}
-    lazy = {node for node in strict if not ir.strict_children(node)}
-    elsewhere = (*host.exprs[: len(host.reductions)], *(child for node in lazy for child in ir.children(node)))
+    elsewhere = (*host.exprs[: len(host.reductions)], *(child for node in strict for child in ir.lazy_children(node)))
     points = [read for read in host.reads() if read.buffer is guest.buffer]
     if any(read.buffer is guest.buffer for root in elsewhere for read in reads(root)):
         return None

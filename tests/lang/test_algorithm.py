@@ -110,7 +110,6 @@ def recursive():
         (lambda: image[y, x / 2], "cannot index image"),
         (lambda: image[y, 0.5], "cannot index image"),
         (lambda: image[y, :], "cannot index image"),
-        (lambda: image[y, x // W], "cannot index image"),
         (lambda: image[y, x // 0], "divided by zero"),
         (lambda: x * 2**30 * 2**30, "too large for an index"),
         (lambda: round(image[y, x]), "sc.cast"),

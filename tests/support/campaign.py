@@ -41,7 +41,7 @@ MOST_SECONDS = 120  # for one case; then it counts as a hang
 def case_of(device, number):
     newest = card_arch() if device == "cuda" else "sm_90"
     older = ("sm_80",) * (newest != "sm_75") + ("sm_75",)
-    return make_case(f"{device} {number}", (newest, newest, newest, *older))
+    return make_case(f"{device} {number}", (newest, newest, newest, *older), lookups=number % 3 == 2)
 
 
 def kernel_of(case, device, number):

@@ -22,9 +22,9 @@ TYPES = (
 
 
 class Builder:
-    def __init__(self, below):
+    def __init__(self, below, lookups=False):
         """`below(n)` draws one of 0 to n - 1."""
-        self.below, self.count = below, 0
+        self.below, self.count, self.lookups = below, 0, lookups
 
     def pick(self, *choices):
         return choices[self.below(len(choices))]
@@ -124,6 +124,39 @@ class Builder:
         along = [padded[(*axes[:-1], axes[-1] + step)] for step in (j - 1, -k)]
         return self.define(axes, sc.sum(along[0], j) - sc.max(along[1], k))
 
+    def wild(self, source, axes):
+        """Whole numbers from the data, of any type, and some far outside any array."""
+        value = sc.cast(source[axes], self.pick("int32", "int32", "int8", "uint8", "int64", "uint32", "uint64"))
+        return self.pick(value, value * 7 - 9, value * 715827883, -value)
+
+    def lookup(self, source):
+        """Reads through data: a table, a short shift, or a warp to anywhere."""
+        axes, d = self.axes(source.shape), self.below(len(source.shape))
+        value, kind = self.wild(source, axes), self.pick("table", "shift", "warp", "inside", "taps", "scaled")
+        if self.pick(False, False, True):
+            value = self.define(axes, self.pick(value, sc.clamp(value, 0, 5)))[axes]
+        near = sc.cast(sc.clamp(value, 0, 4), "int32")
+        if kind == "table":
+            table = sc.Input(self.name("t"), (11,), self.pick("float32", "uint8", "int16"))
+            table = self.pick(table, sc.constant([3, 1, 4, 1, 5, 0, 2, 6, 5, 3, 5], table.name, table.dtype))
+            places = (table, value % 11), (table, near * 2 + axes[-1] % 3), (self.bordered(table), value)
+            tensor, place = self.pick(*places)
+            return self.define(axes, tensor[place])
+        if kind == "taps":
+            (k,), table = sc.axes(k=3), sc.Input(self.name("t"), (5, 3), self.weight_type(source, "float32"))
+            return self.define(axes, sc.sum(self.bordered(source)[(*axes[:-1], axes[-1] + k)] * table[near, k], k))
+        length = source.shape[d]
+        if kind == "scaled":
+            (count,) = sc.sizes("V")
+            axes = self.axes([count if n == d else extent for n, extent in enumerate(source.shape)])
+            place = axes[d] * length // count
+        elif kind == "inside":
+            place = self.pick(sc.clamp(value, 0, length - 1), value % length)
+        else:
+            place = axes[d] + (near - 2 if kind == "shift" else value)
+        tensor = source if kind in ("inside", "scaled") else self.bordered(source)
+        return self.define(axes, tensor[(*axes[:d], place, *axes[d + 1 :])])
+
     def algorithm(self):
         rank = self.pick(2, 1, 2, 3, 2)
         shape = [self.pick(size, size, size, self.pick(16, 7, 3, 24)) for size in sc.sizes("D H W")[-rank:]]
@@ -131,6 +164,7 @@ class Builder:
         funcs = []
         for _ in range(self.pick(1, 2, 1, 3, 2)):
             kind = self.pick("stencil", "pointwise", "stencil", "channels", "stencil", "resample", "normalise")
+            kind = "lookup" if self.lookups and self.pick(True, False) else kind
             tensor = self.pointwise(tensor, first) if kind == "pointwise" else getattr(self, kind)(tensor)
             funcs.append(tensor)
         if self.pick(False, False, False, True):

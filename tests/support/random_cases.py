@@ -25,10 +25,10 @@ class Case:
     inputs: dict
 
 
-def make_case(name, archs):
+def make_case(name, archs, lookups=False):
     random = Random(name)
     products = random.random() < 0.12
-    func = ProductBuilder(random.randrange).product() if products else Builder(random.randrange).algorithm()
+    func = ProductBuilder(random.randrange).product() if products else Builder(random.randrange, lookups).algorithm()
     pipeline, arch = pipeline_of(func), random.choice(archs)
     schedule = MatrixAuthor(random.randrange, pipeline, ARCHS[arch]).write()
     for _ in range(random.choice((0, 0, 1, 1, 2, 3)) if len(schedule) else 0):
@@ -80,7 +80,7 @@ def make_inputs(pipeline, random):
     for size in pipeline.sizes:
         sizes[size] = round_up(sizes[size], random.choice((1, 4, 1, 16) if size.name in "WK" else (1, 1, 1, 4)))
     inputs = checking.make_inputs(pipeline, sizes, {}, random.randrange(2**16))
-    for buffer in pipeline.inputs:
+    for buffer in pipeline.given:
         if buffer.shape and random.random() < 0.1:
             inputs[buffer.name] = off_alignment(inputs[buffer.name])
     return inputs

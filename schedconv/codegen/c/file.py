@@ -115,6 +115,12 @@ class _Printer(CValues, StatementPrinter):
                 zero = isinstance(value, Const) and not any(value.bits)
                 start, fixed = self.zeros if zero else self.vector(value), "const " * (buffer not in self.stored)
                 return f"{fixed}{self.array(buffer, self.names.declare(buffer, buffer.name))} = {start}"
+            case ir.LetValue(symbol, value) if self.is_vector(value):
+                kind, start = self.support.type(self.vector_type(value.dtype)), self.value(value)
+                self.gathers.add(symbol)
+                return f"const {kind} {self.names.declare(symbol, symbol.name)} = {start}"
+            case ir.LetValue(symbol):
+                self.gathers.discard(symbol)  # as at an edge, which goes lane by lane
             case ir.Prefetch(buffer, address):
                 return f"__builtin_prefetch(&{self.names[buffer]}[{self.index(address)}])"
             case ir.Store(target, value) if self.is_vector(target):

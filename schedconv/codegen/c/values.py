@@ -26,6 +26,7 @@ class CValues(ExprPrinter):
         super().__init__(wide=True)
         self.index_type, self.names, self.support = "idx", Names(RESERVED), Support()
         self.lane: Var | None = None  # which is free in the statements at hand
+        self.gathers: set[Symbol] = set()  # the variables that are vectors of data
         self.unrolled: list[Var] = []  # the loops round those that are unrolled, back to the first that is not
 
     @contextmanager
@@ -41,13 +42,18 @@ class CValues(ExprPrinter):
         return self.support.type(CType(dtype))
 
     def symbol(self, symbol: Symbol) -> str:
+        if symbol in self.gathers:
+            return f"(idx){self.names[symbol]}[lane]"
         return self.support.count(symbol) if isinstance(symbol, LaneCount) else super().symbol(symbol)
 
     def is_vector(self, root: Expr) -> bool:
         return self.lane is not None and any(map(self._has_lane, ir.nodes(root)))
 
     def _has_lane(self, node: Expr) -> bool:
-        return any(self.lane in position.symbols for position in ir.own_indices(node))
+        return self._is_gathered(node) or any(self.lane in position.symbols for position in ir.own_indices(node))
+
+    def _is_gathered(self, node: Expr) -> bool:
+        return any(not self.gathers.isdisjoint(position.symbols) for position in ir.own_indices(node))
 
     def vector_type(self, dtype: DType) -> CType:
         count = self.lane.extent.atom if self.lane else None
@@ -82,6 +88,8 @@ class CValues(ExprPrinter):
             return super()._text(node)
         kind = self.vector_type(node.dtype)
         match node:
+            case _ if self._is_gathered(node):
+                pass
             case Access() if self.is_whole(node):
                 if node.dtype.kind == "b" and not lanes_of(node.buffer):
                     return f"{self.support.function('from', kind, kind.of('uint8'))}({self.whole(node)})", WHOLE

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from ...ir.bounds import Predicate, Predicates, at_most, less, unproven
 from ...ir.expr import Expr
 from ...ir.index import Atom, Div, Index, Mod, Size, Var, index, operands, product
+from ...lang.algorithm.lookups import LONGEST
 from ...lang.algorithm.pipeline import Pipeline, reads
+from ...lang.algorithm.shapes import divisors
 
 
 def size_conditions(pipeline: Pipeline) -> list[tuple[Predicates, Predicate]]:
@@ -15,6 +17,10 @@ def size_conditions(pipeline: Pipeline) -> list[tuple[Predicates, Predicate]]:
     basic = unproven(at_most(0, extent) for extent in extents)
     found: dict[tuple[Predicates, Predicate], None] = {((), test): None for test in basic}
     for definition in pipeline.definitions.values():
+        counts = [var.extent for var in definition.looked_up]
+        limits = [*(less(0, n) for n in counts + divisors(definition)), *(at_most(n, LONGEST) for n in counts)]
+        live = unproven(less(0, axis.extent) for axis in definition.axes)
+        found |= {(live, test): None for test in unproven(limits, basic + live)}
         for root in definition.exprs:
             axes = definition.axes + (() if root is definition.result else definition.reduced)
             made = unproven(less(0, axis.extent) for axis in axes)

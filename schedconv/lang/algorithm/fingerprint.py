@@ -49,6 +49,8 @@ def _own(node: ir.Expr) -> object:
             return node.name
         case ir.Reduce():
             return [node.op, [[axis.name, _index(axis.extent)] for axis in node.axes]]
+        case ir.Lookup():
+            return [[var.name, _index(var.extent)] for var in node.vars]
         case ir.Branch():
             return [test.relation for test in node.tests]
     return None

@@ -39,6 +39,12 @@ class Definition:
         return self.reductions[0].axes if self.reductions else ()
 
     @property
+    def looked_up(self) -> tuple[Var, ...]:
+        """The variables of its reads through data."""
+        lookups = (node for root in self.exprs for node in ir.nodes(root) if isinstance(node, ir.Lookup))
+        return tuple({var: None for node in lookups for var in node.vars})
+
+    @property
     def exprs(self) -> tuple[Expr, ...]:
         return (*(reduction.term for reduction in self.reductions), self.result, *(r for _, r in self.siblings))
 
@@ -119,7 +125,7 @@ def pipeline_of(func: object) -> Pipeline:
 def sizes_of(inputs: Iterable[Buffer], definitions: Iterable[Definition]) -> tuple[Size, ...]:
     indices = [extent for tensor in inputs for extent in tensor.shape]
     for definition in definitions:
-        indices += [axis.extent for axis in definition.axes + definition.reduced]
+        indices += [axis.extent for axis in definition.axes + definition.reduced + definition.looked_up]
         indices += [i for root in definition.exprs for node in ir.nodes(root) for i in ir.own_indices(node)]
     return tuple({atom: None for position in indices for atom in position.atoms() if isinstance(atom, Size)})
 

@@ -10,7 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ir import ops
-from ...ir.expr import Access, Branch, Buffer, Const, Expr, IndexValue, Named, Op, Reduce, nodes, strict_children
+from ...ir.expr import (
+    Access,
+    Branch,
+    Buffer,
+    Const,
+    Expr,
+    IndexValue,
+    Lookup,
+    Named,
+    Op,
+    Reduce,
+    nodes,
+    strict_children,
+)
 from ...ir.index import Size, Var, fold_values
 from .arguments import check_names, host_array, refuse_positional
 from .pipeline import Outputs, pipeline_of
@@ -67,6 +80,9 @@ def _evaluate(root: Expr, at: dict[Any, Any], shape: tuple[int, ...], known: dic
                 for child in node.operands:
                     if last_use[child] is node:
                         values.pop(child, None)
+            case Lookup():
+                found = {var: np.asarray(values[each], np.int64) for var, each in zip(node.vars, node.at)}
+                values[node] = _evaluate(node.value, at | found, shape, known)
             case Named():
                 values[node] = values[node.value]
             case _:

@@ -7,8 +7,9 @@ import numpy as np
 
 from ...errors import AlgorithmError, ArgumentError, listing
 from ...ir.expr import Access, Buffer
-from ...ir.index import Index, Size, Var, index
+from ...ir.index import Div, Index, Mod, Size, Var, index
 from ...ir.text import show_expr, show_index, show_indices
+from .lookups import LONGEST
 from .pipeline import Definition, Pipeline, reads
 
 _MOST_POINTS = 1 << 24  # tried one by one when ranges cannot decide
@@ -122,6 +123,12 @@ def check_reads(pipeline: Pipeline) -> None:
             raise AlgorithmError(fault)
 
 
+def divisors(definition: Definition) -> list[Index]:
+    """Those of its reads' indices that only the call tells."""
+    atoms = (atom for read in definition.reads() for position in read.indices for atom in position.atoms())
+    return list({atom.divisor: None for atom in atoms if isinstance(atom, Div | Mod) and not atom.divisor.fixed})
+
+
 def _faults(definition: Definition, sizes: Mapping[Size, int]) -> Iterator[str]:
     name = definition.buffer.name
     extents = {axis: axis.extent.substitute(sizes) for axis in definition.axes + definition.reduced}
@@ -133,6 +140,13 @@ def _faults(definition: Definition, sizes: Mapping[Size, int]) -> Iterator[str]:
             )
     if any(extents[axis] == 0 for axis in definition.axes):
         return
+    for var in definition.looked_up:
+        extents[var] = count = var.extent.substitute(sizes)
+        if count.range[1] < 1 or count.range[0] > LONGEST:
+            yield f"{name} takes {var.name} from data, among {show_index(count)} values; there may be 1 to {LONGEST:,}"
+    for divisor in divisors(definition):
+        if (value := divisor.substitute(sizes)).range[1] < 1:
+            yield f"{name} divides an index by {show_index(divisor)}, which is {show_index(value)}; it must be positive"
     no_terms = any(extents[axis] == 0 for axis in definition.reduced)
     for root in definition.exprs:
         for read in reads(root):
@@ -148,7 +162,8 @@ def _escapes(read: Access, extents: dict[Var, Index], sizes: Mapping[Size, int],
         if mode is None and made and (reach := _outside(position.substitute(sizes), extents, extent)) is not None:
             yield (
                 f"whose index {show_index(position)} reaches {show_index(reach)}, outside dimension {d} of length "
-                f"{show_index(extent)}; read sc.border({read.buffer.name}, mode), or shrink the axes"
+                f"{show_index(extent)}; read sc.border({read.buffer.name}, mode), or "
+                + ("keep the data inside with sc.clamp" if position.has_data else "shrink the axes")
             )
 
 

@@ -15,10 +15,11 @@ from ...errors import AlgorithmError, listing
 from ...ir import expr as ir
 from ...ir.index import Index, Var
 from ...ir.ranges import type_range, value_range
-from ...ir.text import show_indices
+from ...ir.text import axis_names, show_indices
 from . import slips, types
 from .constants import constant_values
-from .values import Axis, Expr, ExprLike, as_index, operand, to_axes, to_extent, typed, wrap_extent
+from .lookups import Lookups, Unbounded
+from .values import Axis, Expr, ExprLike, as_index, modest, operand, to_axes, to_extent, typed, wrap_extent
 
 MODES = ("constant", "nearest", "reflect", "mirror", "wrap")
 RESERVED = ("out", "stream", "sizes", "options")
@@ -81,17 +82,27 @@ class Tensor(Expr):
                 f"{self.name} has shape ({show_indices(buffer.shape)}), so it takes {len(buffer.shape)} "
                 f"indices, not {len(positions)}"
             )
-        read = ir.Access(buffer, tuple(map(self._index, positions)), self._border)
-        return Expr(read, _narrow_read(read))
+        lookups, names = Lookups(), axis_names(len(positions), stem=self.name)
+        names = [f"{self.name}_index"] if len(names) == 1 else names
+        modes = self._border.modes if self._border else (None,) * len(positions)
+        indices = (self._index(lookups, *each) for each in zip(positions, names, modes, buffer.shape))
+        read = ir.Access(buffer, tuple(indices), self._border)
+        return Expr(lookups.around(read)) if lookups.values else Expr(read, _narrow_read(read))
 
-    def _index(self, value: object) -> Index:
-        position = as_index(operand(value)) if isinstance(value, Expr | int | np.integer | slips.Single) else None
-        if position is None:
+    def _index(self, lookups: Lookups, value: object, name: str, mode: str | None, length: Index) -> Index:
+        node = operand(value) if isinstance(value, Expr | int | np.integer | slips.Single) else None
+        if node is not None and (position := as_index(node)) is not None:
+            return position
+        if node is None or isinstance(node, types.Number) or node.dtype.kind not in "iu":
+            advice = f'; it is {value.dtype}, so write sc.cast(value, "int32")' if isinstance(value, Expr) else ""
+            raise AlgorithmError(f"{value!r} cannot index {self.name}: an index is a whole number{advice}")
+        try:
+            return modest(lookups.position(node, name, mode, length))
+        except Unbounded:
             raise AlgorithmError(
-                f"{value!r} cannot index {self.name}: an index is made of axes, sizes and whole numbers, "
-                "with +, -, *, and // and % by constants"
-            )
-        return position
+                f"{self.name} is read at {value!r}, which data could take outside it; read sc.border({self.name}, "
+                "mode), or keep the integer inside with sc.clamp or %. A float's clamp does not, since it may be NaN"
+            ) from None
 
 
 def _narrow_read(read: ir.Access) -> ir.Access | None:

@@ -34,7 +34,7 @@ def _operator(rule: Callable[..., ir.Expr], name: str, swap: bool = False) -> Ca
     def method(self: Expr, other: ExprLike) -> Expr:
         sides = (other, self) if swap else (self, other)
         position = _index_arithmetic(name, *(as_index(operand(s)) for s in sides)) if as_index(self._node) else None
-        return build(partial(rule, name), *sides) if position is None else Expr(ir.IndexValue(_modest(position)))
+        return build(partial(rule, name), *sides) if position is None else Expr(ir.IndexValue(modest(position)))
 
     return method
 
@@ -224,11 +224,11 @@ def typed(value: object) -> Expr:
 
 def as_index(value: Operand) -> Index | None:
     if isinstance(value, int):
-        return _modest(index(int(value)))
+        return modest(index(int(value)))
     return value.index if isinstance(value, ir.IndexValue) else None
 
 
-def _modest(position: Index) -> Index:
+def modest(position: Index) -> Index:
     if (largest := max(map(abs, (position.const, *position.terms.values())))) > _LARGEST_IN_INDEX:
         raise AlgorithmError(f'{largest} is too large for an index; to compute with it, sc.cast the axis to "int64"')
     if position.length > _LONGEST_INDEX:

@@ -8,7 +8,7 @@ from ...ir.bounds import Predicate, Predicates, inside, lowest, strictest, unpro
 from ...ir.expr import Branch, Expr
 from ...ir.index import Atom, Fold, Index, map_operands
 from ...ir.regions import Ends, all_values, throughout
-from ...ir.stmt import Body, For, If, Prefetch, Stmt, guarded, map_bodies, map_exprs, map_indices, walk
+from ...ir.stmt import Body, For, If, LetValue, Prefetch, Stmt, guarded, map_bodies, map_exprs, map_indices, walk
 
 _MOST_FACTS = 6  # that a new test is checked against
 
@@ -21,6 +21,7 @@ def interior(body: Body, ends: Ends, matters: Callable[[Predicate, bool], bool])
     """
     counters = [stmt.var for stmt in walk(body) if isinstance(stmt, For)]
     endless = {var for var in counters if not var.extent.fixed}
+    endless |= {stmt.symbol for stmt in walk(body) if isinstance(stmt, LetValue)}
     ends = all_values(var for var in counters if var not in endless) | dict(ends)
     taken: list[Predicate] = []
     known: dict[Predicate, bool] = {}

@@ -23,6 +23,7 @@ from ...ir.stmt import (
     For,
     If,
     Let,
+    LetValue,
     Rarely,
     Section,
     Stmt,
@@ -94,7 +95,7 @@ def _steady_tests(loop: For) -> tuple[Predicates, For]:
 
 def _steady_folds(loop: For) -> Body:
     """Names for the folds that stay the same throughout a long loop."""
-    own = {stmt.var for stmt in find((loop,), For)}
+    own = {stmt.var for stmt in find((loop,), For)} | {stmt.symbol for stmt in find(loop.body, LetValue)}
     atoms = (atom for stmt in walk(loop.body) for value in own_indices(stmt) for atom in value.atoms())
     folds = {index(atom): None for atom in atoms if isinstance(atom, Fold) and index(atom).symbols.isdisjoint(own)}
     return tuple(Alias("folded", value) for value in folds) if loop.unroll != FULLY else ()
@@ -193,9 +194,13 @@ class _Vectorizer:
 
     def __init__(self, loop: For, most: int) -> None:
         self._loop, self._var, self._most = loop, loop.var, most
-        self._step = cache(lambda value: _step(value, loop.var, most))
+        self._steps = cache(lambda value: _step(value, loop.var, most))
+        self._gathers: set[Var] = set()  # the variables that each lane takes from data of its own
         self._own = {stmt.buffer for stmt in find(loop.body, Declare)}
         self._varying = self._varying_in(loop.body)
+
+    def _step(self, value: Index) -> int | None:
+        return self._steps(value) if self._gathers.isdisjoint(value.symbols) else None
 
     def _varying_in(self, body: Body) -> set[Buffer]:
         """The variables that the loop declares, and whose lanes may differ."""
@@ -206,10 +211,12 @@ class _Vectorizer:
                 differs = parted or any(map(self._differs, own_exprs(stmt)))
                 if differs and isinstance(stmt, Store | Declare) and (isinstance(stmt, Store) or stmt.value):
                     found.update({stmt.target.buffer if isinstance(stmt, Store) else stmt.buffer} & self._own)
+                if isinstance(stmt, LetValue) and self._differs(stmt.value):
+                    self._gathers.add(stmt.symbol)
                 visit(inner(stmt), differs or (isinstance(stmt, If) and any(map(self._parts, stmt.tests))))
 
         count = -1
-        while count < (count := len(found)):
+        while count < (count := len(found) + len(self._gathers)):
             visit(body, False)
         return found
 
@@ -311,17 +318,24 @@ class _Vectorizer:
         match stmt:
             case Declare(buffer, value):
                 return (Declare(self._vectors.get(buffer, buffer), value and self._value(value)),)
+            case LetValue(symbol, value):
+                return (LetValue(symbol, self._value(value)),)
             case Store(target, value):
                 return self._store(target, self._value(value))
             case If(tests) if any(map(self._parts, tests)):
                 slow = (For(self._lane, self._one_lane((stmt,))),)
-                agreed = [throughout(test, self._ends) if self._parts(test) else test for test in tests]
+                agreed = [self._for_all_lanes(test) for test in tests]
                 return (If(tuple(filter(None, agreed)), self._body(stmt.body), slow),) if all(agreed) else slow
             case Rarely(condition) if self._differs(condition):
                 return (For(self._lane, self._one_lane((stmt,))),)
-            case Alias():
-                return (stmt,)
+            case Alias(_, value):
+                return (stmt,) * self._gathers.isdisjoint(value.symbols)
         return (map_bodies(stmt, self._body),)
+
+    def _for_all_lanes(self, test: Predicate) -> Predicate | None:
+        if not self._parts(test):
+            return test
+        return throughout(test, self._ends) if self._gathers.isdisjoint(test.symbols) else None
 
     def _store(self, target: Access, value: Expr) -> Body:
         element = self._element(target)

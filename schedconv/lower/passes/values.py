@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from itertools import groupby
 
 from ...ir import expr as ir
 from ...ir import ops
-from ...ir.expr import Access, Branch, Buffer, Const, Expr, IndexValue, Named, Op, Reduce
+from ...ir.expr import Access, Branch, Buffer, Const, Expr, IndexValue, Lookup, Named, Op, Reduce
 from ...ir.index import Fold, Index, Var
-from ...ir.stmt import Alias, Body, Declare, If, Stmt, Store, find, loops, map_bodies
+from ...ir.stmt import Alias, Body, Declare, If, LetValue, Stmt, Store, find, loops, map_bodies
 from ...ir.text import axis_labels, axis_names
 from ..sums import accumulator_type, in_type
 from ..variant import Variant
@@ -65,7 +65,13 @@ def _spell(root: Expr, outside: dict[Expr, Expr], variant: Variant) -> tuple[Bod
     for node in order:
         value = ir.with_children(node, [spelled[child] for child in below(node)]) if below(node) else node
         length = 1 + sum(lengths[child] for child in below(node))
-        if node in outside:
+        if isinstance(value, Lookup) and node not in outside:
+            # The same read may be spelled out twice in one scope.
+            own = {var: replace(var) for var in value.vars}
+            inner, read, _ = _spell(ir.substitute(value.value, own), {}, variant)
+            before += (*map(LetValue, own.values(), value.at), *inner)
+            value = declare(_name(value.value), node, read) if uses[node] > 1 and not _is_short(read) else read
+        elif node in outside:
             value = outside[node]
         elif isinstance(value, Named):
             value = value.value if _is_short(value.value) else declare(value.name, node, value.value)

@@ -126,7 +126,7 @@ class _ReachWalk:
     def step(self, definition: Definition, read: Access, d: int) -> tuple[Fraction, Fraction]:
         """How far behind and ahead the read can land along its axis `d`, once its border has folded it."""
         (axis,) = (axis for axis in definition.axes if self.rate(axis.extent))
-        others = (other for other in definition.axes + definition.reduced if other is not axis)
+        others = (other for other in definition.axes + definition.reduced + definition.looked_up if other is not axis)
         fixed = {other: Var(other.name, index(other.extent.evaluate(self.sizes))) for other in others}
         box = footprint([Use(read, (read.indices[d].substitute({**self.sizes, **fixed}),), (), ())], [axis])
         own, rate = self.rate(axis.extent), self.rate(read.buffer.shape[d])

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...ir import ops
 from ...ir import stmt as ir
 from ...ir.bounds import Predicates
-from ...ir.expr import Access, Branch, Buffer, Const, Expr, IndexValue, Op
+from ...ir.expr import Access, Branch, Buffer, Const, Expr, IndexValue, Op, own_indices
 from ...ir.hardware import WARP
 from ...ir.index import Index, Size
 from ...ir.program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX, Launch, Program
@@ -99,6 +99,7 @@ class _Blocks:
         self.memory: dict[Buffer, Memory] = {**memory, **self.shared}
         self.engine, self.cores = Engine(self.lanes), Cores()
         self.name = launch.output.name
+        self.tainted: dict[Any, Lanes] = {}  # the poison of each variable that is taken from data
         self.routines: dict[Buffer, ir.Routine] = {}
 
     def run(self, body: ir.Body, mask: Lanes) -> None:
@@ -108,6 +109,9 @@ class _Blocks:
                     self.symbols[symbol] = self.index(value, mask)
                     if uniform:
                         self.together(WARP, mask, "shuffle")
+                case ir.LetValue(symbol, value):
+                    values, self.tainted[symbol] = self.evaluate(value, mask)
+                    self.symbols[symbol] = np.asarray(values, np.int64)
                 case ir.Declare(buffer, value):
                     if isinstance(old := self.memory.get(buffer), Registers):
                         old.check_free(mask)
@@ -262,7 +266,14 @@ class _Blocks:
         memory.store(address, accumulator, poison, mask, self.lanes)
 
     def evaluate(self, node: Expr, mask: Lanes) -> tuple[Lanes, Lanes]:
-        """The values, and their poison or None."""
+        """The values, and their poison or None. What is read at a poisoned index is poisoned too."""
+        values, poison = self._evaluate(node, mask)
+        for symbol in (s for at in own_indices(node) if at.has_data for s in at.symbols) if self.tainted else ():
+            if (taint := self.tainted.get(symbol)) is not None:
+                poison = taint if poison is None else np.maximum(poison, taint)
+        return values, poison
+
+    def _evaluate(self, node: Expr, mask: Lanes) -> tuple[Lanes, Lanes]:
         match node:
             case Const():
                 return node.value, None

@@ -66,6 +66,8 @@ class _Bounds:
                     self._symbols |= zip(routine.parameters, [self._index(value) for value in arguments])
                     self.visit(routine.body)
                 case _ if roots := ir.own_exprs(stmt):
+                    if isinstance(stmt, ir.LetValue):
+                        self._symbols[stmt.symbol] = self._index(stmt.symbol.extent)
                     for node in (node for root in roots for node in expr.nodes(root)):
                         self._node(node)
                     self.visit(ir.inner(stmt))

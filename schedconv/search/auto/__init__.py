@@ -222,6 +222,7 @@ def _small_weights(pipeline: Pipeline, kinds: Mapping[Member, str]) -> list[Buff
         alike = all(kinds[m] == "stencil" for m, _ in readers) and all(
             a.extent.range[1] <= FEW_CHANNELS for a in moving
         )
+        alike &= not any(at.has_data for _, p in readers for read in p.reads for at in read.indices)
         if readers and alike and all(extent.fixed for extent in tensor.shape) and 0 < tensor.nbytes <= room:
             placed.append(tensor)
             room -= -(-tensor.nbytes // 8) * 8

@@ -84,7 +84,7 @@ def _steps(root: ir.Expr, sizes: Mapping[Size, int]) -> int:
     return sum(
         math.prod(axis.extent.evaluate(sizes) for axis in node.axes) * _steps(ir.unguarded(node.term), sizes)
         if isinstance(node, ir.Reduce)
-        else isinstance(node, ir.Access)
+        else isinstance(node, ir.Access | ir.Lookup)
         for node in ir.nodes(root, ir.strict_children)
     )
 

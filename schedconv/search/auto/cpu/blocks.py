@@ -96,7 +96,7 @@ def _step(source: Source, axis: Var, d: int) -> int | None:
 def gathers(block: Block, source: Source) -> bool:
     """Whether the lanes read elements that are neither one and the same nor side by side."""
     steps = {_step(source, axis, d) for d, axis in enumerate(block.run, -len(block.run))}
-    return steps not in ({0}, {1})
+    return source.through_data or steps not in ({0}, {1})
 
 
 def _costed(block: Block) -> Block:

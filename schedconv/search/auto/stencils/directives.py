@@ -191,6 +191,7 @@ class _Writer:
         for each in (each for each in work.phase.near if each.func in self.in_registers and each.func in read):
             read |= (tensors := {source.tensor for source in self._written_out(each).sources})
             left |= tensors
+        left |= {source.tensor for source in stencil.sources if source.through_data}  # registers cannot be indexed
         schedule, part = Schedule(), {axis: each.length for axis, each in zip(stencil.axes, box)}
         for tensor in dict.fromkeys(source.tensor for source in stencil.sources):
             if tensor in left or not tensor.shape:

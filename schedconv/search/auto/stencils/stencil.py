@@ -44,7 +44,7 @@ class Repeated:
         places = set(offsets)
         lows = [min(column) for column in zip(*places)]
         moved = frozenset(tuple(at - low for at, low in zip(place, lows)) for place in places)
-        loops = frozenset(var for course in courses for var in varying(course, ()))
+        loops = frozenset(var for course in courses for var in varying(course, ()) if not var.looked_up)
         return Repeated(tuple(c + low for c, low in zip(courses, lows)), moved, tuple(map(max, zip(*moved))), loops)
 
     def box(self, loops: Loops) -> Box:
@@ -80,6 +80,10 @@ class Source:
     reads: Repeated
     in_terms: bool
     modes: tuple[str | None, ...]
+
+    @property
+    def through_data(self) -> bool:
+        return any(course.has_data for course in self.reads.courses)
 
     @property
     def windowed(self) -> list[Var]:
