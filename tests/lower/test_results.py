@@ -87,3 +87,10 @@ def test_a_func_is_stored_in_the_nest_of_another(device):
         source(func, S.on(far).compute_with(low))
     with pytest.raises(sc.ScheduleError, match="'a' is none of the other Funcs that have a kernel"):
         source(func, S.on(far).compute_with("a"))
+
+
+@pytest.mark.parametrize("copy", [None, "bulk"])
+def test_a_step_past_the_end_of_its_tile_sends_nothing(device, copy):
+    func = library.elementwise(lambda v: v + 1, sc.Input("image", (9, 32), "float32"), name="next")
+    schedule = S.tile(i0=2, i1=32).per_thread(i0=3, i1=2).vectorize("i1").stage("next", "shared", copy=copy)
+    testing.check(func, schedule, device=device)

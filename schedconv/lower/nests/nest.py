@@ -93,7 +93,7 @@ def build_nest(
     tile_tests = tuple(test for test in live if test.symbols & (tile_vars | rows))
 
     if loops.arch.simd_bytes:  # a core gains by skipping dead outputs, where a warp would only wait for the others
-        ends = all_values(tile_vars | rows)
+        ends = all_values(var for var in tile_vars | rows if var.extent.fixed)  # any other is refused below
         live += unproven(filter(None, (somewhere(test, ends) for test in tile_tests + points.wanted)))
 
     sums, wanted = accumulators(loops, tile, dtypes), tile_tests + points.exists + points.inside

@@ -51,7 +51,8 @@ def staged_results(loops: Loops, directive: StageDirective, variant: Variant) ->
         stored = stored[stored.index(at.var) + 1 :]
     moving = {*stored, *threads, *loops.in_instruction} - {*(team.vars if team else ())}
     place = [loops.values[axis] for axis in loops.definition.axes]
-    box, size = _own_box(loops, place, set(loops.counters) - moving, directive), func.dtype.itemsize
+    still = set(loops.counters) - moving
+    box, size = _own_box(loops, place, still, directive), func.dtype.itemsize
 
     banked = box.shape[1:] and not loops.arch.simd_bytes
     swizzle = next((n for n in reversed(SWIZZLES) if box.shape[-1] * size % n == 0 and banked), 0)
@@ -60,6 +61,10 @@ def staged_results(loops: Loops, directive: StageDirective, variant: Variant) ->
     able = directive.copy == "bulk" and loops.arch.has_bulk_copy and swizzle
     bulk = _bulk_store(func, buffer, box, variant) if able else None
     out = ThreadFor((), (bulk,), team=team) if bulk else _plain_store(func, buffer, box, variant, team, loops.arch)
+    # A step past the end of its tile stores nothing, and its box is another's.
+    out = replace(
+        out, body=guarded(tuple(t for t in _own_tests(loops, place) if not varying(t.gaps[0], still)), out.body)
+    )
     comment = f"Copy {show_shape(n for n in box.shape if n > 1) or 'the'} results out of shared memory."
     again = len(stored) < len(tile) or any(loop.extent != 1 for loop in outer)
 
@@ -87,13 +92,18 @@ def _check(loops: Loops, directive: StageDirective) -> None:
         raise directive.error(f"a stage of results takes at=, per= and copy=; leave out {strays[0]}=")
 
 
+def _own_tests(loops: Loops, place: list[Index]) -> Predicates:
+    """Those that a live output passes, besides being inside the array."""
+    ends = {less(position, extent).gaps for position, extent in zip(place, loops.definition.buffer.shape)}
+    return tuple(test for test in unproven(loops.tests[False]) if test.gaps not in ends)
+
+
 def _own_box(loops: Loops, place: list[Index], still: set[Var], directive: StageDirective) -> Box:
     """The box of the results. No other block or step may have any inside it, or it would overwrite those."""
     tests, func = tuple(loops.tests[False]), loops.definition.buffer
     spans = [span(position, still, tests) for position in place]
     mixed = any(varying(index(a), still) and index(a).symbols & still for position in place for a in position.terms)
-    ends = {less(position, extent).gaps for position, extent in zip(place, func.shape)}
-    holes = any(t.symbols & still and varying(t.gaps[0], still) and t.gaps not in ends for t in unproven(tests))
+    holes = any(test.symbols & still and varying(test.gaps[0], still) for test in _own_tests(loops, place))
     if mixed or holes or any(math.isinf(high) or 0 < anchor.stride <= high - low for anchor, low, high in spans):
         raise directive.error(
             f"these results fill no box of {func.name} by themselves; give it a tile, and with teams add per="
