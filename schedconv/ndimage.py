@@ -4,6 +4,16 @@ Each takes an array of NumPy, CuPy, PyTorch or Dask, and returns one of that kin
 """
 
 from .frontends.kernel_cache import watch
+from .frontends.scipy.morphology import (
+    black_tophat,
+    generate_binary_structure,
+    grey_closing,
+    grey_dilation,
+    grey_erosion,
+    grey_opening,
+    morphological_gradient,
+    white_tophat,
+)
 from .frontends.scipy.ndimage import (
     convolve,
     convolve1d,
@@ -11,9 +21,13 @@ from .frontends.scipy.ndimage import (
     correlate1d,
     gaussian_filter,
     gaussian_filter1d,
+    gaussian_gradient_magnitude,
+    gaussian_laplace,
     laplace,
     maximum_filter,
+    maximum_filter1d,
     minimum_filter,
+    minimum_filter1d,
     prewitt,
     sobel,
     uniform_filter,
@@ -21,6 +35,9 @@ from .frontends.scipy.ndimage import (
 )
 
 __all__ = [
-    "convolve", "convolve1d", "correlate", "correlate1d", "gaussian_filter", "gaussian_filter1d", "laplace",
-    "maximum_filter", "minimum_filter", "prewitt", "sobel", "uniform_filter", "uniform_filter1d", "watch",
+    "black_tophat", "convolve", "convolve1d", "correlate", "correlate1d", "gaussian_filter", "gaussian_filter1d",
+    "gaussian_gradient_magnitude", "gaussian_laplace", "generate_binary_structure", "grey_closing", "grey_dilation",
+    "grey_erosion", "grey_opening", "laplace", "maximum_filter", "maximum_filter1d", "minimum_filter",
+    "minimum_filter1d", "morphological_gradient", "prewitt", "sobel", "uniform_filter", "uniform_filter1d", "watch",
+    "white_tophat",
 ]  # fmt: skip

@@ -381,3 +381,33 @@ def test_the_float32_taps_of_a_gaussian_sum_to_one(sigma, device):
     assert abs(taps.sum(dtype=float) - 1) < 5e-9
     np.testing.assert_array_equal(taps, taps[::-1])
     np.testing.assert_allclose(taps, scipy.ndimage.gaussian_filter1d(impulse.astype(float), sigma), rtol=1e-5)
+
+
+@pytest.mark.parametrize("rank", range(-1, 5))
+def test_binary_structures(rank):
+    for connectivity in range(-1, 6):
+        want = scipy.ndimage.generate_binary_structure(rank, connectivity)
+        equal(ndimage.generate_binary_structure(rank, connectivity), want, strict=True)
+
+
+@pytest.mark.parametrize("name", ["white_tophat", "morphological_gradient", "grey_closing"])
+def test_morphology_is_one_pipeline_and_may_write_over_its_input(name, device):
+    image, disk = values((23, 41), "uint8", most=256), scipy.ndimage.generate_binary_structure(2, 1)
+    want = getattr(scipy.ndimage, name)(image, footprint=disk)
+    with ndimage.watch(device=device) as used:
+        getattr(ndimage, name)(image, footprint=disk, output=image)
+    equal(image, want)
+    assert len(used) == 1
+
+
+@pytest.mark.usefixtures("algorithms")
+def test_a_structure_is_added_before_anything_wraps():
+    assert ndimage.grey_erosion(np.uint8([1, 9, 9]), structure=[0, 0, 2], output=np.int16).tolist() == [1, 1, 7]
+    assert ndimage.grey_erosion(np.uint8([9, 1, 9]), structure=[0, 0, 2], output=np.int16).tolist() == [-1, 1, 1]
+
+
+@pytest.mark.usefixtures("algorithms")
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int64"])
+@pytest.mark.parametrize("name", ["gaussian_laplace", "gaussian_gradient_magnitude"])
+def test_gaussian_derivatives_of_integers(name, dtype):
+    Case(name, (values((9, 12), dtype, most=99), 0.8), {}, 0).check()

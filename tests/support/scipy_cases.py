@@ -219,7 +219,46 @@ def derivatives(draw, shapes):
     return Case(name, (image,), options | {"mode": _each(draw, _MODE, count)})
 
 
-FAMILIES = [dense, rows, gaussians, boxes, footprints, derivatives]
+_MORPHOLOGY = ["white_tophat", "grey_opening", "grey_dilation", "morphological_gradient", "black_tophat"]
+_MORPHOLOGY += ["grey_closing", "grey_erosion"]
+
+
+@st.composite
+def morphologies(draw, shapes):
+    name, kind = draw(st.sampled_from(_MORPHOLOGY)), draw(st.sampled_from(["size", "footprint", "structure", "both"]))
+    flat, gradient = kind in ("size", "footprint"), name == "morphological_gradient"
+    # With a structure, SciPy's unsigned sums wrap.
+    image, options = _start(draw, shapes, _CHAINED[: -1 if gradient else None] if flat else ["float32", "int16", "f8"])
+    if gradient or "tophat" in name:  # SciPy has no type for the one, and refuses to cast most differences
+        options["output"] = None if gradient or image.dtype == bool else draw(st.sampled_from([None, np.float64]))
+    count = _axes(draw, image, options)
+    options |= {"axes": sorted(axis % image.ndim for axis in options["axes"])} if "axes" in options else {}
+    lengths = [_length(draw) if kind == "size" else draw(st.integers(1, 5 if count < 3 else 3)) for _ in range(count)]
+    options |= {"mode": draw(_MODE), "origin": _origin(draw, lengths), "cval": draw(st.sampled_from([0, 1, 5]))}
+    footprint = values(lengths, "bool", draw(st.integers(0, 9)))
+    footprint.flat[-1] = True
+    given = {"size": lengths, "footprint": footprint, "structure": values(lengths, "float64", 1, most=4)}
+    keys = ("footprint", "structure") if kind == "both" else (kind,)
+    return Case(name, (image,), options | {key: given[key] for key in keys})
+
+
+@st.composite
+def slopes(draw, shapes):
+    name = draw(st.sampled_from(["gaussian_laplace", "gaussian_gradient_magnitude", "minimum_filter1d"]))
+    if name == "minimum_filter1d":
+        (image, options), length = _start(draw, shapes, REALS), _length(draw)
+        options |= {"axis": draw(st.integers(-1, image.ndim - 1)), "origin": draw(st.integers(0, (length - 1) // 2))}
+        return Case(draw(st.sampled_from([name, "maximum_filter1d"])), (image, length), options | {"mode": draw(_MODE)})
+    image, options = _start(draw, shapes, ["float32", "float64", *COMPLEX * (name == "gaussian_laplace")])
+    count = _axes(draw, image, options)
+    options |= {"mode": _each(draw, _MODE, count), "cval": 2} | draw(
+        st.sampled_from([{}, {"truncate": 2}, {"radius": 3}])
+    )
+    sigmas = _each(draw, st.sampled_from([1, 0.6, 1.7, 0]), count if name == "gaussian_laplace" else image.ndim)
+    return Case(name, (image, sigmas), options)
+
+
+FAMILIES = [dense, rows, gaussians, boxes, footprints, derivatives, morphologies, slopes]
 
 
 @st.composite

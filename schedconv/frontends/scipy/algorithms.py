@@ -1,8 +1,10 @@
 """Writes sweeps as an algorithm in the language."""
 
 import functools
+import itertools
 import math
 import operator
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +15,8 @@ import schedconv as sc
 from ...ir.expr import DType
 from ...lang.arrays import real_type
 from ...library.parts import Source, all_of, define
-from .sweeps import Argument, Sweep, between, identity
+from .filters import Combination
+from .sweeps import Argument, Sweep, identity
 
 _EXTREMES = {"copy": sc.max, "min": sc.min, "max": sc.max}
 _NAMES = {"sum": "correlation", "mean": "mean", "copy": "copy", "min": "minimum", "max": "maximum"}
@@ -23,7 +26,7 @@ class FilterRecipe(NamedTuple):
     """All that the algorithm depends on."""
 
     sweeps: tuple[Sweep, ...]
-    added: bool
+    combined: Combination | None
     source: DType  # an array of a complex type has a last axis of 2
     target: DType
     letters: tuple[str, ...]  # a name for each of the other axes, and in capitals for its length
@@ -34,7 +37,7 @@ class FilterRecipe(NamedTuple):
 
 class Writer:
     def __init__(self, recipe: FilterRecipe) -> None:
-        self._recipe, self._inputs = recipe, dict[str, sc.Input]()
+        self._recipe, self._inputs, self._names = recipe, dict[str, sc.Input](), Counter[str]()
         self._shape: list[sc.Expr | int] = [*sc.sizes(" ".join(recipe.letters).upper())]
         if recipe.last is not None:
             self._shape[-1] = recipe.last
@@ -48,25 +51,32 @@ class Writer:
     def algorithm(self) -> sc.Func:
         recipe, target, over = self._recipe, real_type(self._recipe.target), (*self._axes, *self._part)
         shape = (*self._shape, *[2] * (recipe.source.kind == "c"))
-        tensor: Source = sc.Input("image", shape, real_type(recipe.source))
-        if recipe.added:
-            return define("total", over, self._added(tensor, target))
-        for sweep in recipe.sweeps:
-            last, letters = sweep is recipe.sweeps[-1], [recipe.letters[axis] for axis in sweep.axes]
+        image = sc.Input("image", shape, real_type(recipe.source))
+        chains = [list(sweeps) for _, sweeps in itertools.groupby(recipe.sweeps, lambda sweep: sweep.chain)]
+        if not recipe.combined:
+            return self._chain(image, chains[0], over)
+        apart = len({sweep.axes for sweep in recipe.sweeps}) == len(recipe.sweeps) == len(chains)
+        if apart and all(sweep.operation == "sum" and sweep.lengths == (3,) for sweep in recipe.sweeps):
+            results = [self._written_out(image, sweep) for sweep in recipe.sweeps]
+        else:
+            results = [self._chain(image, chain, over)[over] for chain in chains]
+        return define("total", over, _combined(recipe.combined, results, target))
+
+    def _chain(self, tensor: Source, sweeps: Sequence[Sweep], over: Sequence[sc.Axis]) -> sc.Func:
+        for sweep in sweeps:
+            letters = [self._recipe.letters[axis] for axis in sweep.axes]
             taps = sc.axes(**{f"k{letter}": length for letter, length in zip(letters, sweep.lengths)})
-            total = self._total(tensor, sweep, [sweep], taps)
-            value = self._finished(total, sweep, tensor.dtype, target if last else between(target))
-            tensor = define(_NAMES[sweep.operation] + ("" if last else f"_{letters[0]}"), over, value)
+            value = self._finished(self._total(tensor, sweep, [sweep], taps), sweep, tensor.dtype, sweep.result)
+            stem = "_".join([_NAMES[sweep.operation], *letters[: sweep is not sweeps[-1]]])
+            self._names[stem] += 1
+            tensor = define(f"{stem}{self._names[stem] if self._names[stem] > 1 else ''}", over, value)
         assert isinstance(tensor, sc.Func)
         return tensor
 
-    def _added(self, image: Source, target: DType) -> sc.Expr:
-        """The sum of the sweeps' results. Each tap is written out, as the sweeps have no loop in common."""
-        sweeps, results = self._recipe.sweeps, []
-        for sweep in sweeps:
-            terms = (self._total(image, sweep, sweeps, taps) for taps in np.ndindex(sweep.lengths))
-            results.append(self._finished(functools.reduce(operator.add, terms), sweep, image.dtype, target))
-        return sc.cast(functools.reduce(operator.or_ if target.kind == "b" else operator.add, results), target)
+    def _written_out(self, image: Source, sweep: Sweep) -> sc.Expr:
+        """A short sweep's result with no loop, so that it can share a nest with sweeps along other axes."""
+        terms = (self._total(image, sweep, self._recipe.sweeps, taps) for taps in np.ndindex(sweep.lengths))
+        return self._finished(functools.reduce(operator.add, terms), sweep, image.dtype, sweep.result)
 
     def _total(self, tensor: Source, sweep: Sweep, beside: Sequence[Sweep], taps: Sequence[sc.Axis | int]) -> sc.Expr:
         """A sweep's reduction over the taps that are axes.
@@ -97,6 +107,8 @@ class Writer:
             at = [length - 1 - tap if sweep.flipped else tap for tap, length in zip(taps, sweep.lengths)]
             if sweep.weights:
                 value *= sc.cast(self._input(sweep.weights)[(*at, *part)], sweep.work)
+            if sweep.heights:
+                value += self._input(sweep.heights)[tuple(at)]
             if sweep.live:
                 live = self._input(sweep.live)[(*at, *part)[: len(sweep.live.shape)]]
                 neutral = sc.cast(identity(sweep.operation, sweep.work), sweep.work)
@@ -136,6 +148,19 @@ class Writer:
                 shape[:1] = sc.sizes("K")
             self._inputs[argument.name] = sc.Input(argument.name, shape, argument.dtype)
         return self._inputs[argument.name]
+
+
+def _combined(how: Combination, results: Sequence[sc.Expr], target: DType) -> sc.Expr:
+    """As NumPy's arithmetic in place gives it, in which integers wrap."""
+    if all(result.dtype.kind == "b" for result in results):
+        return sc.cast(functools.reduce(operator.xor if how == "difference" else operator.or_, results), target)
+    if how == "difference":
+        first, second = (sc.cast(each, np.result_type(target, *(r.dtype for r in results))) for each in results)
+        return sc.cast(first - second, target)
+    total = sc.cast(functools.reduce(operator.add, (r * r if how == "norm" else r for r in results)), target)
+    if how == "sum":
+        return total
+    return sc.cast(sc.sqrt(total if target.kind == "f" else sc.cast(total, "float64")), target)
 
 
 def _whole_within_rounding(total: sc.Expr, taps: int, source: DType) -> sc.Expr:

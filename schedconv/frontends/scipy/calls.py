@@ -40,7 +40,7 @@ class _FilterPlan:
         brief = layout.small and not sweeps.rounded and 1 < math.prod(sweeps.all[0].lengths) <= _MOST_UNPLACED_TAPS
         self.recipe = FilterRecipe(
             sweeps.all,
-            filter.added,
+            filter.combined,
             data.dtype,
             arrays.numpy_type(filter.dtype),
             layout.letters,

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from ...ir.expr import DType
 
 Operation: TypeAlias = Literal["sum", "mean", "min", "max", "copy"]
+Combination: TypeAlias = Literal["sum", "difference", "norm"]
 
 
 class Data(NamedTuple):
@@ -30,17 +31,21 @@ class Window:
     conjugated: bool = False
     skips_zeros: bool = False  # whether a NaN under a zero weight is left out
     bell: bool = False  # whether the weights are a Gaussian's, which sum to 1
+    heights: Any = None  # NumPy's, to add to the elements of a "min" or a "max"
+    chain: int = 0  # the windows of each run in turn, from the input
+    step: int = 0  # of a chain, such as an opening's erosion
+    as_input: bool = False  # whether its result has the input's type
 
 
 @dataclass(frozen=True)
 class Filter:
-    """Windows in turn. Each one's result is cast to `dtype`."""
+    """Windows in turn, or several chains of them that are `combined`. Each one's result is cast to `dtype`."""
 
     windows: tuple[Window, ...]
     dtype: DType
     shape: tuple[int, ...]  # of the result
     fill: complex = 0  # the value of a "constant" border
-    added: bool = False  # every window sweeps the input, and their results are added
-    smooths: bool = False  # every window keeps a constant as it is, so but for rounding their order does not matter
+    combined: Combination | None = None
+    smooths: bool = False  # every window keeps a constant as it is, so but for rounding their order in a step is free
     promoted: bool = False  # sums are in `dtype`, and not as `ndimage` makes them
     warning: str | None = None

@@ -126,7 +126,7 @@ def minimum_filter(
     axes: Any = None,
 ) -> Any:
     """The least of the elements in a box of `size`, or of those where `footprint` is true. A NaN spreads."""
-    _warn_if_both(size, footprint)
+    warn_if_both(size, footprint)
     return filtered(ndimage_filters.extreme, input, output, footprint, size, mode, cval, origin, axes, "min")
 
 
@@ -142,8 +142,22 @@ def maximum_filter(
     axes: Any = None,
 ) -> Any:
     """The greatest of the elements in a box of `size`, or of those where `footprint` is true. A NaN spreads."""
-    _warn_if_both(size, footprint)
+    warn_if_both(size, footprint)
     return filtered(ndimage_filters.extreme, input, output, footprint, size, mode, cval, origin, axes, "max")
+
+
+def minimum_filter1d(
+    input: Any, size: int, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: int = 0
+) -> Any:
+    """The least of `size` elements along one axis."""
+    return filtered(ndimage_filters.extreme1d, input, output, None, size, axis, mode, cval, origin, "min")
+
+
+def maximum_filter1d(
+    input: Any, size: int, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: int = 0
+) -> Any:
+    """The greatest of `size` elements along one axis."""
+    return filtered(ndimage_filters.extreme1d, input, output, None, size, axis, mode, cval, origin, "max")
 
 
 def sobel(input: Any, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0) -> Any:
@@ -161,6 +175,40 @@ def laplace(input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0
     return filtered(ndimage_filters.laplacian, input, output, None, mode, cval, axes)
 
 
-def _warn_if_both(size: Any, footprint: Any) -> None:
+def gaussian_laplace(
+    input: Any,
+    sigma: Any,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    *,
+    axes: Any = None,
+    **kwargs: Any,
+) -> Any:
+    """The sum of the second derivatives of a Gaussian along the axes. It also takes `truncate` and `radius`."""
+    options = sigma, mode, cval, axes, *_gaussian_options(**kwargs), 2
+    return filtered(ndimage_filters.gaussian_derivatives, input, output, None, *options)
+
+
+def gaussian_gradient_magnitude(
+    input: Any,
+    sigma: Any,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    *,
+    axes: Any = None,
+    **kwargs: Any,
+) -> Any:
+    """The norm of the first derivatives of a Gaussian along the axes. It also takes `truncate` and `radius`."""
+    options = sigma, mode, cval, axes, *_gaussian_options(**kwargs), 1
+    return filtered(ndimage_filters.gaussian_derivatives, input, output, None, *options)
+
+
+def _gaussian_options(*, truncate: float = 4.0, radius: Any = None) -> tuple[float, Any]:
+    return truncate, radius
+
+
+def warn_if_both(size: Any, footprint: Any) -> None:
     if size is not None and footprint is not None:
         warnings.warn("ignoring size because footprint is set", stacklevel=3)

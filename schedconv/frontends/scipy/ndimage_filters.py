@@ -50,27 +50,56 @@ def uniform(data: Data, _: None, size: Any, mode: Any, cval: Any, origin: Any, a
 
 
 def uniform1d(data: Data, _: None, size: Any, axis: Any, mode: Any, cval: Any, origin: Any) -> Filter:
-    if size < 1:
-        raise RuntimeError(f"incorrect filter size: it must be 1 or more, not {size!r}")
-    return _filter(data, [_run("mean", one_axis(axis, data), whole(size, "size"), mode, origin)], cval, promotes=True)
+    return _filter(data, [_one_run("mean", data, size, axis, mode, origin)], cval, promotes=True)
 
 
 def extreme(
     data: Data, footprint: Any, size: Any, mode: Any, cval: Any, origin: Any, axes: Any, operation: Operation
 ) -> Filter:
-    if footprint is None and size is None:
-        raise RuntimeError("no footprint provided; give size or footprint")
-    if isinstance(footprint, np.ndarray):  # to look at one on the GPU would make the host wait
-        if not (footprint := footprint.astype(bool)).any():
-            raise ValueError("an all-zero footprint is not supported")
-        if footprint.all():
-            size, footprint = footprint.shape, None
-    if data.dtype.kind == "c":
-        raise TypeError("complex type not supported: complex numbers have no order")
-    axes = some_axes(axes, data)
-    if footprint is None:
-        return _filter(data, _box(operation, size, mode, origin, axes), cval, smooths=True)
-    return _filter(data, [_block(operation, data, footprint, mode, origin, axes)], cval)
+    windows = _extremes(operation, data, footprint, size, None, mode, origin, axes)
+    return _filter(data, windows, cval, smooths=all(window.weights is None for window in windows))
+
+
+def extreme1d(
+    data: Data, _: None, size: Any, axis: Any, mode: Any, cval: Any, origin: Any, operation: Operation
+) -> Filter:
+    _refuse_complex(data)
+    return _filter(data, [_one_run(operation, data, size, axis, mode, origin)], cval)
+
+
+def morphology(
+    data: Data, footprint: Any, size: Any, heights: Any, mode: Any, cval: Any, origin: Any, axes: Any, plan: str
+) -> Filter:
+    """The `plan` is a chain of erosions and dilations, such as "ed", or the difference of two, such as "-ed"."""
+    if size is None and footprint is None and heights is None:
+        raise ValueError("size, footprint, or structure must be specified")
+    windows, chains = [], plan.split("-")
+    for chain, steps in enumerate(chains):
+        for step, letter in enumerate(steps or "="):
+            operation: Operation = "min" if letter == "e" else "max"
+            found = _extremes(operation, data, footprint, size, heights, mode, origin, axes, letter == "d")
+            as_input = step < len(steps) - 1 or (len(chains) > 1 and len(steps) < 2)
+            found = (found if steps else []) or [Window("copy")]
+            windows += [replace(window, chain=chain, step=step, as_input=as_input) for window in found]
+    flat = heights is None and all(window.weights is None for window in windows)
+    return _filter(data, windows, cval, smooths=flat, combined="difference" if len(chains) > 1 else None)
+
+
+def gaussian_derivatives(
+    data: Data, _: None, sigma: Any, mode: Any, cval: Any, axes: Any, truncate: Any, radius: Any, order: int
+) -> Filter:
+    """The norm of the first derivatives along the axes, or the sum of the second ones."""
+    axes, every, windows = some_axes(axes, data), range(len(data.shape)), list[Window]()
+    if order == 1:
+        _refuse_complex(data)
+    else:  # SciPy smooths only these axes for a Laplacian, and all for a gradient
+        sigmas = dict(_by_axis(every if len(axes) == len(every) else axes, sigma=sigma))
+        sigma = [sigmas.get(axis, 0) for axis in every]
+    for chain, (axis, own) in enumerate(_by_axis(axes, mode=mode) if axes else ()):
+        orders = [order * (other == axis) for other in every]
+        found = gaussian(data, None, sigma, orders, own, cval, truncate, radius, None).windows
+        windows += [replace(window, chain=chain) for window in found]
+    return _filter(data, windows, cval, combined=("norm" if order == 1 else "sum") if axes else None)
 
 
 def edges(data: Data, _: None, axis: Any, mode: Any, cval: Any, middle: int) -> Filter:
@@ -83,10 +112,47 @@ def edges(data: Data, _: None, axis: Any, mode: Any, cval: Any, middle: int) -> 
 def laplacian(data: Data, _: None, mode: Any, cval: Any, axes: Any) -> Filter:
     axes = some_axes(axes, data)
     rows = _by_axis(axes, mode=mode) if axes else []
-    return _filter(data, [_row(axis, np.array([1.0, -2, 1]), mode) for axis, mode in rows], cval, added=True)
+    windows = [replace(_row(axis, np.array([1.0, -2, 1]), mode), chain=n) for n, (axis, mode) in enumerate(rows)]
+    return _filter(data, windows, cval, combined="sum" if rows else None)
 
 
-def _filter(data: Data, windows: Sequence[Window], cval: Any, promotes: bool = False, **traits: bool) -> Filter:
+def _extremes(
+    operation: Operation,
+    data: Data,
+    footprint: Any,
+    size: Any,
+    heights: Any,
+    mode: Any,
+    origin: Any,
+    axes: Any,
+    flipped: bool = False,
+) -> list[Window]:
+    if footprint is None and size is None and heights is None:
+        raise RuntimeError("no footprint provided; give size or footprint")
+    if heights is not None:
+        heights = heights.astype(float) * (-1 if operation == "min" else 1)
+        footprint = np.ones(heights.shape) if footprint is None else footprint
+        if heights.shape != footprint.shape:
+            raise RuntimeError(f"structure has shape {heights.shape}, and footprint {footprint.shape}; they must agree")
+    if isinstance(footprint, np.ndarray):  # to look at one on the GPU would make the host wait
+        if not (footprint := footprint.astype(bool)).any():
+            raise ValueError("an all-zero footprint is not supported")
+        if footprint.all() and heights is None:
+            size, footprint = footprint.shape, None
+    _refuse_complex(data)
+    axes = some_axes(axes, data)
+    if footprint is None:
+        return _box(operation, size, mode, origin, axes, flipped)
+    window = replace(_block(operation, data, footprint, mode, origin, axes, flipped), heights=heights)
+    return [replace(window, weights=None, skips_zeros=False) if heights is not None and footprint.all() else window]
+
+
+def _refuse_complex(data: Data) -> None:
+    if data.dtype.kind == "c":
+        raise TypeError("complex type not supported: this filter takes real numbers")
+
+
+def _filter(data: Data, windows: Sequence[Window], cval: Any, promotes: bool = False, **traits: Any) -> Filter:
     sums = (window.weights for window in windows if window.operation == "sum")
     complex_weights = any(numpy_type(weights.dtype).kind == "c" for weights in sums)
     dtype, warning = result_type(data, complex_weights, promotes)
@@ -113,13 +179,21 @@ def _gaussian_row(axis: int, sigma: Any, order: Any, truncate: Any, radius: Any,
     return replace(_row(axis, _bell(sigma, order, truncate, radius), mode), bell=not order)
 
 
-def _run(operation: Operation, axis: int, length: int, mode: Any, origin: Any) -> Window:
-    return Window(operation, (axis,), (length,), (centre(origin, length),), border_mode(mode))
+def _run(operation: Operation, axis: int, length: int, mode: Any, origin: Any, flipped: bool = False) -> Window:
+    return Window(operation, (axis,), (length,), (centre(origin, length, flipped),), border_mode(mode))
 
 
-def _box(operation: Operation, size: Any, mode: Any, origin: Any, axes: Sequence[int]) -> list[Window]:
+def _one_run(operation: Operation, data: Data, size: Any, axis: Any, mode: Any, origin: Any) -> Window:
+    if size < 1:
+        raise RuntimeError(f"incorrect filter size: it must be 1 or more, not {size!r}")
+    return _run(operation, one_axis(axis, data), whole(size, "size"), mode, origin)
+
+
+def _box(
+    operation: Operation, size: Any, mode: Any, origin: Any, axes: Sequence[int], flipped: bool = False
+) -> list[Window]:
     rows = _by_axis(axes, size=size, mode=mode, origin=origin)
-    return [_run(operation, axis, int(size), mode, origin) for axis, size, mode, origin in rows if size > 1]
+    return [_run(operation, axis, int(size), mode, origin, flipped) for axis, size, mode, origin in rows if size > 1]
 
 
 def _block(

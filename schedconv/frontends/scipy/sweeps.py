@@ -42,6 +42,9 @@ class Sweep(NamedTuple):
     live: Argument | None  # taps where it is zero are left out
     fill: float | tuple[Argument, ...]  # one for each part
     divisor: int | Argument  # of a mean
+    heights: Argument | None
+    chain: int
+    result: DType
 
 
 class Sweeps:
@@ -58,11 +61,17 @@ class Sweeps:
         windows, source = filter.windows, arrays.real_type(source)
         ordered = windows[0].operation in ("min", "max") and types.holds(source, filter.fill.real)
         if filter.smooths and source == self._target and (source.kind == "f" or ordered):
-            windows = tuple(sorted(windows, key=lambda window: window.axes, reverse=True))  # the quicker order
-        sources = [source] + [source if filter.added else between(self._target)] * (len(windows) - 1)
-        self.all = tuple(map(self._sweep, windows, sources))
+            quicker = sorted(windows, key=lambda window: window.axes, reverse=True)
+            windows = tuple(sorted(quicker, key=lambda window: (window.chain, window.step)))
+        sweeps: list[Sweep] = []
+        for window, following in zip(windows, (*windows[1:], None)):
+            result = source if window.as_input else self._target
+            result = between(result) if following and following.chain == window.chain else result
+            first = not sweeps or sweeps[-1].chain != window.chain
+            sweeps.append(self._sweep(window, source if first else sweeps[-1].result, result))
+        self.all = tuple(sweeps)
 
-    def _sweep(self, window: Window, source: DType) -> Sweep:
+    def _sweep(self, window: Window, source: DType, result: DType) -> Sweep:
         work, fill = self._arithmetic(window, source)
         widths = _padding(window)
         self.rounded |= bool(widths)
@@ -83,11 +92,17 @@ class Sweeps:
             window.mode or ("constant" if widths else None),
             work,
             weights if window.operation == "sum" else None,
-            window.flipped and not on_host and not widths,
+            window.flipped and weights is not None and not on_host and not widths,
             live,
             self._fill(window, fill, source, work),
             0 if window.operation != "mean" else self._argument("count", np.array(count, work)) if widths else count,
+            None if window.heights is None else self._argument("heights", self._heights(window, widths).astype(work)),
+            window.chain,
+            result,
         )
+
+    def _heights(self, window: Window, widths: list[tuple[int, int]]) -> Any:
+        return _readied(window.lengths, window.flipped, False, widths, window.heights)
 
     def _arithmetic(self, window: Window, source: DType) -> tuple[DType, complex]:
         """The type to compute in, and the border's value."""
@@ -95,7 +110,9 @@ class Sweeps:
         if self._filter.promoted:
             return types.widened(self._target), fill
         if window.operation not in ("sum", "mean"):
-            return _ordering(window, source, self._target, fill.real)
+            work, fill = _ordering(window, source, source if window.as_input else self._target, fill.real)
+            single = source == self._target == types.FLOAT32
+            return work if window.heights is None else source if single else _FLOAT64, fill
         host = window.weights if isinstance(window.weights, np.ndarray) else None
         gain = float(np.abs(host).sum()) if host is not None else math.prod(window.lengths)
         if source == self._target == types.FLOAT32:
@@ -165,7 +182,9 @@ def _ordering(window: Window, source: DType, target: DType, fill: float) -> tupl
             narrowed = float(source.type(fill))
         alike = narrowed == fill or target == source or window.weights is not None
         return (source, narrowed) if alike else (_FLOAT64, fill)
-    if window.weights is not None:  # with a footprint, SciPy casts the value to the data's type
+    if (
+        window.weights is not None or window.heights is not None
+    ):  # with a footprint, SciPy casts the value to the data's type
         if abs(fill) < 2**31:
             return work, np.array(int(fill)).astype(work).item()
         return work, 0 if math.isnan(fill) else int(min(max(fill, low), high))
