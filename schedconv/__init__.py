@@ -15,6 +15,8 @@ from .analysis.report import AccessReport, LaunchReport, Report, StageReport
 from .errors import AlgorithmError, ArgumentError, Error, ScheduleError
 from .lang.algorithm.functions import (
     abs,
+    argmax,
+    argmin,
     atan2,
     cast,
     ceil,
@@ -29,8 +31,10 @@ from .lang.algorithm.functions import (
     log1p,
     max,
     maximum,
+    median,
     min,
     minimum,
+    rank,
     round,
     rsqrt,
     select,
@@ -55,10 +59,10 @@ __version__ = "0.1.0"
 __all__ = [
     "AccessReport", "AlgorithmError", "ArgumentError", "Axis", "Card", "Comparison", "ComparisonRow", "ConvFile",
     "CpuLaunchReport", "CpuReport", "Error", "Expr", "Func", "Input", "Kernel", "LaunchReport", "Profile", "ProfileRow",
-    "Report", "Schedule", "ScheduleError", "Simulation", "StageReport", "Tensor", "Tuning", "abs", "atan2", "axes",
-    "border", "cast", "ceil", "clamp", "compare", "compile", "constant", "cos", "erf", "exp", "expm1", "floor",
-    "get_threads", "isnan", "load", "log", "log1p", "max", "maximum", "min", "minimum", "reference", "round", "rsqrt",
-    "select", "set_threads", "sigmoid", "sin", "sizes", "sqrt", "sum", "tanh", "tune",
+    "Report", "Schedule", "ScheduleError", "Simulation", "StageReport", "Tensor", "Tuning", "abs", "argmax", "argmin",
+    "atan2", "axes", "border", "cast", "ceil", "clamp", "compare", "compile", "constant", "cos", "erf", "exp", "expm1",
+    "floor", "get_threads", "isnan", "load", "log", "log1p", "max", "maximum", "median", "min", "minimum", "rank",
+    "reference", "round", "rsqrt", "select", "set_threads", "sigmoid", "sin", "sizes", "sqrt", "sum", "tanh", "tune",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # which would then take any misspelled name for a module

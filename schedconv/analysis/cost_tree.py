@@ -134,6 +134,8 @@ class CostTree:
                     self._value(value, part, target.buffer, nest)
                     self._touch(target, "store", part, target.buffer, nest)
                     part.costs["steps"] += _is_step(target, value)
+                case ir.Select(target, _, network):
+                    part.costs.update(arithmetic([Op("minimum", (target, target), target.dtype)] * len(network.steps)))
                 case ir.Copy(target, source, elements):
                     self._touch(source, "load", part, target.buffer, nest, elements)
                     self._touch(target, "store", part, target.buffer, nest, elements, source.buffer is target.buffer)
@@ -222,7 +224,7 @@ class CostTree:
         if action == "store" and not moved:
             part.costs[buffer] += elements
             part.costs["results"] += elements * (buffer in self._results)
-        if buffer.space == "registers":
+        if buffer.space in ("registers", "literal"):
             return
         part.costs[buffer.space, action] += size
         element, address = self._locate(access)

@@ -14,7 +14,7 @@ from ..lang.algorithm.shapes import elements_of
 from .cards import Card, tensor_peak
 from .report import Bound
 
-_FREE = {"cast", "tf32", "select", "negative", "abs"}
+_FREE = {"cast", "tf32", "select", "negative", "abs", "reinterpret"}
 _FREE |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 # The instructions of an operation, where that is not one. Those of the slower units count for more.
 _INSTRUCTIONS = {
@@ -33,7 +33,7 @@ _INSTRUCTIONS = {
     "pow": 80,
 }
 _INSTRUCTIONS |= {"floor_divide": 12, "remainder": 14, "floor": 4, "ceil": 4, "rint": 4}
-_INSTRUCTIONS |= {"maximum": 2, "minimum": 2, "negative": 0, "abs": 0}
+_INSTRUCTIONS |= {"maximum": 2, "minimum": 2, "negative": 0, "abs": 0, "reinterpret": 0}
 _BRANCHING = {"divide", "sqrt", "sin", "cos", "atan2", "pow"}
 
 
@@ -113,7 +113,7 @@ def algorithm_work(
             math.prod(axis.extent.evaluate(sizes) for axis in axes) for axes in (definition.axes, definition.reduced)
         )
         steps = [Op(each.op, (unguarded(each.term),), each.dtype) for each in definition.reductions]
-        for roots, times in ((steps, points * terms), ([definition.result], points)):
+        for roots, times in ((steps, points * terms), (definition.exprs[len(steps) :], points)):
             each = arithmetic({node for root in roots for node in nodes(root)})
             if roots is steps and steps and definition.buffer in operand_types:
                 each["singles"], each["doubles"], each[operand_types[definition.buffer]] = 0, 0, 1

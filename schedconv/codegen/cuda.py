@@ -9,6 +9,7 @@ from ..ir import stmt as ir
 from ..ir.expr import Access, Buffer, Const, Op
 from ..ir.hardware import BULK_ALIGNMENT
 from ..ir.index import Size, Symbol
+from ..ir.ops import identity
 from ..ir.program import THREAD_INDEX, Allocation, Launch, Program
 from ..ir.stmt import Stmt, TensorMap
 from ..ir.tensor_cores import Strides
@@ -18,6 +19,7 @@ from .cuda_values import CudaValues
 from .helpers import HELPERS
 from .lines import WIDTH, wrapped
 from .names import comment
+from .networks import network_body, network_name
 from .statements import Source, StatementPrinter, heading
 
 
@@ -33,7 +35,7 @@ def print_cuda(program: Program, linkage: str = 'extern "C"') -> Source:
             struct = structs[buffer.name] = printer.names.declare((buffer, "type"), f"{buffer.name}_values")
             declarations.append(f"struct {struct} {{ {printer.array(buffer, 'at')}; }};")
     bodies = ["\n".join(printer.kernel(launch, linkage)) for launch in program.launches]
-    declarations += printer.instructions
+    declarations += [*printer.instructions, *printer.networks.values()]
     helpers = {name: helper for name, helper in HELPERS.items() if name in printer.helpers}
     texts = {name: helper.text.replace("INDEX", printer.index_type) for name, helper in helpers.items()}
     parts = ["\n".join(heading(program)), "\n".join([*texts.values(), *declarations]), *bodies]
@@ -46,6 +48,7 @@ class _Printer(CudaValues, StatementPrinter):
     def __init__(self, wide: bool) -> None:
         super().__init__(wide)
         self.instructions: dict[str, None] = {}  # the functions that hold the tensor cores' PTX
+        self.networks: dict[str, str] = {}
 
     def kernel(self, launch: Launch, linkage: str) -> Iterator[str]:
         self.launch, products = launch, ir.find(launch.body, ir.Mma)
@@ -68,6 +71,7 @@ class _Printer(CudaValues, StatementPrinter):
             parameters = ", ".join(map(self._parameter, launch.parameters))
             yield from wrapped(f"{self.names[launch]}({parameters}) {{", "")
             yield from (f"  {line}" for line in self._shared())
+            yield from self.literals(launch.body)
             yield from self._body(launch.body, "  ")
         yield "}"
 
@@ -139,6 +143,14 @@ class _Printer(CudaValues, StatementPrinter):
         match stmt:
             case ir.Declare(buffer):
                 return self._aligned(buffer) + super()._simple(stmt)
+            case ir.Scatter(target, atomic=True):
+                (op, term), element = stmt.update, self.element(target)
+                call = self.use("atomic_add") if op == "add" else f"atomic{op[:3].title()}"
+                if isinstance(term, Op) and term.name == "select" and term.operands[2] == identity(op, term.dtype):
+                    return f"if ({self.value(term.operands[0])}) {call}(&{element}, {self.value(term.operands[1])})"
+                return f"{call}(&{element}, {self.value(term)})"
+            case ir.Select(target, source):
+                return f"{self._network(stmt)}({self.names[source.buffer]}, {self.names[target.buffer]})"
             case ir.LetValue() | ir.Store() | ir.Copy(_, _, 1, False):
                 return super()._simple(stmt)
             case ir.Copy(target, source, elements, False):
@@ -188,6 +200,13 @@ class _Printer(CudaValues, StatementPrinter):
                 other = Op("shuffle", (element, Const.of(distance, np.dtype("int32"))), element.dtype)
                 return self._simple(ir.Store(element, Op(op, (element, other), element.dtype)))
         return self._of_tensor_cores(stmt)
+
+    def _network(self, select: ir.Select) -> str:
+        ctype, name = self.ctype(select.source.dtype), network_name(select.network, select.source.dtype.name)
+        functions = {op: self.extreme(op, select.source.dtype) for op in ("minimum", "maximum")}
+        head = f"__device__ __forceinline__ void {name}(const {ctype}* in, {ctype}* out)"
+        self.networks.setdefault(name, f"{head} {{\n{network_body(select.network, ctype, functions)}\n}}")
+        return name
 
     def _of_tensor_cores(self, stmt: Stmt) -> str:
         match stmt:

@@ -13,6 +13,8 @@ from .helpers import HELPERS
 
 _VECTORS = {"float32": "float", "float64": "double", "int8": "char", "int16": "short", "int32": "int"}
 _VECTORS |= {"uint8": "uchar", "uint16": "ushort", "uint32": "uint"}
+_REINTERPRET = {"float32": "__float_as_int", "int32": "__int_as_float"}
+_REINTERPRET |= {"float64": "__double_as_longlong", "int64": "__longlong_as_double"}
 
 
 class CudaValues(ExprPrinter):
@@ -81,13 +83,18 @@ class CudaValues(ExprPrinter):
             return self._call("__float2int_rn", *operand.operands)
         return self._call("__float2int_rz", operand)
 
+    def extreme(self, name: str, dtype: DType) -> str:
+        self.use(overload if (overload := f"{self.ctype(dtype)}_{name}") in HELPERS else name)
+        return name
+
     def _function(self, name: str, operands: Sequence[Expr]) -> Text:
         dtype = operands[-1].dtype
         if name == "tf32":
             return self._call("to_tf32", *operands)
-        if name in ("maximum", "minimum") and (overload := f"{self.ctype(dtype)}_{name}") in HELPERS:
-            self.use(overload)
-            return f"{name}({', '.join(map(self.value, operands))})", WHOLE
+        if name == "reinterpret":
+            return self._call(_REINTERPRET[dtype.name], *operands)
+        if name in ("maximum", "minimum"):
+            return f"{self.extreme(name, dtype)}({', '.join(map(self.value, operands))})", WHOLE
         if name in ("floor_divide", "remainder"):
             helper = "float_modulo" if is_float(dtype) else "modulo" if name == "remainder" else "quotient"
             return self._call(helper, *operands)

@@ -23,7 +23,7 @@ _RESERVED = {*_KEYWORDS.split(), *_BUILT_IN.split(), *HELPERS}
 _RESERVED_FORMS = re.compile(
     r"(r?sqrt|exp|expm1|log|log1p|erf|sin|cos|tanh|atan2|pow|floor|ceil|rint|fabs|fmod)f?"
     r"|u?(char|short|int|longlong|float|double)[1-4]|\w+_t|(cuda|CU|NV|va_)\w*|[A-Z][A-Z0-9]*_[A-Z0-9_]+"
-    r"|E[A-Z0-9]{2,}|SNAN\w*|M_[A-Z12]\w+"
+    r"|atomic(Add|Max|Min)|select_\d+_of_\w+|E[A-Z0-9]{2,}|SNAN\w*|M_[A-Z12]\w+"
 )
 
 

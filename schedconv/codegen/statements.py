@@ -1,10 +1,11 @@
 """Prints the statements that CUDA and plain C have in common, and the heading of a file."""
 
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..ir import stmt as ir
-from ..ir.expr import Access, Buffer, Const, Op
+from ..ir.expr import Access, Buffer, Const, Known, Op
 from ..ir.index import Symbol, index
 from ..ir.program import Program
 from ..ir.stmt import Body, Stmt
@@ -12,6 +13,7 @@ from .expressions import ExprPrinter
 from .lines import WIDTH, wrapped
 from .names import comment
 
+_BRACES = str.maketrans("[]", "{}")
 _LONE = ir.For | ir.If | ir.Store | ir.Copying | ir.LoadMatrices | ir.Mma  # what needs no braces round it
 
 
@@ -51,6 +53,18 @@ class StatementPrinter(ExprPrinter):
     def array(self, buffer: Buffer, name: str) -> str:
         extents = (max(buffer.fixed_shape[d], 1) for d in self.axes(buffer))
         return f"{self.ctype(buffer.dtype)} {name}" + "".join(f"[{n}]" for n in extents)
+
+    def literals(self, body: Body) -> Iterator[str]:
+        """The tables that a kernel holds itself."""
+        for table in {each.buffer: None for each in ir.all_accesses(body) if each.buffer.space == "literal"}:
+            assert isinstance(table, Known)
+            values = table.values.reshape([table.fixed_shape[d] for d in self.axes(table)]).astype(int).tolist()
+            rows = (
+                [str(row).translate(_BRACES) for row in values] if isinstance(values[0], list) else [str(values)[1:-1]]
+            )
+            yield f"  static const {self.array(table, self.names.declare(table, table.name))} = {{"
+            yield from (f"    {line}" for row in rows for line in textwrap.wrap(f"{row},", WIDTH - 4))
+            yield "  };"
 
     def _body(self, body: Body, indent: str) -> Iterator[str]:
         for stmt in body:

@@ -16,7 +16,7 @@ from .bounds import Predicates, inside
 from .index import Index, IndexLike, Range, Var, flatten, index
 
 DType: TypeAlias = np.dtype[Any]
-Space: TypeAlias = Literal["global", "shared", "registers", "constant", "parameter"]
+Space: TypeAlias = Literal["global", "shared", "registers", "constant", "parameter", "literal"]
 _INT32: DType = np.dtype("int32")
 
 
@@ -128,15 +128,17 @@ class Op:
 
 @dataclass(frozen=True, eq=False)
 class Reduce:
-    """The sum, maximum or minimum of a term over some axes.
+    """The sum, maximum, minimum or rank of a term over some axes.
 
-    A sum may be wider than its term. Lowering then adds in the term's type as far as that cannot overflow.
+    A sum may be wider than its term. Lowering then adds in the term's type as far as that cannot overflow. A rank is
+    the term at `place` in rising order. With no place its term is a select, and it is the median of those selected.
     """
 
     op: str
     axes: tuple[Var, ...]
     term: Expr
     dtype: DType
+    place: Index | None = None  # of sizes alone
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from .expr import Const, DType
+from .expr import Const, DType, Expr, Op
 
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 
@@ -73,6 +73,8 @@ OPS: dict[str, Callable[..., Any]] = {
 
 def apply(name: str, operands: Sequence[Any], dtype: DType) -> Any:
     """The caller silences NumPy's warnings: overflow and NaN are ordinary results here."""
+    if name == "reinterpret":
+        return np.asarray(operands[0]).view(dtype)
     return _cast(np.asarray(operands[0]), dtype) if name == "cast" else OPS[name](*operands)
 
 
@@ -101,11 +103,15 @@ def _cast(value: Any, dtype: DType) -> Any:
     return np.where(low, dtype.type(limits.min), np.where(high, dtype.type(limits.max), whole))
 
 
+def in_type(value: Expr, dtype: DType) -> Expr:
+    return value if value.dtype == dtype else Op("cast", (value,), dtype)
+
+
 def identity(op: str, dtype: DType) -> Const:
     """The result of a reduction over nothing."""
     if op == "add":
         return Const.of(0, dtype)
     if dtype.kind == "b":
-        return Const.of(op == "minimum", dtype)
+        return Const.of(op != "maximum", dtype)
     low, high = (-np.inf, np.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return Const.of(low if op == "maximum" else high, dtype)

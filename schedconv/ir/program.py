@@ -11,7 +11,7 @@ from typing import Protocol, TypeAlias
 from .bounds import Predicate
 from .expr import Buffer, Expr
 from .index import Index, Name, Size, Var
-from .stmt import Body, GridWait, Mma, TensorMap, walk
+from .stmt import Body, GridWait, Mma, Scatter, TensorMap, walk
 
 THREAD_INDEX = Name("threadIdx.x", (0, 1023))
 BLOCK_INDEX = tuple(Name(f"blockIdx.{axis}", (0, 2**31 - 2)) for axis in "xyz")
@@ -118,6 +118,11 @@ class Launch:
         """The arrays that it is passed, by address, by value or through a tensor map."""
         passed = (item.buffer if isinstance(item, TensorMap) else item for item in self.parameters)
         return tuple({item: None for item in passed if isinstance(item, Buffer)})
+
+    @cached_property
+    def in_place(self) -> bool:
+        """Whether it scatters into its outputs, which the launch before it has cleared."""
+        return any(isinstance(stmt, Scatter) and stmt.target.buffer in self.outputs for stmt in walk(self.body))
 
     @cached_property
     def starts_early(self) -> bool:

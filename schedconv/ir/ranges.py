@@ -55,6 +55,9 @@ def _range(node: Expr, spans: Sequence[Range]) -> Range:
         case Reduce(op="add"):
             counts = _hull((0, math.prod(max(axis.extent.range[1], 1) for axis in node.axes)))
             return _product(spans[0], counts)
+        case Reduce(op="rank", place=place):  # past the last term, it is the type's highest
+            inside = place is None or place.range[1] < math.prod(axis.extent.range[0] for axis in node.axes)
+            return spans[0] if inside and all(a.extent.range[0] > 0 for a in node.axes) else type_range(node.dtype)
         case Reduce():  # over nothing, it is a limit of the type
             return spans[0] if all(axis.extent.range[0] > 0 for axis in node.axes) else type_range(node.dtype)
         case Branch() | Named():

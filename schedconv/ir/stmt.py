@@ -12,6 +12,7 @@ from . import expr
 from .bounds import Predicates
 from .expr import Access, Buffer, Expr
 from .index import Index, IndexLike, Name, Size, Var, flatten, index
+from .networks import Network
 from .tensor_cores import DEPTH_BYTES, Instruction, Strides
 
 FULLY = 0  # as an unroll count
@@ -75,6 +76,30 @@ class Pick:
 class Store:
     target: Access
     value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter(Store):
+    """Brings a term into an element that data chooses: the value is an operation on the target and that term.
+
+    Two lanes may choose one element, and if it is `atomic`, two threads too.
+    """
+
+    atomic: bool = False
+
+    @property
+    def update(self) -> tuple[str, Expr]:
+        assert isinstance(self.value, expr.Op)
+        return self.value.name, self.value.operands[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Select:
+    """Runs a network of minima and maxima from one row of registers into another. Each access is the first element."""
+
+    target: Access
+    source: Access
+    network: Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -398,7 +423,9 @@ Naming: TypeAlias = Let | LetValue | Declare | Pick | Routine | Alias  # what la
 Copying: TypeAlias = Copy | BulkCopy | BulkStore | Run | InitMbarrier | RefillFence | Commit | Wait
 Transient: TypeAlias = ThreadFor | Event | Alias | MatrixProduct  # none is left in a finished program
 # Each statement is of one of these three kinds, which tells the walks below what to look for in it.
-WithValues: TypeAlias = LetValue | Declare | Store | Copy | LoadMatrices | Mma | MatrixProduct | Shuffle | Rarely
+WithValues: TypeAlias = (
+    LetValue | Declare | Store | Select | Copy | LoadMatrices | Mma | MatrixProduct | Shuffle | Rarely
+)
 WithIndices: TypeAlias = Let | Alias | Pick | For | If | BulkCopy | BulkStore | Run | Prefetch
 Synchronising: TypeAlias = (
     InitMbarrier
@@ -463,7 +490,7 @@ def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
     if not isinstance(stmt, WithValues):
         return ()
     match stmt:
-        case Store(target, value) | Copy(target, value) | LoadMatrices(target, value):
+        case Store(target, value) | Select(target, value) | Copy(target, value) | LoadMatrices(target, value):
             return target, value
         case Mma():
             return stmt.accumulator, *stmt.operands
@@ -485,8 +512,8 @@ def map_exprs(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
         return stmt
     match stmt:
         case Store(target, value):
-            return Store(element(target), change(value))
-        case Copy(target, source) | LoadMatrices(target, source):
+            return replace(stmt, target=element(target), value=change(value))
+        case Select(target, source) | Copy(target, source) | LoadMatrices(target, source):
             return replace(stmt, target=element(target), source=element(source))
         case Mma(_, accumulator, operands):
             return replace(

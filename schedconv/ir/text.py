@@ -38,7 +38,9 @@ from .stmt import (
     RefillFence,
     Routine,
     Run,
+    Scatter,
     Section,
+    Select,
     Shuffle,
     Stmt,
     Store,
@@ -160,7 +162,14 @@ def show_expr(node: Expr, depth: int = 20, borders: bool = False) -> str:
             name = node.dtype if node.name == "cast" else node.name
             return f"{name}({', '.join(map(show, node.operands))})"
         case Reduce():
-            return f"{node.op}({show(node.term)} for {', '.join(a.name for a in node.axes)})"
+            op = (
+                node.op
+                if node.op != "rank"
+                else "median"
+                if node.place is None
+                else f"rank {show_index(node.place)} of"
+            )
+            return f"{op}({show(node.term)} for {', '.join(a.name for a in node.axes)})"
         case Lookup():
             values = ", ".join(f"{var.name} = {show(at)}" for var, at in zip(node.vars, node.at))
             return f"({show(node.value)} with {values})"
@@ -187,6 +196,10 @@ def _line(stmt: Stmt) -> str:
             return f"{stmt.symbol.name} = {show_expr(stmt.value)}"
         case Declare(buffer, value):
             return _declaration(buffer) + (f" = {show_expr(value)}" if value else "")
+        case Select(target, source, network):
+            return f"{target.buffer.name} = {len(network.steps)} minima and maxima of {source.buffer.name}"
+        case Scatter(target, value, atomic=True):
+            return f"atomically: {show_expr(target)} = {show_expr(value, borders=True)}"
         case Store():
             return f"{show_expr(stmt.target)} = {show_expr(stmt.value, borders=True)}"
         case Copy(target, source, elements, asynchronous):
@@ -294,7 +307,7 @@ def outline(body: Body, indent: str) -> Iterator[str]:
             case ThreadFor(variables) if variables:
                 yield indent + _line(stmt)
                 yield from outline(stmt.body, indent + "  ")
-            case Store(target) | Copy(target):
+            case Store(target) | Select(target) | Copy(target):
                 yield f"{indent}{target.buffer.name}[...] = ..."
             case MatrixProduct(instruction, accumulator, operands, term):
                 names = ", ".join(var.name for var in (*(operand.row for operand in operands), term))

@@ -13,7 +13,11 @@ from .text import show_body, show_expr
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _ON_FLOATS = ("divide", "sqrt", "floor", "ceil", "rint", "tf32", *MATHEMATICS)
 _ON_BITS = ("and", "or", "xor", "invert", "left_shift", "right_shift")
-_OPERANDS = {name: getattr(function, "nin", 1) for name, function in OPS.items()} | {"select": 3, "cast": 1}
+_OPERANDS = {name: getattr(function, "nin", 1) for name, function in OPS.items()} | {
+    "select": 3,
+    "cast": 1,
+    "reinterpret": 1,
+}
 
 
 class MalformedIR(AssertionError):
@@ -71,7 +75,7 @@ def _faults(stmt: s.Stmt, scope: Set[Symbol | Buffer], finished: bool) -> Iterat
         if isinstance(node, Access) and node.buffer.space == "registers" and node.buffer not in scope:
             yield f"{node.buffer.name} is not declared"
     match stmt:
-        case s.Store(target, value) | s.Copy(target, value) | s.LoadMatrices(target, value):
+        case s.Store(target, value) | s.Select(target, value) | s.Copy(target, value) | s.LoadMatrices(target, value):
             if target.dtype != value.dtype:
                 yield f"{value.dtype} is stored as {target.dtype}"
         case s.Declare(buffer, start) if start and start.dtype != buffer.dtype:
@@ -105,4 +109,6 @@ def _is_typed(node: Op) -> bool:
         return False
     if name in (*_ON_FLOATS, *_ON_BITS) and is_float(types[0]) != (name in _ON_FLOATS):
         return False
+    if name == "reinterpret":
+        return types[0].itemsize == node.dtype.itemsize
     return name == "cast" or (node.dtype.kind == "b" if name in _COMPARISONS else node.dtype == types[0])

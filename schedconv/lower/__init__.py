@@ -39,7 +39,7 @@ from .plan import Plan, loop_directives, make_plan
 from .siblings import join_outputs, join_readers
 from .stages.assembly import assemble
 from .stages.builder import KernelBuilder
-from .stages.parts import with_parts
+from .stages.parts import cleared, with_parts
 from .stages.repack import definition_of, schedule_for
 from .variant import Variant
 
@@ -160,8 +160,13 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
             own = funcs | {repack.buffer: definition_of(repack)}
             plan.loops[repack.buffer] = loop_directives(schedule_for(repack, arch))
             kernels.append(_lower_kernel(KernelBuilder(repack.buffer, plan, own, inputs, repacks, variant), watch))
+        if func in plan.cleared:
+            plain, starts = cleared(plan, funcs[func])
+            kernels.append(
+                _lower_kernel(KernelBuilder(func, plain, funcs | {func: starts}, inputs, [], variant), watch)
+            )
         kernels.append(kernel)
-    made = (buffer for kernel in kernels for buffer in kernel.launch.outputs)
+    made = {buffer: None for kernel in kernels for buffer in kernel.launch.outputs}
     return Program(
         launches=tuple(kernel.launch for kernel in kernels),
         inputs=tuple(inputs.values()),

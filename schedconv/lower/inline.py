@@ -11,12 +11,14 @@ from ..ir.expr import Access, Buffer, Expr
 from ..lang.algorithm.pipeline import Definition, reads
 from ..lang.schedule.directives import ComputeAtDirective, InlineDirective
 from ..transforms.inline import Finder, InliningTooLarge, read_key, substitute_funcs
+from ..transforms.masks import with_literal_mask
 from .plan import Plan
 
 # Inlining a chain of stencils multiplies their sizes. A Func that would grow past this many operations
 # gets a kernel of its own, unless the schedule asks otherwise.
 _DEFAULT_LIMIT = 400
 _BORDER_OPERATIONS = 8
+NEEDS_ALL_STEPS = "holds a recurrence, which needs all its earlier steps; use compute_root() or compute_with()"
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,13 @@ def inline_funcs(plan: Plan, inputs: Mapping[Buffer, Buffer]) -> dict[Buffer, De
     inlined: dict[Buffer, Definition] = {}
     costs: dict[Buffer, _Cost] = {}
     kept: dict[Buffer, Definition] = {}
+    named = {tensor.name for tensor in (*plan.places, *(staging.tensor for staging in plan.stagings))}
     for func, written in plan.pipeline.definitions.items():
         definition = written.map(partial(ir.rewrite, change=place))
         placement, aimed = plan.placements.get(func), plan.aimed_at(func)
-        simple = not (placement or written.reductions or func in plan.pipeline.outputs)
+        simple = not (placement or written.reductions or written.recurrence or func in plan.pipeline.outputs)
+        if written.recurrence and isinstance(placement, InlineDirective):
+            raise placement.error(f"{func.name} {NEEDS_ALL_STEPS}")
         if isinstance(placement, InlineDirective) or simple:
             if aimed:
                 raise aimed[0].error(
@@ -49,7 +54,8 @@ def inline_funcs(plan: Plan, inputs: Mapping[Buffer, Buffer]) -> dict[Buffer, De
             if placement or cost.operations <= max(_DEFAULT_LIMIT, 2 * _cost(definition.body, {}).operations):
                 inlined[func], costs[func] = definition, cost
                 continue
-        kept[func] = definition.map(partial(substitute_or_refuse, plan, lookup=inlined.get))
+        definition = definition.map(partial(substitute_or_refuse, plan, lookup=inlined.get))
+        kept[func] = replace(definition, reductions=tuple(with_literal_mask(r, named) for r in definition.reductions))
     return kept
 
 

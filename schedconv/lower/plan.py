@@ -54,6 +54,7 @@ class Plan:
     rings: dict[Buffer, list[PipelineDirective]]
     results: dict[Buffer, StageDirective] = field(default_factory=dict)  # the stage of a Func's own
     wholes: dict[Buffer, Buffer] = field(default_factory=dict)  # the Func that each array of partial results is for
+    cleared: set[Buffer] = field(default_factory=set)  # the arrays that a kernel scatters into
 
     @cached_property
     def labels(self) -> dict[str, tuple[str, ...]]:

@@ -5,6 +5,7 @@ from ..ir.expr import Buffer
 from ..lang.algorithm.pipeline import Definition
 from ..lang.schedule.directives import ComputeAtDirective, ComputeWithDirective
 from ..transforms.join import absorb, join_funcs
+from .inline import NEEDS_ALL_STEPS
 from .plan import Plan
 
 
@@ -33,7 +34,12 @@ def join_readers(plan: Plan, funcs: dict[Buffer, Definition]) -> dict[Buffer, De
             continue
         guest = funcs.pop(func)
         for host in [host for host in funcs.values() if any(read.buffer is func for read in host.reads())]:
-            if not (joined := absorb(host, guest)):
+            if not (joined := absorb(host, guest)) and (host.recurrence or guest.recurrence):
+                raise directive.error(
+                    f"{host.buffer.name} and {func.name} must have one shape and no reductions, step the same way, and "
+                    "be read at the same point or behind it, through a constant border of one value; use compute_root()"
+                )
+            if not joined:
                 raise directive.error(
                     f"{host.buffer.name} must read {func.name} with no border and outside its reductions, and any "
                     "reductions of the two must run over axes of the same names and extents, which none of its own "
@@ -43,6 +49,9 @@ def join_readers(plan: Plan, funcs: dict[Buffer, Definition]) -> dict[Buffer, De
     for func, directive in plan.placements.items():
         if isinstance(directive, ComputeWithDirective) and directive.func and func in funcs:
             funcs = _join_stored(plan, funcs, func, directive)
+    for func, definition in funcs.items():
+        if definition.recurrence and (fusion := plan.fusion(func)):
+            raise fusion.error(f"{func.name} {NEEDS_ALL_STEPS}")
     return funcs
 
 
@@ -60,6 +69,7 @@ def _join_stored(
     if not (joined := join_funcs(funcs, hosts[directive.func], func)):
         raise directive.error(
             f"{func.name} and {directive.func} must have one shape, any reductions of the two must run over axes of "
-            "the same names and extents, and neither may need the other but in its result, at the same point"
+            "the same names and extents, neither may be a recurrence or a rank, and neither may need the other but in "
+            "its result, at the same point"
         )
     return joined

@@ -2,13 +2,13 @@
 
 from ..ir.expr import Const, DType, Expr, Op, Reduce, rewrite
 from ..ir.index import index, product
-from ..ir.ops import is_float
+from ..ir.ops import in_type, is_float
 from ..ir.program import ShortSum
 from ..ir.ranges import fits, type_range, value_range
 from ..lang.algorithm.types import FLOAT32, FLOAT64, INT32, INT64, UINT32
 from .variant import Variant
 
-_SHORT_FLOAT_SUM = 32768
+SHORT_FLOAT_SUM = 32768
 _FLOAT_RUN = 128  # roundings of 2^-24 each, which together stay under 1e-5
 
 
@@ -23,7 +23,7 @@ def _short_if(reduction: Reduce) -> ShortSum | None:
     """The test on the sizes under which it needs no more than its term's type; None if it never does."""
     if reduction.op != "add" or reduction.dtype == reduction.term.dtype != FLOAT32:
         return None
-    most = _SHORT_FLOAT_SUM if reduction.dtype == FLOAT32 else longest_run(reduction)
+    most = SHORT_FLOAT_SUM if reduction.dtype == FLOAT32 else longest_run(reduction)
     return ShortSum(product(axis.extent for axis in reduction.axes), "<=", index(most))
 
 
@@ -33,10 +33,6 @@ def longest_run(reduction: Reduce) -> int:
         return _FLOAT_RUN
     limits = zip(type_range(reduction.term.dtype), value_range(reduction.term))
     return int(min((limit // end for limit, end in limits if limit * end > 0), default=2**31))
-
-
-def in_type(value: Expr, dtype: DType) -> Expr:
-    return value if value.dtype == dtype else Op("cast", (value,), dtype)
 
 
 def narrowed(result: Expr) -> Expr:

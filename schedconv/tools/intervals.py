@@ -19,7 +19,8 @@ from ..ir.index import Size
 from ..ir.ops import MATHEMATICS, is_float
 from ..ir.ranges import type_range
 from ..lang.algorithm.pipeline import Pipeline
-from ..lang.algorithm.reference import tabulate
+from ..lang.algorithm.recurrences import Carried
+from ..lang.algorithm.reference import everywhere, recur, tabulate
 from ..lang.algorithm.types import BOOL
 
 # How far each float operation may be from the reference's, in units of the type's epsilon.
@@ -44,6 +45,14 @@ def bounds(pipeline: Pipeline, sizes: Mapping[Size, int], inputs: Mapping[str, A
     known: dict[Buffer, Any] = {buffer: np.asarray(inputs[buffer.name]) for buffer in pipeline.inputs}
     highs: dict[Buffer, Buffer] = {}  # a Func's own buffer holds its lows
     for func in pipeline.funcs:
+        if recurrence := func.recurrence:
+            (own,) = recurrence.carried
+            upper = replace(own.state)
+            low, high = _interval(func.body, highs | {own.state: upper}, sizes)
+            both = replace(recurrence, carried=(replace(own, value=low), Carried(upper, high, own.start)))
+            highs[func] = Buffer(func.name, func.dtype, func.shape)
+            known[func], known[highs[func]] = recur(both, func.axes, everywhere(func.axes, sizes), sizes, known)
+            continue
         low, high = _interval(func.body, highs, sizes)
         known[func] = tabulate(low, func.axes, sizes, known)
         if high is not low:
@@ -69,6 +78,12 @@ def _interval(root: Expr, highs: Mapping[Buffer, Buffer], sizes: Mapping[Size, i
             done[node] = _operation(node, parts)
         elif isinstance(node, Reduce) and node.op == "add" and _is_open(parts):  # it may wrap anywhere between
             done[node] = _anything_if(Reduce("maximum", node.axes, _differ(parts), BOOL), _each_end(node, parts))
+        elif isinstance(node, Reduce) and node.op == "rank" and node.place is None:  # whose term must stay a select
+            test, value, neutral = (done[child] for child in ir.children(node.term))
+            ends = (Op("select", (test.low, end, neutral.low), node.dtype) for end in dict.fromkeys(value))
+            low, high = (made := [replace(node, term=end) for end in ends])[0], made[-1]
+            unsure = Reduce("maximum", node.axes, _differ([test]), BOOL) if _is_open([test]) else None
+            done[node] = _anything_if(unsure, Interval(low, high)) if unsure else Interval(low, high)
         else:
             assert isinstance(node, Reduce | Branch) or not parts
             done[node] = _each_end(node, parts)

@@ -9,12 +9,18 @@ from ..ir import expr as ir
 from ..ir.expr import Access, Buffer, Expr, Named
 from ..ir.index import IndexLike, Var, index
 from ..lang.algorithm.pipeline import Definition, reads, replace_reads
+from ..lang.algorithm.recurrences import LONGEST_STEP, Carried, Recurrence, offsets_of, state_of
 
 
 def join_funcs(funcs: Mapping[Buffer, Definition], first: Buffer, second: Buffer) -> dict[Buffer, Definition] | None:
     """The Funcs with `second` as a sibling in the nest of `first`, producers first. None if no nest computes both."""
     host, guest = funcs[first], funcs[second]
-    if first.shape != second.shape or (taps := _common_taps(host, guest)) is None:
+    if (
+        first.shape != second.shape
+        or host.recurrence
+        or guest.recurrence
+        or (taps := _common_taps(host, guest)) is None
+    ):
         return None
     axes, reduced = taps | dict(zip(guest.axes, host.axes)), host.reduced or guest.reduced
 
@@ -48,6 +54,8 @@ def join_funcs(funcs: Mapping[Buffer, Definition], first: Buffer, second: Buffer
 
 def _common_taps(host: Definition, guest: Definition) -> dict[Var, Var] | None:
     """The axis of the joint reduction for each of the guest's. None if the two reduce over others, or names clash."""
+    if host.reductions and guest.reductions and (host.ranks or guest.ranks):
+        return None
     own = {(axis.name, axis.extent): axis for axis in host.reduced or guest.reduced}
     if guest.reductions and own.keys() != {(axis.name, axis.extent) for axis in guest.reduced}:
         return None
@@ -58,6 +66,8 @@ def _common_taps(host: Definition, guest: Definition) -> dict[Var, Var] | None:
 
 def absorb(host: Definition, guest: Definition) -> Definition | None:
     """The host, with reductions of its own for each element of the guest that it reads. None if no nest does that."""
+    if host.recurrence or guest.recurrence:
+        return _carried_along(host, guest)
     results = host.exprs[len(host.reductions) :]
     strict = {node for result in results for node in ir.nodes(result, ir.strict_children)}
     elsewhere = (*host.exprs[: len(host.reductions)], *(child for node in strict for child in ir.lazy_children(node)))
@@ -65,6 +75,8 @@ def absorb(host: Definition, guest: Definition) -> Definition | None:
     if any(read.buffer is guest.buffer for root in elsewhere for read in reads(root)):
         return None
     if (taps := _common_taps(host, guest)) is None or any(read.border for read in points):
+        return None
+    if guest.ranks and len({read.indices for read in points}) > 1:
         return None
     reduced, values = host.reduced or guest.reduced, {}
     for indices in dict.fromkeys(read.indices for read in points):
@@ -80,6 +92,42 @@ def absorb(host: Definition, guest: Definition) -> Definition | None:
         return values[node.indices] if isinstance(node, Access) and node.buffer is guest.buffer else node
 
     return host.map(partial(ir.rewrite, change=served))
+
+
+def _carried_along(host: Definition, guest: Definition) -> Definition | None:
+    """The host, with the guest as one more state: it may then read it at its own point, or some steps back."""
+    if host.reductions or guest.reductions or guest.siblings or host.buffer.shape != guest.buffer.shape:
+        return None
+    ways = {(each.axes.index(way.axis), way.backward) for each in (host, guest) if (way := each.recurrence)}
+    (d, backward), *others = ways
+    name, points = guest.buffer.name, [read for read in host.reads() if read.buffer is guest.buffer]
+    backs: dict[Access, int] = {}
+    for read in points:
+        offsets = offsets_of(read, host.axes) or [LONGEST_STEP + 1] * len(host.axes)
+        backs[read] = back = offsets.pop(d) * (1 if backward else -1)
+        if any(offsets) or not 0 <= back <= LONGEST_STEP or (back and read.modes[d] != "constant"):
+            return None
+    starts: set[Expr] = {read.border.fill for read in points if backs[read] and read.border}
+    moved = guest.map(partial(_moved, place=dict(zip(guest.axes, host.axes))))
+    if moved.recurrence:
+        (own,) = moved.recurrence.carried
+        starts.add(own.start)
+        state = replace(own.state)  # another reader may have it too
+        earlier = {read: state[read.indices] for read in reads(own.value) if read.buffer is own.state}
+        value = ir.rewrite(own.value, partial(_replaced, earlier))
+    else:
+        state, value = state_of(name, guest.buffer.dtype), moved.result
+    if others or len(starts) > 1:
+        return None
+    carried = Carried(state, value, starts.pop() if starts else ir.Const.of(0, state.dtype))
+
+    host = host.map(partial(ir.rewrite, change=partial(_replaced, {read: state[[n]] for read, n in backs.items()})))
+    later = host.recurrence.carried if host.recurrence else ()
+    return replace(host, recurrence=Recurrence(host.axes[d], backward, (carried, *later)))
+
+
+def _replaced(new: Mapping[Access, Expr], node: Expr) -> Expr:
+    return new.get(node, node) if isinstance(node, Access) else node
 
 
 def _moved(root: Expr, place: Mapping[Var, IndexLike]) -> Expr:

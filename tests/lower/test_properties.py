@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, reject, seed, settings
 from hypothesis import strategies as st
 from limits import limited
-from random_algorithms import algorithms
+from random_algorithms import IMAGING, algorithms
 from random_products import products
 
 import schedconv as sc
@@ -39,7 +39,7 @@ def test_every_schedule_gives_the_reference(device, shard, record_property, monk
     @settings(max_examples=round(EXAMPLES[device] * SCALE))
     @given(st.data())
     def check(data):
-        func = data.draw(algorithms())
+        func = data.draw(algorithms(IMAGING * (shard % 2)))
         arch = sc.compile(func, sc.Schedule(), device=None if device == "cpu" else device).arch
         arch = data.draw(st.sampled_from([arch, arch, arch, "sm_75"]))
         schedule, inputs = data.draw(testing.schedules(func, arch=arch)), data.draw(testing.inputs(func))
@@ -87,7 +87,7 @@ def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():
     @settings(max_examples=900)  # the rarest forms come in about one schedule of a hundred
     @given(st.data())
     def draw(data):
-        pipeline = pipeline_of(data.draw(st.one_of(algorithms(), products(), algorithms())))
+        pipeline = pipeline_of(data.draw(st.one_of(algorithms(), products(), algorithms(IMAGING))))
         schedule = data.draw(proposals(pipeline, ARCHS["sm_90"]))
         verdicts[legal := accepted(pipeline, schedule, ARCHS["sm_90"])] += 1
         for directive in schedule._directives if legal else ():
@@ -101,4 +101,5 @@ def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():
     forms = ["stage shared", "stage registers", "compute_at shared", "compute_at registers", "place constant"]
     forms += ["place parameter", "copy=async", "copy=bulk", "block=input", "at=", "vector=", "pitch=", "by="]
     forms += ["stage global", "per=", "gather=", "pad=", "order=", "teams=", "rows=", "columns=", "keep="]
+    forms += ["bins=registers", "bins=shared", "bins=global"]
     assert [name for name in directives + forms if seen[name] < 3] == []

@@ -39,7 +39,7 @@ loops.less = lambda left, right: loops.at_most(0, 0)
 f, (i,) = sc.Func("f"), sc.axes(i=9)
 f[i] = i
 sc.compile(f, sc.Schedule().tile(i=16), device="cpu")()""")
-    assert b"heap-buffer-overflow" in done.stderr
+    assert b"AddressSanitizer" in done.stderr and b"WRITE of size" in done.stderr
 
 
 def test_the_campaign_notices_a_wrong_value(monkeypatch):

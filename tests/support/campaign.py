@@ -16,6 +16,7 @@ from concurrent.futures.process import BrokenProcessPool
 from unittest import mock
 
 from limits import TooSlow, limited
+from random_algorithms import IMAGING
 from random_cases import make_case
 
 import schedconv as sc
@@ -41,7 +42,7 @@ MOST_SECONDS = 120  # for one case; then it counts as a hang
 def case_of(device, number):
     newest = card_arch() if device == "cuda" else "sm_90"
     older = ("sm_80",) * (newest != "sm_75") + ("sm_75",)
-    return make_case(f"{device} {number}", (newest, newest, newest, *older), lookups=number % 3 == 2)
+    return make_case(f"{device} {number}", (newest, newest, newest, *older), IMAGING * (number % 3 == 2))
 
 
 def kernel_of(case, device, number):

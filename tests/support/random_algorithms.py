@@ -1,5 +1,6 @@
 """Draws pipelines of stencils, layers and pointwise steps, on whole numbers small enough to stay exact."""
 
+import numpy as np
 from hypothesis import strategies as st
 
 import schedconv as sc
@@ -19,12 +20,13 @@ TYPES = (
     "uint32",
     "bfloat16",
 )
+IMAGING = ("lookup", "recurrence", "histogram", "rank", "place")
 
 
 class Builder:
-    def __init__(self, below, lookups=False):
-        """`below(n)` draws one of 0 to n - 1."""
-        self.below, self.count, self.lookups = below, 0, lookups
+    def __init__(self, below, more=()):
+        """`below(n)` draws one of 0 to n - 1. `more` are some of `IMAGING`, to draw as well."""
+        self.below, self.count, self.more = below, 0, more
 
     def pick(self, *choices):
         return choices[self.below(len(choices))]
@@ -50,7 +52,7 @@ class Builder:
         func[axes] = value
         return func
 
-    def stencil(self, source):
+    def stencil(self, source, kinds=("weighted", "weighted", "max", "weighted", "spread")):
         """A window on some axes, with any of stride, dilation, a flip, an off-centre origin or no border."""
         valid = self.pick(False, False, False, True) and not any(isinstance(n, int) for n in source.shape)
         plans = []
@@ -65,7 +67,8 @@ class Builder:
         taps = {a.name: sc.axes(**{f"k{a.name}": plan[1]})[0] for a, plan in zip(axes, plans) if plan[1] > 1}
         at = tuple(a * s + taps.get(a.name, 0) * d + o for a, (_, _, s, d, o) in zip(axes, plans))
         element, over = (source if valid else self.bordered(source))[at], tuple(taps.values())
-        kind = self.pick("weighted", "weighted", "max", "weighted", "spread")
+        if (kind := self.pick(*kinds)) in ("rank", "median", "masked"):
+            return self.define(axes, self.ranked(kind, element, over))
         if kind == "weighted":
             weights = sc.Input(
                 self.name("w"), [tap.extent for tap in over], self.weight_type(source, "float32", "int8")
@@ -74,6 +77,73 @@ class Builder:
         return self.define(
             axes, sc.max(element, over) if kind == "max" else sc.sum(element, over) - sc.min(element, over)
         )
+
+    def rank(self, source):
+        return self.stencil(source, ("rank", "median", "median", "masked"))
+
+    def ranked(self, kind, element, over):
+        """Over all the taps, or those that a constant, the taps themselves or the data let through."""
+        shape = [tap.extent for tap in over]
+        mask = np.array([self.below(3) > 0 for _ in np.ndindex(*shape)]).reshape(shape)
+        mask.flat[0], count = True, mask.size
+        tests = sc.constant(mask, self.name("m"))[over], sum(over) != 1, (element != 2) | (sum(over) == 0)
+        where = self.pick(*tests, *[None] * 3 * (kind != "masked"))
+        if kind == "masked":
+            return self.pick(sc.min, sc.sum)(element, over, where=where)
+        if kind == "median":
+            return sc.median(element, over, where=where)
+        return sc.rank(element, self.below(count if where is None else 1), over, where=where)
+
+    def place(self, source):
+        axes, (k,) = self.axes(source.shape), sc.axes(k=self.pick(3, 5, 1))
+        element = self.bordered(source)[(*axes[:-1], axes[-1] + k - 1)]
+        return self.define(axes, self.pick(sc.argmax, sc.argmin)(element, k, where=self.pick(None, element != 1)))
+
+    def recurrence(self, source):
+        """Filters that stay small, and running sums and extremes, along any axis and either way."""
+        axes, d, way = self.axes(source.shape), self.below(len(source.shape)), self.pick(-1, -1, 1)
+        kind = self.pick("sum", "filter", "filter", "extreme", "machine")
+        dtype = source.dtype if kind == "extreme" else "int32" if kind != "sum" else (source[axes] + 0).dtype
+        func = sc.Func(self.name("f"), dtype)
+
+        def back(tensor, steps):
+            return sc.border(tensor, "constant", fill)[(*axes[:d], axes[d] + way * steps, *axes[d + 1 :])]
+
+        fill, value = self.pick(0, 0, 1), source[axes]
+        if kind == "sum":
+            func[axes] = back(func, 1) + sc.cast(sc.clamp(value, 0, 3), dtype)
+        elif kind == "extreme":
+            func[axes] = self.pick(sc.maximum, sc.minimum)(value, back(func, 1))
+        elif kind == "machine":
+            table = sc.constant([3, 1, 4, 1, 5, 0, 2], self.name("t"))
+            func[axes] = table[(back(func, 1) + sc.cast(value, "int32") + axes[d]) % 7]
+        else:
+            (k,) = sc.axes(k=self.pick(2, 3))
+            fed = sc.cast(value, "int32") + self.pick(0, sc.cast(back(source, self.pick(1, 2)), "int32"))
+            func[axes] = (sc.sum(back(func, k + 1) * (k + 2), k, "int32") + fed) % 13
+        return func
+
+    def histogram(self, source):
+        """Of one axis, or of cells along it, with bins that data may miss."""
+        d, shape = self.below(len(source.shape)), list(source.shape)
+        shape[d] = self.pick(8, 5, 21, *sc.sizes("V"), 12)
+        joint = len(shape) > 1 and self.pick(False, False, True)
+        axes = self.axes([3 if joint and n == (d + 1) % len(shape) else extent for n, extent in enumerate(shape)])
+        over = sc.axes(r=source.shape[d], q=source.shape[(d + 1) % len(shape)])[: 1 + joint]
+        at = {d: over[0]} | ({(d + 1) % len(shape): over[-1]} if joint else {})
+        point = tuple(at.get(n, axis) for n, axis in enumerate(axes))
+        key, element, bins = self.wild(source, point), source[point], axes[d]
+        where = self.pick(key == bins, bins == key % 5, key + over[0] == bins * 2 - 1, element == bins + 1)
+        where = self.pick(where, where, where, bins == over[0] * 2 % 7, bins + over[0] == 6)
+        where = where & ((over[-1] + sc.cast(key, "int32")) % 4 == axes[(d + 1) % len(shape)]) if joint else where
+        where = self.pick(where, where, where & (over[0] != 1), where & (bins != 2))
+        small = sc.clamp(element, 0, 3)
+        term = self.pick(
+            1, small, small * 0.5, small * (bins % 3), small * sc.Input(self.name("t"), (shape[d],), "int8")[bins]
+        )
+        total = sc.sum(term, over, where=where)
+        most = sc.clamp(self.pick(sc.max, sc.min)(element, over, where=where), 0, 9)
+        return self.define(axes, self.pick(total, total, most, total + most))
 
     def channels(self, source):
         """Mixes the first axis into new channels, as a layer does."""
@@ -164,7 +234,7 @@ class Builder:
         funcs = []
         for _ in range(self.pick(1, 2, 1, 3, 2)):
             kind = self.pick("stencil", "pointwise", "stencil", "channels", "stencil", "resample", "normalise")
-            kind = "lookup" if self.lookups and self.pick(True, False) else kind
+            kind = self.pick(*self.more) if self.more and self.pick(True, False, True) else kind
             tensor = self.pointwise(tensor, first) if kind == "pointwise" else getattr(self, kind)(tensor)
             funcs.append(tensor)
         if self.pick(False, False, False, True):
@@ -179,5 +249,5 @@ def drawing(draw):
 
 
 @st.composite
-def algorithms(draw):
-    return Builder(drawing(draw)).algorithm()
+def algorithms(draw, more=()):
+    return Builder(drawing(draw), more).algorithm()

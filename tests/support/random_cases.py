@@ -25,10 +25,10 @@ class Case:
     inputs: dict
 
 
-def make_case(name, archs, lookups=False):
+def make_case(name, archs, more=()):
     random = Random(name)
     products = random.random() < 0.12
-    func = ProductBuilder(random.randrange).product() if products else Builder(random.randrange, lookups).algorithm()
+    func = ProductBuilder(random.randrange).product() if products else Builder(random.randrange, more).algorithm()
     pipeline, arch = pipeline_of(func), random.choice(archs)
     schedule = MatrixAuthor(random.randrange, pipeline, ARCHS[arch]).write()
     for _ in range(random.choice((0, 0, 1, 1, 2, 3)) if len(schedule) else 0):

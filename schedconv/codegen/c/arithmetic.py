@@ -62,6 +62,13 @@ _SIGNED = {
           return $pick(b == 0, b, $pick(b == -1, ($T)-($U)a, down));
         }""",
 }
+_ATOMIC = """
+    void $NAME($T* total, $T term) {
+      $T old, next;
+      __atomic_load(total, &old, __ATOMIC_RELAXED);
+      do next = NEW;
+      while (!__atomic_compare_exchange(total, &old, &next, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+    }"""
 _REMAINDER = "$T $NAME($T a, $T b) { return $pick(b == 0, b, ($T)(($U)a - ($U)$floor_divide(a, b) * ($U)b)); }"
 _FLOAT_REMAINDER = """
     $T $NAME($T a, $T b) {  // has the sign of b
@@ -75,7 +82,14 @@ def template(name: str, dtype: DType, lanes: LaneCount | None, source: DType | N
     if source is not None:
         return conversion(source, dtype, lanes, plain=name == "plain")
     if name in ("maximum", "minimum"):
-        return _extreme(name, dtype, bool(lanes))
+        return _extreme(name, dtype, lanes)
+    if name.startswith("atomic_"):
+        add = "old + term" if is_float(dtype) else "$wrap_add(old, term)"
+        return _ATOMIC.replace("NEW", add if name == "atomic_add" else f"${name.removeprefix('atomic_')}(old, term)")
+    if name == "reinterpret":
+        own = f"float{8 * dtype.itemsize}"
+        to_float = f"${own} $NAME($T a) {{ return $of_bits@{own}(($U)a); }}"
+        return "$I $NAME($T a) { return ($I)$bits(a); }" if is_float(dtype) else to_float
     if name in _SIGNS:
         return f"$T $NAME($T a, $T b) {{ return ($T)(($U)a {_SIGNS[name]} ($U)b); }}"
     if name == "remainder":
@@ -90,7 +104,7 @@ def template(name: str, dtype: DType, lanes: LaneCount | None, source: DType | N
     return known[name].replace("BITS", str(8 * dtype.itemsize))
 
 
-def _extreme(name: str, dtype: DType, vector: bool) -> str:
+def _extreme(name: str, dtype: DType, lanes: LaneCount | None) -> str:
     head, sign = "$T $NAME($T a, $T b)", _SIGNS[name]
     if dtype.kind == "b":
         return f"{head} {{ return a {'|' if name == 'maximum' else '&'} b; }}"
@@ -98,7 +112,18 @@ def _extreme(name: str, dtype: DType, vector: bool) -> str:
         return f"{head} {{ return $from_float32(${name}@float32($from_T@float32(a), $from_T@float32(b))); }}"
     if is_float(dtype):
         return f"{head} {{ return $pick((a {sign} b) | (a != a), a, b); }}  // NaN if either is"
-    if vector and dtype.itemsize == 1:  # of so many lanes GCC would make no instruction
+    if not lanes:
+        return f"{head} {{ return a {sign} b ? a : b; }}"
+    if min(32 // lanes.itemsize, lanes.range[1]) * dtype.itemsize < 16:  # narrower than any register
         return f"{head} {{ return $pick(a {sign} b, a, b); }}"
-    value = f"a$lane {sign} b$lane ? a$lane : b$lane"
-    return f"{head} {{ return {f'$EACH_LANE($T, {value})' if vector else value}; }}"
+    instruction = f"vp{name[:3]}{dtype.kind.replace('i', 's')}{'bwdq'[dtype.itemsize.bit_length() - 1]}"
+    needs = "defined(__AVX512VL__)" if dtype.itemsize == 8 else "defined(__AVX2__)"
+    return f"""
+        {head} {{
+        #if {needs} && (defined(__AVX512BW__) || !defined(__AVX512F__)) && !defined(__clang__)
+          __asm__("{instruction} %2, %1, %0" : "=v"(a) : "v"(a), "vm"(b));  // which GCC does not find by itself
+          return a;
+        #else
+          return $pick(a {sign} b, a, b);
+        #endif
+        }}"""

@@ -57,6 +57,7 @@ class _Printer(CValues, StatementPrinter):
             yield from wrapped(f"static void {self.names[launch, 'task']}({', '.join(passed + own)}) {{", "")
             for place in launch.shared:
                 yield from wrapped(self._in_scratch(place), "  ")
+            yield from self.literals(launch.body)
             yield from self._body(launch.body, "  ")
         yield "}"
 
@@ -121,6 +122,14 @@ class _Printer(CValues, StatementPrinter):
                 return f"const {kind} {self.names.declare(symbol, symbol.name)} = {start}"
             case ir.LetValue(symbol):
                 self.gathers.discard(symbol)  # as at an edge, which goes lane by lane
+            case ir.Scatter(target, atomic=True):
+                op, term = stmt.update
+                call = self.support.function(f"atomic_{op}", CType(target.dtype))
+                return f"{call}(&{self.element(target)}, {self.value(term)})"
+            case ir.Select(target, source, network):
+                lanes = lanes_of(source.buffer)
+                arrays = (f"&{self.whole(each) if lanes else self.element(each)}" for each in (source, target))
+                return f"{self.support.network(network, CType(source.dtype, lanes))}({', '.join(arrays)})"
             case ir.Prefetch(buffer, address):
                 return f"__builtin_prefetch(&{self.names[buffer]}[{self.index(address)}])"
             case ir.Store(target, value) if self.is_vector(target):

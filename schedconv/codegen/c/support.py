@@ -12,14 +12,18 @@ import numpy as np
 
 from ...ir.expr import DType
 from ...ir.index import LaneCount
+from ...ir.networks import Network
 from ...ir.ops import BFLOAT16
 from ..expressions import STRUCTS, TYPES
 from ..helpers import HELPERS
+from ..networks import network_body, network_loop, network_name
 from .arithmetic import template
 from .conversions import saturates
 
 # What the file declares, so that no name of a user's can be one.
 RESERVED = r"idx|LANES\d*|(\w+_)?(bf|[bfiu])\d+(v\d*)?|(\w+_)?mask\d*"
+_MOST_INLINED = 400  # steps of a network, past which a call costs nothing to speak of
+_MOST_WRITTEN = 8000  # of those steps, for the compiler's sake
 _REFERENCE = re.compile(r"\$([A-Za-z]\w*)(?:@(\w+))?")
 _WIDEST = """\
 #if defined(__AVX512F__)
@@ -121,6 +125,16 @@ class Support:
             text = _REFERENCE.sub(lambda found: self._resolved(found[1], found[2], kind, source), text)
             self.texts[own] = re.sub(r"^(?=\w)", "static inline ", text, flags=re.MULTILINE)
         return own
+
+    def network(self, network: Network, kind: CType) -> str:
+        name, ctype = network_name(network, self._tag(kind)), self.type(kind)
+        if name not in self.texts:
+            steps, functions = len(network.steps), {op: self.function(op, kind) for op in ("minimum", "maximum")}
+            write = network_body if steps <= (_MOST_WRITTEN if kind.lanes else _MOST_INLINED) else network_loop
+            body, short = write(network, ctype, functions), kind.lanes and steps <= _MOST_INLINED
+            head = f"static {'inline __attribute__((always_inline))' if short else '__attribute__((noinline))'} void"
+            self.texts[name] = f"{head}\n{name}(const {ctype}* restrict in, {ctype}* restrict out) {{\n{body}\n}}"
+        return name
 
     def _plain(self, name: str, kind: CType, source: CType | None) -> str | None:
         """What stands for the function where a number needs none."""

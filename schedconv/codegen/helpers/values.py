@@ -152,6 +152,14 @@ HELPERS = {
         __device__ inline T right_shift(T a, T n) {
           return (unsigned long long)n < 8 * sizeof(T) ? a >> n : a >> (8 * sizeof(T) - 1) >> 1;
         }"""),
+    "atomic_add": helper(
+        """
+        template <class T> __device__ inline void atomic_add(T* total, T term) { atomicAdd(total, term); }
+        __device__ inline void atomic_add(long long* total, long long term) {
+          atomicAdd((unsigned long long*)total, (unsigned long long)term);
+        }""",
+        needs=(),
+    ),
     "to_integer": helper("""
         template <class T, class F>  // truncates and clamps; NaN gives 0
         __device__ inline T to_integer(F v, T low, T high) {

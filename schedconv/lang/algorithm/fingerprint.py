@@ -32,6 +32,8 @@ def fingerprint(pipeline: Pipeline, for_records: bool = False) -> str:
             part = [dtype, _own(node), [numbers[child] for child in ir.children(node)]]
             numbers[node] = _digest([part, list(map(_index, ir.own_indices(node)))])
         parts.append([func.name, [[axis.name, _index(axis.extent)] for axis in func.axes], numbers[body]])
+        if recurrence := func.recurrence:
+            parts.append([recurrence.axis.name, recurrence.backward, _own(recurrence.carried[0].start)])
     return f"{_digest(parts):024x}"
 
 
@@ -48,7 +50,8 @@ def _own(node: ir.Expr) -> object:
         case ir.Op():
             return node.name
         case ir.Reduce():
-            return [node.op, [[axis.name, _index(axis.extent)] for axis in node.axes]]
+            place = [_index(node.place)] if node.place else []
+            return [node.op, [[axis.name, _index(axis.extent)] for axis in node.axes], *place]
         case ir.Lookup():
             return [[var.name, _index(var.extent)] for var in node.vars]
         case ir.Branch():

@@ -1,14 +1,16 @@
 """The functions of the language: choices, casts, mathematics and reductions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ...errors import AlgorithmError
 from ...ir import expr as ir
-from ...ir.index import Var
+from ...ir.index import Index, Var, product
 from . import sums, types
-from .values import Axis, Expr, ExprLike, build, to_axes, typed
+from .places import first_extreme
+from .values import Axis, Expr, ExprLike, build, to_axes, to_extent, typed
 
 
 def select(condition: ExprLike, then: ExprLike, otherwise: ExprLike) -> Expr:
@@ -166,6 +168,46 @@ def min(term: ExprLike, axes: Axis | Sequence[Axis], *, where: ExprLike | None =
 
 def _extreme(op: str, term: ExprLike, over: tuple[Var, ...], where: ir.Expr | None) -> Expr:
     return build(lambda node: sums.reduction(op, node, over, node.dtype, where), typed(term))
+
+
+def rank(term: ExprLike, k: Expr | int, axes: Axis | Sequence[Axis], *, where: ExprLike | None = None) -> Expr:
+    """The `term` at place `k` in rising order, from 0, of those that pass `where`. A NaN spreads."""
+    over, place = to_axes(axes, "the axes of sc.rank"), to_extent(k, "the place of sc.rank")
+    if place.range[0] >= (count := product(axis.extent for axis in over)).range[1]:
+        raise AlgorithmError(f"sc.rank has {count.const} terms, and counts their places from 0, so none is at {k}")
+    return _rank(term, over, place, _where(where))
+
+
+def median(term: ExprLike, axes: Axis | Sequence[Axis], *, where: ExprLike | None = None) -> Expr:
+    """The middle `term` of those that pass `where`, or the larger of two. A NaN spreads."""
+    over = to_axes(axes, "the axes of sc.median")
+    return _rank(term, over, product(axis.extent for axis in over) // 2 if where is None else None, _where(where))
+
+
+def _rank(term: ExprLike, over: tuple[Var, ...], place: Index | None, where: ir.Expr | None) -> Expr:
+    def rule(node: ir.Expr) -> ir.Expr:
+        made = sums.reduction("rank", node, over, node.dtype, where)
+        return replace(made, place=place) if over and isinstance(made, ir.Reduce) else made
+
+    return build(rule, typed(term))
+
+
+def argmax(term: ExprLike, axis: Axis, *, where: ExprLike | None = None) -> Expr:
+    """The first place along the axis of the largest `term`, or of a NaN; -1 if none passes `where`."""
+    return Expr(first_extreme("maximum", typed(term)._node, _one_axis(axis, "sc.argmax"), _where(where)))
+
+
+def argmin(term: ExprLike, axis: Axis, *, where: ExprLike | None = None) -> Expr:
+    """The first place along the axis of the smallest `term`, or of a NaN; -1 if none passes `where`."""
+    return Expr(first_extreme("minimum", typed(term)._node, _one_axis(axis, "sc.argmin"), _where(where)))
+
+
+def _one_axis(axis: Axis, function: str) -> Var:
+    if len(found := to_axes(axis, f"the axes of {function}")) != 1:
+        raise AlgorithmError(
+            f"{function} takes one axis, not {len(found)}; make one k of them, and read at k // W, k % W"
+        )
+    return found[0]
 
 
 def _where(condition: ExprLike | None) -> ir.Expr | None:

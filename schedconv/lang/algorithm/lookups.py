@@ -42,7 +42,7 @@ class Lookups:
             if each is None:
                 raise Unbounded
             # An output past the edge of its tile computes too, from values that obey no Func's range.
-            safe = value if _bounds(_by_type(value)) == each else _clamped(value, index(each.low), each.high)
+            safe = value if _bounds(by_type(value)) == each else _clamped(value, index(each.low), each.high)
             base += self._variable(name, safe, *each) * factor
         return base
 
@@ -126,6 +126,8 @@ def _bounds(node: Expr) -> _Bounds | None:
 def _open_bounds(node: Expr, depth: int = 50) -> tuple[int, Index] | None:
     """Bounds of which the upper is a length: from a clamp or a remainder, here or in a Func that is read."""
     body = getattr(node.buffer, "body", None) if isinstance(node, Access) and "constant" not in node.modes else None
+    if isinstance(node, ir.Lookup) and isinstance(node.value, IndexValue) and not node.vars[0].extent.fixed:
+        return node.value.index.const, node.vars[0].extent - 1 + node.value.index.const  # the place of an extreme
     if body or not (isinstance(node, Op) and depth):
         return _open_bounds(body, depth - 1) if body and depth else None
     first, last = node.operands[0], node.operands[-1]
@@ -147,7 +149,7 @@ def _open_bounds(node: Expr, depth: int = 50) -> tuple[int, Index] | None:
     return None
 
 
-def _by_type(root: Expr) -> Expr:
+def by_type(root: Expr) -> Expr:
     """The expression, with nothing known of what it reads but the type."""
 
     def forgotten(node: Expr) -> Expr:

@@ -10,6 +10,8 @@ from ...errors import AlgorithmError
 from ...ir import expr as ir
 from ...ir.expr import Access, Buffer, Expr, Known, Reduce
 from ...ir.index import Size, Var
+from ...ir.ops import is_float
+from .recurrences import Recurrence
 from .sums import without_unused_bits
 from .tensors import Defined, Func
 
@@ -20,7 +22,8 @@ Outputs: TypeAlias = Func | Sequence[Func]
 class Definition:
     """A Func whose own `reductions` all run over the same axes. `result` reads each as its `accumulator`.
 
-    `siblings` are other outputs that are stored at the same points, each with its own result.
+    `siblings` are other outputs that are stored at the same points, each with its own result. One with a `recurrence`
+    has no reductions, and its result reads the states.
     """
 
     buffer: Buffer
@@ -29,6 +32,7 @@ class Definition:
     accumulators: tuple[Buffer, ...]
     result: Expr
     siblings: tuple[tuple[Buffer, Expr], ...] = ()
+    recurrence: Recurrence | None = None
 
     @property
     def outputs(self) -> tuple[Buffer, ...]:
@@ -39,6 +43,15 @@ class Definition:
         return self.reductions[0].axes if self.reductions else ()
 
     @property
+    def ranks(self) -> bool:
+        return any(each.op == "rank" for each in self.reductions)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the order of the terms changes no result."""
+        return not any(each.op == "add" and is_float(each.dtype) for each in self.reductions)
+
+    @property
     def looked_up(self) -> tuple[Var, ...]:
         """The variables of its reads through data."""
         lookups = (node for root in self.exprs for node in ir.nodes(root) if isinstance(node, ir.Lookup))
@@ -46,21 +59,26 @@ class Definition:
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
-        return (*(reduction.term for reduction in self.reductions), self.result, *(r for _, r in self.siblings))
+        """The terms, and then what is computed once at each point."""
+        terms = (reduction.term for reduction in self.reductions)
+        carried = (each.value for each in self.recurrence.carried) if self.recurrence else ()
+        return *terms, *carried, self.result, *(result for _, result in self.siblings)
 
     @property
     def body(self) -> Expr:
         """The Func's value as one expression."""
+        assert not self.recurrence
         return replace_reads(self.result, dict(zip(self.accumulators, self.reductions)))
 
     def map(self, change: Callable[[Expr], Expr]) -> Definition:
         reductions = tuple(replace(reduction, term=change(reduction.term)) for reduction in self.reductions)
         siblings = tuple((buffer, change(result)) for buffer, result in self.siblings)
-        return replace(self, reductions=reductions, result=change(self.result), siblings=siblings)
+        made = replace(self, reductions=reductions, result=change(self.result), siblings=siblings)
+        return replace(made, recurrence=self.recurrence.map(change)) if self.recurrence else made
 
     def reads(self) -> Iterator[Access]:
         for root in self.exprs:
-            yield from (read for read in reads(root) if read.buffer not in self.accumulators)
+            yield from tensor_reads(root)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +114,11 @@ def reads(root: Expr) -> Iterator[Access]:
     return (node for node in ir.nodes(root) if isinstance(node, Access))
 
 
+def tensor_reads(root: Expr) -> Iterator[Access]:
+    """The reads of inputs and Funcs, and not of accumulators, states or literal tables."""
+    return (read for read in reads(root) if read.buffer.space not in ("registers", "literal"))
+
+
 def replace_reads(root: Expr, values: dict[Buffer, Expr]) -> Expr:
     return ir.rewrite(root, lambda node: values.get(node.buffer, node) if isinstance(node, Access) else node)
 
@@ -126,6 +149,7 @@ def sizes_of(inputs: Iterable[Buffer], definitions: Iterable[Definition]) -> tup
     indices = [extent for tensor in inputs for extent in tensor.shape]
     for definition in definitions:
         indices += [axis.extent for axis in definition.axes + definition.reduced + definition.looked_up]
+        indices += [each.place for each in definition.reductions if each.place]
         indices += [i for root in definition.exprs for node in ir.nodes(root) for i in ir.own_indices(node)]
     return tuple({atom: None for position in indices for atom in position.atoms() if isinstance(atom, Size)})
 
@@ -138,10 +162,15 @@ def tensors_behind(outputs: Sequence[Buffer]) -> list[Buffer]:
     def below(node: Expr) -> list[Expr]:
         if not (isinstance(node, Access) and isinstance(node.buffer, Defined)):
             return []
-        return [stand_ins.setdefault(read.buffer, read) for read in reads(node.buffer.body)]
+        return [stand_ins.setdefault(read.buffer, read) for read in tensor_reads(node.buffer.body)]
 
     found = (read for output in outputs for read in ir.nodes(stand_ins[output], below))
     return list({read.buffer: None for read in found if isinstance(read, Access)})
+
+
+def _can_share(one: Reduce, other: Reduce) -> bool:
+    """Whether one nest can make both. A rank has loops of its own."""
+    return set(one.axes) == set(other.axes) and "rank" not in (one.op, other.op)
 
 
 def _define(func: Defined, definitions: dict[Buffer, Definition], names: set[str]) -> None:
@@ -161,13 +190,22 @@ def _define(func: Defined, definitions: dict[Buffer, Definition], names: set[str
         return lifted[axes]
 
     def keep(node: Expr) -> Expr:
-        if not isinstance(node, Reduce) or (reductions and set(node.axes) != set(reductions[0].axes)):
+        if not isinstance(node, Reduce) or (reductions and not _can_share(node, reductions[0])):
             return lift(node)
         reductions.append(replace(node, term=ir.rewrite(node.term, lift, ir.strict_children)))
         accumulators.append(
-            Buffer(f"{func.name}_{'sum' if node.op == 'add' else node.op[:3]}", node.dtype, (), "registers")
+            Buffer(
+                f"{func.name}_{'sum' if node.op == 'add' else node.op.removesuffix('imum')}",
+                node.dtype,
+                (),
+                "registers",
+            )
         )
         return accumulators[-1][()]
 
+    if func.recurrence:
+        recurrence = func.recurrence.map(lambda root: ir.rewrite(without_unused_bits(root), lift, ir.strict_children))
+        definitions[func] = Definition(func, func.axes, (), (), recurrence.carried[0].state[[0]], (), recurrence)
+        return
     result = ir.rewrite(without_unused_bits(func.body), keep, ir.strict_children)
     definitions[func] = Definition(func, func.axes, tuple(reductions), tuple(accumulators), result)

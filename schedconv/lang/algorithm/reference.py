@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, assert_never
+from typing import Any, TypeAlias, assert_never
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from ...ir.expr import (
     Branch,
     Buffer,
     Const,
+    DType,
     Expr,
     IndexValue,
     Lookup,
@@ -27,9 +28,12 @@ from ...ir.expr import (
 from ...ir.index import Size, Var, fold_values
 from .arguments import check_names, host_array, refuse_positional
 from .pipeline import Outputs, pipeline_of
+from .recurrences import Recurrence, steps_back
 from .shapes import check_reads, find_sizes
+from .tensors import Defined
 
-_MOST_ELEMENTS = 1 << 20  # of a reduction's terms held at once
+Places: TypeAlias = Sequence[NDArray[Any]]  # some coordinates along each axis, in order
+_MOST_ELEMENTS, _MOST_RANKED = 1 << 20, 1 << 23  # of a reduction's terms held at once
 
 
 def reference(func: Outputs, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Any:
@@ -43,18 +47,65 @@ def reference(func: Outputs, /, *arrays: Any, sizes: Mapping[Any, int] | None = 
     known = {buffer: host_array(inputs[buffer.name], buffer) for buffer in pipeline.inputs}
     found = find_sizes(pipeline, {buffer.name: array.shape for buffer, array in known.items()}, sizes)
     for defined in pipeline.funcs:
-        known[defined] = tabulate(defined.body, defined.axes, found, known)
+        known[defined] = values_of(defined, everywhere(defined.axes, found), found, known)
     return tuple(known[output] for output in pipeline.outputs) if pipeline.several else known[pipeline.output]
 
 
-def tabulate(value: Expr, axes: Sequence[Var], sizes: Mapping[Size, int], known: dict[Buffer, Any]) -> NDArray[Any]:
-    """The value at every point of the axes."""
-    shape = tuple(axis.extent.evaluate(sizes) for axis in axes)
-    elements = np.empty(shape, value.dtype)
-    if all(shape):
+def everywhere(axes: Sequence[Var], sizes: Mapping[Size, int]) -> Places:
+    return [np.arange(axis.extent.evaluate(sizes)) for axis in axes]
+
+
+def values_of(func: Defined, places: Places, sizes: Mapping[Size, int], known: dict[Buffer, Any]) -> NDArray[Any]:
+    """The Func at these places. Along a recurrence, they must run from its first step on."""
+    if func.recurrence:
+        return recur(func.recurrence, func.axes, places, sizes, known)[0]
+    return tabulate(func.body, func.axes, sizes, known, places)
+
+
+def tabulate(
+    value: Expr, axes: Sequence[Var], sizes: Mapping[Size, int], known: dict[Buffer, Any], places: Places | None = None
+) -> NDArray[Any]:
+    """The value at every point of the axes, or of some places along them."""
+    places = everywhere(axes, sizes) if places is None else places
+    elements = np.empty(tuple(map(len, places)), value.dtype)
+    if elements.size:
         with np.errstate(all="ignore"):
-            elements[...] = _evaluate(value, {**sizes, **dict(zip(axes, np.ix_(*map(np.arange, shape))))}, shape, known)
+            elements[...] = _evaluate(value, {**sizes, **dict(zip(axes, np.ix_(*places)))}, elements.shape, known)
     return elements
+
+
+def recur(
+    recurrence: Recurrence, axes: Sequence[Var], places: Places, sizes: Mapping[Size, int], known: dict[Buffer, Any]
+) -> list[NDArray[Any]]:
+    """Each of the carried values, one step after another."""
+    d, carried = axes.index(recurrence.axis), recurrence.carried
+    results = [np.empty(tuple(map(len, places)), each.state.dtype) for each in carried]
+    steps = [np.moveaxis(each, d, 0)[:: -1 if recurrence.backward else 1] for each in results]
+    starts = [tabulate(each.start, (), sizes, known) for each in carried]
+    with np.errstate(all="ignore"):
+        if results[0].size and (running := recurrence.running):
+            op, term = running
+            terms = np.moveaxis(tabulate(term, axes, sizes, known, places), d, 0)[:: -1 if recurrence.backward else 1]
+            combine: Any = ops.OPS[op]
+            steps[0][...] = combine(starts[0], combine.accumulate(terms, dtype=_total_type(op, term.dtype)))
+        elif results[0].size:
+            at: dict[Any, Any] = {
+                **sizes,
+                **dict(zip((*axes[:d], *axes[d + 1 :]), np.ix_(*places[:d], *places[d + 1 :]))),
+            }
+            values, known = [each.value for each in carried], dict(known)
+            known |= {c.state: [start] * (steps_back(values, c.state) + 1) for c, start in zip(carried, starts)}
+            for n, place in enumerate(places[d][:: -1 if recurrence.backward else 1]):
+                at[recurrence.axis] = place
+                for each in carried:
+                    known[each.state] = [None, *known[each.state][:-1]]
+                for each, made in zip(carried, steps):
+                    made[n] = known[each.state][0] = _evaluate(each.value, at, made.shape[1:], known)
+    return results
+
+
+def _total_type(op: str, dtype: DType) -> DType:
+    return np.dtype("float64") if op == "add" and ops.is_float(dtype) else dtype
 
 
 def _evaluate(root: Expr, at: dict[Any, Any], shape: tuple[int, ...], known: dict[Buffer, Any]) -> Any:
@@ -71,7 +122,7 @@ def _evaluate(root: Expr, at: dict[Any, Any], shape: tuple[int, ...], known: dic
             case Access():
                 values[node] = _read(node, at, known[node.buffer])
             case Reduce():
-                values[node] = _reduce(node, at, shape, known)
+                values[node] = (_rank if node.op == "rank" else _reduce)(node, at, shape, known)
             case Branch():  # its reads can be made whatever the tests say
                 holds = functools.reduce(np.logical_and, (test.evaluate(at) for test in node.tests))
                 values[node] = np.where(holds, *(_evaluate(s, at, shape, known) for s in (node.then, node.otherwise)))
@@ -90,7 +141,9 @@ def _evaluate(root: Expr, at: dict[Any, Any], shape: tuple[int, ...], known: dic
     return values[root]
 
 
-def _read(read: Access, at: dict[Any, Any], array: NDArray[Any]) -> Any:
+def _read(read: Access, at: dict[Any, Any], array: Any) -> Any:
+    if read.buffer.space == "registers":
+        return array[read.indices[0].const]
     if read.border and not array.size:
         return read.border.fill.value
     positions, outside = [], np.False_
@@ -105,7 +158,7 @@ def _read(read: Access, at: dict[Any, Any], array: NDArray[Any]) -> Any:
 
 def _reduce(node: Reduce, at: dict[Any, Any], shape: tuple[int, ...], known: dict[Buffer, Any]) -> Any:
     """Takes as many terms at once as memory allows, as new leading dimensions."""
-    dtype = np.dtype("float64") if node.op == "add" and ops.is_float(node.dtype) else node.dtype
+    dtype = _total_type(node.op, node.dtype)
     total = np.full(shape, ops.identity(node.op, node.dtype).value, dtype)
     combine: Any = ops.OPS[node.op]
     room, pieces = max(_MOST_ELEMENTS // math.prod(shape), 1), []
@@ -120,3 +173,31 @@ def _reduce(node: Reduce, at: dict[Any, Any], shape: tuple[int, ...], known: dic
         terms = np.broadcast_to(_evaluate(node.term, at | points, whole, known), whole)
         total = combine(total, combine.reduce(terms, axis=tuple(range(len(piece))), dtype=dtype))
     return np.asarray(total).astype(node.dtype)
+
+
+def _rank(node: Reduce, at: dict[Any, Any], shape: tuple[int, ...], known: dict[Buffer, Any]) -> Any:
+    """Sorts the terms of as many points at once as memory allows."""
+    counts, highest = [axis.extent.evaluate(at) for axis in node.axes], ops.identity("rank", node.dtype).value
+    if not (count := math.prod(counts)):
+        return highest
+    d = int(np.argmax(shape)) if shape else 0
+    if shape and shape[d] > 1 and count * math.prod(shape) > _MOST_RANKED:
+        halves = []
+        for part in (slice(shape[d] // 2), slice(shape[d] // 2, shape[d])):
+            cut, whole = (..., part, *[slice(None)] * (len(shape) - d - 1)), (1,) * len(shape)
+            own = {key: v[cut] if (*whole, *np.shape(v))[d - len(shape)] > 1 else v for key, v in at.items()}
+            smaller = (*shape[:d], len(range(shape[d])[part]), *shape[d + 1 :])
+            halves.append(np.broadcast_to(_rank(node, own, smaller, known), smaller))
+        return np.concatenate(halves, d)
+    at = at | {
+        axis: p.reshape(p.shape + (1,) * len(shape)) for axis, p in zip(node.axes, np.ix_(*map(np.arange, counts)))
+    }
+
+    def each(value: Expr) -> Any:
+        return np.broadcast_to(_evaluate(value, at, (*counts, *shape), known), (*counts, *shape)).reshape(count, *shape)
+
+    terms = each(node.term)
+    terms = np.sort(terms.astype(_total_type("add", node.dtype)), axis=0)  # with NaNs last
+    place = each(strict_children(node.term)[0]).sum(0) // 2 if node.place is None else node.place.evaluate(at)
+    found = np.take_along_axis(terms, np.broadcast_to(np.clip(place, 0, count - 1), (1, *shape)), 0)[0]
+    return np.where(terms[-1] != terms[-1], terms[-1], np.where(place < count, found, highest)).astype(node.dtype)

@@ -147,6 +147,9 @@ def _faults(definition: Definition, sizes: Mapping[Size, int]) -> Iterator[str]:
     for divisor in divisors(definition):
         if (value := divisor.substitute(sizes)).range[1] < 1:
             yield f"{name} divides an index by {show_index(divisor)}, which is {show_index(value)}; it must be positive"
+    for place in (each.place.substitute(sizes) for each in definition.reductions if each.place):
+        if place.range[1] < 0:
+            yield f"{name} takes the rank at place {show_index(place)}, and places count from 0"
     no_terms = any(extents[axis] == 0 for axis in definition.reduced)
     for root in definition.exprs:
         for read in reads(root):

@@ -9,7 +9,8 @@ T = TypeVar("T")
 # NumPy's names for the language's functions.
 _FUNCTIONS = {name: f"sc.{name}(value)" for name in ("sqrt", "exp", "log", "sin", "cos", "tanh", "floor", "ceil")}
 _FUNCTIONS |= {name: f"sc.{name}(value)" for name in ("expm1", "log1p", "erf", "isnan")}
-_FUNCTIONS |= {name: f"sc.{name}(term, axes)" for name in ("sum", "max", "min")}
+_FUNCTIONS |= {name: f"sc.{name}(term, axes)" for name in ("sum", "max", "min", "median")}
+_FUNCTIONS |= {name: f"sc.{name}(term, axis)" for name in ("argmax", "argmin")}
 _FUNCTIONS |= {name: f"sc.{name}(a, b)" for name in ("maximum", "minimum")}
 _FUNCTIONS |= dict.fromkeys(("round", "around", "rint"), "sc.round(value)")
 _FUNCTIONS |= dict.fromkeys(("absolute", "fabs"), "abs(value)")
@@ -22,8 +23,8 @@ _FUNCTIONS |= {
 }
 DIRECTIVES = (
     "blocks", "cache_halo", "compute_at", "compute_root", "compute_with", "fuse", "inline", "mma", "overlap",
-    "per_thread", "persist", "pipeline", "place", "reorder", "slice", "slide", "split", "stage", "tensorize", "threads",
-    "tile", "unroll", "vectorize",
+    "per_thread", "persist", "pipeline", "place", "reorder", "scatter", "slice", "slide", "split", "stage",
+    "tensorize", "threads", "tile", "unroll", "vectorize",
 )  # fmt: skip
 
 

@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 
 from ...errors import AlgorithmError, listing
 from ...ir import expr as ir
-from ...ir.index import Index, Var
-from ...ir.ranges import type_range, value_range
+from ...ir.index import Index, Size, Var, index
+from ...ir.ops import is_float
+from ...ir.ranges import fits, type_range, value_range
 from ...ir.text import axis_names, show_indices
 from . import slips, types
 from .constants import constant_values
 from .lookups import Lookups, Unbounded
+from .recurrences import Recurrence, find_recurrence
 from .values import Axis, Expr, ExprLike, as_index, modest, operand, to_axes, to_extent, typed, wrap_extent
 
 MODES = ("constant", "nearest", "reflect", "mirror", "wrap")
@@ -32,6 +34,7 @@ class Defined(ir.Buffer):
     axes: tuple[Var, ...]
     body: ir.Expr = field(repr=False)
     narrow: ir.Expr | None = field(repr=False)  # the body if no sum widens, where that is another
+    recurrence: Recurrence | None = field(default=None, repr=False)  # which carries the body, if that reads a state
 
     @staticmethod
     def of(name: str, axes: tuple[Var, ...], body: ir.Expr, narrow: ir.Expr | None = None) -> Defined:
@@ -39,11 +42,17 @@ class Defined(ir.Buffer):
         return Defined(name, body.dtype, shape, range=span, axes=axes, body=body, narrow=narrow)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Undefined(ir.Buffer):
+    """Stands for a Func that is read ahead of its definition, as a recurrence is."""
+
+    func: Func
+
+
 class Tensor(Expr):
     """Stands for its one value if it has no axes; otherwise it must be indexed."""
 
     name: str
-    _border: ir.Border | None = None
 
     @property
     def _buffer(self) -> ir.Buffer:
@@ -76,7 +85,8 @@ class Tensor(Expr):
         raise AlgorithmError(f"a tensor is indexed with square brackets; write {self.name}[{inside}]")
 
     def __getitem__(self, key: ExprLike | tuple[ExprLike, ...]) -> Expr:
-        buffer, positions = self._buffer, key if isinstance(key, tuple) else (key,)
+        positions = key if isinstance(key, tuple) else (key,)
+        buffer, border = self._seen(len(positions))
         if len(positions) != len(buffer.shape):
             raise AlgorithmError(
                 f"{self.name} has shape ({show_indices(buffer.shape)}), so it takes {len(buffer.shape)} "
@@ -84,10 +94,14 @@ class Tensor(Expr):
             )
         lookups, names = Lookups(), axis_names(len(positions), stem=self.name)
         names = [f"{self.name}_index"] if len(names) == 1 else names
-        modes = self._border.modes if self._border else (None,) * len(positions)
+        modes = border.modes if border else (None,) * len(positions)
         indices = (self._index(lookups, *each) for each in zip(positions, names, modes, buffer.shape))
-        read = ir.Access(buffer, tuple(indices), self._border)
+        read = ir.Access(buffer, tuple(indices), border)
         return Expr(lookups.around(read)) if lookups.values else Expr(read, _narrow_read(read))
+
+    def _seen(self, rank: int) -> tuple[ir.Buffer, ir.Border | None]:
+        """What a read with so many indices goes to."""
+        return self._buffer, None
 
     def _index(self, lookups: Lookups, value: object, name: str, mode: str | None, length: Index) -> Index:
         node = operand(value) if isinstance(value, Expr | int | np.integer | slips.Single) else None
@@ -166,16 +180,33 @@ def constant(array: Any, name: str | None = None, dtype: Any = None) -> Input:
 
 
 class Func(Tensor):
-    """An array defined once, by `func[y, x] = expression`, on the extents of those axes."""
+    """An array defined once, by `func[y, x] = expression`, on the extents of those axes.
 
-    def __init__(self, name: str) -> None:
+    With a `dtype`, its values are converted to that, and it may read its own earlier ones through a constant border.
+    """
+
+    def __init__(self, name: str, dtype: Any = None) -> None:
         self.name = _checked_name(name)
+        self._declared = None if dtype is None else types.find_type(dtype)
         self._defined: Defined | None = None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._buffer.dtype if self._declared is None else self._declared
+
+    def _seen(self, rank: int) -> tuple[ir.Buffer, ir.Border | None]:
+        if self._defined or self._declared is None:
+            return self._buffer, None
+        return _Undefined(self.name, self._declared, (index(Size("length")),) * rank, func=self), None
 
     @property
     def _buffer(self) -> Defined:
         if self._defined is None:
-            raise AlgorithmError(f"{self.name} is used before it is defined; first write {self.name}[...] = ...")
+            typed = f'. To read itself, it needs a type, as in sc.Func({self.name!r}, "float32")'
+            raise AlgorithmError(
+                f"{self.name} is used before it is defined; first write {self.name}[...] = ..."
+                + typed * (self._declared is None)
+            )
         return self._defined
 
     @property
@@ -191,15 +222,44 @@ class Func(Tensor):
     def __setitem__(self, key: Axis | tuple[Axis, ...], value: ExprLike) -> None:
         if self._defined is not None:
             raise AlgorithmError(f"{self.name} is already defined; add up with sc.sum, or make another Func")
-        axes, value = to_axes(key, f"the indices that define {self.name}"), typed(value)
+        axes, value = to_axes(key, f"the indices that define {self.name}"), self._converted(value)
         body = value._node
+        if early := any(isinstance(getattr(node, "buffer", None), _Undefined) for node in ir.nodes(body)):
+            body = ir.rewrite(body, self._resolved)
         if stray := [axis.name for axis in ir.free_axes(body) if axis not in axes]:
             raise AlgorithmError(
                 f"{self.name}[{', '.join(axis.name for axis in axes)}] uses {listing(stray)}, which is neither one "
                 "of its axes nor reduced; add it on the left, or reduce over it with sc.sum"
             )
         _check_reductions(self.name, body, {axis.name for axis in axes})
-        self._defined = Defined.of(self.name, axes, body, value._narrow)
+        if early and self._declared and (recurrence := find_recurrence(self._seen(len(axes))[0], axes, body)):
+            self._defined = replace(Defined.of(self.name, axes, recurrence.carried[0].value), recurrence=recurrence)
+        else:
+            self._defined = Defined.of(self.name, axes, body, None if early else value._narrow)
+
+    def _converted(self, value: ExprLike) -> Expr:
+        if (dtype := self._declared) is None:
+            return typed(value)
+        if isinstance(given := operand(value), types.Number):
+            kept = types.holds(dtype, given)
+        elif is_float(given.dtype) or (is_float(dtype) and dtype.itemsize < 4):
+            kept = np.can_cast(given.dtype, dtype)
+        else:
+            kept = is_float(dtype) or fits(value_range(given), dtype)
+        if not kept:
+            raise AlgorithmError(
+                f"{self.name} is declared {dtype}, which cannot hold every {typed(value).dtype} that it is given; "
+                f'declare a wider type, or write sc.cast(value, "{dtype}")'
+            )
+        return Expr(types.convert(given, dtype))
+
+    def _resolved(self, node: ir.Expr) -> ir.Expr:
+        """The node, with another Func that was read ahead of its definition in its place."""
+        if not (isinstance(node, ir.Access) and isinstance(node.buffer, _Undefined)) or node.buffer.func is self:
+            return node
+        other = node.buffer.func
+        other[(0,) * len(node.indices)]  # which refuses the wrong number of indices
+        return replace(node, buffer=other._buffer)
 
 
 def _check_reductions(name: str, body: ir.Expr, taken: set[str]) -> None:
@@ -215,8 +275,19 @@ def _check_reductions(name: str, body: ir.Expr, taken: set[str]) -> None:
 
 
 class Bordered(Tensor):
-    def __init__(self, source: Input | Func, border: ir.Border) -> None:
-        self.name, self._source, self._border = source.name, source, border
+    def __init__(self, source: Input | Func, modes: Any, fill: ir.Const) -> None:
+        self.name, self._source, self._modes, self._fill = source.name, source, modes, fill
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._source.dtype
+
+    def _seen(self, rank: int) -> tuple[ir.Buffer, ir.Border]:
+        buffer, _ = self._source._seen(rank)
+        modes = self._modes if isinstance(self._modes, tuple) else (self._modes,) * len(buffer.shape)
+        if len(modes) != len(buffer.shape):
+            raise AlgorithmError(f"{self.name} has {len(buffer.shape)} axes, but its border has {len(modes)} modes")
+        return buffer, ir.Border(modes, self._fill if "constant" in modes else ir.Const.of(0, self.dtype))
 
     @property
     def _buffer(self) -> ir.Buffer:
@@ -227,10 +298,8 @@ def border(tensor: Input | Func, mode: str | Sequence[str | None] | None, value:
     """The tensor, readable at any index. One of SciPy's modes for all axes, or one (or None) for each."""
     if not isinstance(tensor, Input | Func):
         raise AlgorithmError(f"sc.border takes an Input or a Func, not {tensor!r}; give each axis its mode at once")
-    rank, dtype = len(tensor.shape), tensor.dtype
-    modes: tuple[Any, ...] = tuple(mode) if isinstance(mode, tuple | list) else (mode,) * rank
-    if len(modes) != rank:
-        raise AlgorithmError(f"{tensor.name} has {rank} axes, but its border has {len(modes)} modes")
+    dtype, several = tensor.dtype, isinstance(mode, tuple | list)
+    modes: tuple[Any, ...] = tuple(mode) if isinstance(mode, tuple | list) else (mode,)
     for one in modes:
         if one is not None and (not isinstance(one, str) or one not in MODES):
             raise AlgorithmError(f"unknown border mode {one!r}; the modes are {listing(MODES)}")
@@ -240,4 +309,6 @@ def border(tensor: Input | Func, mode: str | Sequence[str | None] | None, value:
             f"the border value {value!r} is not a number that {tensor.name}'s type, {dtype}, holds; "
             "use one that it does, or put the border on a Func that casts to a wider type"
         )
-    return Bordered(tensor, ir.Border(modes, ir.Const.of(fill if "constant" in modes else 0, dtype)))
+    bordered = Bordered(tensor, modes if several else mode, ir.Const.of(fill, dtype))
+    bordered._seen(len(modes))  # which refuses the wrong number of modes
+    return bordered

@@ -37,6 +37,11 @@ def check_directive(directive: d.Directive) -> None:
         case d.UnrollDirective():
             _check_names(directive, *directive.loops)
             _check_counts(directive, *_given(directive.by))
+        case d.ScatterDirective():
+            _check_names(directive, *directive.loops, *_given(directive.bins))
+            _check_choice(directive, "bins=", directive.bins, ("registers", "shared", "global"))
+            if directive.atomic is not None and directive.atomic is not True:
+                raise directive.error("atomic= takes True or False")
         case d.PersistDirective():
             _check_counts(directive, *_given(directive.teams))
         case d.PipelineDirective():

@@ -166,6 +166,13 @@ class SlideDirective(BaseDirective):
     into: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class ScatterDirective(VariadicDirective):
+    name = "scatter"
+    bins: Literal["registers", "shared", "global"] | None
+    atomic: Literal[True] | None
+
+
 @dataclass(frozen=True)
 class PlaceDirective(BaseDirective):
     name = "place"
@@ -254,6 +261,7 @@ LoopDirective: TypeAlias = (
     | UnrollDirective
     | VectorizeDirective
     | SlideDirective
+    | ScatterDirective
 )
 # Those that say where a Func is computed.
 PlacementDirective: TypeAlias = ComputeAtDirective | ComputeRootDirective | ComputeWithDirective | InlineDirective

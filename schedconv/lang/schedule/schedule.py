@@ -161,6 +161,17 @@ class Schedule:
         """
         return self._add(d.SlideDirective, output, tap, into=into)
 
+    def scatter(
+        self, *loops: Loop, bins: Literal["registers", "shared", "global"] | None = None, atomic: bool = False
+    ) -> Schedule:
+        """Solves the equalities in `where=` for these output loops, which then do not run.
+
+        `bins` says where the accumulators are. With `atomic`, threads may add floats to them in any order.
+
+        for b: for x: if image[x] == b: acc += 1   ->   for x: acc[image[x]] += 1
+        """
+        return self._add(d.ScatterDirective, loops, bins=bins, atomic=_flag(atomic))
+
     def place(self, tensor: Tensor | str, space: Literal["constant", "parameter"]) -> Schedule:
         """Keeps a small input in a `__constant__` symbol, or passes it by value as a kernel parameter."""
         return self._add(d.PlaceDirective, tensor, space)

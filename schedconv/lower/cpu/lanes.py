@@ -25,7 +25,9 @@ from ...ir.stmt import (
     Let,
     LetValue,
     Rarely,
+    Scatter,
     Section,
+    Select,
     Stmt,
     Store,
     ThreadFor,
@@ -209,8 +211,10 @@ class _Vectorizer:
         def visit(body: Body, parted: bool) -> None:
             for stmt in body:
                 differs = parted or any(map(self._differs, own_exprs(stmt)))
-                if differs and isinstance(stmt, Store | Declare) and (isinstance(stmt, Store) or stmt.value):
-                    found.update({stmt.target.buffer if isinstance(stmt, Store) else stmt.buffer} & self._own)
+                if differs and isinstance(stmt, Store | Select):
+                    found.update({stmt.target.buffer} & self._own)
+                if differs and isinstance(stmt, Declare) and stmt.value:
+                    found.add(stmt.buffer)
                 if isinstance(stmt, LetValue) and self._differs(stmt.value):
                     self._gathers.add(stmt.symbol)
                 visit(inner(stmt), differs or (isinstance(stmt, If) and any(map(self._parts, stmt.tests))))
@@ -320,6 +324,10 @@ class _Vectorizer:
                 return (Declare(self._vectors.get(buffer, buffer), value and self._value(value)),)
             case LetValue(symbol, value):
                 return (LetValue(symbol, self._value(value)),)
+            case Scatter(target) if self._moves(target):
+                return self._scatter(stmt)
+            case Select(target, source):
+                return (replace(stmt, target=self._element(target), source=self._element(source)),)
             case Store(target, value):
                 return self._store(target, self._value(value))
             case If(tests) if any(map(self._parts, tests)):
@@ -343,6 +351,15 @@ class _Vectorizer:
             return (Store(element, value),)
         spread = Buffer(f"{target.buffer.name}_vector", target.dtype, (self._lane.extent,), "registers")
         return Declare(spread, value), For(self._lane, (Store(element, spread[[self._lane]]),), FULLY)
+
+    def _scatter(self, scatter: Scatter) -> Body:
+        """The terms as a vector, and then one lane after another, since two may choose the same element."""
+        (op, term), element, before = scatter.update, self._element(scatter.target), list[Stmt]()
+        if self._differs(term):
+            terms = Buffer("terms", term.dtype, (self._lane.extent,), "registers")
+            before, term = [Declare(terms, self._value(term))], terms[[self._lane]]
+        update = replace(scatter, target=element, value=Op(op, (element, term), element.dtype))
+        return *before, For(self._lane, (update,), FULLY)
 
     def _is_whole(self, element: Access) -> bool:
         """Whether its lanes lie side by side."""

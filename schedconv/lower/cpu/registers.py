@@ -21,6 +21,8 @@ from ...ir.stmt import (
     For,
     If,
     Rarely,
+    Scatter,
+    Select,
     Stmt,
     Store,
     all_accesses,
@@ -95,6 +97,7 @@ def unroll_within_reason(body: Body, vectorized: set[Var], arch: Arch) -> Body:
 
     body = _large_in_scratch(body, vectorized)
     lanes = in_lanes(body, vectorized)
+    on_stack = {stmt.source.buffer for stmt in find(body, Select) if stmt.network.inputs > 2 * _MOST_REGISTERS}
 
     def fits(buffer: Buffer) -> bool:
         most = _MOST_REGISTERS * (arch.simd_bytes // 4 if buffer in lanes else 1)
@@ -115,7 +118,7 @@ def unroll_within_reason(body: Body, vectorized: set[Var], arch: Arch) -> Body:
         stmt, size = map_bodies(stmt, within), sum(sizes)
         if not isinstance(stmt, For):
             return stmt, size
-        registers = (element for element in all_accesses(stmt.body) if element.buffer.space == "registers")
+        registers = (e for e in all_accesses(stmt.body) if e.buffer.space == "registers" and e.buffer not in on_stack)
         indexes = any(stmt.var in position.symbols for element in registers for position in element.indices)
         unroll = FULLY if indexes and stmt.var.extent.fixed else stmt.unroll
         steps = stmt.var.extent.ceil_div(arch.simd_bytes // 4 if stmt.var in vectorized else stmt.stride).range[1]
@@ -129,6 +132,8 @@ def unroll_within_reason(body: Body, vectorized: set[Var], arch: Arch) -> Body:
 
 def _length(stmt: Stmt) -> int:
     """Its code, in multiply-adds."""
+    if isinstance(stmt, Select):
+        return len(stmt.network.steps)
     operations = (node for root in own_exprs(stmt) for node in ir.nodes(root) if isinstance(node, Op))
     return max(sum(_LONG_LENGTH if _is_long(node) else 1 for node in operations) // 2, 1)
 
@@ -138,7 +143,7 @@ def _is_long(node: Op) -> bool:
 
 
 def _large_in_scratch(body: Body, vectorized: set[Var]) -> Body:
-    declared = (stmt.buffer for stmt in find(body, Declare))
+    declared = {stmt.buffer for stmt in find(body, Declare)} - {stmt.source.buffer for stmt in find(body, Select)}
     new = {each: replace(each, space="shared") for each in declared if math.prod(each.fixed_shape) > _MOST_ELEMENTS}
     lanes = in_lanes(body, vectorized) if new else set()
 
@@ -178,7 +183,7 @@ def _clamped(guard: If, vectorized: Set[Var], facts: Predicates) -> Body:
     rows = {at.atom for stmt in updates for at in stmt.target.indices if isinstance(at.atom, Var)} - vectorized
     sums = {stmt.target.buffer for stmt in updates}
     windows = any(each.buffer.space == "registers" and each.buffer not in sums for each in all_accesses(guard.body))
-    if len(updates) < len(guard.body) or windows:
+    if len(updates) < len(guard.body) or windows or find(guard.body, Scatter):
         return (guard,)
     last: dict[Var, Index] = {}
     first: dict[Predicate, Predicate] = {}  # each test that is done away with, and the same for the first row

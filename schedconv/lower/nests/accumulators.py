@@ -10,11 +10,12 @@ from ...ir import ops
 from ...ir.bounds import Predicates, equal, unproven
 from ...ir.expr import Access, Branch, Buffer, Const, DType, Expr, Op, Reduce
 from ...ir.index import Index, Var, index
+from ...ir.ops import in_type
 from ...ir.stmt import FULLY, Alias, Body, Declare, MmaWait, Rarely, Section, Store, guarded
 from ...ir.stmt import loops as plain_loops
 from ...lang.algorithm.types import BOOL
 from ...lang.schedule.directives import FuseDirective, ReorderDirective, SlideDirective
-from ..sums import accumulator_type, in_type, longest_run
+from ..sums import accumulator_type, longest_run
 from ..variant import Variant
 from .loops import Loop, Loops
 
@@ -120,13 +121,16 @@ def accumulator_types(loops: Loops, variant: Variant) -> list[DType]:
     ]
 
 
-def accumulators(loops: Loops, tile: Sequence[Loop], dtypes: Sequence[DType]) -> list[Accumulator]:
+def check_tile(loops: Loops, tile: Sequence[Loop]) -> None:
     for loop in tile:
         if not loop.extent.fixed:
             raise loops.last(ReorderDirective, FuseDirective, SlideDirective).error(
                 f"{loop.name} is inside the reduction, so a thread needs a register for each of its values, but "
                 "its extent is known only at the call; split it, and move only the inner part inside"
             )
+
+
+def accumulators(loops: Loops, tile: Sequence[Loop], dtypes: Sequence[DType]) -> list[Accumulator]:
     shape, element = [loop.extent for loop in tile], [index(loop.var) for loop in tile]
     if loops.form:
         shape[-2:], element[-2:] = map(index, loops.form.instruction.accumulators_shape), loops.form.register
@@ -134,7 +138,7 @@ def accumulators(loops: Loops, tile: Sequence[Loop], dtypes: Sequence[DType]) ->
     for reduction, named, dtype in zip(loops.definition.reductions, loops.definition.accumulators, dtypes):
         accumulator = partial = Buffer(named.name, dtype, tuple(shape), "registers")[element]
         # One sum a thread waits for its loads, which hides slow arithmetic. A tile of them does not.
-        if dtype != reduction.term.dtype and tile and longest_run(reduction) >= _SHORTEST_RUN:
+        if dtype != reduction.term.dtype and tile and not loops.scatter and longest_run(reduction) >= _SHORTEST_RUN:
             partial = Buffer(f"{named.name}_part", reduction.term.dtype, tuple(shape), "registers")[element]
         found.append(Accumulator(reduction, accumulator, partial, tile))
     return found

@@ -19,8 +19,7 @@ from .loops import Loops
 def combine(loops: Loops, accumulators: Sequence[Buffer], team: Team | None, finish: Body) -> Body:
     """Runs `finish` in the first thread of each reduction, once its `accumulators` are whole."""
     threads = [loop.var for loop in loops.thread_loops]
-    sharing = [var for var in threads if var.reduces and var.extent.const > 1]
-    if not sharing:
+    if not (sharing := loops.sharing):
         return finish
     strides = {var: math.prod(later.extent.const for later in threads[n + 1 :]) for n, var in enumerate(threads)}
     # A shuffle serves the part of a loop that is bits of the thread's place in its warp.

@@ -17,7 +17,9 @@ from ...ir.index import Index, Var, exact_div, index, inexact, operands, product
 from ...ir.program import BLOCKS, TURNS
 from ...ir.stmt import FULLY
 from ...ir.text import show_index, show_shape
+from ...lang.algorithm.conditions import count_of
 from ...lang.algorithm.pipeline import Definition, reads
+from ...lang.algorithm.recurrences import Recurrence
 from ...lang.schedule.directives import (
     BlocksDirective,
     Directive,
@@ -27,6 +29,7 @@ from ...lang.schedule.directives import (
     PersistDirective,
     PerThreadDirective,
     ReorderDirective,
+    ScatterDirective,
     SliceDirective,
     SlideDirective,
     SplitDirective,
@@ -41,6 +44,8 @@ from .mma import Form
 _DEFAULT_THREADS = 256
 _MOST_LOOPS = 40
 _LONGEST_INDEX = 400
+_MOST_OWN_BINS, _MOST_SHARED_BINS = 1024, 4096  # unless the schedule asks for more
+_MOST_MASKED = 256  # taps that are unrolled unasked, so that a constant mask costs nothing
 
 
 class LoopRole(Enum):
@@ -57,6 +62,9 @@ class Loop:
     role: LoopRole = LoopRole.PLAIN
     unroll: int | None = None
     vectorized: Directive | None = None
+    # Of a part of a recurrence's axis: its place among the parts, coarsest first, and how far its steps move.
+    order: tuple[int, ...] = ()
+    step: int = 1
 
     @property
     def name(self) -> str:
@@ -78,8 +86,17 @@ class Loops:
         self.definition, self.space, self.arch = definition, space, arch
         self.func = definition.buffer.name
         own = {a: _named_loop(a.name, n, reduces=False) for a, n in zip(definition.axes, shape) if not a.reduces}
+        if recurrence := definition.recurrence:
+            own[recurrence.axis] = replace(own.pop(recurrence.axis), order=(0,))
         own |= {axis: _named_loop(axis.name, axis.extent, reduces=True) for axis in definition.reduced}
+        masked = any(read.buffer.space == "literal" for each in definition.reductions for read in reads(each.term))
+        if masked and count_of(definition.reduced) <= _MOST_MASKED:
+            own |= {axis: replace(own[axis], unroll=FULLY) for axis in definition.reduced}
         self.serial = list(own.values())
+        self.scattered: list[Loop] = []
+        self.scatter: ScatterDirective | None = None
+        self.sent_at: str | None = None  # the loop in each step of which staged results go out
+        self.named: Collection[str] = ()  # the loops that some stage names
         self.parts: Index | None = None  # how many blocks share each reduction, if a reduction loop is bound to them
         self.block_loops: list[Loop] = []
         self.thread_loops: list[Loop] = []
@@ -90,6 +107,8 @@ class Loops:
         self.tests: dict[bool, list[Predicate]] = {False: [], True: []}  # of live outputs, and of live reduction steps
         self.tiles: dict[Var, Index] = {}  # the block loops that `persist` took over, and their values
         self.tile_number = index(0)
+        self.piece_number = index(0)  # where threads or blocks share a running sum
+        self._persisted: list[Loop] = []
         self.form: Form | None = None
         self._applied: list[Directive] = []
 
@@ -105,8 +124,57 @@ class Loops:
     def around_results(self) -> tuple[list[Loop], list[Loop]]:
         """The serial loops outside the reduction or the vector, and the output loops inside, which index registers."""
         first = next((n for n, loop in enumerate(self.serial) if loop.reduces or loop.vectorized), len(self.serial))
+        first = min([first, *(n + 1 for n, loop in enumerate(self.serial) if loop.order and loop.name == self.sent_at)])
         inside = [loop for loop in self.serial[first:] if not loop.reduces and not (self.form and loop.extent == 1)]
         return self.serial[:first], inside
+
+    @property
+    def sharing(self) -> list[Var]:
+        """The thread loops that share each reduction."""
+        return [loop.var for loop in self.thread_loops if loop.reduces and loop.extent.const > 1]
+
+    @property
+    def bins(self) -> str | None:
+        """Where the accumulators of a scatter are."""
+        if not self.scatter or self.scatter.bins:
+            return self.scatter.bins if self.scatter else None
+        count = count_of([loop.var for loop in self.scattered])
+        if self.sharing and count <= _MOST_SHARED_BINS and (self.scatter.atomic or self.definition.is_exact):
+            return "shared"
+        return "registers" if count <= _MOST_OWN_BINS or self.space != "global" else "global"
+
+    @property
+    def needs_atomics(self) -> bool:
+        """Whether two may update a bin in global memory at once. A core runs a block's threads one after another."""
+        return self.parts is not None or bool(self.sharing and not self.arch.simd_bytes)
+
+    @property
+    def steps(self) -> list[Loop]:
+        """The loops through which a recurrence hands its state on."""
+        finest = self._finest_bound
+        return [loop for loop in self.serial if loop.order > (finest.order if finest else ())]
+
+    @property
+    def piece(self) -> int | None:
+        """How many steps of a recurrence a thread takes from one start, if not all."""
+        if not (finest := self._finest_bound):
+            return None
+        blamed, recurrence = self.last(TileDirective, BlocksDirective, ThreadsDirective), self.definition.recurrence
+        assert recurrence
+        if not recurrence.running:
+            raise blamed.error(
+                f"{self.func} needs its steps along {recurrence.axis.name} in order, and only a running sum, maximum "
+                f"or minimum can be shared out along its axis; bind the other axes, and slice {recurrence.axis.name}"
+            )
+        parts = self._persisted + self.block_loops + self.thread_loops + self.serial
+        if any(loop.step % finest.step for loop in parts if () < loop.order < finest.order and loop.extent != 1):
+            raise blamed.error(f"the pieces of {recurrence.axis.name} must be alike; split it by sizes that divide")
+        return finest.step
+
+    @property
+    def _finest_bound(self) -> Loop | None:
+        bound = (loop for loop in self._persisted + self.block_loops + self.thread_loops if loop.extent != 1)
+        return max((loop for loop in bound if loop.order), key=lambda loop: loop.order, default=None)
 
     def last(self, *kinds: type[Directive]) -> Directive:
         """The directive to blame for a fault that shows only once all are applied."""
@@ -123,9 +191,12 @@ class Loops:
 
         `named_places` are the loops that some stage names.
         """
+        self.named = named_places
         idle = self.space == "global" and all(loop.reduces for loop in self.block_loops + self.thread_loops)
         if idle or (self.space == "shared" and not self.thread_loops):
             self._spread(named_places)
+        if self.definition.recurrence:
+            self._order_steps(self.definition.recurrence)
         counts = [loop.extent.const for loop in self.thread_loops]
         if not self.distributed and math.prod(counts) > self.arch.most_threads:
             way_out = "use a smaller tile, or give each thread more outputs with per_thread"
@@ -135,6 +206,19 @@ class Loops:
                 f"{self.func} needs {show_shape(counts)} = {math.prod(counts)} threads; {self.arch} allows "
                 f"{self.arch.most_threads}; {way_out}"
             )
+
+    def _order_steps(self, recurrence: Recurrence) -> None:
+        """Turns the loops of a backward recurrence round. A vector is stored forwards, so its loop stays as it is."""
+        steps = [loop for loop in self.steps if loop.extent != 1]
+        if steps != (wanted := sorted(steps, key=lambda loop: loop.order)):
+            raise self.last(ReorderDirective, PerThreadDirective).error(
+                f"{self.func} needs its steps along {recurrence.axis.name} in order, so "
+                f"{listing(loop.name for loop in wanted)} must stay in that order"
+            )
+        if piece := self.piece:
+            self.piece_number = self.values[recurrence.axis].substitute({loop.var: 0 for loop in steps}) // piece
+        for loop in (loop for loop in steps if recurrence.backward and not loop.vectorized):
+            self._replace({loop: loop.extent - 1 - loop.var}, loop, [loop])
 
     def start_early(self, name: str, steps: int) -> None:
         """Puts that many dead iterations before the loop's first."""
@@ -155,6 +239,8 @@ class Loops:
         for loop in self.serial:
             if loop.name == name:
                 return loop
+        if any(loop.name == name for loop in self.scattered):
+            raise directive.error(f"{name} is scattered, so it is no loop now; {serial}")
         if any(var.name == name for var in self.in_instruction):
             raise directive.error(f"{name} is part of the tensor-core instruction, so it is no loop now; {serial}")
         bound = listing(loop.name for loop in self.block_loops + self.thread_loops)
@@ -209,6 +295,8 @@ class Loops:
                 self._vectorize(loop)
             case SlideDirective(output, tap):
                 self._slide(output, tap, directive.into)
+            case ScatterDirective():
+                self._scatter(directive)
             case MmaDirective() | TensorizeDirective():
                 raise TypeError(f"{directive} needs MatrixLoops")
             case _:
@@ -221,7 +309,7 @@ class Loops:
                 self._split(loop.name, outputs[loop.name], outer=f"{loop.name}_block")
                 self._blocks(f"{loop.name}_block")
                 self._threads(loop.name)
-            else:
+            elif not loop.order:
                 self._blocks(loop.name)
 
     def _per_thread(self, outputs: Mapping[str, int]) -> None:
@@ -241,8 +329,11 @@ class Loops:
 
     def _slice(self, steps: Mapping[str, int]) -> None:
         for name, size in steps.items():
-            if not self.find(name, self._now).reduces:
-                reducing = listing(loop.name for loop in self.serial if loop.reduces)
+            if (sliced := self.find(name, self._now)).order:
+                self._split(name, size, outer=f"{name}_slice")
+                continue
+            if not sliced.reduces:
+                reducing = listing(loop.name for loop in self.serial if loop.reduces or loop.order)
                 raise self._now.error(f"{name} is not a reduction loop; those of {self.func} are {reducing}")
             self._split(name, size, outer=f"{name}_slice")
             outer = self.find(f"{name}_slice", self._now)
@@ -259,6 +350,9 @@ class Loops:
             raise self._now.error(f'the two parts need two names; add outer="{name}_outer" or inner="{name}_inner"')
         coarse = replace(self._new(outer, loop.extent.ceil_div(size), loop), unroll=loop.unroll)
         fine = replace(self._new(inner, index(size), loop), unroll=loop.unroll, vectorized=loop.vectorized)
+        if loop.order:
+            coarse = replace(coarse, order=(*loop.order, 0), step=loop.step * size)
+            fine = replace(fine, order=(*loop.order, 1), step=loop.step)
         value = index(coarse.var) * size + fine.var
         self._replace({loop: value}, loop, [coarse, fine])
         if loop.extent % size != 0:
@@ -268,6 +362,10 @@ class Loops:
         loops = self._distinct(names)
         if len({loop.reduces for loop in loops}) > 1:
             raise self._now.error("an output loop and a reduction loop cannot be one; fuse each kind apart")
+        if along := [loop.name for loop in loops if loop.order]:
+            raise self._now.error(
+                f"{along[0]} takes the steps of a recurrence; split, slice or unroll it, but fuse others"
+            )
         shape = [loop.extent for loop in loops]
         extent = product(shape)
         if pitch is not None:
@@ -314,7 +412,7 @@ class Loops:
         values = [first % shape[0], *rest]  # wrapped, so that each keeps the range of its loop
         self._replace(dict(zip(self.block_loops, values)), turn, [])
         self.tiles = {loop.var: value for loop, value in zip(self.block_loops, values)}
-        self.block_loops, self.serial = [block], [turn, *self.serial]
+        self._persisted, self.block_loops, self.serial = self.block_loops, [block], [turn, *self.serial]
         if teams:
             self._split("turn", teams, inner="team")
             self._threads("team")
@@ -353,6 +451,16 @@ class Loops:
         self._replace({tap: value}, output, [row, output, *between])
         self.tests[True] += [equal(distance % abs(dilation), 0), *inside(inexact(value), tap.extent)]
 
+    def _scatter(self, directive: ScatterDirective) -> None:
+        if self.scatter:
+            raise directive.error(f"{self.func} already has {self.scatter}; name all the loops in one")
+        if not self.definition.reductions or self.definition.ranks:
+            raise directive.error(f"{self.func} has no sum, maximum or minimum of its own, so no terms to scatter")
+        if directive.bins not in (None, "registers", self.space) and self.space != "global":
+            raise directive.error(f'{self.func} is fused in {self.space}, so its bins cannot be "{directive.bins}"')
+        self._bind(self._pure(directive.loops), self.scattered)
+        self.scatter = directive
+
     def _spacing(self, output: Var, tap: Var) -> tuple[int, int]:
         """How far a read moves for one step of each loop, in lowest terms."""
         if index(output).fixed or index(tap).fixed:
@@ -372,7 +480,9 @@ class Loops:
 
     def _spread(self, named_places: Collection[str]) -> None:
         """Shares out the outer output loops that no directive needs among the threads, if none is bound."""
-        free = takewhile(lambda loop: not (loop.reduces or loop.vectorized or loop.name in named_places), self.serial)
+        free = takewhile(
+            lambda loop: not (loop.reduces or loop.order or loop.vectorized or loop.name in named_places), self.serial
+        )
         outer = [loop for loop in free if loop.unroll is None]
         if self.space == "shared":
             self.distributed = True
@@ -432,11 +542,15 @@ class Loops:
         for loop in loops:
             if loop.vectorized:
                 raise self._now.error(f"{loop.name} is vectorized, so it stays serial; split it, and bind a part")
+            if loop.reduces and self.definition.ranks:
+                raise self._now.error(f"one thread needs all the terms of a rank, so {loop.name} stays serial")
+        for loop in loops:
             self.serial.remove(loop)
             bound.append(loop)
 
     def _new(self, name: str, extent: Index, *replacing: Loop) -> Loop:
-        others = [loop for loop in self.block_loops + self.thread_loops + self.serial if loop not in replacing]
+        known = self.block_loops + self.thread_loops + self.serial + self.scattered
+        others = [loop for loop in known if loop not in replacing]
         if name in (
             *(loop.name for loop in others if loop.role is not LoopRole.INSTRUCTION),
             *(v.name for v in self.in_instruction),
@@ -453,7 +567,7 @@ class Loops:
         self.values = {axis: value.substitute(values) for axis, value in self.values.items()}
         self.tests = {kind: [test.substitute(values) for test in tests] for kind, tests in self.tests.items()}
         self.tiles = {var: value.substitute(values) for var, value in self.tiles.items()}
-        self.tile_number = self.tile_number.substitute(values)
+        self.tile_number, self.piece_number = self.tile_number.substitute(values), self.piece_number.substitute(values)
         if self._applied and any(value.length > _LONGEST_INDEX for value in self.values.values()):
             raise self._now.error(
                 f"an index of {self.func} would have more than {_LONGEST_INDEX} terms; each fuse of split loops "

@@ -55,7 +55,7 @@ class MatrixLoops(Loops):
 
         The factors' order may be `known` from before a split rounded the loops up.
         """
-        earlier = next(
+        earlier = self.scatter or next(
             (each for each in self._applied[:-1] if isinstance(each, MmaDirective | TensorizeDirective)), None
         )
         if earlier or self.space == "registers":

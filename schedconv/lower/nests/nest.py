@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 
@@ -11,15 +11,16 @@ from ...ir.bounds import Predicates, unproven
 from ...ir.expr import Access, Buffer, Const, Expr
 from ...ir.index import Index, Var, index
 from ...ir.regions import all_values, somewhere
-from ...ir.stmt import FULLY, Alias, Body, For, MmaWait, Section, Store, Team, ThreadFor, Transpose, guarded
+from ...ir.stmt import FULLY, Alias, Body, Section, Stmt, Store, Team, ThreadFor, find, guarded
 from ...ir.text import show_shape
-from ...lang.algorithm.pipeline import replace_reads
-from ..sums import in_type, narrowed
 from ..variant import Variant
-from .accumulators import accumulator_types, accumulators
-from .combine import combine
+from .accumulators import accumulator_types
+from .bins import check_scatter
+from .looping import loop_nest
 from .loops import Loop, Loops
-from .mma import Form, product_of, term_at
+from .mma import Form
+from .states import States
+from .totals import make_totals
 from .vectorize import vector_lanes, vector_store
 
 _WORTH_TRANSPOSING = 4  # elements in a store
@@ -76,100 +77,68 @@ def build_nest(
     nest = Nest(loops, serial={loop.var: loop for loop in serial})
     values = loops.values | dict(zip(definition.axes, points.coordinates))
     outer, tile = loops.around_results
-    inner = serial[len(outer) :]
     place = [loops.values[axis] + start for axis, start in zip(definition.axes, chain(points.corner, repeat(0)))]
     into, place = (outlet.element.buffer, list(outlet.element.indices)) if outlet else (target, place)
     vector, dtypes = None, accumulator_types(loops, variant)
+    if loops.scatter:
+        check_scatter(loops, variant)
     if loops.form:
         targets = [buffer[place] for buffer in (into, *definition.outputs[1:])]
         loops.form, vector = _widest_store(loops.form, targets, may_turn=dtypes[0].itemsize == 4)
     form = loops.form
-    held = form.held if form else {}
-    tile += [Loop(var, unroll=FULLY) for var in form.own] if form else []
-    tile_vars = {*(loop.var for loop in tile), *held}
+    tile += [Loop(var, unroll=FULLY) for var in form.own] if form else loops.scattered
+    tile_vars = {*(loop.var for loop in tile), *(form.held if form else ())}
     live = unproven([*loops.tests[False], *points.computed])
     # Rows with no test round their arithmetic can share what they have in common.
-    rows = {loop.var for loop in outer if loop.unroll == FULLY and tile and not definition.reductions}
+    plain = tile and not (definition.reductions or definition.recurrence)
+    rows = {loop.var for loop in outer if loop.unroll == FULLY and plain}
     tile_tests = tuple(test for test in live if test.symbols & (tile_vars | rows))
 
     if loops.arch.simd_bytes:  # a core gains by skipping dead outputs, where a warp would only wait for the others
         ends = all_values(var for var in tile_vars | rows if var.extent.fixed)  # any other is refused below
         live += unproven(filter(None, (somewhere(test, ends) for test in tile_tests + points.wanted)))
 
-    sums, wanted = accumulators(loops, tile, dtypes), tile_tests + points.exists + points.inside
-    body = tuple(stmt for each in sums for stmt in each.set_up())
-    carries: dict[Var, Body] = {}
-    for each in sums:
-        carries |= {var: carries.get(var, ()) + carry for var, carry in each.carry_within(inner, loops).items()}
-    if form:
-        body += _multiply(form, loops, sums[0].partial, values, inner, wanted, carries)
-    elif sums:
-        steps = tuple(each.update(term_at(ir.unguarded(each.reduction.term), values)) for each in sums)
-        updates = guarded(wanted, steps, optional=True)
-        body += _nest(inner, unproven(loops.tests[True]), lambda tests: guarded(tests, updates), heads=carries)
-    body += tuple(stmt for each in sums for stmt in each.last_carry())
-
-    stores, short = [], any(each.accumulator.dtype.itemsize < each.reduction.dtype.itemsize for each in sums)
-    elements = {
-        accumulator: in_type(each.accumulator, accumulator.dtype)
-        for accumulator, each in zip(definition.accumulators, sums)
-    }
+    wanted = tile_tests + points.exists + points.inside
+    totals = make_totals(loops, tile, values, wanted, dtypes, team, variant, unstaged)
+    held, states = totals.held, States(loops, variant) if definition.recurrence else None
+    stores = []
     for buffer, result in ((into, definition.result), *definition.siblings):
-        result = replace_reads(ir.substitute(ir.fresh_reductions(result), values), elements)
-        result = narrowed(result) if short else result
+        result = totals.read(ir.substitute(ir.fresh_reductions(result), values))
+        result = states.read(result) if states else result
         result = ir.branch(points.inside, result, points.fill) if points.fill else result
         element = buffer[[position.substitute(held) for position in place]]
         stores.append(Store(element, ir.substitute(result, held) if held else result))
     stored, exists = (tuple(test.substitute(held) for test in tests) for tests in (tile_tests, points.exists))
+    body, tile, last = totals.body, list(totals.tile), tuple[Stmt, ...](stores)
+    if states:
+        body, last = states.steps(tile, stored, values, stores)
     if form and not any(loop.vectorized for loop in tile):
         tile = [replace(loop, vectorized=form.directive) if loop.var is vector else loop for loop in tile]
-    finish = _store(nest, stores, tile[outlet.outside if outlet else 0 :], stored, exists, variant)
+    finish = _store(nest, last, tile[outlet.outside if outlet else 0 :], totals.exists + stored, exists, variant)
     if outlet:
-        finish = _nest(tile[: outlet.outside], (), lambda _: outlet.around(finish))
-    if sums and tile:
+        finish = loop_nest(tile[: outlet.outside], (), lambda _: outlet.around(finish))
+    if definition.reductions and tile and loops.bins != "shared":
         finish = (Section(f"Store the thread's {show_shape(loop.extent for loop in tile)} results.", ()), *finish)
-    outputs = {axis: values[axis].substitute(held) for axis in definition.axes}
-    wanted = unproven(test.substitute(held) for test in wanted)
-    mending = tuple(stmt for each in sums for stmt in each.mend_nans(outputs, wanted, unstaged))
-    body += combine(loops, [each.accumulator.buffer for each in sums], team, mending + finish)
+    body += totals.around(finish)
 
+    starts: dict[Var | None, Body] = {states.first: states.set_up(values)} if states else {}
+    if not starts.keys() <= {loop.var for loop in outer}:
+        body = starts.popitem()[1] + body
     # Under `persist`, a thread's first output is known only inside the loops over tiles.
     turns = max((n + 1 for n, loop in enumerate(outer) if loops.picks_tile(loop.var)), default=0)
-    aliases = _aliases(loops, points, {*(loop.var for loop in serial[turns:]), *held})
-    nest.body = _nest(
-        outer[:turns],
-        tuple(test for test in live if test not in tile_tests),
-        lambda waiting: aliases + _nest(outer[turns:], waiting, lambda tests: guarded(tests, body)),
-        later=outer[turns:],
-    )
+    aliases = _aliases(loops, points, {*(loop.var for loop in serial[turns:] + loops.scattered), *held})
+
+    def after_turns(waiting: Predicates) -> Body:
+        return aliases + loop_nest(outer[turns:], waiting, lambda tests: guarded(tests, body), before=starts)
+
+    tests = tuple(test for test in live if test not in tile_tests)
+    nest.body = loop_nest(outer[:turns], tests, after_turns, later=outer[turns:], before=starts)
     nest.body += outlet.last if outlet else ()
     if target.space != "registers":
         nest.body = (
             ThreadFor(tuple(loop.var for loop in loops.thread_loops), nest.body, not loops.distributed, team=team),
         )
     return nest
-
-
-def _multiply(
-    form: Form,
-    loops: Loops,
-    element: Access,
-    values: dict[Var, Index],
-    inner: Sequence[Loop],
-    outputs: Predicates,
-    carries: Mapping[Var, Body],
-) -> Body:
-    """The update, in which an instruction stands for the loops that it took."""
-    steps = unproven(loops.tests[True])
-    accumulator = element.buffer[[*element.indices[:-2], 0, 0]]
-    product = product_of(form, accumulator, values, steps, outputs)
-    guards = tuple(test for test in steps + outputs if test.symbols.isdisjoint((*form.rows, form.term)))
-    body = _nest(inner, guards, lambda tests: guarded(tests, (product,)), heads=carries)
-    return (
-        body
-        + (MmaWait(0, element.buffer),) * form.instruction.asynchronous
-        + (Transpose(element.buffer),) * form.turned
-    )
 
 
 def _widest_store(form: Form, elements: Sequence[Access], may_turn: bool) -> tuple[Form, Var | None]:
@@ -184,10 +153,8 @@ def _widest_store(form: Form, elements: Sequence[Access], may_turn: bool) -> tup
     return form, None
 
 
-def _store(
-    nest: Nest, stores: list[Store], tile: list[Loop], live: Predicates, exists: Predicates, variant: Variant
-) -> Body:
-    body: Body = guarded(exists, tuple(stores), optional=True)
+def _store(nest: Nest, stores: Body, tile: list[Loop], live: Predicates, exists: Predicates, variant: Variant) -> Body:
+    body: Body = guarded(exists, stores, optional=True)
     vector = next((loop for loop in tile if loop.vectorized), None)
     if vector and nest.loops.arch.simd_bytes:  # it stays a loop, whose lanes a later pass makes
         tile = [*(loop for loop in tile if loop is not vector), vector]
@@ -195,32 +162,13 @@ def _store(
         others = {loop.var for loop in tile if loop is not vector}
         lane_tests = tuple(test for test in live if vector.var in test.symbols or test.symbols.isdisjoint(others))
         body = ()
-        for store in stores:
+        for store in find(stores, Store):
             loop, lane = vector_store(vector, store.target, store.value, lane_tests, exists, variant)
             nest.serial[loop.var] = vector
             nest.lanes.append((vector.var, loop.var, lane))
             body += (loop,)
         tile, live = [loop for loop in tile if loop is not vector], tuple(t for t in live if t not in lane_tests)
-    return _nest(tile, live, lambda tests: guarded(tests, body))
-
-
-def _nest(
-    loops: Sequence[Loop],
-    tests: Predicates,
-    innermost: Callable[[Predicates], Body],
-    later: Sequence[Loop] = (),
-    heads: Mapping[Var, Body] | None = None,
-) -> Body:
-    """The loops, each starting with its `heads`, and each test as far out as it can stand.
-
-    `innermost` adds the `later` ones.
-    """
-    if not loops:
-        return innermost(tests)
-    waiting = tuple(test for test in tests if any(loop.var in test.symbols for loop in (*loops, *later)))
-    head = heads.get(loops[0].var, ()) if heads else ()
-    loop = For(loops[0].var, head + _nest(loops[1:], waiting, innermost, later, heads), loops[0].unroll)
-    return guarded(tuple(test for test in tests if test not in waiting), (loop,))
+    return loop_nest(tile, live, lambda tests: guarded(tests, body))
 
 
 def _aliases(loops: Loops, points: Points, serial: set[Var]) -> Body:

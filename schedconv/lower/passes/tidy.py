@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from ...ir.index import Atom, Div, Fold, Index, Mod, Name, Symbol, index
 from ...ir.stmt import (
@@ -12,8 +13,10 @@ from ...ir.stmt import (
     For,
     If,
     Let,
+    LetValue,
     Section,
     Stmt,
+    Store,
     ThreadFor,
     find,
     map_bodies,
@@ -50,7 +53,23 @@ def simplify(body: Body) -> Body:
                 return ()
         return (stmt,)
 
-    return _merge_guards(transform(body, visit))
+    return _merge_guards(_declared_late(transform(body, visit)))
+
+
+def _declared_late(body: Body) -> Body:
+    """Declares a variable with its first value, where only declarations stand between the two."""
+    done: list[Stmt] = []
+    for stmt in body:
+        if isinstance(stmt, Store) and not stmt.target.indices:
+            before = takewhile(lambda each: isinstance(each, Declare | LetValue), reversed(done))
+            buffer = stmt.target.buffer
+            if bare := [
+                each for each in before if isinstance(each, Declare) and (each.buffer, each.value) == (buffer, None)
+            ]:
+                done.remove(bare[0])
+                stmt = Declare(buffer, stmt.value)
+        done.append(map_bodies(stmt, _declared_late))
+    return tuple(done)
 
 
 def _merge_guards(body: Body) -> Body:

@@ -14,6 +14,7 @@ from ...ir.stmt import (
     Rarely,
     Routine,
     Run,
+    Select,
     Stmt,
     all_accesses,
     find,
@@ -96,6 +97,7 @@ def _count(body: Body, routines: dict[Buffer, Body]) -> int:
     accumulator = 0
     for stmt in (stmt for stmt in body if not isinstance(stmt, Routine)):
         inside = routines[stmt.buffer] if isinstance(stmt, Run) else inner(stmt)
+        accumulator += len(stmt.network.steps) if isinstance(stmt, Select) else 0
         accumulator += _copies(stmt) * max(_count(inside, routines), 1) + _FOLD_STATEMENTS * _folds(stmt)
     return accumulator
 

@@ -10,9 +10,11 @@ from ...ir import expr as ir
 from ...ir import ops
 from ...ir.expr import Access, Branch, Buffer, Const, Expr, IndexValue, Lookup, Named, Op, Reduce
 from ...ir.index import Fold, Index, Var
-from ...ir.stmt import Alias, Body, Declare, If, LetValue, Stmt, Store, find, loops, map_bodies
+from ...ir.ops import in_type
+from ...ir.stmt import Alias, Body, Declare, If, LetValue, Scatter, Stmt, Store, find, loops, map_bodies
 from ...ir.text import axis_labels, axis_names
-from ..sums import accumulator_type, in_type
+from ..nests.ranks import by_counting, by_network, window_of
+from ..sums import accumulator_type
 from ..variant import Variant
 
 _LONGEST = 16  # nodes in one printed expression
@@ -35,7 +37,17 @@ def _spell_stores(stores: list[Store], variant: Variant) -> Iterator[Stmt]:
     for store in stores:
         before, value, variables = _spell(_shared(store.value, known), elements, variant)
         elements = {n: local for n, local in variables.items() if isinstance(n, Access) and n.buffer not in written}
-        yield from (*before, Store(store.target, value))
+        # A scatter's element has been given its variables.
+        yield from (
+            *before,
+            replace(store, target=_updated(value) if isinstance(store, Scatter) else store.target, value=value),
+        )
+
+
+def _updated(value: Expr) -> Access:
+    element = ir.children(value)[0]
+    assert isinstance(element, Access)
+    return element
 
 
 def _shared(root: Expr, known: dict[tuple[object, ...], Expr]) -> Expr:
@@ -75,6 +87,13 @@ def _spell(root: Expr, outside: dict[Expr, Expr], variant: Variant) -> tuple[Bod
             value = outside[node]
         elif isinstance(value, Named):
             value = value.value if _is_short(value.value) else declare(value.name, node, value.value)
+        elif isinstance(node, Reduce) and node.op == "rank":
+            window, each = window_of(node, on_cpu=False), partial(loops, node.axes)
+            ranked = (
+                by_network(window, "rank", (), (), (), True) if window else by_counting(node, "rank", (), each, variant)
+            )
+            before += spell_values(ranked.body, variant)
+            value = ranked.value if _is_short(ranked.value) else declare("rank", node, ranked.value)
         elif isinstance(node, Reduce):
             inner, term, _ = _spell(node.term, variables, variant)
             accumulator = declare("acc", node, ops.identity(node.op, accumulator_type(node, variant)))

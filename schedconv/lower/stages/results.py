@@ -43,6 +43,7 @@ def staged_results(loops: Loops, directive: StageDirective, variant: Variant) ->
             f"{func.name} has no thread loop {directive.per!r}; it has {', '.join(context.per_choices())}"
         )
     team = context.team_for(Scope("shared", directive.per))
+    loops.sent_at = directive.at
     outer, tile = loops.around_results
     stored = [loop.var for loop in tile]
     if directive.at and (at := loops.find(directive.at, directive)) not in outer[-1:]:
@@ -88,6 +89,8 @@ def _check(loops: Loops, directive: StageDirective) -> None:
         raise directive.error(
             'a Func\'s own results can be staged only in "shared", and only if it is an array that a kernel makes alone'
         )
+    if loops.scatter:
+        raise directive.error(f"the results of {func.name} are in its bins; leave out this or scatter")
     if strays := sorted(directive.keywords.keys() - {"at", "per", "copy"}):
         raise directive.error(f"a stage of results takes at=, per= and copy=; leave out {strays[0]}=")
 

@@ -147,7 +147,7 @@ def redirect(body: Body, source: Buffer, new: Mapping[Access, Expr], zeroed: Pre
 
     def visit(stmt: Stmt) -> Stmt:
         if isinstance(stmt, Store):
-            return Store(stmt.target, changed(stmt.value))
+            return replace(stmt, value=changed(stmt.value))
         if isinstance(stmt, MatrixProduct):
             operands = (without_zeros(o, zeroed) if o.value in new else o for o in stmt.operands)
             return replace(stmt, operands=tuple(replace(o, value=changed(o.value)) for o in operands))

@@ -77,6 +77,8 @@ def _faults(
     for func, definition in pipeline.definitions.items():
         if any(growth(axis.extent) != 0 for axis in definition.reduced):
             yield f"{func.name} reduces over {size.name}"
+        if definition.recurrence and growth(definition.recurrence.axis.extent) != 0:
+            yield f"{func.name} is a recurrence along {size.name}"
         steps: dict[Size | Var, int] = {axis: growth(axis.extent).const for axis in definition.axes}
         for node in (node for root in definition.exprs for node in nodes(root)):
             if isinstance(node, IndexValue) and (growth(node.index) != 0 or _shift(node.index, steps) != 0):

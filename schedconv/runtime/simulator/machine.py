@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...ir import ops
 from ...ir import stmt as ir
 from ...ir.bounds import Predicates
-from ...ir.expr import Access, Branch, Buffer, Const, Expr, IndexValue, Op, own_indices
+from ...ir.expr import Access, Branch, Buffer, Const, Expr, IndexValue, Known, Op, own_indices
 from ...ir.hardware import WARP
 from ...ir.index import Index, Size
 from ...ir.program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX, Launch, Program
@@ -44,7 +44,11 @@ def simulate(
     buffers = (*program.inputs, *program.temporaries, *program.outputs)
     for launch in (program.launches[number] for number in program.live(sizes, ready)):
         poisons = Poisons()
-        memory = {b: GlobalMemory(b, arrays[b.name], poisons, b in launch.outputs) for b in buffers}
+        memory = {
+            b: GlobalMemory(b, arrays[b.name], poisons, b in launch.outputs and not launch.in_place) for b in buffers
+        }
+        tables = {each.buffer for each in ir.all_accesses(launch.body) if each.buffer.space == "literal"}
+        memory |= {each: GlobalMemory(each, each.values, poisons, False) for each in tables if isinstance(each, Known)}
         grid = grid_of(launch, sizes)
         steps = Subexpressions() if not program.wide and may_overflow(launch, sizes, grid) else None
         registers = sum(s.buffer.nbytes for s in ir.find(launch.body, ir.Declare))
@@ -119,6 +123,10 @@ class _Blocks:
                     if value is not None:
                         registers.elements[...], poison = self.evaluate(value, mask)
                         registers.poison[...] = 0 if poison is None else poison
+                case ir.Scatter(target, _, atomic) if atomic or target.buffer.space == "global":
+                    self.scatter(stmt, mask)
+                case ir.Select():
+                    self.select(stmt, mask)
                 case ir.Store(target, value):
                     address = self.locate(target, mask, "store")
                     self.memory[target.buffer].store(address, *self.evaluate(value, mask), mask, self.lanes)
@@ -165,6 +173,23 @@ class _Blocks:
                     self.run(stmt.body, mask)
                 case _:
                     self.tensor_cores(stmt, mask)
+
+    def scatter(self, scatter: ir.Scatter, mask: Lanes) -> None:
+        (op, term), memory = scatter.update, self.memory[scatter.target.buffer]
+        assert not isinstance(memory, Registers)
+        self.locate(scatter.target, mask, "load")
+        address, (values, poison) = self.locate(scatter.target, mask, "store"), self.evaluate(term, mask)
+        poison = self.with_taint(scatter.target, poison)
+        memory.update(address, ops.OPS[op], values, poison, mask, self.lanes, scatter.atomic)
+
+    def select(self, select: ir.Select, mask: Lanes) -> None:
+        source, target = self.registers(select.source.buffer), self.registers(select.target.buffer)
+        values, poisons = list(source.elements), list(source.poison) if source.poison.any() else []
+        for name, left, right in select.network.steps:
+            values.append(ops.OPS[name](values[left], values[right]))
+            poisons += [np.maximum(poisons[left], poisons[right])] if poisons else []
+        for address, number in enumerate(select.network.outputs):
+            target.store(address, values[number], poisons[number] if poisons else None, mask, self.lanes)
 
     def tensor_cores(self, stmt: ir.Stmt, mask: Lanes) -> None:
         def place(first: Access) -> tuple[Any, Lanes]:
@@ -268,10 +293,13 @@ class _Blocks:
     def evaluate(self, node: Expr, mask: Lanes) -> tuple[Lanes, Lanes]:
         """The values, and their poison or None. What is read at a poisoned index is poisoned too."""
         values, poison = self._evaluate(node, mask)
+        return values, self.with_taint(node, poison)
+
+    def with_taint(self, node: Expr, poison: Lanes) -> Lanes:
         for symbol in (s for at in own_indices(node) if at.has_data for s in at.symbols) if self.tainted else ():
             if (taint := self.tainted.get(symbol)) is not None:
                 poison = taint if poison is None else np.maximum(poison, taint)
-        return values, poison
+        return poison
 
     def _evaluate(self, node: Expr, mask: Lanes) -> tuple[Lanes, Lanes]:
         match node:
@@ -320,7 +348,7 @@ class _Blocks:
                 )
             if np.max(address) + elements > math.prod(memory.shape):
                 raise SimulationFault("out of bounds", buffer.name, f"a {size}-byte {action} runs past the end")
-        if buffer.space != "registers":
+        if buffer.space not in ("registers", "literal"):
             running = math.prod(self.lanes)
             running = running if mask is None else running // mask.size * np.count_nonzero(mask)
             self.traffic[buffer.space, action] += int(running) * elements * buffer.dtype.itemsize

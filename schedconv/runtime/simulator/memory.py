@@ -75,14 +75,26 @@ class GlobalMemory:
 
     def store(self, address: Lanes, values: Lanes, poison: Lanes, mask: Lanes, lanes: tuple[int, int]) -> None:
         assert self.written is not None
-        if poison is not None and (code := active(poison, mask, lanes).max()):
-            kind, name, detail = self.poisons.reasons[code - 1]
-            raise SimulationFault(kind, name, f"{detail}, and its value reaches {self.buffer.name}")
+        self._refuse_poison(poison, mask, lanes)
         address = active(address, mask, lanes)
         if self.written[address].any() or (np.diff(np.sort(address)) == 0).any():
             raise SimulationFault("race", self.buffer.name, "an element is written twice")
         self.written[address] = True
         self.elements[address] = active(values, mask, lanes)
+
+    def update(
+        self, address: Lanes, op: Any, values: Lanes, poison: Lanes, mask: Lanes, lanes: tuple[int, int], atomic: bool
+    ) -> None:
+        self._refuse_poison(poison, mask, lanes)
+        address = active(address, mask, lanes)
+        if not atomic and (np.diff(np.sort(address)) == 0).any():
+            raise SimulationFault("race", self.buffer.name, "two threads update one element at once")
+        op.at(self.elements, address, active(values, mask, lanes))
+
+    def _refuse_poison(self, poison: Lanes, mask: Lanes, lanes: tuple[int, int]) -> None:
+        if poison is not None and (code := active(poison, mask, lanes).max()):
+            kind, name, detail = self.poisons.reasons[code - 1]
+            raise SimulationFault(kind, name, f"{detail}, and its value reaches {self.buffer.name}")
 
 
 class Registers:
@@ -195,6 +207,7 @@ class SharedMemory:
         self.elements = np.zeros(lanes[0] * place.copies * math.prod(self.shape), place.buffer.dtype)
         self.poison = np.full(self.elements.size, poisons.unwritten(place.buffer))
         self.writes, self.reads = _Touches(self.elements.size), _Touches(self.elements.size)
+        self.updates: _Touches | None = None  # by atomics, which do not race with each other
         self.pick(0)
         self.busy = np.zeros(
             self.elements.size, np.int16
@@ -222,6 +235,8 @@ class SharedMemory:
     def barrier(self, passing: NDArray[Any], size: int | None) -> None:
         self.writes.barrier(passing, size)
         self.reads.barrier(passing, size)
+        if self.updates:
+            self.updates.barrier(passing, size)
         if self.plain:
             self.plain.barrier(passing)
 
@@ -249,7 +264,7 @@ class SharedMemory:
 
     def _give_up(self, at: NDArray[Any], threads: NDArray[Any], taker: Buffer) -> None:
         """The threads write another buffer over these elements."""
-        racing = self.reads.race(at, threads) | self.writes.race(at, threads)
+        racing = self.reads.race(at, threads) | self._written(at, threads)
         if (racing | (self.busy[at] > 0) | (self.poison[at] == self.in_flight)).any():
             raise SimulationFault("race", self.buffer.name, f"{taker.name} is written over an element that is in use")
         self.poison[at] = self.poisons.code(
@@ -276,8 +291,12 @@ class SharedMemory:
             self.reads.add(at.reshape(-1), threads.reshape(-1))
         return self.elements[at], poison, at
 
+    def _written(self, at: Lanes, threads: Lanes) -> Lanes:
+        """Whether another thread has changed each element with no barrier since."""
+        return self.writes.race(at, threads) | (self.updates.race(at, threads) if self.updates else False)
+
     def _racing(self, at: Lanes, threads: Lanes, poison: Lanes) -> Lanes:
-        if not (racing := self.writes.race(at, threads)).any():
+        if not (racing := self._written(at, threads)).any():
             return poison
         detail = "an element is read that another thread wrote with no barrier since"
         return np.where(racing, self.poisons.code("race", self.buffer, detail), poison)
@@ -292,6 +311,18 @@ class SharedMemory:
         self.write(at, *rest)
         self.used_plainly(at)
 
+    def update(
+        self, address: Lanes, op: Any, values: Lanes, poison: Lanes, mask: Lanes, lanes: tuple[int, int], atomic: bool
+    ) -> None:
+        parts = (self.starts(mask) + address, self.threads, values, np.uint16(0) if poison is None else poison)
+        at, threads, terms, taints = (active(part, mask, lanes) for part in parts)
+        if (self.reads.race(at, threads) | self.writes.race(at, threads)).any():
+            raise SimulationFault("race", self.buffer.name, "an atomic meets a plain access with no barrier between")
+        self.updates = self.updates or _Touches(self.elements.size)
+        self.updates.add(at, threads)
+        op.at(self.elements, at, terms)
+        np.maximum.at(self.poison, at, taints)
+
     def write(self, at: NDArray[Any], threads: NDArray[Any], values: Lanes, poison: Lanes) -> None:
         """Elements are numbered across all blocks here."""
         for rival in self.rivals:
@@ -303,11 +334,12 @@ class SharedMemory:
                     "race", self.buffer.name, "an element is written while a wgmma or a bulk store may read it"
                 )
             self.unfenced[at] = threads
-        for touches, past in ((self.reads, "read"), (self.writes, "wrote")):
-            if touches.race(at, threads).any():
+        for touches, past in ((self.reads, "read"), (self.writes, "wrote"), (self.updates, "updated")):
+            if touches and touches.race(at, threads).any():
                 detail = f"an element is written that another thread {past} with no barrier since"
                 raise SimulationFault("race", self.buffer.name, detail)
-            touches.clear(at)
+            if touches:
+                touches.clear(at)
         self.writes.add(at, threads)
         if (self.writes.low[at] != self.writes.high[at]).any():
             raise SimulationFault("race", self.buffer.name, "two threads write one element at once")

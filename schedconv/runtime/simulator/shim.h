@@ -5,6 +5,9 @@
 #define __global__
 #define __device__
 #define __constant__
+#ifndef __forceinline__
+#define __forceinline__ inline
+#endif
 #define __grid_constant__
 #define __shared__ static
 #define __launch_bounds__(threads)
@@ -28,6 +31,13 @@ SHIM_VECTORS(char, signed char) SHIM_VECTORS(uchar, unsigned char)
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float v) { return __builtin_bit_cast(unsigned, v); }
+inline int __float_as_int(float v) { return __builtin_bit_cast(int, v); }
+inline long long __double_as_longlong(double v) { return __builtin_bit_cast(long long, v); }
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+template <class T> void atomicAdd(T* total, T term) { *total += term; }
+inline void atomicAdd(int* total, int term) { *total += unsigned(term); }
+template <class T> void atomicMax(T* most, T term) { *most = term > *most ? term : *most; }
+template <class T> void atomicMin(T* least, T term) { *least = term < *least ? term : *least; }
 inline int __float2int_rz(float v) {
   return v != v ? 0 : v <= -2147483648.f ? -2147483647 - 1 : v >= 2147483648.f ? 2147483647 : int(v);
 }

@@ -24,8 +24,11 @@ from .design import AMBITIONS, PLAIN_AFTER, Design, Designs, Rule, as_automatic,
 from .members import FEW_CHANNELS, Member, members_of
 from .plain import plain_schedule
 from .products import Contraction, find_product
+from .ranks import rank_schedule
+from .recurrences import recurrence_schedule
 from .reductions import is_long_reduction, reduction_schedule, siblings, siblings_schedule
 from .rows import rows_schedule, totals_of
+from .scatters import scatter_schedule
 from .stencils.choose import chosen
 from .stencils.directives import stencil_schedule
 from .stencils.fusion import Fuser
@@ -42,6 +45,12 @@ _FEW_TERMS = 1 << 16  # of all of those
 _MANY_OUTPUTS = 2048  # of a multiprocessor
 _SMALL_OUTPUT = 1 << 20
 _CACHED_BYTES = 16 * KB * KB
+_RULES = {
+    "reduction": reduction_schedule,
+    "recurrence": recurrence_schedule,
+    "scatter": scatter_schedule,
+    "rank": rank_schedule,
+}
 
 
 class Study(NamedTuple):
@@ -158,7 +167,7 @@ def _joint_kernels(
     layers = {m: Layer(p, goal) for m in members if kinds[m] == "tensor" and (p := find_product(m.definition))}
     for member in (member for member in members if layers and member.func not in pipeline.outputs):
         reader, *others = [reader for reader in members if reader.pattern_of(member.func)] or [member]
-        if others or reader not in willing or any({member, reader} & {*group} for group in found):
+        if others or reader.kind or reader not in willing or any({member, reader} & {*group} for group in found):
             continue
         layer, name = layers.get(member), member.func.name
         if layer and (pooled := find_pooled(reader, layer)):
@@ -175,6 +184,8 @@ def _kind(member: Member, members: Sequence[Member], goal: Goal) -> str:
     definition = member.definition
     if any(loop.extent == 0 for loop in definition.axes + definition.reduced):
         return "plain"
+    if member.kind or definition.ranks:
+        return member.kind or "plain"
     if product := find_product(definition):
         few = len(product.pixels) == 1 and goal.length(*product.pixels) <= _few_rows(product, goal)
         slim = product.channels_last and (product.group or GROUP) < GROUP  # little more than a depthwise layer
@@ -206,8 +217,8 @@ def _few_rows(product: Contraction, goal: Goal) -> int:
 
 
 def _kernel(root: Member, kind: str, goal: Goal, choices: Choices) -> Schedule:
-    if kind == "reduction":
-        return reduction_schedule(root, goal, choices)
+    if rule := _RULES.get(kind):
+        return rule(root, goal, choices)
     if kind != "plain" and (product := find_product(root.definition)):
         return (tensor_schedule if kind == "tensor" else blocked_schedule)(product, goal, choices)
     return plain_schedule(root.definition, goal, choices)

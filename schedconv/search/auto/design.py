@@ -46,7 +46,9 @@ def kernels_by(
     for n, root in enumerate(sorted(rules, key=lambda root: (root.func is not pipeline.output, -order[root]))):
         start = Schedule().on(root.func.name) if n else Schedule()
         written = pipeline.definitions[root.func]
-        pieces.append(start if root.func in pipeline.outputs or written.reductions else start.compute_root())
+        pieces.append(
+            start if root.func in pipeline.outputs or written.reductions or written.recurrence else start.compute_root()
+        )
         pieces.append(rules[root](choices.within(root.func.name, modest=root.func.name in refused)))
     pieces += [Schedule().on(guest.name).compute_with() for member in members for guest in member.guests]
     kept = {made for member in members for made in (*member.definition.outputs, *member.guests)}

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ...analysis.work import instructions
 from ...ir import expr as ir
@@ -18,6 +19,7 @@ from ...lower.plan import make_plan
 from ...lower.siblings import join_outputs
 from ...lower.stages.fusion import passes_through
 from ...transforms.join import absorb
+from ...transforms.scatter import scatterable
 from .choices import Goal
 from .patterns import Pattern, live, patterns_of
 from .products import find_product
@@ -40,6 +42,14 @@ class Member:
     @property
     def func(self) -> Buffer:
         return self.definition.buffer
+
+    @cached_property
+    def kind(self) -> str:
+        """Says "recurrence", "rank" or "scatter", each of which has a kernel to itself; or nothing."""
+        definition = self.definition
+        if definition.recurrence or (definition.ranks and definition.axes):
+            return "recurrence" if definition.recurrence else "rank"
+        return "scatter" if scatterable(definition) else ""
 
     def pattern_of(self, tensor: Buffer) -> Pattern | None:
         return next((pattern for pattern in self.patterns if pattern.tensor is tensor), None)
@@ -68,7 +78,7 @@ def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
     funcs, guests = dict(join_outputs(plan, inline_funcs(plan, {}))), defaultdict[Buffer, list[Buffer]](list)
     readers: dict[Buffer, set[Buffer]] = defaultdict(set)
     for func in reversed(list(funcs)):
-        if share and funcs[func].reductions and func not in pipeline.outputs and len(readers[func]) == 1:
+        if share and func not in pipeline.outputs and len(readers[func]) == 1:
             (host,) = readers[func]
             if joined := _joined(funcs[host], funcs[func], goal):
                 funcs[host] = joined
@@ -84,14 +94,16 @@ def _points(loops: Iterable[Var], goal: Goal) -> int:
 
 
 def _joined(host: Definition, guest: Definition, goal: Goal) -> Definition | None:
-    """The two in one nest, if that repeats no work and leaves a product as it was."""
+    """The two in one nest, if that repeats no work and leaves a product or a scatter as it was."""
+    if host.recurrence or guest.recurrence or not guest.reductions:
+        return absorb(host, guest) if host.recurrence or guest.recurrence else None
     places = {read.indices for read in host.reads() if read.buffer is guest.buffer}
     moving = {var for indices in places for position in indices for var in varying(position, ())}
     # A thread takes a few channels together, and then shares what they have in common.
     axes = (axis for axis in host.axes if axis in moving or axis.extent.range[1] > FEW_CHANNELS)
     if len(places) > 1 or _points(axes, goal) > _ONCE * _points(guest.axes, goal):
         return None
-    if not (joined := absorb(host, guest)):
+    if not (joined := absorb(host, guest)) or len(scatterable(joined)) < max(map(len, map(scatterable, (host, guest)))):
         return None
     if find_product(host) or find_product(guest):
         alike = [at for at in places.pop() if not at.fixed] == list(map(index, live(host.axes)))
@@ -104,7 +116,7 @@ def _worth_sharing(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
     uses: dict[Buffer, dict[_Use, None]] = defaultdict(dict)
     found = []
     for func, definition in reversed(pipeline.definitions.items()):
-        kept = bool(definition.reductions) or func in pipeline.outputs
+        kept = bool(definition.reductions or definition.recurrence) or func in pipeline.outputs
         if not kept and _is_shared(definition, list(uses[func]), goal):
             found.append(func)
         elif not kept:
@@ -168,6 +180,8 @@ def _outputs_apart(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
     reducing = [output for output in pipeline.outputs if pipeline.definitions[output].reductions]
     products = {output: find_product(pipeline.definitions[output]) for output in reducing}
     shapes = {output.shape for output, p in products.items() if p and p.length(p.filters, goal) >= _MANY_FILTERS}
+    scattered = {output: scatterable(pipeline.definitions[output]) for output in reducing}
+    shapes |= {a.shape for a in reducing for b in reducing if a.shape == b.shape and scattered[a] != scattered[b]}
     return [output for output in reducing if output.shape in shapes][1:]
 
 
@@ -177,7 +191,7 @@ def _factors(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
     for product in filter(None, map(find_product, pipeline.definitions.values())):
         for func in (product.image.tensor, product.weights.tensor):
             own = pipeline.definitions.get(func)
-            pointwise = own and not own.reductions and func not in pipeline.outputs
+            pointwise = own and not (own.reductions or own.recurrence) and func not in pipeline.outputs
             # On a CPU, a stage of the array behind a view would leave the view's border to the inner loop.
             edged = (
                 goal.arch.simd_bytes and func is product.image.tensor and any(map(crosses_border, product.image.reads))
@@ -191,7 +205,7 @@ def _factors(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
 def _is_view(func: Buffer, pipeline: Pipeline) -> bool:
     """Whether, inlined, it is a box of a stored array, at most cast to a type of 32 bits or more."""
     own = pipeline.definitions.get(func)
-    if own is None or own.reductions:
+    if own is None or own.reductions or own.recurrence:
         return True
     value = own.result
     while isinstance(value, ir.Op) and value.name in ("cast", "tf32") and value.dtype.itemsize >= 4:

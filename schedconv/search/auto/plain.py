@@ -9,13 +9,14 @@ from .fitting import fitted, tiled
 
 def plain_schedule(definition: Definition, goal: Goal, choices: Choices) -> Schedule:
     """A warp along the last axis, so that it reads neighbours, and the rest of the block along those before."""
-    if not definition.axes:
+    along = definition.recurrence.axis if definition.recurrence else None
+    if not (axes := [axis for axis in definition.axes if axis is not along]):
         return Schedule()
-    *others, last = definition.axes
+    *others, last = axes
     room = choices.pick("threads", 256, (32, 64, 128, 512))
     width = choices.pick("width", WARP, (8, 16, 64, 128)) if others else room
     tile = {last: fitted(last, min(width, room), goal)}
-    for axis, after in zip(reversed(others), reversed(definition.axes)):
+    for axis, after in zip(reversed(others), reversed(axes)):
         room //= tile[after]
         tile[axis] = fitted(axis, room, goal)
-    return tiled(Schedule(), definition.axes, tile)
+    return tiled(Schedule(), axes, tile)

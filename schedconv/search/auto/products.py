@@ -8,6 +8,7 @@ from itertools import islice
 from ...ir.index import Var, index
 from ...lang.algorithm.pipeline import Definition
 from ...lang.schedule.schedule import Schedule
+from ...transforms.scatter import scatterable
 from .choices import Goal
 from .fitting import ceil_div, fresh
 from .patterns import Dim, Pattern, live, patterns_apart, patterns_of
@@ -107,6 +108,8 @@ class Contraction:
 
 
 def find_product(definition: Definition) -> Contraction | None:
+    if definition.ranks or scatterable(definition):
+        return None
     terms = replace(definition, result=definition.accumulators[0][()], siblings=()) if definition.accumulators else None
     read = (each for p in (patterns_of(terms) if terms else ()) for each in patterns_apart(p, definition))
     if len(moving := [*islice((p for p in read if not p.loops.isdisjoint(definition.axes)), 3)]) != 2:

@@ -72,7 +72,7 @@ def reduction_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule
     wanted = goal.multiprocessors * _BUSY_THREADS // outputs
 
     if along:
-        vector, each = _vector_for(loops, min(widest, _power_of_two(terms // WARP)), goal), 1
+        vector, each = vector_for(loops, min(widest, _power_of_two(terms // WARP)), goal), 1
         most = max(_power_of_two(wanted), WARP if terms < 4096 else 128)
         lanes, width = choices.pick("lanes", min(_power_of_two(terms // vector // 2), most, 1024), _LANES), 1
     else:  # neighbouring outputs read neighbours, so they stay side by side
@@ -95,7 +95,7 @@ def reduction_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule
     return with_vector_loads(schedule.per_thread(**{row.name: each}), summed, row, step) if each > 1 else schedule
 
 
-def _vector_for(loops: Sequence[Var], most: int, goal: Goal) -> int:
+def vector_for(loops: Sequence[Var], most: int, goal: Goal) -> int:
     """The steps of the last loop that a thread takes at once. Among others, its rows must be whole vectors."""
     return math.gcd(most, goal.length(loops[-1]) if goal.knows(loops[-1]) else 1) if loops[1:] else most
 

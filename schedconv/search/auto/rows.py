@@ -23,7 +23,7 @@ _THREADS = 32, 64, 128, 256, 512, 1024
 def totals_of(root: Member, members: Sequence[Member], pipeline: Pipeline, goal: Goal) -> list[Member]:
     """The Funcs with one value for each row that only `root` needs, consumers first. A row may span several axes."""
     axes = live(root.definition.axes)
-    if root.definition.reductions or root.definition.siblings:
+    if root.definition.reductions or root.definition.siblings or root.kind:
         return []
     for rank in range(1, len(axes) + 1):
         others, row, group = axes[:-rank], axes[-rank:], [root]
@@ -35,7 +35,13 @@ def totals_of(root: Member, members: Sequence[Member], pipeline: Pipeline, goal:
             readers = [(reader, pattern) for reader in members if (pattern := reader.pattern_of(member.func))]
             alike = [term.extent for term in live(member.definition.reduced)] == [axis.extent for axis in row]
             own = (r in group and _by_row(r, p.reads, rank * (r is root)) for r, p in readers)
-            if readers and alike and member.func not in pipeline.outputs and all(own):
+            if (
+                readers
+                and alike
+                and not (member.kind or member.definition.ranks)
+                and member.func not in pipeline.outputs
+                and all(own)
+            ):
                 group.append(member)
         if group[1:]:
             return group[1:]

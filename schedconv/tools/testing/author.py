@@ -17,6 +17,7 @@ from ...lower.nests.loops import Loop, Loops
 from ...lower.stages.results import staged_results
 from ...lower.variant import Variant
 from ...transforms.join import absorb
+from ...transforms.scatter import scatterable
 
 T = TypeVar("T")
 _MOST_THREADS = 256
@@ -87,13 +88,24 @@ class Author:
 
     def nest(self, definition: Definition, shape: Sequence[Index], space: Space) -> Loops:
         loops = Loops(definition, shape, space, self.arch)
+        self.scatter(loops)
         self.bind(loops)
         self.arrange(loops)
         return loops
 
+    def scatter(self, loops: Loops) -> None:
+        names = [axis.name for axis in scatterable(loops.definition)]
+        if not names or not self.maybe(4):
+            return
+        spaces = (None, "registers", "shared", "global") if loops.space == "global" else (None, loops.space)
+        if (bins := self.pick(spaces)) != "global" and self.maybe(1):
+            self.apply(loops, "split", names[0], self.pick((4, 7)), outer=self.fresh(names[0]))
+        endless = any(not loop.extent.fixed for loop in loops.serial if loop.name in names)
+        self.apply(loops, "scatter", *names[-self.pick((2, 1)) :], bins=None if endless else bins)
+
     def may_stage_results(self, loops: Loops) -> bool:
         """Whether its results make a box. With several outputs, its nest might be another's too."""
-        if len(self.pipeline.outputs) > 1 or not (loops.block_loops and loops.thread_loops):
+        if len(self.pipeline.outputs) > 1 or loops.scatter or not (loops.block_loops and loops.thread_loops):
             return False
         directive = Schedule().stage(loops.func, "shared")._directives[0]
         assert isinstance(directive, StageDirective)
@@ -142,9 +154,12 @@ class Author:
         func, readers = definition.buffer, self.readers(definition.buffer)
         lone = readers[0].definition if len(readers) == 1 else None
         direct = lone and func in {read.buffer for read in lone.reads()} and not lone.reductions
-        if lone and direct and definition.reductions and absorb(lone, definition) and self.maybe(3):
+        joins = definition.reductions or definition.recurrence or (lone and lone.recurrence)
+        if lone and direct and joins and absorb(lone, definition) and self.maybe(3):
             self.add(func, "compute_with")
             return None
+        if definition.recurrence:
+            return "global"
         choice = self.pick(("default", "compute_root", "inline", "shared", "registers", "shared"))
         sites = [self.sites(loops, func) for loops in readers]
         places = sites[0] if len(readers) == 1 else [None] * all(None in names for names in sites)
@@ -184,7 +199,7 @@ class Author:
                 self.apply(loops, "threads", group)
                 room //= 2
         reducing = [loop for loop in loops.serial if loop.reduces]
-        if reducing and room > 1 and loops.space != "registers" and self.maybe(1):
+        if reducing and room > 1 and loops.space != "registers" and self.maybe(3 if loops.scatter else 1):
             loop, count = self.pick(reducing), self.pick([n for n in (2, 3, 4, 8, 32, 64, 96) if n <= room])
             self.apply(loops, "split", loop.name, count, inner=(lane := self.fresh("lane")))
             self.apply(loops, "threads", lane)
@@ -197,7 +212,9 @@ class Author:
             self.apply(loops, "blocks", outer if size else name)
 
     def bind_outputs(self, loops: Loops) -> None:
-        names = [loop.name for loop in loops.serial if not loop.reduces]
+        recurrence = loops.definition.recurrence
+        shared = recurrence and recurrence.running and self.maybe(3)
+        names = [loop.name for loop in loops.serial if not loop.reduces and (shared or not loop.order)]
         if not names or loops.space == "registers":
             return
         if loops.space == "shared":
@@ -237,7 +254,7 @@ class Author:
             step = self.pick((self.split, self.slice, self.reorder, self.unroll, self.fuse, self.slide, self.slide))
             step(loops, self.pick(loops.serial))
         last = loops.definition.axes[-1] if loops.definition.axes else None
-        for loop in loops.serial if last and loops.space != "registers" else ():
+        for loop in loops.serial if last and loops.space != "registers" and not loops.scatter else ():
             assert last is not None
             rest = loops.values[last] - loop.var
             even = loop.extent.fixed and loop.extent.const % 2 == 0 and loop.extent.const <= _MOST_ELEMENTS
@@ -250,13 +267,15 @@ class Author:
         self.apply(loops, "split", loop.name, self.pick((2, 3, 4, 5)), **{part: self.fresh(loop.name)})
 
     def slice(self, loops: Loops, loop: Loop) -> None:
-        if reducing := [loop.name for loop in loops.serial if loop.reduces]:
+        if reducing := [loop.name for loop in loops.serial if loop.reduces or loop.order]:
             self.apply(loops, "slice", **{self.pick(reducing): self.pick((2, 1, 3, 4))})
 
     def reorder(self, loops: Loops, loop: Loop) -> None:
         start = max((n + 1 for n, loop in enumerate(loops.serial) if not (loop.reduces or _short(loop))), default=0)
         if len(names := [loop.name for loop in loops.serial[start:]]) > 1:
-            self.apply(loops, "reorder", *self.shuffled(names))
+            steps = [loop.name for loop in loops.steps if loop.name in names]  # which keep their order
+            turns = iter(steps)
+            self.apply(loops, "reorder", *(next(turns) if name in steps else name for name in self.shuffled(names)))
 
     def unroll(self, loops: Loops, loop: Loop) -> None:
         self.apply(loops, "unroll", loop.name, by=self.pick((None, 1, 2) if _short(loop) else (1, 2)))

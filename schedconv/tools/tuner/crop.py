@@ -12,7 +12,7 @@ from ...ir import expr as ir
 from ...ir.expr import Buffer
 from ...ir.index import Size, Var, fold_values
 from ...lang.algorithm.pipeline import Pipeline, reads
-from ...lang.algorithm.reference import _evaluate
+from ...lang.algorithm.reference import values_of
 from ...lang.algorithm.shapes import shape_of
 from ..checking import difference
 
@@ -48,13 +48,7 @@ class Crop:
         known: dict[Buffer, Any] = {buffer: inputs[buffer.name] for buffer in pipeline.inputs}
         needed = _affordable(pipeline, sizes)
         for func in pipeline.funcs:
-            places = needed[func]
-            elements = np.empty(tuple(map(len, places)), func.dtype)
-            if elements.size:
-                with np.errstate(all="ignore"):
-                    at: dict[Any, Any] = {**sizes, **dict(zip(func.axes, np.ix_(*places)))}
-                    elements[...] = _evaluate(func.body, at, elements.shape, known)
-            known[func] = _Part(shape_of(func, sizes), places, elements)
+            known[func] = _Part(shape_of(func, sizes), needed[func], values_of(func, needed[func], sizes, known))
         self._parts: dict[str, _Part] = {output.name: known[output] for output in pipeline.outputs}
 
     def fault(
@@ -98,6 +92,8 @@ def _needed(pipeline: Pipeline, sizes: Mapping[Size, int], elements: int) -> dic
             counts[counts.index(max(counts))] = max(counts) * 3 // 4
         needed[output] = list(map(_places, shape, counts))
     for func in reversed(pipeline.funcs):
+        if func.recurrence:  # each step needs those before it
+            needed[func][func.axes.index(func.recurrence.axis)] = np.arange(func.recurrence.axis.extent.evaluate(sizes))
         own = dict(zip(func.axes, needed[func]))
         for read in (read for read in reads(func.body) if read.buffer in needed):
             for d, (position, length, mode) in enumerate(zip(read.indices, shape_of(read.buffer, sizes), read.modes)):

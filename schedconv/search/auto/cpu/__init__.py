@@ -9,10 +9,13 @@ from ....lang.schedule.schedule import Schedule
 from ..choices import Choice, Choices, Goal
 from ..design import AMBITIONS, PLAIN_AFTER, Design, Rule, as_automatic, kernels_by
 from ..members import Member, members_of
+from .imaging import rank_schedule, recurrence_schedule, scatter_schedule
 from .products import product_of, product_schedule
 from .sketch import CpuFuser
 from .stencils import stencil_schedule
 from .sums import along_rows, sum_schedule
+
+_RULES = {"recurrence": recurrence_schedule, "scatter": scatter_schedule, "rank": rank_schedule}
 
 
 class CpuDesigner:
@@ -51,6 +54,10 @@ def _plain(choices: Choices) -> Schedule:
 def _rule(member: Member, goal: Goal) -> Rule | None:
     definition = member.definition
     if any(loop.extent == 0 for loop in definition.axes + definition.reduced):
+        return _plain
+    if rule := _RULES.get(member.kind):
+        return partial(rule, member, goal)
+    if definition.ranks:
         return _plain
     if product := product_of(member, goal):
         return partial(product_schedule, product, goal)

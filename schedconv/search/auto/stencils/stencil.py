@@ -15,7 +15,7 @@ from ....ir.expr import Access, Branch, Buffer, Expr, Named, Op
 from ....ir.hardware import Arch
 from ....ir.index import Div, Fold, Index, Mod, Var, index
 from ....ir.regions import Interval, cover, varying
-from ....lang.algorithm.pipeline import Definition, reads
+from ....lang.algorithm.pipeline import Definition, tensor_reads
 from ....lower.stages.fusion import passes_through
 from ..choices import Goal
 from ..fitting import fresh
@@ -117,7 +117,7 @@ class Stencil:
         self.tap_loops = {tap: Interval(0, count - 1) for tap, count in self.taps.items()}
         self.stores = Repeated.of(places or list(map(index, self.axes)), [(0,) * len(self.func.shape)])
         terms, results = list(map(ir.unguarded, definition.exprs[:count])), definition.exprs[count:]
-        self.sources = [*_sources(terms, definition, True), *_sources(results, definition, False)]
+        self.sources = [*_sources(terms, True), *_sources(results, False)]
         steps = [Op(each.op, (term,), term.dtype) for each, term in zip(definition.reductions, terms)]
         fused = fused_products([*steps, *(node for root in definition.exprs for node in ir.nodes(root))])
         self.work = {True: _work(terms, fused, goal.arch), False: _work(results, fused, goal.arch)}  # by `in_terms`
@@ -161,9 +161,9 @@ def _unfolded(position: Index) -> Index:
     return position.rebuild(index)
 
 
-def _sources(roots: Sequence[Expr], definition: Definition, in_terms: bool) -> list[Source]:
+def _sources(roots: Sequence[Expr], in_terms: bool) -> list[Source]:
     found: dict[tuple[Buffer, tuple[Index, ...], tuple[str | None, ...]], list[tuple[int, ...]]] = defaultdict(list)
-    for read in (read for root in roots for read in reads(root) if read.buffer not in definition.accumulators):
+    for read in (read for root in roots for read in tensor_reads(root)):
         positions = [_unfolded(at) for at in read.indices]
         modes = tuple(at.atom.mode if isinstance(at.atom, Fold) else m for at, m in zip(read.indices, read.modes))
         found[read.buffer, tuple(Index(at.terms) for at in positions), modes].append(
