@@ -1,9 +1,13 @@
-"""`convolve2d` and `correlate2d`, with the arguments, results and exception types of `scipy.signal`.
+"""Filters with the arguments, results and exception types of `scipy.signal`.
 
-The inputs may be arrays of NumPy, CuPy or PyTorch, and the result is of the first one's kind.
+A signal may be an array of NumPy, CuPy, PyTorch or Dask, and the result is of its kind. `watch` shows their kernels.
 """
 
 from .frontends.kernel_cache import watch
-from .frontends.scipy.signal import convolve2d, correlate2d
+from .frontends.scipy.line_filters import lfilter, resample_poly, sosfilt, sosfiltfilt, upfirdn
+from .frontends.scipy.signal import convolve2d, correlate2d, medfilt, medfilt2d
 
-__all__ = ["convolve2d", "correlate2d", "watch"]
+__all__ = [
+    "convolve2d", "correlate2d", "lfilter", "medfilt", "medfilt2d", "resample_poly", "sosfilt", "sosfiltfilt",
+    "upfirdn", "watch",
+]  # fmt: skip

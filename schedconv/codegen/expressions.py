@@ -10,6 +10,7 @@ from ..ir.bounds import Predicates
 from ..ir.expr import Access, Branch, Buffer, Const, DType, Expr, IndexValue, Op
 from ..ir.index import Div, Fold, Index, Mod, Symbol, flatten
 from ..ir.ops import is_float
+from ..ir.ranges import fits, unwrapped_ranges
 from ..ir.text import IndexPrinter
 from .names import Names
 
@@ -160,7 +161,7 @@ class ExprPrinter(IndexPrinter, ABC):
             return f" {sign} ".join(self.value(side, rank) for side in operands), LOGIC
         if name == "invert":
             return f"{'!' if dtype.kind == 'b' else '~'}{self.value(operands[0], WHOLE)}", PREFIX
-        if dtype.kind == "i" and name in _WRAPPING:
+        if dtype.kind == "i" and name in _WRAPPING and not _cannot_overflow(node):
             return self._function(f"wrap_{name}", operands)
         if name in _INFIX:
             sign, rank = _INFIX[name]
@@ -170,3 +171,7 @@ class ExprPrinter(IndexPrinter, ABC):
         if name == "abs" and dtype.kind == "u":
             return self._text(operands[0])
         return self._function(name, operands)
+
+
+def _cannot_overflow(node: Op) -> bool:
+    return node.name != "abs" and node.dtype.itemsize >= 4 and fits(unwrapped_ranges(node)[node], node.dtype)

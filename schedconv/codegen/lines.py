@@ -11,8 +11,10 @@ _AT_THE_END = (" = ", " += ", ", ")  # the others start the next line
 def wrapped(line: str, indent: str) -> list[str]:
     lines, lead, depth = [], indent, 0
     while len(lead + line) > WIDTH:
-        choices, level = [], depth
-        for end, letter in enumerate(line[: max(WIDTH - len(lead) - 3, 0)]):
+        choices, level = list[tuple[int, int, int]](), depth
+        for end, letter in enumerate(line):
+            if choices and end >= WIDTH - len(lead) - 3:
+                break
             level += (letter in "([") - (letter in ")]")
             for looseness, text in enumerate(_JOINTS):
                 if end > 20 and line.startswith(text, end) and not _TEMPLATE_END.match(line, end):

@@ -57,6 +57,9 @@ class Names:
     def __getitem__(self, thing: Hashable) -> str:
         return self._given[thing]
 
+    def __contains__(self, thing: Hashable) -> bool:
+        return thing in self._given
+
     def declare(self, thing: Hashable, wish: str) -> str:
         stem = name = f"my_{word}_" if self._reserved.fullmatch(word := identifier(wish)) else word
         count = 1

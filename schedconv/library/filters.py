@@ -26,7 +26,7 @@ def correlate(
     name: str | None = None,
 ) -> sc.Func:
     weights = as_tensor(weights, "weights", name, image)
-    axes, total = _filter(image, weights, *_letters(image, layout), mode, value)
+    axes, total = _filter(image, weights, *letters_of(image, layout), mode, value)
     return define(name or unused_name("correlation", image, weights), axes, total, then)
 
 
@@ -41,7 +41,7 @@ def convolve(
     name: str | None = None,
 ) -> sc.Func:
     weights = as_tensor(weights, "weights", name, image)
-    axes, total = _filter(image, weights, *_letters(image, layout), mode, value, direction=-1)
+    axes, total = _filter(image, weights, *letters_of(image, layout), mode, value, direction=-1)
     return define(name or unused_name("convolution", image, weights), axes, total, then)
 
 
@@ -59,7 +59,7 @@ def separable(
 
     The passes before the final one are named for their axes, as in `separable_x`.
     """
-    letters, filtered = _letters(image, layout)
+    letters, filtered = letters_of(image, layout)
     if not isinstance(taps, Sequence) or any(isinstance(tap, Real) for tap in taps):
         rows = [as_tensor(taps, "taps", name, image)] * len(filtered)
     elif len(taps) == len(filtered):
@@ -92,7 +92,7 @@ def _filter(
     return axes, sc.sum(padded[tuple(axis + offsets.get(axis.name, 0) for axis in axes)] * weights[taps], taps)
 
 
-def _letters(image: Source, layout: str | None) -> tuple[str, str]:
+def letters_of(image: Source, layout: str | None) -> tuple[str, str]:
     """The letters of all the axes, and of those that are filtered."""
     rank = len(shape_of(image, "the image"))
     letters = "zyx"[-rank:] if layout is None else layout

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..errors import AlgorithmError, listing
 from ..lang.algorithm.constants import constant_values, number_type
 from ..lang.algorithm.pipeline import tensors_behind
-from ..lang.algorithm.tensors import Func, Input, constant
+from ..lang.algorithm.tensors import Func, Input, Tensor, border, constant
 from ..lang.algorithm.types import FLOAT32, FLOAT64
 from ..lang.algorithm.values import Axis, Expr, axes
 
@@ -130,3 +130,25 @@ class Layout:
     def terms(self, c: T, *taps: T) -> tuple[T, ...]:
         """The axes of a sum over channels and taps, in the image's order."""
         return (*taps, c) if self.letters.endswith("C") else (c, *taps)
+
+
+def axes_of(shape: Sequence[Length], prefix: str = "") -> tuple[Axis, ...]:
+    """An axis for each length. From the last, they are named x, y, z, a3, a4 and so on."""
+    names = [prefix + ("xyz"[back] if back < 3 else f"a{back}") for back in reversed(range(len(shape)))]
+    return axes(**dict(zip(names, shape)))
+
+
+def axis_number(axis: Any, tensor: Source) -> int:
+    rank = len(shape_of(tensor, "the values"))
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
+        raise AlgorithmError(f"{tensor.name} has {rank} axes, so axis= cannot be {axis!r}")
+    return int(axis) % rank
+
+
+def replaced(values: Sequence[Any], d: int, value: Any) -> tuple[Any, ...]:
+    return *values[:d], value, *values[d + 1 :]
+
+
+def along(mode: str, d: int, tensor: Source, value: float = 0) -> Tensor:
+    """The tensor with a border on one axis."""
+    return border(tensor, replaced([None] * len(tensor.shape), d, mode), value)

@@ -15,6 +15,7 @@ from ..lang.algorithm.pipeline import Definition, Pipeline
 from ..lang.schedule.directives import ComputeAtDirective, InlineDirective
 from ..lang.schedule.schedule import Schedule
 from .cpu.lanes import make_lanes
+from .cpu.lookups import share_lookups
 from .cpu.prefetch import prefetch_stages
 from .cpu.registers import lanes_last, repeat_last_output, unroll_within_reason
 from .cpu.scratch import pad_stages, widen_stages
@@ -229,7 +230,7 @@ def _for_cpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch,
     body = after("unroll", unroll_within_reason(body, vectorized, plan.arch))
     fits_32_bits(body, [tasks], Variant(None), plan)  # they have 64, and this refuses what is past those
     body = after("prefetch", prefetch_stages(pad_stages(body)))
-    body = after("lanes", make_lanes(body, vectorized, plan.arch))
+    body = after("lanes", make_lanes(share_lookups(body, vectorized), vectorized, plan.arch))
     body = after("names", declare_under_comments(name_indices(body)))
     return make_task(builder.outputs, body, tasks, _parameters(builder), plan), True
 

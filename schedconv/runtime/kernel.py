@@ -37,7 +37,7 @@ from ..lower import CPU_PASSES, PASSES, usual_call
 from .binding import Binder
 from .code import Code
 from .cuda.nvrtc import disassemble, usage_of_kernels
-from .dask import call_lazily, is_lazy, refuse_lazy_out
+from .dask import call_lazily, is_lazy, refuse_lazy_out, unlabelled
 from .dask.parcels import COMPILING, Recipe
 from .devices import SIMULATOR, usable_target
 from .simulator.runner import SimulatedRunner
@@ -250,8 +250,8 @@ class Kernel:
         if arrays or inputs.keys() != self._unbound:
             self._check(arrays, inputs, complete=True)
         for value in inputs.values():
-            if hasattr(value, "__dask_graph__") and is_lazy(value):  # the first test spares other arrays a call
-                plain = self._holding(self._constants)
+            if hasattr(value, "__dask_graph__") and is_lazy(unlabelled(value)):  # the first test spares a call
+                plain, inputs = self._holding(self._constants), {name: unlabelled(v) for name, v in inputs.items()}
                 return call_lazily(plain, self._pipeline, self._bound_inputs() | inputs, out, stream, sizes)
         if out is None:
             return self._code.runner(inputs, self._bound, None, stream, sizes)

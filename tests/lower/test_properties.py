@@ -101,5 +101,5 @@ def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():
     forms = ["stage shared", "stage registers", "compute_at shared", "compute_at registers", "place constant"]
     forms += ["place parameter", "copy=async", "copy=bulk", "block=input", "at=", "vector=", "pitch=", "by="]
     forms += ["stage global", "per=", "gather=", "pad=", "order=", "teams=", "rows=", "columns=", "keep="]
-    forms += ["bins=registers", "bins=shared", "bins=global"]
+    forms += ["bins=shared", "bins=global"]
     assert [name for name in directives + forms if seen[name] < 3] == []

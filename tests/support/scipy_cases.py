@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import schedconv as sc
 from schedconv import ndimage, signal
-from schedconv.frontends.scipy import calls
+from schedconv.frontends.scipy import calls, running
 from schedconv.lang import arrays
 from schedconv.runtime.recent import Recent
 
@@ -82,14 +82,19 @@ def unscheduled():
 
     def compiled(key, algorithm, sizes):
         def kernel(out=None, **inputs):
-            result = arrays.like_inputs(sc.reference(algorithm(), **inputs), inputs.values())
+            result = sc.reference(algorithm(), **inputs)
+            result = result if isinstance(result, tuple) else arrays.like_inputs(result, inputs.values())
             if out is not None:
                 out[...] = result
             return result if out is None else out
 
         return kernel
 
-    with mock.patch.object(calls, "compiled", compiled), mock.patch.object(calls, "_CALLS", Recent(512)):
+    with (
+        mock.patch.object(calls, "compiled", compiled),
+        mock.patch.object(running, "compiled", compiled),
+        mock.patch.object(calls, "_CALLS", Recent(512)),
+    ):
         yield
 
 

@@ -11,6 +11,7 @@ from ...ir.ops import is_float
 from ..expressions import STRUCTS
 from .conversions import conversion
 from .functions import MATHS, in_library
+from .gathers import gathering
 
 _SIGNS = {"wrap_add": "+", "wrap_subtract": "-", "wrap_multiply": "*", "maximum": ">", "minimum": "<"}
 _ONE_INSTRUCTION = ("sqrt", "floor", "ceil", "rint")  # of which the compilers make a vector's
@@ -96,6 +97,8 @@ def template(name: str, dtype: DType, lanes: LaneCount | None, source: DType | N
         return _FLOAT_REMAINDER if is_float(dtype) else _REMAINDER
     if name in _ONE_INSTRUCTION or name.startswith("library_"):
         return in_library(name.removeprefix("library_"), dtype, bool(lanes))
+    if found := gathering(name, dtype):
+        return found
     if name in MATHS:
         return MATHS[name](dtype, bool(lanes))
     if name == "splat" and dtype == np.bool_:

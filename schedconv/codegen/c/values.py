@@ -1,15 +1,18 @@
 """Prints values in C. One in which a lane is free is a vector."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+
 from ...ir import expr as ir
 from ...ir.expr import Access, Branch, Buffer, DType, Expr, IndexValue, Op
-from ...ir.index import Index, LaneCount, Symbol, Var, index
-from ...ir.ranges import fits
-from ..expressions import CHOICE, COMPARISON, COMPARISONS, LOGIC, PREFIX, STRUCTS, WHOLE, ExprPrinter, Text
+from ...ir.index import Index, LaneCount, Mod, Symbol, Var, index
+from ..expressions import CHOICE, COMPARISON, COMPARISONS, LOGIC, PREFIX, STRUCTS, SUM, WHOLE, ExprPrinter, Text
 from ..names import Names
+from .gathers import FARTHEST, Offsets, gather_for, offsets_of
 from .support import RESERVED, CType, Support
 
 _NARROWEST_REGISTER = 16
@@ -88,8 +91,8 @@ class CValues(ExprPrinter):
             return super()._text(node)
         kind = self.vector_type(node.dtype)
         match node:
-            case _ if self._is_gathered(node):
-                pass
+            case Access() if self._is_gathered(node):
+                return self._gathered(node, kind), WHOLE
             case Access() if self.is_whole(node):
                 if node.dtype.kind == "b" and not lanes_of(node.buffer):
                     return f"{self.support.function('from', kind, kind.of('uint8'))}({self.whole(node)})", WHOLE
@@ -99,10 +102,24 @@ class CValues(ExprPrinter):
             case Access() if self._is_every_other(node):
                 first = node.buffer[[position.substitute({self.lane: 0}) for position in node.indices]]
                 return f"{self.support.function('every_other', kind)}(&{self.element(first)})", WHOLE
-            case IndexValue(position) if node.dtype.itemsize == 4 and (counted := self._counted(position, kind)):
-                return counted
-            case Op("cast", (IndexValue() as operand,)) if operand.dtype.itemsize == 8:
-                pass  # which would be wider than the lanes
+            case Access():
+                return self._gathered(node, kind), WHOLE
+            case IndexValue(position) if node.dtype.itemsize == 4 and (own := self._offsets(position)):
+                moved = self._summed(own)
+                if own.start == 0:
+                    return moved, SUM
+                return (
+                    f"{self.support.function('wrap_add', kind)}({self.vector(IndexValue(own.start))}, {moved})",
+                    WHOLE,
+                )
+            case Op("cast", (IndexValue(position) as operand,)) if operand.dtype.itemsize == 8:
+                # As a vector, the operand would be wider than the lanes.
+                own = self._offsets(position)
+                if own and own.range[1] < FARTHEST and node.dtype in (np.float32, np.float64):
+                    return (
+                        f"{self.support.function('counted', kind)}({self.index(own.start)}, {self._summed(own)})",
+                        WHOLE,
+                    )
             case Branch(tests, then, otherwise) if not self._has_lane(node):
                 return self._either(self.tests(tests), then, otherwise)
             case Op():
@@ -121,14 +138,38 @@ class CValues(ExprPrinter):
         fills = size == kind.lanes.itemsize and size * kind.lanes.range[1] >= _NARROWEST_REGISTER
         return fills and load.buffer.space != "registers" and not load.address.symbols.issuperset(self.unrolled)
 
-    def _counted(self, position: Index, kind: CType) -> Text | None:
-        """An index that moves evenly from lane to lane."""
+    def _offsets(self, position: Index) -> Offsets | None:
         assert self.lane
-        step = position.terms.get(self.lane, 0)
-        if self.lane in (first := position - Index({self.lane: step})).symbols or not fits((step, step), kind.dtype):
-            return None
-        steps = f"{self.support.each_lane()}({self.support.type(kind)}, lane{f' * {step}' * (step != 1)})"
-        return f"{self.support.function('wrap_add', kind)}({self.vector(IndexValue(first))}, {steps})", WHOLE
+        return offsets_of(position, self.lane, self.gathers)
+
+    def _summed(self, own: Offsets) -> str:
+        """The offsets, as a vector."""
+        signed, unsigned = (self.vector_type(np.dtype(name)) for name in ("int32", "uint32"))
+
+        def each(steps: Index, kind: CType) -> str:
+            return f"{self.support.each_lane()}({self.support.type(kind)}, {self.index(steps)})"
+
+        terms = [(self.names[symbol], factor) for symbol, factor in own.data.items()]
+        for atom, phase, moved, factor in own.rounded:
+            numerators = f"((unsigned)({self.index(phase)}) + {each(moved, unsigned)})"
+            terms.append(
+                (
+                    f"({self.support.type(signed)})({numerators} {'/%'[isinstance(atom, Mod)]} {atom.divisor.const})",
+                    factor,
+                )
+            )
+        terms += [(each(own.steps, signed), 1)] * (own.steps != 0 or not terms)
+        return " + ".join(text if factor == 1 else f"{text} * {factor}" for text, factor in terms)
+
+    def _gathered(self, load: Access, kind: CType) -> str:
+        assert self.lane
+        buffer, count = load.buffer, math.prod(load.buffer.shape, start=index(1))
+        own, name = self._offsets(load.address), gather_for(load, self.lane, self.gathers, count)
+        if not (own and name and all(symbol in self.names for symbol in count.symbols)):
+            return self._lane_by_lane(load)
+        function = self.support.function(name, kind)
+        array = self.names[buffer] if buffer.space == "global" else f"&{self.element(buffer[[0] * len(buffer.shape)])}"
+        return f"{function}({array}, {self.index(count)}, {self.index(own.start)}, {self._summed(own)})"
 
     def _lane_by_lane(self, node: Expr) -> str:
         kind = self.support.type(self.vector_type(node.dtype))
@@ -159,7 +200,12 @@ class CValues(ExprPrinter):
         own = mask if kind.dtype.kind == "b" else kind.of(f"i{kind.dtype.itemsize}")  # of a comparison of these
         if name == "select":
             pick = self.support.function("pick", mask if kind.dtype.kind == "b" else kind)
-            test_text = self._resized(self.value(operands[0]), mask, own)
+            test = operands[0]
+            compares = isinstance(test, Op) and test.name in COMPARISONS and test.operands[0].dtype.name not in STRUCTS
+            if isinstance(test, Op) and compares and test.operands[0].dtype == kind.dtype != np.bool_:
+                test_text = super()._operation(test)[0]  # which already has the size
+            else:
+                test_text = self._resized(self.value(test), mask, own)
             return f"{pick}({test_text}, {', '.join(map(self.vector, operands[1:]))})", WHOLE
         if name in COMPARISONS and kind.dtype.name not in STRUCTS and own != mask:
             return self._resized(super()._operation(node)[0], own, mask), WHOLE

@@ -19,7 +19,7 @@ from .filters import Combination
 from .sweeps import Argument, Sweep, identity
 
 _EXTREMES = {"copy": sc.max, "min": sc.min, "max": sc.max}
-_NAMES = {"sum": "correlation", "mean": "mean", "copy": "copy", "min": "minimum", "max": "maximum"}
+_NAMES = {"sum": "correlation", "mean": "mean", "copy": "copy", "min": "minimum", "max": "maximum", "rank": "rank"}
 
 
 class FilterRecipe(NamedTuple):
@@ -114,6 +114,10 @@ class Writer:
                 neutral = sc.cast(identity(sweep.operation, sweep.work), sweep.work)
                 value = sc.select(live if live.dtype.kind == "b" else live != 0, value, neutral)
             over, extreme = [tap for tap in taps if isinstance(tap, sc.Axis)], _EXTREMES.get(sweep.operation)
+            if sweep.rank:
+                footprint = np.frombuffer(sweep.rank[1], bool).reshape(sweep.lengths)
+                where = None if footprint.all() else sc.constant(footprint, "footprint")[tuple(over)]
+                return sc.rank(value, sweep.rank[0], over, where=where)
             return extreme(value, over) if extreme else sc.sum(value, over, sweep.work)
 
         if not sweep.weights or len(sweep.weights.shape) == len(taps):

@@ -103,7 +103,7 @@ _CALLS: Recent[_Call] = Recent(_MOST_CALLS)
 def filtered(describe: Callable[..., Filter], input: Any, output: Any, weights: Any, *options: Any) -> Any:
     """Applies `describe(data, weights, *options)`, which may look at the values only of weights on the host."""
     if type(input) is not np.ndarray and not arrays.is_cupy(input):
-        if chunks.is_lazy(input):
+        if chunks.is_lazy(input := chunks.unlabelled(input)):
             return _lazily(describe, input, output, weights, options)
         input = as_array(input)
     types = tuple(map(type, options))

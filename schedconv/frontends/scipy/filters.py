@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ...ir.expr import DType
 
-Operation: TypeAlias = Literal["sum", "mean", "min", "max", "copy"]
+Operation: TypeAlias = Literal["sum", "mean", "min", "max", "rank", "copy"]
 Combination: TypeAlias = Literal["sum", "difference", "norm"]
 
 
@@ -26,12 +26,13 @@ class Window:
     lengths: tuple[int, ...] = ()
     centres: tuple[int, ...] = ()
     mode: str | None = None  # of `sc.border`
-    weights: Any = None  # NumPy's or on the GPU. For "min" and "max" they are the footprint
+    weights: Any = None  # NumPy's or on the GPU. For "min", "max" and "rank" they are the footprint
     flipped: bool = False
     conjugated: bool = False
     skips_zeros: bool = False  # whether a NaN under a zero weight is left out
     bell: bool = False  # whether the weights are a Gaussian's, which sum to 1
     heights: Any = None  # NumPy's, to add to the elements of a "min" or a "max"
+    place: int = 0  # of a "rank"
     chain: int = 0  # the windows of each run in turn, from the input
     step: int = 0  # of a chain, such as an opening's erosion
     as_input: bool = False  # whether its result has the input's type

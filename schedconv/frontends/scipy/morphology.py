@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...lang.arrays import to_host
 from . import ndimage_filters
 from .calls import filtered
 from .ndimage import warn_if_both
-from .scipy_arguments import as_array
+from .scipy_arguments import on_host
 
 
 def _operation(name: str, plan: str, about: str) -> Callable[..., Any]:
@@ -27,7 +26,7 @@ def _operation(name: str, plan: str, about: str) -> Callable[..., Any]:
         axes: Any = None,
     ) -> Any:
         warn_if_both(size, footprint)
-        footprint, heights = (None if each is None else to_host(as_array(each)) for each in (footprint, structure))
+        footprint, heights = on_host(footprint), on_host(structure)
         options = size, heights, mode, cval, origin, axes, plan
         return filtered(ndimage_filters.morphology, input, output, footprint, *options)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from . import ndimage_filters
 from .calls import filtered
+from .scipy_arguments import on_host, whole
 
 
 def correlate(
@@ -158,6 +159,59 @@ def maximum_filter1d(
 ) -> Any:
     """The greatest of `size` elements along one axis."""
     return filtered(ndimage_filters.extreme1d, input, output, None, size, axis, mode, cval, origin, "max")
+
+
+def median_filter(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Any:
+    """The middle element of a box of `size` or of a footprint, or the larger of two. A NaN spreads."""
+    warn_if_both(size, footprint)
+    options = size, mode, cval, origin, axes, None, None
+    return filtered(ndimage_filters.ranked, input, output, on_host(footprint), *options)
+
+
+def rank_filter(
+    input: Any,
+    rank: int,
+    size: Any = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Any:
+    """The element at place `rank` in rising order; a negative one counts from the largest. A NaN spreads."""
+    warn_if_both(size, footprint)
+    options = size, mode, cval, origin, axes, whole(rank, "rank"), None
+    return filtered(ndimage_filters.ranked, input, output, on_host(footprint), *options)
+
+
+def percentile_filter(
+    input: Any,
+    percentile: float,
+    size: Any = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Any:
+    """The element that has this percentage of its window below it. A NaN spreads."""
+    warn_if_both(size, footprint)
+    options = size, mode, cval, origin, axes, None, percentile
+    return filtered(ndimage_filters.ranked, input, output, on_host(footprint), *options)
 
 
 def sobel(input: Any, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0) -> Any:

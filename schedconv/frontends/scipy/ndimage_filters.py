@@ -1,5 +1,6 @@
 """The windows of each function of `ndimage`. Each takes the data, the weights or None, and SciPy's other arguments."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...lang.arrays import numpy_type
+from ...library.splines import prefilter_taps
 from .filters import Data, Filter, Operation, Window
-from .scipy_arguments import border_mode, centre, each, fill_value, one_axis, result_type, some_axes, whole
+from .scipy_arguments import border_mode, centre, each, fill_value, one_axis, result_type, some_axes, spline_mode, whole
 
+MOST_RANKED = 1 << 20
 _LEAST_SIGMA = 1e-15  # SciPy leaves an axis with no more than this alone
 
 
@@ -65,6 +68,43 @@ def extreme1d(
 ) -> Filter:
     _refuse_complex(data)
     return _filter(data, [_one_run(operation, data, size, axis, mode, origin)], cval)
+
+
+def ranked(
+    data: Data, footprint: Any, size: Any, mode: Any, cval: Any, origin: Any, axes: Any, rank: Any, percentile: Any
+) -> Filter:
+    """The median, unless a rank or a percentile is given."""
+    _refuse_complex(data)
+    filtered = some_axes(axes, data)
+    if footprint is None and size is None:
+        raise RuntimeError("no footprint or filter size provided")
+    lengths = [whole(n, "size") for n in each(size, "size", len(filtered))] if footprint is None else footprint.shape
+    if math.prod(lengths) > MOST_RANKED:
+        raise ValueError(f"a rank's window may have {MOST_RANKED:,} elements, and this has {math.prod(lengths):,}")
+    footprint = np.ones(lengths, bool) if footprint is None else footprint.astype(bool)
+    count = int(footprint.sum())
+    if percentile is not None:
+        if not 0 <= (percentile := percentile + 100 * (percentile < 0)) <= 100:
+            raise RuntimeError(f"invalid percentile: it must be from -100 to 100, not {percentile}")
+        rank = min(int(float(count) * percentile / 100), count - 1)
+    place = count // 2 if rank is None else rank + count * (rank < 0)
+    if not 0 <= place < count:
+        raise RuntimeError(
+            f"rank not within filter footprint size: it is {rank}, and the footprint has {count} elements"
+        )
+    if place in (0, count - 1):
+        return extreme(data, footprint, None, mode, cval, origin, axes, "max" if place else "min")
+    return _filter(data, [replace(_block("rank", data, footprint, mode, origin, filtered), place=place)], cval)
+
+
+def spline(data: Data, _: None, order: int, mode: Any, axis: Any) -> Filter:
+    """Along one axis, or all if it is None."""
+    axes = range(len(data.shape)) if axis is None else [one_axis(axis, data)] if order > 1 else []
+    dtype, _warning = result_type(data, False, True)
+    single = dtype in (np.float32, np.complex64)
+    taps = prefilter_taps(order, "float32" if single else "float64") if axes else None
+    windows = [_row(d, taps, spline_mode(mode)) for d in axes if data.shape[d] > 1]
+    return _filter(data, windows, 0, promotes=True, smooths=True)
 
 
 def morphology(

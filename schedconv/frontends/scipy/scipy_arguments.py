@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import listing
 from ...ir.expr import DType
 from ...lang.algorithm.tensors import MODES
-from ...lang.arrays import is_cupy, is_torch, needs_gradient, numpy_type
+from ...lang.arrays import is_cupy, is_torch, needs_gradient, numpy_type, to_host
 from .filters import Data
 
 _MODES = {mode: mode for mode in MODES} | {"grid-mirror": "reflect", "grid-wrap": "wrap", "grid-constant": "constant"}
@@ -57,6 +57,12 @@ def border_mode(mode: Any) -> str:
     if not isinstance(mode, str) or mode not in _MODES:
         raise RuntimeError(f"boundary mode not supported: {mode!r}; the modes are {listing(_MODES)}")
     return _MODES[mode]
+
+
+def spline_mode(mode: Any) -> str:
+    """The border of the filter that gives a spline's coefficients."""
+    border_mode(mode)
+    return "wrap" if mode == "grid-wrap" else "reflect" if mode in ("nearest", "reflect", "grid-mirror") else "mirror"
 
 
 def centre(origin: Any, length: int, flipped: bool = False) -> int:
@@ -120,3 +126,8 @@ def as_array(value: Any) -> Any:
     if value.requires_grad and needs_gradient(value):  # the first test spares most tensors a call
         raise RuntimeError("a tensor requires a gradient, and the filters give none; pass tensor.detach()")
     return value
+
+
+def on_host(value: Any) -> Any:
+    """NumPy's array of something that decides what is compiled, or None. For one on the GPU, the host waits."""
+    return None if value is None else to_host(as_array(value))

@@ -1,5 +1,6 @@
-"""The functions of `schedconv.signal`, with SciPy's signatures, and their window."""
+"""The convolutions and medians of `schedconv.signal`, with SciPy's signatures."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,12 @@ import numpy as np
 from ...errors import listing
 from ...ir.expr import DType
 from ...lang import arrays
+from ...runtime import dask as chunks
 from .calls import filtered
 from .filters import Data, Filter, Window
-from .scipy_arguments import TYPES, as_array
+from .ndimage import median_filter
+from .running import lazy_or_array
+from .scipy_arguments import TYPES, on_host
 
 _BOUNDARIES = {
     "fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap", "symm": "reflect", "symmetric": "reflect"
@@ -19,18 +23,75 @@ _GROWTH = {"full": 1, "same": 0, "valid": -1}  # of the result, for each tap pas
 
 def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
     """Convolves in the inputs' promoted type. `mode` is full, same or valid, and `boundary` fill, wrap or symm."""
-    in1, in2 = as_array(in1), as_array(in2)
-    if _needs_swap(in1.shape, in2.shape, mode):
-        return filtered(_convolution, in2, _room(in1, in2), in1, mode, boundary, fillvalue, True)
-    return filtered(_convolution, in1, None, in2, mode, boundary, fillvalue, True)
+    return _two_dimensional(in1, in2, mode, boundary, fillvalue, True)
 
 
 def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
     """Correlates `in1` with the conjugate of `in2`. The arguments are those of `convolve2d`."""
-    in1, in2 = as_array(in1), as_array(in2)
-    if _needs_swap(in1.shape, in2.shape, mode):
-        return arrays.flipped(filtered(_convolution, in2, _room(in1, in2), in1, mode, boundary, fillvalue, False))
-    return filtered(_convolution, in1, None, in2, mode, boundary, fillvalue, False)
+    return _two_dimensional(in1, in2, mode, boundary, fillvalue, False)
+
+
+def medfilt(volume: Any, kernel_size: Any = None) -> Any:
+    """The median of an odd window on every axis, 3 long unless given, with zeros outside. A NaN spreads."""
+    volume = lazy_or_array(volume)
+    volume, dtype = volume if volume.ndim else volume.reshape(1), arrays.numpy_type(volume.dtype)
+    if dtype not in TYPES or dtype.kind not in "iuf":
+        raise ValueError(f"dtype={dtype} is not supported by medfilt")
+    sizes = _odd_sizes(kernel_size, volume.ndim)
+    if any(size > length for size, length in zip(sizes, volume.shape)):
+        warnings.warn("kernel_size exceeds volume extent: the volume will be zero-padded.", stacklevel=2)
+    return median_filter(volume, sizes, mode="constant")
+
+
+def medfilt2d(input: Any, kernel_size: Any = 3) -> Any:
+    """`medfilt` of an image."""
+    if arrays.numpy_type((input := lazy_or_array(input)).dtype) not in (np.uint8, np.float32, np.float64):
+        return medfilt(input, kernel_size)
+    if input.ndim != 2:
+        raise ValueError(f"the input must be a 2-D array, and its shape is {tuple(input.shape)}")
+    return median_filter(input, _odd_sizes(kernel_size, 2), mode="constant")
+
+
+def _odd_sizes(given: Any, rank: int) -> tuple[int, ...]:
+    sizes = on_host(3 if given is None else given)
+    if sizes.shape not in ((), (rank,)) or (sizes % 2 != 1).any():
+        raise ValueError(
+            f"each element of kernel_size should be odd, with one for all {rank} axes or for each: {given!r}"
+        )
+    return tuple(np.broadcast_to(sizes, rank).tolist())
+
+
+def _two_dimensional(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any, flipped: bool) -> Any:
+    in1, in2 = lazy_or_array(in1), lazy_or_array(in2)
+    swapped, options = _needs_swap(in1.shape, in2.shape, mode), (boundary, fillvalue, flipped)
+    image, weights = (in2, in1) if swapped else (in1, in2)
+    if chunks.is_lazy(weights) and weights.npartitions > 1:
+        raise ValueError("the filter is a chunked Dask array, and each output needs all of it; pass its compute()")
+    if chunks.is_lazy(image) and mode in ("full", "valid") and boundary in _BOUNDARIES:
+        result = _lazily(image, on_host(weights), mode, *options)
+        return result[::-1, ::-1] if swapped and not flipped else result
+    weights = weights.compute() if chunks.is_lazy(weights) else weights
+    result = filtered(_convolution, image, _room(weights, image) if swapped else None, weights, mode, *options)
+    return arrays.flipped(result) if swapped and not flipped else result
+
+
+def _lazily(image: Any, weights: Any, mode: str, boundary: str, fillvalue: Any, flipped: bool) -> Any:
+    """The valid part of the result in "same" mode, whose pieces keep their shapes. For "full" the image is padded."""
+    whole = _convolution(Data(image.shape, image.dtype, None), weights, mode, boundary, fillvalue, flipped)
+    for d, taps in enumerate(weights.shape) if mode == "full" else ():
+        if (border := _BOUNDARIES[boundary]) == "constant":
+            widths = [(taps - 1, taps - 1) if axis == d else (0, 0) for axis in range(2)]
+            image = np.pad(image.astype(whole.dtype) if whole.fill else image, widths, constant_values=whole.fill)
+        else:
+            ends = np.pad(np.arange(image.shape[d]), taps - 1, "wrap" if border == "wrap" else "symmetric")
+            parts = (
+                image[(slice(None),) * d + (at,)]
+                for at in (ends[: taps - 1], slice(None), ends[len(ends) - taps + 1 :])
+            )
+            image = np.concatenate(list(parts), d)
+    starts = [(taps - (not flipped)) // 2 for taps in weights.shape]
+    result = filtered(_convolution, image, None, weights, "same", "fill", 0, flipped)
+    return result[tuple(slice(start, start + length) for start, length in zip(starts, whole.shape))]
 
 
 def _needs_swap(first: tuple[int, ...], second: tuple[int, ...], mode: str) -> bool:

@@ -45,6 +45,7 @@ class Sweep(NamedTuple):
     heights: Argument | None
     chain: int
     result: DType
+    rank: tuple[int, bytes] | None  # the place and the footprint, which decide a network
 
 
 class Sweeps:
@@ -75,9 +76,10 @@ class Sweeps:
         work, fill = self._arithmetic(window, source)
         widths = _padding(window)
         self.rounded |= bool(widths)
+        rank = (window.place, window.weights.tobytes()) if window.operation == "rank" else None
         weights, values = self._weights(window, work, widths)
         on_host, count, live = values is not None, math.prod(window.lengths), None
-        if window.skips_zeros and (widths or not on_host or not values.all()):
+        if window.skips_zeros and not rank and (widths or not on_host or not values.all()):
             live = weights
         elif widths and on_host and values.ndim == len(widths) and np.count_nonzero(values) == count:
             live = weights  # the padding is all that is zero
@@ -99,6 +101,7 @@ class Sweeps:
             None if window.heights is None else self._argument("heights", self._heights(window, widths).astype(work)),
             window.chain,
             result,
+            rank,
         )
 
     def _heights(self, window: Window, widths: list[tuple[int, int]]) -> Any:
@@ -126,7 +129,7 @@ class Sweeps:
 
     def _weights(self, window: Window, work: DType, widths: list[tuple[int, int]]) -> tuple[Argument | None, Any]:
         """The weights' argument, and their values, if the host holds them."""
-        if (weights := window.weights) is None:
+        if (weights := window.weights) is None or window.operation == "rank":
             return None, None
         stem = "weights" if window.operation == "sum" else "footprint"
         on_host, dtype = isinstance(weights, np.ndarray), arrays.numpy_type(weights.dtype)
@@ -198,7 +201,8 @@ def _ordering(window: Window, source: DType, target: DType, fill: float) -> tupl
 
 def _padding(window: Window) -> list[tuple[int, int]]:
     """The dead taps before and after each axis, or nothing for a short window."""
-    if max(window.lengths, default=0) <= _MOST_TAPS_IN_A_ROW and math.prod(window.lengths) <= _MOST_TAPS:
+    short = max(window.lengths, default=0) <= _MOST_TAPS_IN_A_ROW and math.prod(window.lengths) <= _MOST_TAPS
+    if short or window.operation == "rank":
         return []
 
     def spare(reach: int) -> int:

@@ -22,6 +22,8 @@ from ...transforms.scatter import for_atomics, solve
 from ..variant import Variant
 from .loops import Loop, Loops
 
+_NEAR_BYTES = 16 * 1024  # of a core's copies of the bins
+
 
 def check_scatter(loops: Loops, variant: Variant) -> None:
     assert loops.scatter
@@ -81,7 +83,9 @@ class SharedBins:
         self.totals: list[Expr] = []
         for reduction, named, dtype in zip(loops.definition.reductions, loops.definition.accumulators, dtypes):
             inexact = reduction.op == "add" and is_float(dtype)
-            copies = sharing if inexact and not loops.scatter.atomic else []
+            # A core's update of a bin waits for the last one, and neighbours mostly choose the same bin.
+            apart = bool(loops.arch.simd_bytes) and math.prod(counts) * threads * dtype.itemsize <= _NEAR_BYTES
+            copies = sharing if apart or (inexact and not loops.scatter.atomic) else []
             restore: Callable[[Expr], Expr] = lambda total: total  # noqa: E731
             if sharing and not copies:
                 reduction, restore = for_atomics(reduction)
@@ -89,7 +93,7 @@ class SharedBins:
             shape = tuple(var.extent for var in owners + copies)
             element = Buffer(f"{named.name}_bins", dtype, shape, "shared")[owners + copies]
             self._bins.append((reduction, element, copies))
-            total = ir.fresh_reductions(Reduce("add", tuple(copies), element, dtype)) if copies else element
+            total = ir.fresh_reductions(Reduce(reduction.op, tuple(copies), element, dtype)) if copies else element
             self.totals.append(restore(total))
 
     def around(self, update: Callable[[Body], Body], values: Mapping[Var, Index], live: Predicates) -> Body:

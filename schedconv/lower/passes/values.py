@@ -67,6 +67,7 @@ def _spell(root: Expr, outside: dict[Expr, Expr], variant: Variant) -> tuple[Bod
     before: list[Stmt] = []
     spelled: dict[Expr, Expr] = {}
     lengths: dict[Expr, int] = {}
+    looked_up: dict[tuple[Expr, Index], Var] = {}
 
     def declare(name: str, node: Expr, value: Expr | None) -> Access:
         local = Buffer(name, (value or node).dtype, (), "registers")[()]
@@ -79,9 +80,14 @@ def _spell(root: Expr, outside: dict[Expr, Expr], variant: Variant) -> tuple[Bod
         length = 1 + sum(lengths[child] for child in below(node))
         if isinstance(value, Lookup) and node not in outside:
             # The same read may be spelled out twice in one scope.
-            own = {var: replace(var) for var in value.vars}
+            own = {}
+            for var, at in zip(value.vars, value.at):
+                if (at, var.extent) not in looked_up:
+                    looked_up[at, var.extent] = replace(var)
+                    before.append(LetValue(looked_up[at, var.extent], at))
+                own[var] = looked_up[at, var.extent]
             inner, read, _ = _spell(ir.substitute(value.value, own), {}, variant)
-            before += (*map(LetValue, own.values(), value.at), *inner)
+            before += inner
             value = declare(_name(value.value), node, read) if uses[node] > 1 and not _is_short(read) else read
         elif node in outside:
             value = outside[node]

@@ -12,7 +12,7 @@ nothing for that. `map_pieces` hands the function pieces that keep the array's t
 borders just as it does to a whole array.
 """
 
-from .calls import call_lazily, is_lazy, map_pieces, reaches, refuse_lazy_out
+from .calls import call_lazily, is_lazy, map_pieces, reaches, refuse_lazy_out, unlabelled
 from .reach import Reach
 
-__all__ = ["Reach", "call_lazily", "is_lazy", "map_pieces", "reaches", "refuse_lazy_out"]
+__all__ = ["Reach", "call_lazily", "is_lazy", "map_pieces", "reaches", "refuse_lazy_out", "unlabelled"]

@@ -22,6 +22,11 @@ def is_lazy(value: object) -> bool:
     return hasattr(value, "__dask_graph__") and isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
+def unlabelled(value: Any) -> Any:
+    """The Dask array inside a chunked xarray, or else the value itself."""
+    return value.data if hasattr(value, "__dask_graph__") and is_lazy(getattr(value, "data", None)) else value
+
+
 def refuse_lazy_out(out: object) -> None:
     if any(map(is_lazy, out)) if isinstance(out, (tuple, list)) else is_lazy(out):
         raise ArgumentError("out is a Dask array, which cannot be written to; use the result instead")

@@ -230,9 +230,8 @@ def _small_weights(pipeline: Pipeline, kinds: Mapping[Member, str]) -> list[Buff
     for tensor in pipeline.inputs:
         readers = [(member, pattern) for member in kinds if (pattern := member.pattern_of(tensor))]
         moving = (axis for m, p in readers for axis in m.definition.axes if axis in p.loops)
-        alike = all(kinds[m] == "stencil" for m, _ in readers) and all(
-            a.extent.range[1] <= FEW_CHANNELS for a in moving
-        )
+        alike = all(kinds[m] in ("stencil", "recurrence") for m, _ in readers)
+        alike &= all(axis.extent.range[1] <= FEW_CHANNELS for axis in moving)
         alike &= not any(at.has_data for _, p in readers for read in p.reads for at in read.indices)
         if readers and alike and all(extent.fixed for extent in tensor.shape) and 0 < tensor.nbytes <= room:
             placed.append(tensor)

@@ -26,6 +26,7 @@ from .products import find_product
 
 FEW_CHANNELS = 4  # that a thread takes whole, as those of a colour image
 _CHEAP_INSTRUCTIONS = 100  # for an element, of a Func that may as well be computed at each read
+_TABLE_USES, _TABLE_INSTRUCTIONS = 16, 16  # of an element, from which it is cheaper to look up
 _MANY_FILTERS = 8
 _ONCE = 1.2  # reads for each element
 _MOST_USES = 64  # that are followed through an inlined Func
@@ -157,6 +158,8 @@ def _is_shared(definition: Definition, uses: Sequence[_Use], goal: Goal) -> bool
     tensors = {read.buffer for read in definition.reads() if len(read.indices) > 1 or len(definition.axes) == 1}
     repeated = reuse * sum(instructions(node, goal.arch) for node in ir.nodes(definition.result))
     cheap = repeated <= _CHEAP_INSTRUCTIONS and len(tensors) <= 1
+    if reuse >= _TABLE_USES and repeated >= _TABLE_INSTRUCTIONS * reuse:
+        return True
     if any(_is_window([use for use, read in zip(own, definition.reads()) if read.buffer is t]) for t in tensors):
         return True
     hosts = {use.host: [other for other in uses if other.host is use.host] for use in uses}

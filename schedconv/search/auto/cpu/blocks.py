@@ -9,6 +9,7 @@ from ....ir.index import Var
 from ....lang.schedule.schedule import Schedule
 from ..choices import Goal
 from ..fitting import by_name, even_part, fresh
+from ..members import FEW_CHANNELS
 from ..patterns import live
 from ..stencils.stencil import Source, Stencil
 from . import pace
@@ -43,6 +44,10 @@ def block_of(stencil: Stencil, goal: Goal, rows: int | None = None, vectors: int
     merged = stencil.merged and all(_step(source, others[-1], -2) in (0, 1) for source in stencil.sources)
     run, others = ((others[-1], last), others[:-1]) if merged else ((last,), others)
     part = {axis: stencil.periods.get(axis, 1) for axis in others if stencil.periods.get(axis, 1) <= 4}
+    # A few channels share the reads that they have in common, and the work on those.
+    common = [loops for source in stencil.sources if last in (loops := source.reads.loops | source.led_by)]
+    short = (axis for axis in others if axis.extent.range[1] <= FEW_CHANNELS and not stencil.taps)
+    part |= {axis: goal.length(axis) for axis in short if any(axis not in loops for loops in common)}
     if not stencil.taps:
         return _costed(Block(stencil, lanes, run, part))
 
@@ -50,6 +55,8 @@ def block_of(stencil: Stencil, goal: Goal, rows: int | None = None, vectors: int
     own_weights = any(
         last in s.reads.loops and slide and slide[0] not in s.reads.loops for s in stencil.sources if s.in_terms
     )
+    # The rows share the offsets of a gather.
+    own_weights |= bool(others) and any(s.in_terms and gathers(s, run) for s in stencil.sources)
     channels = last.extent.const if merged else 1
     unit = channels // math.gcd(channels, lanes)  # vectors that hold whole pixels
     widest = 1 if own_weights else min(room // 3, 4) if slide else min(room, _MOST_VECTORS)
@@ -93,10 +100,10 @@ def _step(source: Source, axis: Var, d: int) -> int | None:
     return source.reads.courses[moving[0]].terms.get(axis) if moving == [d] or (ones and len(moving) == 1) else None
 
 
-def gathers(block: Block, source: Source) -> bool:
+def gathers(source: Source, run: tuple[Var, ...]) -> bool:
     """Whether the lanes read elements that are neither one and the same nor side by side."""
-    steps = {_step(source, axis, d) for d, axis in enumerate(block.run, -len(block.run))}
-    return source.through_data or steps not in ({0}, {1})
+    steps = {_step(source, axis, d) for d, axis in enumerate(run, -len(run))}
+    return not source.led_by.isdisjoint(run) or steps not in ({0}, {1})
 
 
 def _costed(block: Block) -> Block:
@@ -112,9 +119,9 @@ def _costed(block: Block) -> Block:
         if block.slide and block.slide[0] in source.reads.loops:
             rows, taps = block.part[block.slide[0]], stencil.taps[block.slide[1]]
             count *= min((rows + taps - 1) / (rows * taps), 1)
-        same = source.reads.loops.isdisjoint(block.run)
+        same = (source.reads.loops | source.led_by).isdisjoint(block.run)
         loads += count * (
-            block.lanes * pace.GATHERED_LANE if gathers(block, source) else pace.LOAD / (4 if same else 1)
+            block.lanes * pace.GATHERED_LANE if gathers(source, block.run) else pace.LOAD / (4 if same else 1)
         )
     cycles = max(operations / pace.OPERATIONS, loads) + pace.STORE * len(stencil.definition.outputs)
     return Block(stencil, block.lanes, block.run, block.part, block.slide, block.unrolled, cycles)

@@ -61,7 +61,12 @@ def scatter_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     definition, goal = member.definition, goal.for_arrays([member.func, *(p.tensor for p in member.patterns)])
     (axes, others, size), loops = bins_of(definition), live(definition.reduced)
     terms, lanes = math.prod(map(goal.length, loops)), goal.arch.simd_bytes // 4
-    computes = any(is_float(node.dtype) for each in definition.reductions for node in ir.nodes(each.term))
+    if others and goal.length(others[-1]) >= lanes and count_of(axes) <= pace.accumulators(definition, goal.arch):
+        return _few_bins(member, axes, others, goal)
+    nodes = [node for each in definition.reductions for node in ir.nodes(each.term)]
+    computes = (
+        any(is_float(node.dtype) for node in nodes) or sum(isinstance(n, ir.Op) for n in nodes) > 2 * _FEW_OPERATIONS
+    )
     shares = bool(loops) and goal.length(loops[-1]) >= 4 * lanes and choices.pick("lanes", computes, (False, True))
     fits = size * (lanes if shares and not definition.is_exact else 1) <= _BIN_BYTES
     schedule = Schedule().scatter(*(axis.name for axis in axes), bins="shared" if fits else "global")
@@ -79,16 +84,39 @@ def scatter_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     return schedule.unroll(loops[-1].name, by=4) if loops else schedule
 
 
+def _few_bins(member: Member, axes: list[Var], others: list[Var], goal: Goal) -> Schedule:
+    """Each bin is a vector of outputs, and tests every term. That is quicker than to take the lanes one by one."""
+    definition, taps, lanes = member.definition, member.all_taps(goal), pace.lanes_for(member.definition, goal.arch)
+    part = {axis: int(axis.extent.range[1]) for axis in axes}
+    for axis in others[:-1]:
+        if axis.extent.range[1] * math.prod(part.values()) <= pace.accumulators(definition, goal.arch):
+            part[axis] = goal.length(axis)
+    tile = part | {others[-1]: _GATHERED * lanes}
+    schedule = tiled(Schedule(), definition.axes, tile).per_thread(
+        **by_name(part | {others[-1]: lanes}, definition.axes)
+    )
+    return _staged(schedule.vectorize(others[-1].name), member, tile | taps)
+
+
+def _staged(schedule: Schedule, member: Member, counts: dict[Var, int], last: Var | None = None) -> Schedule:
+    fixed = all(tap.extent.fixed for tap in member.definition.reduced)
+    for source in windows_of(member):
+        if fixed and source.elements(counts) * source.size <= pace.THIRD_CACHE:
+            order = last_where([dim.axis is last for dim in source.dims or ()]) if last else None
+            schedule = schedule.stage(source.tensor.name, "shared", order=order)
+    return schedule
+
+
 def rank_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     """The lanes run along the rows, and some rows share a network. A long one pays for lanes that lie further apart."""
     definition, goal = member.definition, goal.for_arrays([member.func])
     axes, taps, sources = live(definition.axes) or definition.axes, member.all_taps(goal), windows_of(member)
-    run, dtype = axes[-2:] if axes[-1].extent.range[1] <= FEW_CHANNELS else axes[-1:], definition.reductions[0].dtype
     windowed = [axis for axis in axes if any(dim.axis is axis for p in sources for dim in p.windows)]
-    rows, lanes = (
-        [a for a in windowed if a not in run],
-        goal.arch.simd_bytes // max(dtype.itemsize, 4 * is_float(dtype)),
-    )
+    run = axes[-2:] if axes[-1].extent.range[1] <= FEW_CHANNELS else axes[-1:]
+    across = run[1:] if run[-1] in windowed else []  # channels that the window spans, which the stage puts in planes
+    rows, dtype = [axis for axis in windowed if axis not in run], definition.reductions[0].dtype
+    run = run[:1] if across else run
+    lanes = goal.arch.simd_bytes // max(dtype.itemsize, 4 * is_float(dtype))
 
     def cycles(part: Part) -> float:
         steps, apart = len(part.network.steps), part.counts.get(run[0], 1) > 1
@@ -108,14 +136,10 @@ def rank_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     part |= {} if apart else {run[0]: unit} | {axis: channels for axis in run[1:]}
     tile = {axis: even_part(goal.length(axis), 16 if axis is rows[-1] else 4, part.get(axis, 1)) for axis in rows}
     width = choices.pick("width", _ROW_BYTES, (_ROW_BYTES // 4, _ROW_BYTES // 2)) // (dtype.itemsize * channels)
-    tile |= {axis: part.get(axis, 1) for axis in run[1:]}
+    tile |= {axis: goal.length(axis) for axis in (*run[1:], *across)}
     tile[run[0]] = even_part(goal.length(run[0]), width // (4 if rows[1:] else 1), unit)
     schedule, names = tiled(Schedule(), definition.axes, tile), [] if apart else list(by_name(part, run))
     schedule = schedule.per_thread(**counts) if (counts := by_name(part, axes)) else schedule
     if names[1:]:
         schedule, names = schedule.fuse(*names, into=(name := fresh("run", definition))), [name]
-    schedule = schedule.vectorize(*names) if names else schedule
-    for source in sources:
-        if all(tap.extent.fixed for tap in taps) and source.elements(tile | taps) * source.size <= pace.THIRD_CACHE:
-            schedule = schedule.stage(source.tensor.name, "shared")
-    return schedule
+    return _staged(schedule.vectorize(*names) if names else schedule, member, tile | taps, run[0] if across else None)

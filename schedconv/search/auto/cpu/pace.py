@@ -22,7 +22,16 @@ _MANY_CORES = 0.25  # the weight of such a machine's time, beside one core's
 def lanes_for(definition: Definition, arch: Arch) -> int:
     """The lanes of the Func's arithmetic."""
     terms = [ir.Op(each.op, (each.term,), each.term.dtype) for each in definition.reductions]
-    values = [node.dtype for root in (*terms, *definition.exprs) for node in ir.nodes(root) if isinstance(node, ir.Op)]
+    nodes = [node for root in (*terms, *definition.exprs) for node in ir.nodes(root)]
+    # An index from data that is the same in all lanes is worked out as a number.
+    indices = (list(ir.nodes(at)) for node in nodes if isinstance(node, ir.Lookup) for at in node.at)
+    last = set(
+        definition.axes[-2:] if definition.axes and definition.axes[-1].extent.range[1] <= 4 else definition.axes[-1:]
+    )
+    steady = {
+        n for own in indices if all(last.isdisjoint(at.symbols) for n in own for at in ir.own_indices(n)) for n in own
+    }
+    values = [node.dtype for node in nodes if isinstance(node, ir.Op) and node not in steady]
     # Most sums of 64-bit integers are made in 32.
     sizes = (max(dtype.itemsize, 4) if is_float(dtype) else min(dtype.itemsize, 4) for dtype in values)
     return arch.simd_bytes // max(sizes, default=4)

@@ -35,7 +35,7 @@ def stencil_schedule(sketch: Sketch, choices: Choices) -> Schedule:
         alone = [each for each in root.sources if each.tensor is source.tensor] == [source]
         reused = is_weights(root, source) and not source.reads.loops.issuperset(live(root.axes))
         order = last_where([at.atom is block.run[-1] for at in source.reads.courses])
-        if alone and reused and order and gathers(block, source) and source.tensor not in group.funcs:
+        if alone and reused and order and gathers(source, block.run) and source.tensor not in group.funcs:
             schedule = schedule.stage(source.tensor.name, "global", order=order)
     for stencil in group.fused:
         at = step or (group.outer[-1].name if stencil.func in group.stepwise else start if group.stepwise else None)

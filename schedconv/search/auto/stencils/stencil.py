@@ -80,6 +80,7 @@ class Source:
     reads: Repeated
     in_terms: bool
     modes: tuple[str | None, ...]
+    led_by: frozenset[Var]  # the loops on which the data in its indices depends
 
     @property
     def through_data(self) -> bool:
@@ -169,7 +170,16 @@ def _sources(roots: Sequence[Expr], in_terms: bool) -> list[Source]:
         found[read.buffer, tuple(Index(at.terms) for at in positions), modes].append(
             tuple(at.const for at in positions)
         )
-    return [Source(t, Repeated.of(courses, places), in_terms, modes) for (t, courses, modes), places in found.items()]
+    leads: dict[object, frozenset[Var]] = {}
+    for lookup in (node for root in roots for node in ir.nodes(root) if isinstance(node, ir.Lookup)):
+        for var, at in zip(lookup.vars, lookup.at):
+            symbols = {s for node in ir.nodes(at) for position in ir.own_indices(node) for s in position.symbols}
+            leads[var] = frozenset(symbol for symbol in symbols if isinstance(symbol, Var))
+
+    def led_by(courses: Sequence[Index]) -> frozenset[Var]:
+        return frozenset(loop for course in courses for symbol in course.symbols for loop in leads.get(symbol, ()))
+
+    return [Source(t, Repeated.of(at, places), in_terms, modes, led_by(at)) for (t, at, modes), places in found.items()]
 
 
 def _work(roots: Sequence[Expr], fused: Set[Expr], arch: Arch) -> list[Operations]:

@@ -1,0 +1,65 @@
+"""Runs an algorithm that is written for the call, with one kernel for all the shapes of a class."""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import schedconv as sc
+
+from ...ir.expr import DType
+from ...lang import arrays
+from ...lang.algorithm.pipeline import Outputs
+from ...runtime import dask as chunks
+from ..kernel_cache import compiled, used
+from .scipy_arguments import as_array
+
+Shape: TypeAlias = Sequence[sc.Expr | int]
+_MOST_COMPILED_IN = 4
+
+
+@functools.lru_cache(1024)
+def _typical(length: int) -> int:
+    """The length to choose a schedule for: 16, 256, 4,096 and so on, or a short one itself."""
+    return length if 0 < length <= _MOST_COMPILED_IN else 1 << 4 * max(round(math.log2(max(length, 1)) / 4), 1)
+
+
+def run(write: Callable[..., Outputs], recipe: Hashable, shapes: Mapping[str, Sequence[int]], **inputs: Any) -> Any:
+    """Calls the kernel of `write(recipe, *shapes)`. There each long length is a size, which it must use."""
+    classes = {stem: tuple(map(_typical, shape)) for stem, shape in shapes.items()}
+    names = {(stem, d): f"{stem}{d}" for stem in shapes for d, n in enumerate(classes[stem]) if n > _MOST_COMPILED_IN}
+
+    def algorithm() -> Outputs:
+        sizes = {place: sc.sizes(name)[0] for place, name in names.items()}
+        return write(recipe, *([sizes.get((stem, d), n) for d, n in enumerate(classes[stem])] for stem in shapes))
+
+    expected = {name: classes[stem][d] for (stem, d), name in names.items()}
+    kernel = used(compiled((write, recipe, *classes.values()), algorithm, expected))
+    return kernel(sizes={name: shapes[stem][d] for (stem, d), name in names.items()}, **inputs)
+
+
+def lazy_or_array(value: Any) -> Any:
+    return value if chunks.is_lazy(value := chunks.unlabelled(value)) else as_array(value)
+
+
+def refuse_lazy(function: str, **values: Any) -> None:
+    for name, value in values.items():
+        if chunks.is_lazy(chunks.unlabelled(value)):
+            raise ValueError(f"{name} is a Dask array, and {function} may need any part of it; pass its compute()")
+
+
+def real_shape(shape: Sequence[int], dtype: DType) -> tuple[int, ...]:
+    """With a last axis for the two parts of complex numbers."""
+    return *shape, *[2] * (dtype.kind == "c")
+
+
+def delivered(make: Callable[[Any], Any], like: Any, output: Any, shape: Sequence[int], dtype: DType) -> Any:
+    """The result of `make(out)` in `output`, or in a new array of the kind of `like`. `make` takes real numbers."""
+    output = arrays.empty(like, shape, dtype) if output is None else output
+    direct = arrays.is_packed(output) and dtype.isnative
+    packed = output if direct else arrays.empty(output, shape, arrays.numpy_type(dtype))
+    if math.prod(shape):
+        make(arrays.as_reals(packed, real_shape(shape, dtype)))
+    if packed is not output:
+        output[...] = packed
+    return output
