@@ -143,9 +143,9 @@ def developed(lesson: Any, image: Any) -> Any:
 
 def calls(lesson: Any, image: Any, out: Any) -> Iterator[Callable[[], Any]]:
     """One for each of two automatic schedulers, which are told the sizes and that there is one core."""
-    # With its usual beam of 32, Adams2019 does not finish the local Laplacian filter in 9 minutes.
+    # With its usual beam of 32, Adams2019 takes many minutes over the grid and the pyramids.
     for name, options in (
-        ("Adams2019", {"beam_size": "4" if lesson.result.name == "detailed" else "32"}),
+        ("Adams2019", {"beam_size": "4" if lesson.result.name in ("smooth", "detailed") else "32"}),
         ("Mullapudi2016", {}),
     ):
         hl.load_plugin(str(next(Path(hl.__file__).parent.rglob(f"*autoschedule_{name.lower()}.*"))))

@@ -11,6 +11,7 @@ from ..ir.ops import is_float
 from ..ir.tensor_cores import OPERAND_TYPES
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.shapes import elements_of
+from ..transforms.scatter import scatterable
 from .cards import Card, tensor_peak
 from .report import Bound
 
@@ -102,7 +103,7 @@ def ideal_bytes(pipeline: Pipeline, sizes: Mapping[Size, int]) -> int:
 def algorithm_work(
     pipeline: Pipeline, sizes: Mapping[Size, int], operand_types: Mapping[Buffer, str]
 ) -> Counter[Hashable]:
-    """The algorithm's arithmetic, with each Func computed once at each of its points.
+    """The algorithm's arithmetic, with each Func computed once at each of its points, and a term only for its own bin.
 
     The Funcs in `operand_types` sum on tensor cores. Their terms count under that type's name, and take no other
     instructions, since what goes into a factor is shared by many terms.
@@ -113,7 +114,8 @@ def algorithm_work(
             math.prod(axis.extent.evaluate(sizes) for axis in axes) for axes in (definition.axes, definition.reduced)
         )
         steps = [Op(each.op, (unguarded(each.term),), each.dtype) for each in definition.reductions]
-        for roots, times in ((steps, points * terms), (definition.exprs[len(steps) :], points)):
+        terms = terms * points // max(math.prod(axis.extent.evaluate(sizes) for axis in scatterable(definition)), 1)
+        for roots, times in ((steps, terms), (definition.exprs[len(steps) :], points)):
             each = arithmetic({node for root in roots for node in nodes(root)})
             if roots is steps and steps and definition.buffer in operand_types:
                 each["singles"], each["doubles"], each[operand_types[definition.buffer]] = 0, 0, 1

@@ -205,6 +205,8 @@ class _Printer(CudaValues, StatementPrinter):
         ctype, name = self.ctype(select.source.dtype), network_name(select.network, select.source.dtype.name)
         functions = {op: self.extreme(op, select.source.dtype) for op in ("minimum", "maximum")}
         head = f"__device__ __forceinline__ void {name}(const {ctype}* in, {ctype}* out)"
+        if select.source.dtype.kind in "iu" and select.source.dtype.itemsize < 4:  # of which ptxas would spill some
+            ctype, functions = "int", {op: f"{function}<int>" for op, function in functions.items()}
         self.networks.setdefault(name, f"{head} {{\n{network_body(select.network, ctype, functions)}\n}}")
         return name
 

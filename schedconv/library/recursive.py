@@ -14,7 +14,7 @@ import schedconv as sc
 from ..lang.algorithm.types import floating
 from .parts import Source, Then, along, axes_of, axis_number, define, replaced, unused_name
 
-PIECE = 264  # no power of two, or the pieces would fall into the same sets of a cache
+PIECE = 520  # no power of two, or the pieces would fall into the same sets of a cache
 _RADIX = 16
 _LONGEST = 1 << 40  # that a line may turn out to be
 _MOST_WRITTEN = 16  # taps of a numerator, past which it is a filter of its own

@@ -449,3 +449,9 @@ def test_the_sass():
 def test_no_sass_without_the_extra(no_nvrtc):
     with pytest.raises(sc.Error, match="NVRTC is not installed"):
         _ = compiled(correlation(), TILED).sass
+
+
+def test_a_histograms_floor_counts_each_term_once():
+    (i, b), counts = sc.axes(i=1 << 24, b=256), sc.Func("counts")
+    counts[b] = sc.sum(1, i, where=sc.Input("labels", (1 << 24,), "uint8")[i] == b)
+    assert sc.compile(counts).report().bound == "memory"

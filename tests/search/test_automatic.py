@@ -302,3 +302,13 @@ def test_a_transpose_reads_and_writes_whole_sectors():
     assert "float4*)&source[" in kernel.source
     [store] = [access for access in kernel.report().launches[0].accesses if access.action == "store"]
     assert store.transactions == store.fewest
+
+
+def test_a_long_resampling_filter_is_a_stencil_and_its_weights_a_table():
+    rows, length = sc.sizes("R N")
+    (y, x, k), weights, resampled = sc.axes(y=rows, x=length * 3 // 2, k=32), sc.Func("weights"), sc.Func("resampled")
+    samples = sc.border(sc.Input("samples", (rows, length), "float32"), "constant")
+    weights[k, x] = sc.sin(k * 3 + x * 2 % 3)
+    resampled[y, x] = sc.sum(weights[k, x] * samples[y, x * 2 // 3 - k], k)
+    schedule = str(sc.compile(resampled).schedule)
+    assert 'threads("k' not in schedule and '.on("weights").compute_' in schedule

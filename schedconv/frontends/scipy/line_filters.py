@@ -37,9 +37,8 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     if state is None:
         return signal.cascade(signal.array, b, a)
     shape = replaced(signal.shape, signal.d, max(b.size, a.size) - 1)
-    if len(state.shape) != len(shape) or any(
-        n not in (m, 1 + (m - 1) * (d == signal.d)) for d, (n, m) in enumerate(zip(state.shape, shape))
-    ):
+    fitting = (n == m or (n == 1 and d != signal.d) for d, (n, m) in enumerate(zip(state.shape, shape)))
+    if len(state.shape) != len(shape) or not all(fitting):
         raise ValueError(f"unexpected shape for zi: expected {shape}, found {tuple(state.shape)}")
     whole = arrays.empty(state, shape, signal.dtype)
     whole[...] = state
@@ -71,18 +70,15 @@ def sosfiltfilt(sos: Any, x: Any, axis: int = -1, padtype: str | None = "odd", p
     if padtype not in _PADDINGS:
         raise ValueError(f"unknown padtype {padtype!r}; it must be 'even', 'odd', 'constant' or None")
     taps = 2 * len(rows) + 1 - int(min((rows[:, 2] == 0).sum(), (rows[:, 5] == 0).sum()))
-    if signal.shape[signal.d] <= (
-        edge := 0 if padtype is None else 3 * taps if padlen is None else max(int(padlen), 0)
-    ):
+    edge = 0 if padtype is None else 3 * taps if padlen is None else max(int(padlen), 0)
+    if signal.shape[signal.d] <= edge:
         raise ValueError(f"the length of the input vector x must be greater than padlen, which is {edge}")
     signal.promote(rows if rows.dtype.kind in "fc" else rows.astype(float))
     b, a = np.hsplit(rows.astype(float), 2)
     if not a.sum(1).all():
         raise np.linalg.LinAlgError("the filter has a pole at 1, so it has no steady state to start from")
-    gain = np.array(np.prod(b.sum(1) / a.sum(1)), signal.work)
-    return signal.cascade(
-        signal.array, b.astype(signal.work), a.astype(signal.work), None, (_PADDINGS[padtype], edge), gain=gain
-    )
+    gain, b, a = (np.array(each, signal.work) for each in (np.prod(b.sum(1) / a.sum(1)), b, a))
+    return signal.cascade(signal.array, b, a, None, (_PADDINGS[padtype], edge), gain=gain)
 
 
 def upfirdn(h: Any, x: Any, up: int = 1, down: int = 1, axis: int = -1, mode: str = "constant", cval: Any = 0) -> Any:
@@ -116,9 +112,8 @@ def resample_poly(
     if padtype not in (known := lines.BACKGROUNDS + lines.EXTENSIONS):
         raise ValueError(f"unknown padtype {padtype!r}; it must be one of {listing(known)}")
     if not (isinstance(window, list) or hasattr(window, "shape")):
-        taps = _low_pass(max(up, down), window).astype(
-            arrays.real_type(signal.dtype) if signal.dtype.kind in "fc" else float
-        )
+        dtype = arrays.real_type(signal.dtype) if signal.dtype.kind in "fc" else np.dtype(float)
+        taps = _low_pass(max(up, down), window).astype(dtype)
     elif (taps := on_host(window)).ndim != 1 or not taps.size:
         raise ValueError(f"window must be 1-D and not empty, and its shape is {taps.shape}")
     return signal.resampled(taps * up, up, down, (len(taps) - 1) // 2, padtype, cval or 0)
@@ -212,12 +207,10 @@ class _Signal:
             b, a = (np.pad(each, ((0, 0), (0, 3 - each.shape[1]))) for each in made)
             longest = 1 << (length + 2 * (both_ways[1] if both_ways else 0)).bit_length()
             made = [b, a, *_tables(np.hstack([b, a]).astype(float).tobytes(), longest)]
-        values |= dict(zip(Cascade._fields, map(np.ascontiguousarray, made))) | (
-            {} if state is None else {"zi": self._seen(state)[0]}
-        )
-        types = [None if each is None else arrays.numpy_type(each.dtype) for each in (x, values.get("zi"))]
-        assert types[0]
-        recipe = lines.Recursive(d, types[0], self.work, tuple(each.shape for each in made), types[1], both_ways)
+        values |= dict(zip(Cascade._fields, map(np.ascontiguousarray, made)))
+        values |= {} if state is None else {"zi": self._seen(state)[0]}
+        source, held = arrays.numpy_type(x.dtype), None if state is None else arrays.numpy_type(values["zi"].dtype)
+        recipe = lines.Recursive(d, source, self.work, tuple(each.shape for each in made), held, both_ways)
         if a.shape[1] == 1 and state is None:
             del values["a"]
         result = run(lines.recursive, recipe, {"N": shape}, x=x, **values)

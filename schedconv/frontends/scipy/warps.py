@@ -129,19 +129,30 @@ def _mapped(place: sc.Expr, length: sc.Expr | int, mode: str) -> tuple[sc.Expr, 
 
 
 def _by_passes(warp: Warp, image: Source, knots: dict[int, Knot], made: Sequence[sc.Axis], fill: Any) -> sc.Expr:
-    """One axis after another, each with tables of its taps' places and weights."""
+    """One axis after another, each with tables of its taps' places and weights.
+
+    One or two taps are written out, so that the passes can be inlined.
+    """
     axes = tuple(axis if d in warp.axes else made[d] for d, axis in enumerate(axes_of(image.shape)))
-    k = sc.axes(k=warp.order + 1)[0] if warp.order else 0
+    taps: Sequence[Any] = sc.axes(k=warp.order + 1) if warp.order > 1 else range(warp.order + 1)
+
+    def term(d: int, tap: sc.Axis | int) -> sc.Expr:
+        def tabled(stem: str, value: sc.Expr) -> sc.Expr:
+            own = (made[d],) if isinstance(tap, int) else (tap, made[d])
+            return define(f"{stem}_{made[d].name}{tap if isinstance(tap, int) else ''}", own, value)[own]
+
+        value = image[replaced(axes, d, tabled("places", knots[d].place(tap)))]
+        value = sc.cast(value, warp.work) if warp.order else value
+        if knots[d].mode == "constant":
+            value = sc.select(tabled("inside", knots[d].inside(tap)), value, fill(axes))
+        return value * tabled("weights", sc.cast(knots[d].weight(tap), warp.work)) if warp.order else value
+
     value = image[axes]
     for d in warp.axes:
         image = image if d == warp.axes[0] else define(f"before_{made[d].name}", axes, value)
-        axes, knot, own = replaced(axes, d, made[d]), knots[d], (made[d],) if isinstance(k, int) else (k, made[d])
-        value = image[replaced(axes, d, define(f"places{d}", own, knot.place(k))[own])]
-        value = sc.cast(value, warp.work) if warp.order else value
-        if knot.mode == "constant":
-            value = sc.select(define(f"inside{d}", own, knot.inside(k))[own], value, fill(axes))
-        if isinstance(k, sc.Axis):
-            value = sc.sum(value * define(f"weights{d}", own, sc.cast(knot.weight(k), warp.work))[own], k)
+        axes = replaced(axes, d, made[d])
+        first, *others = (term(d, tap) for tap in taps)
+        value = sum(others, first) if isinstance(taps, range) else sc.sum(first, taps)
     return value
 
 

@@ -12,7 +12,7 @@ from ...ir.borders import crosses_border
 from ...ir.expr import Access, Buffer
 from ...ir.index import Div, Index, Var, index
 from ...ir.regions import varying
-from ...lang.algorithm.pipeline import Definition, Pipeline, reads
+from ...lang.algorithm.pipeline import Definition, Pipeline, reads, tensor_reads
 from ...lang.schedule.schedule import Schedule
 from ...lower.inline import inline_funcs
 from ...lower.plan import make_plan
@@ -26,7 +26,7 @@ from .products import find_product
 
 FEW_CHANNELS = 4  # that a thread takes whole, as those of a colour image
 _CHEAP_INSTRUCTIONS = 100  # for an element, of a Func that may as well be computed at each read
-_TABLE_USES, _TABLE_INSTRUCTIONS = 16, 16  # of an element, from which it is cheaper to look up
+_TABLE_USES, _TABLE_INSTRUCTIONS = 16, 8  # of an element, from which it is cheaper to look up
 _MANY_FILTERS = 8
 _ONCE = 1.2  # reads for each element
 _MOST_USES = 64  # that are followed through an inlined Func
@@ -115,10 +115,14 @@ def _joined(host: Definition, guest: Definition, goal: Goal) -> Definition | Non
 def _worth_sharing(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
     """The Funcs with no reduction that inlining would compute over and over, however their reads are spelled."""
     uses: dict[Buffer, dict[_Use, None]] = defaultdict(dict)
-    found = []
+    found, tables = [], {tensor for tensor in pipeline.inputs if not tensor.shape or tensor.name in pipeline.constants}
+    for func, definition in pipeline.definitions.items():
+        tables |= (
+            {func} if all(read.buffer in tables for root in definition.exprs for read in tensor_reads(root)) else set()
+        )
     for func, definition in reversed(pipeline.definitions.items()):
         kept = bool(definition.reductions or definition.recurrence) or func in pipeline.outputs
-        if not kept and _is_shared(definition, list(uses[func]), goal):
+        if not kept and _is_shared(definition, list(uses[func]), func in tables, goal):
             found.append(func)
         elif not kept:
             for use in uses[func]:
@@ -148,7 +152,7 @@ def _through(use: _Use, definition: Definition, read: Access) -> _Use:
     return _Use(use.host, tuple(at.substitute(place) for at in read.indices), modes, use.loops)
 
 
-def _is_shared(definition: Definition, uses: Sequence[_Use], goal: Goal) -> bool:
+def _is_shared(definition: Definition, uses: Sequence[_Use], tabled: bool, goal: Goal) -> bool:
     folds = {(axis, mode) for use in uses for axis, mode in zip(definition.axes, use.modes) if mode}
     if any(mode != "constant" and not passes_through(definition, axis, mode == "wrap") for axis, mode in folds):
         return True  # each read behind it would be a branch
@@ -158,7 +162,8 @@ def _is_shared(definition: Definition, uses: Sequence[_Use], goal: Goal) -> bool
     tensors = {read.buffer for read in definition.reads() if len(read.indices) > 1 or len(definition.axes) == 1}
     repeated = reuse * sum(instructions(node, goal.arch) for node in ir.nodes(definition.result))
     cheap = repeated <= _CHEAP_INSTRUCTIONS and len(tensors) <= 1
-    if reuse >= _TABLE_USES and repeated >= _TABLE_INSTRUCTIONS * reuse:
+    looked_up = any(at.has_data for use in uses for at in use.indices)
+    if (tabled or looked_up) and reuse >= _TABLE_USES and repeated >= _TABLE_INSTRUCTIONS * reuse:
         return True
     if any(_is_window([use for use, read in zip(own, definition.reads()) if read.buffer is t]) for t in tensors):
         return True

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ...ir.expr import Buffer
 from ...ir.hardware import VECTOR_BYTES, WARP
-from ...ir.index import Var
+from ...ir.index import Div, Var
 from ...lang.algorithm.pipeline import Definition, Pipeline
 from ...lang.schedule.schedule import Schedule
 from ...transforms.join import join_funcs
@@ -26,7 +26,20 @@ def is_long_reduction(member: Member, goal: Goal) -> bool:
     """Whether it has many terms, and either no window or fewer outputs than terms."""
     steps, outputs = math.prod(member.all_taps(goal).values()), math.prod(map(goal.length, member.definition.axes))
     known = all(map(goal.knows, member.definition.reduced))
-    windows = any(dim.taps for p in member.patterns for dim in p.windows) and not (known and steps > 2 * outputs)
+    # A resampling's window moves unevenly, and fills no box.
+    uneven = (
+        at.symbols
+        for p in member.patterns
+        if p.dims is None
+        for read in p.reads
+        for at in read.indices
+        if any(isinstance(atom, Div) for atom in at.terms)
+    )
+    resamples = any(
+        not (own.isdisjoint(member.definition.axes) or own.isdisjoint(member.definition.reduced)) for own in uneven
+    )
+    windows = any(dim.taps for p in member.patterns for dim in p.windows) or resamples
+    windows &= not (known and steps > 2 * outputs)
     return steps >= _SHORTEST and not windows and any(pattern.in_terms for pattern in member.patterns)
 
 
