@@ -138,7 +138,9 @@ def main() -> None:
             others = [once * 1e3 if xp is np and once > 1 else timed(theirs)]
             others.append(timed(opencv) if xp is np and (opencv := in_opencv(work)) else 0)
             took = timed(call)
-            cells = " | ".join(f"{each:,.4g} ({each / took:.1f})" if each else "" for each in others)
+            cells = " | ".join(
+                f"{each:{',.0f' if each > 999 else '.3g'}} ({each / took:.1f})" if each else "" for each in others
+            )
             print(f"| {work.name} | {took:.3g} | {cells} | {first:.1f} | {extra_bytes(call) / 1e6:.0f} |", flush=True)
 
 

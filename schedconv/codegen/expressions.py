@@ -163,6 +163,9 @@ class ExprPrinter(IndexPrinter, ABC):
             return f"{'!' if dtype.kind == 'b' else '~'}{self.value(operands[0], WHOLE)}", PREFIX
         if dtype.kind == "i" and name in _WRAPPING and not _cannot_overflow(node):
             return self._function(f"wrap_{name}", operands)
+        if name in ("floor_divide", "remainder") and (bits := _power_of_two(operands[1])):
+            rest = f">> {bits}" if name == "floor_divide" else f"& {(1 << bits) - 1}"
+            return f"({self.value(operands[0], PREFIX)} {rest})", WHOLE
         if name in _INFIX:
             sign, rank = _INFIX[name]
             return f"{self.value(operands[0], rank)} {sign} {self.value(operands[1], rank + 1)}", rank
@@ -175,3 +178,9 @@ class ExprPrinter(IndexPrinter, ABC):
 
 def _cannot_overflow(node: Op) -> bool:
     return node.name != "abs" and node.dtype.itemsize >= 4 and fits(unwrapped_ranges(node)[node], node.dtype)
+
+
+def _power_of_two(node: Expr) -> int:
+    """The exponent of an integer from 2 to 2^30 that is one, or else 0."""
+    number = int(node.value) if isinstance(node, Const) and node.dtype.kind in "iu" and node.dtype.itemsize >= 4 else 0
+    return number.bit_length() - 1 if 0 < number <= 1 << 30 and number.bit_count() == 1 else 0

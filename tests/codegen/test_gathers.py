@@ -49,6 +49,16 @@ def test_a_lookup_is_right_wherever_its_lanes_lie(instruction_set, dtype):
             assert (kernel(table=table, places=places) == table[places.clip(0, length - 1)]).all()
 
 
+@pytest.mark.parametrize(("dtype", "length"), [("int8", 44), ("uint8", 77), ("uint16", 258), ("float64", 41)])
+def test_each_element_of_a_small_table_is_found(instruction_set, dtype, length):
+    table, func = RANDOM.permutation(2 * length).reshape(2, -1).astype(dtype), sc.Func("f")
+    func[X] = sc.constant(table[0])[PLACES[X] % length] * 1000 + sc.constant(table)[1, PLACES[X] % length]
+    for places in RANDOM.integers(0, length, (9, 200), "int32"):
+        assert (
+            sc.compile(func, ROW, device="cpu")(places=places) == table[0, places].astype(int) * 1000 + table[1, places]
+        ).all()
+
+
 @pytest.mark.parametrize("start", [0, 2**24 - 50, 2**30 - 50, 2**40])
 def test_an_index_becomes_a_float_by_one_rounding(start):
     (x,), func = sc.axes(x=N), sc.Func("f")

@@ -9,7 +9,6 @@ from ....ir.index import Var
 from ....lang.schedule.schedule import Schedule
 from ..choices import Goal
 from ..fitting import by_name, even_part, fresh
-from ..members import FEW_CHANNELS
 from ..patterns import live
 from ..stencils.stencil import Source, Stencil
 from . import pace
@@ -44,9 +43,9 @@ def block_of(stencil: Stencil, goal: Goal, rows: int | None = None, vectors: int
     merged = stencil.merged and all(_step(source, others[-1], -2) in (0, 1) for source in stencil.sources)
     run, others = ((others[-1], last), others[:-1]) if merged else ((last,), others)
     part = {axis: stencil.periods.get(axis, 1) for axis in others if stencil.periods.get(axis, 1) <= 4}
-    # A few channels share the reads that they have in common, and the work on those.
+    # A few channels or planes share the reads that they have in common, and the work on those.
     common = [loops for source in stencil.sources if last in (loops := source.reads.loops | source.led_by)]
-    short = (axis for axis in others if axis.extent.range[1] <= FEW_CHANNELS and not stencil.taps)
+    short = (axis for axis in others if axis.extent.range[1] <= _MOST_VECTORS and not stencil.taps)
     part |= {axis: goal.length(axis) for axis in short if any(axis not in loops for loops in common)}
     if not stencil.taps:
         return _costed(Block(stencil, lanes, run, part))
