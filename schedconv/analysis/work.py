@@ -15,7 +15,7 @@ from ..transforms.scatter import scatterable
 from .cards import Card, tensor_peak
 from .report import Bound
 
-_FREE = {"cast", "tf32", "select", "negative", "abs", "reinterpret"}
+_FREE = {"cast", "tf32", "select", "negative", "abs", "reinterpret", "complex", "real", "imag"}
 _FREE |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 # The instructions of an operation, where that is not one. Those of the slower units count for more.
 _INSTRUCTIONS = {
@@ -35,6 +35,7 @@ _INSTRUCTIONS = {
 }
 _INSTRUCTIONS |= {"floor_divide": 12, "remainder": 14, "floor": 4, "ceil": 4, "rint": 4}
 _INSTRUCTIONS |= {"maximum": 2, "minimum": 2, "negative": 0, "abs": 0, "reinterpret": 0}
+_INSTRUCTIONS |= dict.fromkeys(("complex", "real", "imag"), 0)
 _BRANCHING = {"divide", "sqrt", "sin", "cos", "atan2", "pow"}
 
 

@@ -122,11 +122,11 @@ def converted(array: NDArray[Any], buffer: Buffer, path: Path) -> NDArray[Any]:
     """Floats may round. Nothing else may change."""
     if buffer.dtype == BFLOAT16 and array.dtype == "V2":  # all that np.save records of that type
         return array.view(BFLOAT16)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in ("biufc" if buffer.dtype.kind == "c" else "biuf"):
         raise ArgumentError(f"{path} holds {array.dtype}, and {buffer.name} is declared {buffer.dtype}")
     with np.errstate(all="ignore"):
         cast = array.astype(buffer.dtype)
-        lost = np.isfinite(cast) != np.isfinite(array) if is_float(buffer.dtype) else cast != array
+        lost = cast != array if buffer.dtype.kind in "biu" else np.isfinite(cast) != np.isfinite(array)
     if lost.any():
         raise ArgumentError(f"{buffer.name} is declared {buffer.dtype}, which cannot hold {array[lost][0]} from {path}")
     return cast

@@ -58,11 +58,16 @@ def deliver(
     described = {}
     for n, (output, array) in enumerate(zip(outputs, results)):
         if json:
-            content = {"file": paths[n]} if paths else {"values": array.tolist()}
+            content = {"file": paths[n]} if paths else {"values": _listed(array)}
             described[output.name] = {"shape": array.shape, "dtype": array.dtype.name, **content}
         elif not paths:
             write(f"# {output.name}\n" * (len(outputs) > 1) + as_text(array))
     return described
+
+
+def _listed(array: NDArray[Any]) -> Any:
+    """JSON has no complex numbers, so each is a pair."""
+    return (np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array).tolist()
 
 
 def as_text(array: NDArray[Any], separator: str = " ") -> str:
@@ -83,6 +88,10 @@ def encode(array: NDArray[Any], output: Buffer, path: Path, given: Given) -> byt
     if suffix == ".npy":
         np.save(file := io.BytesIO(), array)
         return file.getvalue()
+    if array.dtype.kind == "c":
+        raise ArgumentError(
+            f"{output.name} is {array.dtype}, which is no image; write it to a .npy file, or take its abs"
+        )
     main, pixels = given.main_photo(), _pixels(array, output, path, given)
     white, depth = _whites(array.dtype, given)
     return encode_photo(

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..ir.expr import Access, Buffer, Const, DType, Expr, Op
 from ..ir.index import Index, Symbol
-from ..ir.ops import BFLOAT16, is_float
+from ..ir.ops import BFLOAT16, complex_type, is_float
 from ..ir.program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
 from .expressions import PREFIX, STRUCTS, TYPES, WHOLE, ExprPrinter, Text
 from .helpers import HELPERS
@@ -31,6 +31,8 @@ class CudaValues(ExprPrinter):
         return helper
 
     def ctype(self, dtype: DType) -> str:
+        if dtype.kind == "c":
+            return self.use(dtype.name)
         return self.use(STRUCTS[dtype.name]) if dtype.name in STRUCTS else TYPES[dtype.name]
 
     def vector_type(self, dtype: DType, elements: int) -> str:
@@ -89,6 +91,10 @@ class CudaValues(ExprPrinter):
 
     def _function(self, name: str, operands: Sequence[Expr]) -> Text:
         dtype = operands[-1].dtype
+        if name == "complex":
+            return f"{self.ctype(complex_type(dtype))}{{{', '.join(map(self.value, operands))}}}", WHOLE
+        if name in ("real", "imag"):
+            return f"{self.value(operands[0], WHOLE)}.{name}", WHOLE
         if name == "tf32":
             return self._call("to_tf32", *operands)
         if name == "reinterpret":

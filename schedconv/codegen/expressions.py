@@ -9,7 +9,7 @@ import numpy as np
 from ..ir.bounds import Predicates
 from ..ir.expr import Access, Branch, Buffer, Const, DType, Expr, IndexValue, Op
 from ..ir.index import Div, Fold, Index, Mod, Symbol, flatten
-from ..ir.ops import is_float
+from ..ir.ops import is_float, part
 from ..ir.ranges import fits, unwrapped_ranges
 from ..ir.text import IndexPrinter
 from .names import Names
@@ -115,6 +115,8 @@ class ExprPrinter(IndexPrinter, ABC):
 
     def _text(self, node: Expr) -> Text:
         match node:
+            case Const() if node.dtype.kind == "c":
+                return self._function("complex", [part("real", node), part("imag", node)])
             case Const():
                 return self._literal(node.value, node.dtype)
             case Access():

@@ -59,6 +59,13 @@ class Known(Buffer):
         return np.frombuffer(self.bits, self.dtype).reshape(self.fixed_shape)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pairs(Buffer):
+    """The memory of a complex array, seen as real numbers with one more axis for their parts."""
+
+    whole: Buffer
+
+
 @dataclass(frozen=True)
 class Const:
     """A number, held as bytes so that NaN equals itself and -0.0 differs from 0.0."""

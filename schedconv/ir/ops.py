@@ -7,7 +7,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from .expr import Const, DType, Expr, Op
+from .expr import Const, DType, Expr, IndexValue, Op
+from .index import Atom
 
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 
@@ -15,6 +16,22 @@ BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 def is_float(dtype: DType) -> bool:
     """Whether it is a float type. `dtype.kind` cannot tell: it is "V" for bfloat16."""
     return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def real_type(dtype: DType) -> DType:
+    """The type of a complex number's parts. Any other is its own."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def complex_type(dtype: DType) -> DType:
+    """The narrowest that arithmetic on this type can meet."""
+    return np.dtype("complex128" if real_type(dtype) == np.float64 else "complex64")
+
+
+def _complex(real: Any, imag: Any) -> Any:
+    made = np.empty(np.broadcast(real, imag).shape, complex_type(real.dtype))
+    made.real, made.imag = real, imag
+    return made
 
 
 def _tf32(value: Any) -> Any:
@@ -68,6 +85,10 @@ OPS: dict[str, Callable[..., Any]] = {
     "ceil": np.ceil,
     "rint": np.rint,
     "tf32": _tf32,
+    # Complex numbers are only stored, chosen, made and taken apart. Their arithmetic is that of their parts.
+    "complex": _complex,
+    "real": np.real,
+    "imag": np.imag,
 }
 
 
@@ -105,6 +126,25 @@ def _cast(value: Any, dtype: DType) -> Any:
 
 def in_type(value: Expr, dtype: DType) -> Expr:
     return value if value.dtype == dtype else Op("cast", (value,), dtype)
+
+
+def part(name: str, value: Expr) -> Expr:
+    """The "real" or the "imag" part of a complex value."""
+    dtype = real_type(value.dtype)
+    if isinstance(value, Const):
+        return Const.of(getattr(value.value, name), dtype)
+    made = isinstance(value, Op) and value.name == "complex"
+    return value.operands[name == "imag"] if isinstance(value, Op) and made else Op(name, (value,), dtype)
+
+
+def choice_of(node: Expr) -> Atom | None:
+    """The counter that alone decides between two complex values, if the node is such a choice."""
+    match node:
+        case Op("select", (Op(operands=(IndexValue(position), Const() | IndexValue())), *_), dtype) if (
+            dtype.kind == "c"
+        ):
+            return position.atom
+    return None
 
 
 def identity(op: str, dtype: DType) -> Const:

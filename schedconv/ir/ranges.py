@@ -8,13 +8,12 @@ import numpy as np
 
 from .expr import Access, Branch, Const, DType, Expr, IndexValue, Lookup, Named, Op, Reduce, children, nodes
 from .index import Range
-from .ops import is_float
 
 _ANY: Range = -math.inf, math.inf
 
 
 def type_range(dtype: DType) -> Range:
-    return _ANY if is_float(dtype) else (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (0, 1) if dtype.kind == "b" else _ANY
 
 
 def fits(span: Range, dtype: DType) -> bool:

@@ -6,7 +6,7 @@ from . import expr as ir
 from . import stmt as s
 from .expr import Access, Branch, Buffer, Const, Expr, IndexValue, Lookup, Named, Op, Reduce
 from .index import LaneCount, Size, Symbol
-from .ops import MATHEMATICS, OPS, is_float
+from .ops import MATHEMATICS, OPS, is_float, real_type
 from .program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
 from .text import show_body, show_expr
 
@@ -15,6 +15,7 @@ _ON_FLOATS = ("divide", "sqrt", "floor", "ceil", "rint", "tf32", *MATHEMATICS)
 _ON_BITS = ("and", "or", "xor", "invert", "left_shift", "right_shift")
 _OPERANDS = {name: getattr(function, "nin", 1) for name, function in OPS.items()} | {
     "select": 3,
+    "complex": 2,
     "cast": 1,
     "reinterpret": 1,
 }
@@ -108,6 +109,11 @@ def _is_typed(node: Op) -> bool:
     if len(types) != _OPERANDS.get(name) or (name == "select" and types.pop(0).kind != "b") or len(set(types)) > 1:
         return False
     if name in (*_ON_FLOATS, *_ON_BITS) and is_float(types[0]) != (name in _ON_FLOATS):
+        return False
+    if name in ("complex", "real", "imag"):
+        whole, own = (node.dtype, types[0]) if name == "complex" else (types[0], node.dtype)
+        return whole.kind == "c" and own == real_type(whole)
+    if name != "select" and "c" in (node.dtype.kind, types[0].kind):
         return False
     if name == "reinterpret":
         return types[0].itemsize == node.dtype.itemsize

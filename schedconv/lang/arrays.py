@@ -188,25 +188,3 @@ def padded(array: Any, widths: Sequence[tuple[int, int]]) -> Any:
 def permuted(order: tuple[int, ...], array: Any) -> Any:
     """A view with its axes in this order."""
     return array.permute(*order) if hasattr(array, "permute") else array.transpose(order)
-
-
-def as_reals(array: Any, shape: Sequence[int]) -> Any:
-    """The array in `shape`, whose last axis has the two parts of a complex one. It is a view if the array is packed."""
-    dtype = numpy_type(array.dtype)
-    if dtype.kind == "c":
-        if is_torch(array):
-            array = sys.modules["torch"].view_as_real(array.resolve_conj())
-        else:
-            array = array.astype(dtype, order="C", copy=False).reshape(-1).view(real_type(dtype))
-    return array if array.shape == shape else array.reshape(shape)
-
-
-def from_reals(array: Any, shape: Sequence[int], dtype: DType) -> Any:
-    """Undoes `as_reals` on a packed array."""
-    if dtype.kind == "c":
-        array = sys.modules["torch"].view_as_complex(array) if is_torch(array) else array.view(dtype)
-    return array if array.shape == shape else array.reshape(shape)
-
-
-def real_type(dtype: DType) -> DType:
-    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype

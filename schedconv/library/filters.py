@@ -85,11 +85,15 @@ def _filter(
     axes = sc.axes(**dict(zip(letters, image.shape)))
     taps = sc.axes(**{f"k{letter}": n for letter, n in zip(filtered, lengths)})
     offsets = {letter: (tap - tap.extent // 2) * direction for letter, tap in zip(filtered, taps)}
+    padded = bordered(image, letters, filtered, mode, value)
+    return axes, sc.sum(padded[tuple(axis + offsets.get(axis.name, 0) for axis in axes)] * weights[taps], taps)
+
+
+def bordered(image: Source, letters: str, filtered: str, mode: Modes, value: float) -> sc.Tensor:
     modes = [mode] * len(letters) if isinstance(mode, str) or not isinstance(mode, Sequence) else mode
     if len(modes) != len(letters):
         raise sc.AlgorithmError(f"{image.name} has {len(letters)} axes, and {len(modes)} modes are given")
-    padded = sc.border(image, [one if letter in filtered else None for letter, one in zip(letters, modes)], value)
-    return axes, sc.sum(padded[tuple(axis + offsets.get(axis.name, 0) for axis in axes)] * weights[taps], taps)
+    return sc.border(image, [one if letter in filtered else None for letter, one in zip(letters, modes)], value)
 
 
 def letters_of(image: Source, layout: str | None) -> tuple[str, str]:

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import AlgorithmError, listing
+from ..ir.ops import complex_type, real_type
 from ..lang.algorithm.constants import constant_values, number_type
+from ..lang.algorithm.functions import cast
 from ..lang.algorithm.pipeline import tensors_behind
 from ..lang.algorithm.tensors import Func, Input, Tensor, border, constant
 from ..lang.algorithm.types import FLOAT32, FLOAT64
@@ -39,21 +41,22 @@ def as_tensor(weights: Weights, stem: str, owner: str | None, image: Source, *ot
     name = f"{owner}_{stem}" if owner else unused_name(stem, image, *others)
     if not (isinstance(weights, list | tuple) or hasattr(weights, "shape")) or isinstance(weights, Expr):
         raise AlgorithmError(f"the {stem} must be an sc.Input, an sc.Func or an array, not {type(weights).__name__}")
-    values = constant_values(weights, FLOAT64 if image.dtype == FLOAT64 and _has_floats(weights) else None, name)
+    values = constant_values(weights, None, name, FLOAT64 if real_type(image.dtype) == FLOAT64 else FLOAT32)
     # NumPy's 64 bits are seldom a choice, and would halve the speed.
-    if values.dtype.itemsize == 8 and image.dtype.itemsize < 8:
+    if real_type(values.dtype).itemsize == 8 and real_type(image.dtype).itemsize < 8:
         values = constant_values(values, number_type(values, FLOAT32), name)
     return constant(values, name)
-
-
-def _has_floats(weights: Any) -> bool:
-    return isinstance(weights, list | tuple) and any(isinstance(w, float) or _has_floats(w) for w in weights)
 
 
 def define(name: str, over: Sequence[Axis], value: Expr, then: Then = None) -> Func:
     func = Func(name)
     func[tuple(over)] = value if then is None else applied(then, "then=", value)
     return func
+
+
+def in_precision(value: Expr, dtype: Any) -> Expr:
+    """The value in this real type, or if it is complex, with parts of that."""
+    return cast(value, complex_type(np.dtype(dtype)) if value.dtype.kind == "c" else dtype)
 
 
 def applied(function: Callable[..., Expr], what: str, *values: Expr) -> Expr:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 import schedconv as sc
 
+from ..ir.expr import DType
+from ..ir.ops import complex_type, real_type
 from ..lang.algorithm.types import floating
 from .parts import Source, Then, along, axes_of, axis_number, define, replaced, unused_name
 
@@ -44,7 +46,7 @@ def iir(
 
     Where lines are few and long, their `pieces` can run in parallel, which rounds a little differently.
     """
-    d, name, dtype = axis_number(axis, values), name or unused_name("iir", values), floating(values.dtype)
+    d, name, dtype = axis_number(axis, values), name or unused_name("iir", values), real_type(floating(values.dtype))
     rows = np.atleast_2d(np.asarray(sos, float)) if isinstance(sos, list | tuple | np.ndarray) else np.zeros(())
     if rows.shape[1:] != (6,) or not (len(rows) and rows[:, 3].all()):
         raise sc.AlgorithmError(
@@ -73,7 +75,7 @@ def cascade(
         assert state is not None
         return sc.select(at[d] < order, along("constant", d, state)[replaced(at, d, at[d] + section * order)], 0)
 
-    first = define(f"{stem}input", axes, sc.cast(values[axes], filter.b.dtype))
+    first = define(f"{stem}input", axes, sc.cast(values[axes], _type(filter, values, state)))
     return _sections(first, filter, d, stem, 1 if reverse else -1, None if state is None else start)
 
 
@@ -83,9 +85,15 @@ def final_state(values: Source, result: Source, filter: Cascade, d: int, state: 
     total = along("constant", d, state)[replaced(axes, d, axes[d] + end)]
     for source, taps, sign, stem in ((values, filter.b, 1, "k"), (result, filter.a, -1, "j")):
         (k,) = sc.axes(**{stem: _count(taps, 1)})
-        element = sc.cast(along("constant", d, source)[replaced(axes, d, axes[d] + end - k)], taps.dtype)
+        element = sc.cast(along("constant", d, source)[replaced(axes, d, axes[d] + end - k)], result.dtype)
         total += sc.sum(taps[0, k] * element, k, where=k > axes[d]) * sign
     return define("final_state", axes, total)
+
+
+def _type(filter: Cascade, *data: Source | None) -> DType:
+    """That of the coefficients, or complex with their precision."""
+    mixed = any(each is not None and each.dtype.kind == "c" for each in data)
+    return complex_type(filter.b.dtype) if mixed else filter.b.dtype
 
 
 def _count(tensor: Source, d: int) -> int:
@@ -105,7 +113,7 @@ def _sections(values: sc.Func, filter: Cascade, d: int, stem: str, way: int, sta
         total = functools.reduce(operator.add, (filter.b[section, k] * back(values, k) for k in steps))
         total = total if isinstance(steps, range) else sc.sum(total, steps)
         total = total if start is None else total + start(section, axes)
-        values = sc.Func(f"{stem}section{section}", filter.b.dtype)
+        values = sc.Func(f"{stem}section{section}", values.dtype)
         for k in reversed(range(1, poles)):  # the latest value comes last, so that the others need not wait for it
             total -= filter.a[section, k] * back(values, k)
         values[axes] = total
@@ -144,15 +152,15 @@ def _in_pieces(values: Source, filter: Cascade, d: int, stem: str, reverse: bool
     """The states at each piece's start are sums over the pieces before it, which a few rounds of 16 terms make."""
     assert filter.gains is not None and filter.powers is not None
     axes, count, length = axes_of(values.shape), _count(filter.gains, 0), values.shape[d]
-    others, padded = (*axes[:d], *axes[d + 1 :]), along("constant", d, values)
+    others, padded, dtype = (*axes[:d], *axes[d + 1 :]), along("constant", d, values), _type(filter, values, state)
     piece, t, i, j, k = sc.axes(piece=(length + PIECE - 1) // PIECE, t=PIECE, i=count, j=count, k=_RADIX)
 
-    def sample(number: sc.Expr, dtype: Any) -> sc.Expr:
+    def sample(number: sc.Expr) -> sc.Expr:
         at = number * PIECE + t
         return sc.cast(padded[replaced(axes, d, length - 1 - at if reverse else at)], dtype)
 
-    total = sc.sum(filter.gains[i, t] * sample(piece - 1, "float64"), t)
-    total = total if state is None else sc.select(piece == 0, sc.cast(state[replaced(axes, d, i)], "float64"), total)
+    total = sc.sum(filter.gains[i, t] * sample(piece - 1), t)
+    total = total if state is None else sc.select(piece == 0, state[replaced(axes, d, i)], total)
     starts = define(f"{stem}states", (*others, i, piece), total)
     for level in range(_count(filter.powers, 0)):
         earlier = along("constant", len(axes), starts)[(*others, j, piece - k * _RADIX**level)]
@@ -161,9 +169,9 @@ def _in_pieces(values: Source, filter: Cascade, d: int, stem: str, reverse: bool
         )
 
     def start(section: int, at: Sequence[sc.Expr]) -> sc.Expr:
-        first, second = (sc.cast(starts[(*others, 2 * section + n, piece)], filter.b.dtype) for n in (0, 1))
+        first, second = (sc.cast(starts[(*others, 2 * section + n, piece)], dtype) for n in (0, 1))
         return sc.select(t == 0, first, sc.select(t == 1, second, 0))
 
-    folded = define(f"{stem}input", (*others, piece, t), sample(piece, filter.b.dtype))
+    folded = define(f"{stem}input", (*others, piece, t), sample(piece))
     made, at = _sections(folded, filter, len(axes), stem, -1, start), length - 1 - axes[d] if reverse else axes[d]
     return define(f"{stem}joined", axes, made[(*others, at // PIECE, at % PIECE)])

@@ -11,6 +11,7 @@ import numpy as np
 import schedconv as sc
 
 from ..errors import listing
+from ..ir.ops import real_type
 from ..lang.algorithm.tensors import MODES
 from ..lang.algorithm.types import floating
 from .filters import letters_of
@@ -62,7 +63,7 @@ def sample(
     knots = {}
     for d, source in zip(map(letters.index, sampled), coordinates):
         place = brought_near(sc.cast(source[points], floating(source.dtype)), image.shape[d], mode)
-        knots[d] = Knot.at(place, order, image.shape[d], mode, floating(image.dtype))
+        knots[d] = Knot.at(place, order, image.shape[d], mode, real_type(floating(image.dtype)))
     before, after = ([axis for axis in part if axis is not None] for part in (carried[:start], carried[start:]))
     name = name or unused_name("sample", image, *coordinates)
     return define(name, (*before, *points, *after), interpolated(image, knots, carried, value), then)
@@ -127,5 +128,5 @@ def _resampled(image: sc.Tensor, axes: Sequence[sc.Axis], d: int, scale: Fractio
     taps = (outputs * down + offset) // up + np.arange(count)[:, None]
     distances = np.abs(taps + 0.5 - (outputs + 0.5) * down / up) / float(width)
     table = np.where(distances < reach, shape(distances), 0)
-    weights, (k,) = sc.constant(table / table.sum(0), name, floating(image.dtype)), sc.axes(k=count)
+    weights, (k,) = sc.constant(table / table.sum(0), name, real_type(floating(image.dtype))), sc.axes(k=count)
     return sc.sum(weights[k, axes[d] % up] * image[replaced(axes, d, (axes[d] * down + offset) // up + k)], k)

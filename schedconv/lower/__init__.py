@@ -15,7 +15,7 @@ from ..lang.algorithm.pipeline import Definition, Pipeline
 from ..lang.schedule.directives import ComputeAtDirective, InlineDirective
 from ..lang.schedule.schedule import Schedule
 from .cpu.lanes import make_lanes
-from .cpu.lookups import share_lookups
+from .cpu.pairs import split_complex
 from .cpu.prefetch import prefetch_stages
 from .cpu.registers import lanes_last, repeat_last_output, unroll_within_reason
 from .cpu.scratch import pad_stages, widen_stages
@@ -32,6 +32,7 @@ from .gpu.threads import count_threads, map_threads
 from .inline import inline_funcs
 from .nests.mma import check_registers
 from .passes.guards import settle_guards
+from .passes.hoist import hoist_shared_work
 from .passes.tidy import declare_under_comments, label_phases, name_indices, simplify
 from .passes.unroll import unroll_register_loops
 from .passes.values import spell_values
@@ -65,6 +66,7 @@ CPU_PASSES = (
     "guards",
     "values",
     "simplify",
+    "pairs",
     "tails",
     "unroll",
     "prefetch",
@@ -210,7 +212,7 @@ def _for_gpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch,
     body = after("threads", map_threads(body, threads))
     body, grid = map_persistent(body, blocks[0], tiles) if tiles else map_blocks(body, blocks, variant)
     body = _spelled_out(after("grid", body), variant, after)
-    body = after("unroll", unroll_register_loops(body, plan))
+    body = after("unroll", unroll_register_loops(hoist_shared_work(body, set(), gathers=False), plan))
     wide = not fits_32_bits(body, grid, variant, plan)
     body = wait_for_last_kernel(body) if plan.overlaps else body
     body = after("names", declare_under_comments(name_indices(body)))
@@ -226,11 +228,14 @@ def _for_cpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch,
     body = after("threads", widen_stages(serialize_threads(lanes_last(body, vectorized), vectorized)))
     body, tasks = map_tasks(body, builder.top.counters, builder.loops.tiles)
     body = _spelled_out(repeat_last_output(after("grid", body), vectorized), builder.variant, after)
+    body = hoist_shared_work(body, vectorized, gathers=True)
+    planar = plan.pipeline.definitions.keys() - set(plan.pipeline.outputs)
+    body = after("pairs", split_complex(body, planar))
     body = after("tails", shift_tails(body, vectorized))
     body = after("unroll", unroll_within_reason(body, vectorized, plan.arch))
     fits_32_bits(body, [tasks], Variant(None), plan)  # they have 64, and this refuses what is past those
     body = after("prefetch", prefetch_stages(pad_stages(body)))
-    body = after("lanes", make_lanes(share_lookups(body, vectorized), vectorized, plan.arch))
+    body = after("lanes", make_lanes(body, vectorized, plan.arch))
     body = after("names", declare_under_comments(name_indices(body)))
     return make_task(builder.outputs, body, tasks, _parameters(builder), plan), True
 

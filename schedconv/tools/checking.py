@@ -11,7 +11,7 @@ from ..errors import ArgumentError
 from ..ir.expr import DType
 from ..ir.hardware import round_up
 from ..ir.index import Size
-from ..ir.ops import is_float
+from ..ir.ops import is_float, real_type
 from ..ir.ranges import type_range
 from ..lang.algorithm.arguments import host_view
 from ..lang.algorithm.pipeline import Pipeline
@@ -79,7 +79,7 @@ def make_inputs(pipeline: Pipeline, drawn: dict[Size, int], fixed: dict[Size, in
     arguments: dict[str, Any] = {}
     for buffer in pipeline.given:
         low, high = small_range(buffer.dtype)
-        arguments[buffer.name] = random.integers(low, high + 1, shape_of(buffer, sizes)).astype(buffer.dtype)
+        arguments[buffer.name] = _drawn(partial(random.integers, low, high + 1), shape_of(buffer, sizes), buffer.dtype)
     return arguments | {"sizes": by_name(sizes)}
 
 
@@ -88,11 +88,15 @@ def real_inputs(pipeline: Pipeline, like: Mapping[str, Any]) -> dict[str, Any]:
     random, arguments = np.random.default_rng(0), dict(like)
     for buffer in pipeline.given:
         shape, (low, high) = np.shape(like[buffer.name]), type_range(buffer.dtype)
-        if is_float(buffer.dtype):
-            arguments[buffer.name] = random.standard_normal(shape).astype(buffer.dtype)
+        if is_float(real_type(buffer.dtype)):
+            arguments[buffer.name] = _drawn(random.standard_normal, shape, buffer.dtype)
         else:
             arguments[buffer.name] = random.integers(int(low), int(high), shape, buffer.dtype, endpoint=True)
     return arguments
+
+
+def _drawn(draw: Callable[[Sequence[int]], Any], shape: Sequence[int], dtype: DType) -> Any:
+    return np.asarray(draw(shape) + 1j * draw(shape) if dtype.kind == "c" else draw(shape)).astype(dtype)
 
 
 def small_range(dtype: DType) -> tuple[int, int]:
@@ -140,6 +144,8 @@ def _first_fault(
 
 def _outside(got: Any, allowed: tuple[Any, Any]) -> str | None:
     low, high = allowed
+    if got.dtype.kind == "c":
+        return _outside(got.real, (low.real, high.real)) or _outside(got.imag, (low.imag, high.imag))
     with np.errstate(invalid="ignore"):
         wrong = ~((low <= got) & (got <= high)) & (low <= high)
     if not wrong.any():
@@ -154,10 +160,11 @@ def difference(got: Any, want: Any, tolerance: float | None, places: Sequence[An
     if got.shape != want.shape:
         return f"its shape is {got.shape}, and the reference's {want.shape}"
     wrong = got != want
-    if is_float(want.dtype) and wrong.any():
-        tolerance = _TOLERANCES[want.dtype.name] if tolerance is None else tolerance
+    if is_float(real := real_type(want.dtype)) and wrong.any():
+        tolerance = _TOLERANCES[real.name] if tolerance is None else tolerance
         scale = float(np.max(np.abs(want), initial=0, where=np.isfinite(want)))
-        wrong = ~np.isclose(got.astype(float), want.astype(float), rtol=0, atol=tolerance * scale, equal_nan=True)
+        wide = complex if want.dtype.kind == "c" else float
+        wrong = ~np.isclose(got.astype(wide), want.astype(wide), rtol=0, atol=tolerance * scale, equal_nan=True)
     if not wrong.any():
         return None
     at = tuple(map(int, np.argwhere(wrong)[0]))

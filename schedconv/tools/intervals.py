@@ -16,7 +16,7 @@ import numpy as np
 from ..ir import expr as ir
 from ..ir.expr import Access, Branch, Buffer, Const, Expr, Lookup, Op, Reduce
 from ..ir.index import Size
-from ..ir.ops import MATHEMATICS, is_float
+from ..ir.ops import MATHEMATICS, is_float, part, real_type
 from ..ir.ranges import type_range
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.recurrences import Carried
@@ -111,8 +111,16 @@ def _each_end(node: Expr, parts: Sequence[Interval]) -> Interval:
 
 
 def _operation(node: Op, parts: Sequence[Interval]) -> Interval:
-    if not _is_open(parts):
+    if not _is_open(parts) or node.name in ("complex", "real", "imag"):  # whose parts have an interval each
         return _each_end(node, parts)
+    if node.dtype.kind == "c":
+        test, *sides = parts
+        chosen = replace(node, dtype=real_type(node.dtype))
+        halves = (
+            _operation(chosen, [test, *(Interval(*(part(name, end) for end in side)) for side in sides)])
+            for name in ("real", "imag")
+        )
+        return _each_end(replace(node, name="complex"), list(halves))
     ends = ((low,) if low is high else (low, high) for low, high in parts)
     corners = [replace(node, operands=corner) for corner in itertools.product(*ends)]
     hull = Interval(_fold("minimum", corners), _fold("maximum", corners))
@@ -139,7 +147,8 @@ def _widened(span: Interval, units: int) -> Interval:
 
 def _anything_if(unsure: Expr, span: Interval) -> Interval:
     dtype = span.low.dtype
-    limits = (math.nan, math.nan) if is_float(dtype) else type_range(dtype)
+    nan = complex(math.nan, math.nan) if dtype.kind == "c" else math.nan
+    limits = type_range(dtype) if dtype.kind in "biu" else (nan, nan)
     return Interval(*(Op("select", (unsure, Const.of(limit, dtype), end), dtype) for limit, end in zip(limits, span)))
 
 

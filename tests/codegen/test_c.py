@@ -14,7 +14,7 @@ import schedconv as sc
 from schedconv import library
 from schedconv.codegen.c import FLAGS
 from schedconv.ir.ops import BFLOAT16
-from schedconv.lang.algorithm.types import NAMES
+from schedconv.lang.algorithm.types import REAL_NAMES
 from schedconv.runtime.cpu import compiler as compilers
 
 pytestmark = pytest.mark.cpu
@@ -97,7 +97,7 @@ def test_a_function_is_within_a_few_last_places(name, dtype):
         np.testing.assert_array_equal(np.signbit(result[finite]), np.signbit(want[finite]))
 
 
-@pytest.mark.parametrize("source", NAMES)
+@pytest.mark.parametrize("source", REAL_NAMES)
 def test_a_type_converts_to_every_other_as_in_the_reference(source):
     dtype, random = np.dtype(source), np.random.default_rng(0)
     if dtype.itemsize == 2:
@@ -111,15 +111,15 @@ def test_a_type_converts_to_every_other_as_in_the_reference(source):
     else:
         bits = random.integers(0, 2**64, 9999, "uint64") >> random.integers(0, 64, 9999, "uint64")
         values = np.r_[bits, ~bits].astype(dtype) if dtype.kind != "b" else bits % 2 == 0
-    a, funcs = sc.Input("a", (N,), dtype), tuple(sc.Func(f"as_{name}") for name in NAMES)
+    a, funcs = sc.Input("a", (N,), dtype), tuple(sc.Func(f"as_{name}") for name in REAL_NAMES)
     schedule = S
-    for func, name in zip(funcs, NAMES):
+    for func, name in zip(funcs, REAL_NAMES):
         func[I] = sc.cast(a[I], name)
         schedule = schedule.on(func).tile(i=64)  # each in a kernel of its own, with its own lanes
     kernel = sc.compile(funcs, schedule, device="cpu")
     with np.errstate(all="ignore"):
         for part in (values, values[5::1013][:3]):  # the second is too short for a vector
-            for name, got, want in zip(NAMES, kernel(a=part), sc.reference(funcs, a=part)):
+            for name, got, want in zip(REAL_NAMES, kernel(a=part), sc.reference(funcs, a=part)):
                 wide = "float64" if "float" in name else name
                 np.testing.assert_array_equal(got.astype(wide), want.astype(wide), name)
 

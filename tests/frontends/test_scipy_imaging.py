@@ -264,3 +264,26 @@ def test_an_empty_array_gives_an_empty_one(shape):
         signal.sosfilt(SOS, empty),
     )
     assert [each.shape for each in made] == [shape] * 4
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_one_signal_meets_many_filters(mode):
+    x, bank = values((1, 40), float), values((3, 6), float)
+    with unscheduled():
+        got = signal.fftconvolve(x, bank, mode, axes=1)
+    np.testing.assert_allclose(got, [np.convolve(x[0], taps, mode) for taps in bank], atol=1e-12)
+
+
+def test_an_fft_is_chosen_where_it_pays_and_changes_no_integer():
+    image, large = np.ones((600, 600), "int64"), np.ones((41, 41), "int64")
+    assert signal.choose_conv_method(image, large) == signal.choose_conv_method(image * 1.0, large << 40) == "fft"
+    assert signal.choose_conv_method(image, large << 40) == signal.choose_conv_method(image, large[:5, :5]) == "direct"
+    assert signal.choose_conv_method(image[:9, :9], large) == "direct"
+
+
+@pytest.mark.cpu
+def test_integers_by_fft_are_exact_and_both_methods_are_timed(on_cpu):
+    x, taps = values((300_000,), "int32", most=2**15), values((3000,), "int16", most=2**15)
+    assert (signal.convolve(x, taps) == np.convolve(x, taps)).all() and "twiddles" in on_cpu[0].source
+    method, times = signal.choose_conv_method(x, taps, measure=True)
+    assert times.keys() == {"fft", "direct"} and times[method] == min(times.values())

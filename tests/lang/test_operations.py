@@ -12,7 +12,7 @@ from scipy import special
 
 import schedconv as sc
 from schedconv.ir.ops import is_float
-from schedconv.lang.algorithm.types import NAMES
+from schedconv.lang.algorithm.types import REAL_NAMES
 
 ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, sc.maximum, sc.minimum]
 COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
@@ -60,7 +60,7 @@ def agree(device, formulas, dtypes, tolerance=0):
 
 @pytest.mark.parametrize(
     "dtypes",
-    [(name, name) for name in NAMES]
+    [(name, name) for name in REAL_NAMES]
     + [("uint32", "int32"), ("int8", "uint64"), ("int64", "float16"), ("float16", "bfloat16")],
     ids=str,
 )
@@ -69,10 +69,10 @@ def test_binary_operations(device, dtypes):
     agree(device, [*ARITHMETIC, *COMPARISONS, operator.truediv, *BITWISE * whole_numbers], dtypes)
 
 
-@pytest.mark.parametrize("dtype", NAMES)
+@pytest.mark.parametrize("dtype", REAL_NAMES)
 def test_casts_and_signs(device, dtype):
-    casts = [lambda a, to=to: sc.cast(a, to) for to in (*NAMES, "tf32")]
-    casts += [lambda a, to=to: sc.cast(a, to, saturate=True) for to in NAMES[1:]]
+    casts = [lambda a, to=to: sc.cast(a, to) for to in (*REAL_NAMES, "tf32")]
+    casts += [lambda a, to=to: sc.cast(a, to, saturate=True) for to in REAL_NAMES[1:]]
     inverted = [] if "float" in dtype else [operator.invert]
     agree(device, [*casts, abs, operator.neg, sc.floor, sc.ceil, sc.round, sc.sqrt, *inverted], [dtype])
 

@@ -28,11 +28,20 @@ class Call(NamedTuple):
         arguments = [upload(each) if n == self.data else each for n, each in enumerate(self.arguments)]
         return getattr(signal if hasattr(signal, self.name) else ndimage, self.name)(*arguments, **self.options)
 
+    def _wanted(self, theirs):
+        """SciPy's FFT takes each input in its own precision, and makes noise of bools."""
+        if self.name not in ("convolve", "correlate", "fftconvolve", "oaconvolve"):
+            return theirs(*self.arguments, **self.options)
+        options = self.options | ({"method": "direct"} if "method" in self.options else {})
+        dtype = np.result_type(*self.arguments) if "method" in options else theirs(*self.arguments, **options).dtype
+        wide = np.result_type(dtype, np.int64)
+        return theirs(*(each.astype(wide) for each in self.arguments), **options).astype(dtype)
+
     def check(self, upload=np.asarray):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             theirs = getattr(scipy.signal if hasattr(signal, self.name) else scipy.ndimage, self.name)
-            results = self.made(upload), theirs(*self.arguments, **self.options)
+            results = self.made(upload), self._wanted(theirs)
         for result, want in zip(*results) if "zi" in self.options else [results]:
             assert type(result) is type(upload(self.arguments[self.data]))
             got = download(result)
@@ -144,13 +153,15 @@ def interpolation(draw, shapes):
 def recursive(draw, shapes):
     x = _image(draw, shapes, ["float32", "float64", "int16", *COMPLEX])
     options = {"axis": (d := draw.randrange(-x.ndim, x.ndim))}
-    dtype = draw.choice(["float32", "float64"])
+    dtype = draw.choice(["float32", "float64", "float64", "complex128"])
     design = {"N": draw.randint(1, 4), "Wn": draw.uniform(0.2, 0.7), "btype": draw.choice(["low", "high"])}
     name, state = draw.choice(["lfilter", "sosfilt", "sosfiltfilt"]), list(x.shape)
     if name == "lfilter":
         b, a = scipy.signal.butter(**design)
         b = b if draw.random() < 0.6 else np.linspace(1, -2, draw.choice([1, 2, 7, 20]))
-        filter = (2 * b).astype(dtype), (2 * a[: draw.choice([1, 9, 9])]).astype(dtype)
+        turn = 1j if dtype == "complex128" else 1
+        filter = ((2 * each * turn ** np.arange(len(each))).astype(dtype) for each in (b, a[: draw.choice([1, 9, 9])]))
+        filter = tuple(filter)
         state[d] = max(map(len, filter)) - 1
     else:
         filter, state[d] = (scipy.signal.butter(**design, output="sos").astype(dtype),), 2
@@ -159,7 +170,7 @@ def recursive(draw, shapes):
         padlen = None if x.shape[d] > 15 else draw.randrange(x.shape[d])
         options |= {"padtype": draw.choice(["odd", "even", "constant", None]), "padlen": padlen}
         # SciPy extends integers in their own type, and finds the steady state in that of the coefficients.
-        x, filter = x.astype(np.result_type(x.dtype, np.float32)), (filter[0].astype(float),)
+        x, filter = x.astype(np.result_type(x.dtype, np.float32)), (filter[0].real.astype(float),)
     elif all(state) and draw.random() < 0.5:
         options["zi"] = values(state, draw.choice([dtype, x.dtype]))
     return Call(
@@ -184,7 +195,25 @@ def resampling(draw, shapes):
     return Call("resample_poly", (x, *rates), options, error=1000)
 
 
-KINDS = ranks, binary, interpolation, recursive, resampling
+def convolutions(draw, shapes):
+    types = ["float32", "float32", "float64", "int16", "uint8", "int64", "bool", *COMPLEX]
+    first, mode = _image(draw, shapes, types), draw.choice(["full", "same", "valid"])
+    lengths = [draw.randint(1, min(n, 40) if mode == "valid" else 9) for n in first.shape]
+    name, options = draw.choice(["fftconvolve", "oaconvolve", "convolve", "correlate"]), {"mode": mode}
+    if name in ("convolve", "correlate"):
+        options["method"] = draw.choice(["auto", "direct", "fft"])
+    elif first.ndim > 3 or draw.random() < 0.5:
+        options["axes"] = draw.sample(range(first.ndim), draw.randint(1, min(first.ndim, 3)))
+        lengths = [
+            m if d in options["axes"] else draw.choice([1, n]) for d, (n, m) in enumerate(zip(first.shape, lengths))
+        ]
+    inputs = first, values(lengths, draw.choice(types), most=5)
+    # SciPy cuts an axis that the first is broadcast along.
+    swapped = draw.random() < 0.3 and not (mode == "same" and "axes" in options)
+    return Call(name, inputs[::-1] if swapped else inputs, options, int(swapped))
+
+
+KINDS = ranks, binary, interpolation, recursive, resampling, convolutions
 
 
 def calls(kind, count, shapes=SHAPES, first=0):

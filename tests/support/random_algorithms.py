@@ -20,13 +20,13 @@ TYPES = (
     "uint32",
     "bfloat16",
 )
-IMAGING = ("lookup", "recurrence", "histogram", "rank", "place")
+IMAGING = ("lookup", "recurrence", "histogram", "rank", "place", "complex")
 
 
 class Builder:
     def __init__(self, below, more=()):
         """`below(n)` draws one of 0 to n - 1. `more` are some of `IMAGING`, to draw as well."""
-        self.below, self.count, self.more = below, 0, more
+        self.below, self.count, self.more, self.pairs = below, 0, more, None
 
     def pick(self, *choices):
         return choices[self.below(len(choices))]
@@ -199,6 +199,33 @@ class Builder:
         value = sc.cast(source[axes], self.pick("int32", "int32", "int8", "uint8", "int64", "uint32", "uint64"))
         return self.pick(value, value * 7 - 9, value * 715827883, -value)
 
+    def complex(self, source):
+        """Goes through a few Funcs of small complex numbers, and leaves the last of those in `self.pairs`."""
+        axes, dtype = self.axes(source.shape), self.pick("complex64", "complex128")
+        small = sc.cast(source[axes], "int32") % 5
+        gains = sc.Input(self.name("g"), self.pick(source.shape, source.shape[-1:], ()), dtype)
+        func = self.define(axes, sc.complex(small, 2 - small) * gains[axes[len(axes) - len(gains.shape) :]])
+        for _ in range(self.pick(1, 2)):
+            axes, (k,) = self.axes(source.shape), sc.axes(k=3)
+            kind, d = self.pick("filter", "choice", "lookup", "recurrence", "filter"), self.below(len(axes))
+
+            def moved(tensor, step):
+                return tensor[(*axes[:d], axes[d] + step, *axes[d + 1 :])]  # noqa: B023
+
+            edged = sc.border(func, self.pick(*MODES), self.pick(0, 1 - 2j))
+            if kind == "filter":
+                taps = self.pick(sc.Input(self.name("w"), (3,), dtype), sc.constant([1j, 2, 1 - 1j], self.name("w")))
+                func = self.define(axes, sc.sum(moved(edged, k - 1) * sc.conj(taps[k]), k))
+            elif kind == "choice":
+                func = self.define(axes, sc.select(func[axes] == 0, 1j, moved(edged, 1) / 2j) - moved(edged, -2))
+            elif kind == "lookup":
+                func = self.define(axes, moved(edged, sc.clamp(sc.cast(sc.imag(func[axes]), "int32"), -2, 2)))
+            else:
+                value, func = func[axes], sc.Func(self.name("f"), dtype)
+                func[axes] = moved(sc.border(func, "constant", 1j), self.pick(-1, 2)) * 1j + value
+        self.pairs, axes = func, self.axes(source.shape)
+        return self.define(axes, sc.cast(sc.real(func[axes]) + 2 * sc.imag(func[axes]), "int32") % 7)
+
     def lookup(self, source):
         """Reads through data: a table, a short shift, or a warp to anywhere."""
         axes, d = self.axes(source.shape), self.below(len(source.shape))
@@ -237,6 +264,8 @@ class Builder:
             kind = self.pick(*self.more) if self.more and self.pick(True, False, True) else kind
             tensor = self.pointwise(tensor, first) if kind == "pointwise" else getattr(self, kind)(tensor)
             funcs.append(tensor)
+        if self.pairs is not None and self.pick(True, False):
+            return self.pick(self.pairs, (tensor, self.pairs))
         if self.pick(False, False, False, True):
             funcs.append(self.sibling(tensor, funcs[-2] if len(funcs) > 1 else first))
             pair = tensor, self.pick(*(func for func in funcs if func is not tensor))

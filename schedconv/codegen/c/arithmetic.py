@@ -38,6 +38,15 @@ _VECTORS = {
           const $T low = *(const $T*)start, high = *(const $T*)(start + COUNT - 1);
           return $EACH_LANE($T, 2 * lane < COUNT ? low[2 * lane % COUNT] : high[(2 * lane + 1) % COUNT]);
         }""",
+    "shuffled": """
+        $T $NAME($T a, $T b, $I at) {  // whose lanes are numbered on from those of a
+        #ifdef __clang__
+          enum { COUNT = sizeof($T) / sizeof($S) };
+          return $EACH_LANE($T, at[lane] < COUNT ? a[at[lane] % COUNT] : b[at[lane] % COUNT]);
+        #else
+          return __builtin_shuffle(a, b, at);
+        #endif
+        }""",
     "any": """
         bool $NAME($I a) {
           for (idx lane = 1; lane < (idx)(sizeof a / sizeof a[0]); ++lane) a[0] |= a[lane];

@@ -4,8 +4,9 @@ import textwrap
 from collections.abc import Iterator
 
 from ...ir import stmt as ir
-from ...ir.expr import Access, Buffer, Const, Expr, Op
+from ...ir.expr import Access, Buffer, Const, Expr, Op, Pairs
 from ...ir.index import Size
+from ...ir.ops import real_type
 from ...ir.program import BLOCK_INDEX, Allocation, Launch, Program
 from ...ir.text import show_index
 from ..expressions import WHOLE
@@ -55,6 +56,8 @@ class _Printer(CValues, StatementPrinter):
             own += [f"char* restrict {self.names.declare('scratch', 'scratch')}"] * bool(launch.shared)
             passed = [self._parameter(item, launch) for item in launch.parameters if isinstance(item, Buffer | Size)]
             yield from wrapped(f"static void {self.names[launch, 'task']}({', '.join(passed + own)}) {{", "")
+            for pairs in {each.buffer for each in ir.all_accesses(launch.body) if isinstance(each.buffer, Pairs)}:
+                self.names.share(pairs, pairs.whole)
             for place in launch.shared:
                 yield from wrapped(self._in_scratch(place), "  ")
             yield from self.literals(launch.body)
@@ -72,7 +75,7 @@ class _Printer(CValues, StatementPrinter):
         name = self.names.declare(item, item.name)
         if isinstance(item, Size):
             return f"idx {name}"
-        return f"{'const ' * (item not in launch.outputs)}{self.ctype(item.dtype)}* restrict {name}"
+        return f"{'const ' * (item not in launch.outputs)}{self.ctype(real_type(item.dtype))}* restrict {name}"
 
     def _in_scratch(self, place: Allocation) -> str:
         buffer, start = place.buffer, f"(scratch + {place.offset})" if place.offset else "scratch"

@@ -24,6 +24,10 @@ def lanes_of(buffer: Buffer) -> LaneCount | None:
     return count if buffer.shape and isinstance(count := buffer.shape[-1].atom, LaneCount) else None
 
 
+def _is_one_vector(element: Access) -> bool:
+    return len(element.indices) == 1 and lanes_of(element.buffer) is not None and element.dtype.kind == "f"
+
+
 class CValues(ExprPrinter):
     def __init__(self) -> None:
         super().__init__(wide=True)
@@ -122,6 +126,12 @@ class CValues(ExprPrinter):
                     )
             case Branch(tests, then, otherwise) if not self._has_lane(node):
                 return self._either(self.tests(tests), then, otherwise)
+            case Branch(tests, Access() as one, Access() as other) if _is_one_vector(one) and _is_one_vector(other):
+                later = one.buffer.shape[0] + other.indices[0]
+                at = f"{self.tests(tests)} ? {self.index(*one.indices)} : {self.index(later)}"
+                places = f"{self.support.each_lane()}({self.support.type(kind.of(f'i{one.dtype.itemsize}'))}, {at})"
+                both = f"{self.names[one.buffer]}, {self.names[other.buffer]}"
+                return f"{self.support.function('shuffled', kind)}({both}, {places})", WHOLE
             case Op():
                 return super()._text(node)
         return self._lane_by_lane(node), WHOLE

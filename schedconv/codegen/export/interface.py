@@ -7,8 +7,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from ...errors import ArgumentError
 from ...ir.expr import Buffer, DType
 from ...ir.index import Size
+from ...ir.ops import real_type
 from ...ir.text import show_indices
 from ...lang.algorithm.pipeline import Pipeline
 from ..expressions import STRUCTS, ExprPrinter
@@ -31,11 +33,11 @@ def goes_as_bits(dtype: DType) -> bool:
 
 def bound_array(name: str, values: NDArray[Any], place: str) -> Iterator[str]:
     """The definition of a bound array, as bits, which keeps every value exact."""
-    words = values.reshape(-1).view(f"u{values.itemsize}")
+    words = values.reshape(-1).view(f"u{(size := real_type(values.dtype).itemsize)}")
     yield comment(f"The bits of {values.dtype} values of shape {values.shape}.")
-    yield f"{place} uint{8 * values.itemsize}_t {name}[{max(words.size, 1)}] = {{"
-    each = (WIDTH - 2) // (2 * values.itemsize + 4)
-    elements = [f"{word:#0{2 * values.itemsize + 2}x}," for word in words.tolist()]
+    yield f"{place} uint{8 * size}_t {name}[{max(words.size, 1)}] = {{"
+    each = (WIDTH - 2) // (2 * size + 4)
+    elements = [f"{word:#0{2 * size + 2}x}," for word in words.tolist()]
     yield from ("  " + " ".join(elements[start : start + each]) for start in range(0, len(elements), each))
     yield "};"
 
@@ -71,7 +73,11 @@ class Interface(ExprPrinter):
     def parameters(self) -> list[str]:
         parameters = []
         for buffer in self.given:
-            kind = "uint16_t" if goes_as_bits(buffer.dtype) else self.ctype(buffer.dtype)
+            if buffer.dtype.kind == "c" and not self.is_pointer(buffer):
+                raise ArgumentError(
+                    f"{buffer.name} is a complex scalar; to export it, bind it or declare its two parts"
+                )
+            kind = "uint16_t" if goes_as_bits(buffer.dtype) else self.ctype(real_type(buffer.dtype))
             kind = f"{buffer.dtype.name}_t" if buffer.dtype.kind in "iu" else kind
             pointer = f"{'const ' * (buffer not in self.pipeline.outputs)}{kind}*"
             parameters.append(f"{pointer if self.is_pointer(buffer) else kind} {self.names[buffer.name]}")
@@ -126,7 +132,11 @@ class Interface(ExprPrinter):
         lines.append(comment(f"Arrays are dense{f', row-major and {where}' if where else ' and row-major'}:"))
         for buffer in self.given:
             role = "output" if buffer in outputs else "input" if buffer.shape else "by value"
-            kind = buffer.dtype.name + ", as its bits" * goes_as_bits(buffer.dtype)
+            kind = (
+                buffer.dtype.name
+                + ", as its bits" * goes_as_bits(buffer.dtype)
+                + ", interleaved" * (buffer.dtype.kind == "c")
+            )
             shape = f", shape ({show_indices(buffer.shape)})" * bool(buffer.shape)
             lines.append(comment(f"  {self.names[buffer.name]}: {role}, {kind}{shape}"))
         lines += map(comment, textwrap.wrap(about.format(refusals=_REFUSALS), WIDTH - 3))

@@ -14,6 +14,8 @@ from ..statements import Source
 from .choices import ExportedForm
 from .interface import Interface, goes_as_bits
 
+_RESPELLED = "int64", "uint64", "complex64", "complex128"  # whose pointers have another type in the header
+
 
 class Launcher(Interface, CudaValues):
     refusal = "return cudaErrorInvalidValue;"
@@ -110,7 +112,7 @@ class Launcher(Interface, CudaValues):
         """The header's types differ from the kernels' for 16-bit floats, and in name for 64-bit integers."""
         if not isinstance(item, Buffer):
             return self.names[item]
-        name, foreign = self.names[item.name], goes_as_bits(item.dtype) or item.dtype.name in ("int64", "uint64")
+        name, foreign = self.names[item.name], goes_as_bits(item.dtype) or item.dtype.name in _RESPELLED
         if not foreign or all(buffer.name != item.name for buffer in self.given):
             return name
         if item.space == "global":

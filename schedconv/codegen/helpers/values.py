@@ -86,6 +86,8 @@ HELPERS = {
     "to_tf32": helper(
         "__device__ inline float to_tf32(float f) { return __uint_as_float(__float_as_uint(f) & 0xffffe000); }"
     ),
+    "complex64": helper("struct alignas(8) complex64 { float real, imag; };"),
+    "complex128": helper("struct alignas(16) complex128 { double real, imag; };"),
     "Vector": helper("template <class T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };"),
     "TensorMap": gpu_only("struct alignas(64) TensorMap { unsigned long long opaque[16]; };"),
     "infinity": helper("__device__ inline float infinity() { return __int_as_float(0x7f800000); }"),

@@ -13,8 +13,7 @@ import numpy as np
 import schedconv as sc
 
 from ...ir.expr import DType
-from ...lang.arrays import real_type
-from ...library.parts import Source, all_of, define
+from ...library.parts import Source, all_of, define, in_precision
 from .filters import Combination
 from .sweeps import Argument, Sweep, identity
 
@@ -27,9 +26,9 @@ class FilterRecipe(NamedTuple):
 
     sweeps: tuple[Sweep, ...]
     combined: Combination | None
-    source: DType  # an array of a complex type has a last axis of 2
+    source: DType
     target: DType
-    letters: tuple[str, ...]  # a name for each of the other axes, and in capitals for its length
+    letters: tuple[str, ...]  # a name for each axis, and in capitals for its length
     last: int | None  # the length of the last of them, if that is compiled in
     growth: tuple[int, ...] | None  # how much longer the result is on each; None if sizes such as OUT_X tell
     unplaced: bool  # the weights' first length is a size, so that they are read where they lie
@@ -46,12 +45,10 @@ class Writer:
         else:
             extents = [length + more for length, more in zip(self._shape, recipe.growth)]
         self._axes = sc.axes(**dict(zip(recipe.letters, extents)))
-        self._part = sc.axes(part=2) if recipe.target.kind == "c" else ()
 
     def algorithm(self) -> sc.Func:
-        recipe, target, over = self._recipe, real_type(self._recipe.target), (*self._axes, *self._part)
-        shape = (*self._shape, *[2] * (recipe.source.kind == "c"))
-        image = sc.Input("image", shape, real_type(recipe.source))
+        recipe, target, over = self._recipe, self._recipe.target, self._axes
+        image = sc.Input("image", self._shape, recipe.source)
         chains = [list(sweeps) for _, sweeps in itertools.groupby(recipe.sweeps, lambda sweep: sweep.chain)]
         if not recipe.combined:
             return self._chain(image, chains[0], over)
@@ -84,60 +81,42 @@ class Writer:
         The sweeps `beside` it get the same border, so that they can share a stage.
         """
         modes = {axis: other.mode for other in beside for axis in other.axes}
-        literal = 0 if isinstance(sweep.fill, tuple) else sweep.fill
+        literal = 0 if isinstance(sweep.fill, Argument) else sweep.fill
         padded = sc.border(tensor, [modes.get(axis) for axis in range(len(tensor.shape))], literal)
         places: list[sc.Expr] = [*self._axes]
         for axis, tap, centre in zip(sweep.axes, taps, sweep.centres):
             places[axis] = places[axis] + tap - centre
-        has_parts = len(tensor.shape) > len(places)
-
-        def element(*part: sc.Expr) -> sc.Expr:
-            value = sc.cast(padded[(*places, *part[:has_parts])], sweep.work)
-            if part and not has_parts:
-                value = sc.select(part[0] == 0, value, 0)
-            if not isinstance(sweep.fill, tuple):
-                return value
-            fill, *imaginary = map(self._input, sweep.fill)
+        value = in_precision(padded[tuple(places)], sweep.work)
+        if isinstance(sweep.fill, Argument):
             tests = ((places[axis] >= 0) & (places[axis] < self._shape[axis]) for axis in sweep.axes)
-            outside = sc.select(part[0] == 0, fill, imaginary[0]) if imaginary else fill
-            return sc.select(all_of(tests), value, outside)
-
-        def total(value: sc.Expr, *part: sc.Expr | int) -> sc.Expr:
-            """The reduction of one part. `part` is that of the weights."""
-            at = [length - 1 - tap if sweep.flipped else tap for tap, length in zip(taps, sweep.lengths)]
-            if sweep.weights:
-                value *= sc.cast(self._input(sweep.weights)[(*at, *part)], sweep.work)
-            if sweep.heights:
-                value += self._input(sweep.heights)[tuple(at)]
-            if sweep.live:
-                live = self._input(sweep.live)[(*at, *part)[: len(sweep.live.shape)]]
-                neutral = sc.cast(identity(sweep.operation, sweep.work), sweep.work)
-                value = sc.select(live if live.dtype.kind == "b" else live != 0, value, neutral)
-            over, extreme = [tap for tap in taps if isinstance(tap, sc.Axis)], _EXTREMES.get(sweep.operation)
-            if sweep.rank:
-                footprint = np.frombuffer(sweep.rank[1], bool).reshape(sweep.lengths)
-                where = None if footprint.all() else sc.constant(footprint, "footprint")[tuple(over)]
-                return sc.rank(value, sweep.rank[0], over, where=where)
-            return extreme(value, over) if extreme else sc.sum(value, over, sweep.work)
-
-        if not sweep.weights or len(sweep.weights.shape) == len(taps):
-            return total(element(*self._part))
-        if has_parts or (isinstance(sweep.fill, tuple) and len(sweep.fill) == 2):
-            (part,) = self._part
-            straight, crossed = total(element(part), 0), total(element(1 - part), 1)
-            return sc.select(part == 0, straight - crossed, straight + crossed)
-        return total(element(), *self._part)
+            value = sc.select(all_of(tests), value, self._input(sweep.fill))
+        at = tuple(length - 1 - tap if sweep.flipped else tap for tap, length in zip(taps, sweep.lengths))
+        if sweep.weights:
+            value *= in_precision(self._input(sweep.weights)[at], sweep.work)
+        if sweep.heights:
+            value += self._input(sweep.heights)[at]
+        if sweep.live:
+            live, neutral = self._input(sweep.live)[at], sc.cast(identity(sweep.operation, sweep.work), sweep.work)
+            value = sc.select(live if live.dtype.kind == "b" else live != 0, value, neutral)
+        over, extreme = [tap for tap in taps if isinstance(tap, sc.Axis)], _EXTREMES.get(sweep.operation)
+        if sweep.rank:
+            footprint = np.frombuffer(sweep.rank[1], bool).reshape(sweep.lengths)
+            where = None if footprint.all() else sc.constant(footprint, "footprint")[tuple(over)]
+            return sc.rank(value, sweep.rank[0], over, where=where)
+        if value.dtype.kind == "c":
+            return sc.sum(value, over)
+        return extreme(value, over) if extreme else sc.sum(value, over, sweep.work)
 
     def _finished(self, total: sc.Expr, sweep: Sweep, source: DType, target: DType) -> sc.Expr:
         if sweep.operation == "mean":
             count = self._input(sweep.divisor) if isinstance(sweep.divisor, Argument) else sweep.divisor
             if sweep.work.kind == "f":
                 total /= count
-            elif source.kind in "bu" and target.kind != "f" and sweep.fill == 0:
+            elif source.kind in "bu" and target.kind not in "fc" and sweep.fill == 0:
                 total //= count
             else:
                 total = sc.cast(total, "float64") / count
-        if sweep.operation in ("sum", "mean") and sweep.work.kind == "f" and target.kind != "f":
+        if sweep.operation in ("sum", "mean") and sweep.work.kind == "f" and target.kind not in "fc":
             total = _whole_within_rounding(total, math.prod(sweep.lengths), source)
         if target.kind == "b":
             return (total if sweep.operation == "copy" else sc.cast(total, "uint8")) != 0

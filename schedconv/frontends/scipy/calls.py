@@ -70,9 +70,7 @@ class _Call(_FilterPlan):
         if all(filter.shape):
             expected |= self.sizes(typical) | ({"K": self.recipe.sweeps[0].lengths[0]} if self.recipe.unplaced else {})
             self._kernel = compiled((self.recipe, typical), lambda: Writer(self.recipe).algorithm(), expected)
-        self._image = self.given + (2,) * (data.dtype.kind == "c")
-        self._out = self.made + (2,) * (filter.dtype.kind == "c")
-        self._as_given = self._image == data.shape and self._out == filter.shape and filter.dtype.isnative
+        self._as_given = self.given == data.shape and self.made == filter.shape and filter.dtype.isnative
 
     def __call__(self, input: Any, output: Any, weights: Any) -> Any:
         if self._kernel is None:
@@ -85,13 +83,13 @@ class _Call(_FilterPlan):
                 output = arrays.empty(input, self._shape, self._dtype)  # or the result would be of the weights' kind
         if self._as_given:
             return kernel(image=input, out=output, **values)
-        image = arrays.as_reals(input, self._image)
+        image = input.reshape(self.given)
         if output is None and self._dtype.isnative:
-            return arrays.from_reals(kernel(image=image, **values), self._shape, self._dtype)
+            return kernel(image=image, **values).reshape(self._shape)
         if output is None:
             output = arrays.empty(input, self._shape, self._dtype)
         packed = output if arrays.is_packed(output) else arrays.empty(output, self._shape, self.recipe.target)
-        kernel(image=image, out=arrays.as_reals(packed, self._out), **values)
+        kernel(image=image, out=packed.reshape(self.made), **values)
         if packed is not output:
             output[...] = packed
         return output

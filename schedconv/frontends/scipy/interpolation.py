@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...runtime import dask as chunks
 from . import ndimage_filters, warps
 from .calls import filtered
 from .filters import Data
-from .running import delivered, real_shape, refuse_lazy, run
+from .running import delivered, refuse_lazy, run
 from .scipy_arguments import TYPES, as_array, border_mode, each, fill_value, is_type, on_host, result_type, whole
 
 
@@ -204,24 +205,12 @@ class _Interpolation:
             warnings.warn(warning, stacklevel=4)
         if math.prod(shape) and not all(self._data.shape):
             raise ValueError(f"the input has shape {self._data.shape}, so there is nothing to interpolate")
-        types, parts = (arrays.real_type(source), arrays.real_type(arrays.numpy_type(dtype))), source.kind == "c"
-        warp = warps.Warp(
-            kind, tuple(axes), self._order, self._mode, self._prefilter and bool(axes), *types, parts, **more
-        )
-        given = real_shape(self._data.shape, source)
-        made = shape if len(axes) == self.rank else [shape[d] for d in sorted(axes)]
-        fills = dict(zip(("cval", "cval_imaginary"), (self._fill.real, self._fill.imag)[: 1 + parts])) if axes else {}
+        prefilter, target = self._prefilter and bool(axes), arrays.numpy_type(dtype)
+        warp = warps.Warp(kind, tuple(axes), self._order, self._mode, prefilter, source, target, **more)
+        shapes = {"N": self._data.shape, "M": shape if len(axes) == self.rank else [shape[d] for d in sorted(axes)]}
         with np.errstate(over="ignore"):
-            values |= {name: np.array(n, warp.work if self._order else float) for name, n in fills.items()}
-
-        def make(out: Any) -> Any:
-            return run(
-                warps.algorithm,
-                warp,
-                {"N": given, "M": made},
-                image=arrays.as_reals(self.image, given),
-                out=out,
-                **values,
+            values |= (
+                {"cval": np.array(self._fill if source.kind == "c" else self._fill.real, warp.fill)} if axes else {}
             )
-
-        return delivered(make, self.image, self.array, shape, dtype)
+        call = partial(run, warps.algorithm, warp, shapes, image=self.image, **values)
+        return delivered(lambda out: call(out=out), self.image, self.array, shape, dtype)

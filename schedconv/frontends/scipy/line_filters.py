@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from ...errors import listing
 from ...ir.expr import DType
+from ...ir.ops import real_type
 from ...lang import arrays
 from ...lang.algorithm.recurrences import LONGEST_STEP
 from ...library.parts import replaced
@@ -16,7 +18,7 @@ from ...library.recursive import Cascade, is_stable, tables
 from ...runtime import dask as chunks
 from . import lines
 from .filters import Data
-from .running import lazy_or_array, real_shape, refuse_lazy, run
+from .running import lazy_or_array, refuse_lazy, run
 from .scipy_arguments import TYPES, as_array, on_host, one_axis
 
 _FEW_LINES, _LONG_LINE = 256, 1 << 16  # which then run in pieces
@@ -32,8 +34,8 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     if not a[0] or len(a) > LONGEST_STEP + 1:
         raise ValueError(f"a[0] must not be 0, and a may have {LONGEST_STEP + 1} coefficients at most")
     state = None if zi is None else signal.state(zi)
-    signal.promote(b, a, state)
-    b, a = (each.astype(signal.work)[None] / a[0].astype(signal.work) for each in (b, a))
+    dtype = signal.promote([b, a], state)
+    b, a = (each.astype(dtype)[None] / a[0].astype(dtype) for each in (b, a))
     if state is None:
         return signal.cascade(signal.array, b, a)
     shape = replaced(signal.shape, signal.d, max(b.size, a.size) - 1)
@@ -49,8 +51,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     """Filters along an axis by second-order sections. Given a state `zi`, it also returns the next."""
     signal, rows = _Signal("sosfilt", x, axis), _sections(sos)
     state = None if zi is None else signal.state(zi)
-    signal.promote(rows, state)
-    b, a = np.hsplit(rows.astype(signal.work), 2)
+    b, a = np.hsplit(rows.astype(signal.promote([rows], state)), 2)
     if state is None:
         return signal.cascade(signal.array, b, a)
     if tuple(state.shape) != (shape := (len(b), *replaced(signal.shape, signal.d, 2))):
@@ -73,11 +74,11 @@ def sosfiltfilt(sos: Any, x: Any, axis: int = -1, padtype: str | None = "odd", p
     edge = 0 if padtype is None else 3 * taps if padlen is None else max(int(padlen), 0)
     if signal.shape[signal.d] <= edge:
         raise ValueError(f"the length of the input vector x must be greater than padlen, which is {edge}")
-    signal.promote(rows if rows.dtype.kind in "fc" else rows.astype(float))
-    b, a = np.hsplit(rows.astype(float), 2)
+    dtype = signal.promote([rows if rows.dtype.kind in "fc" else rows.astype(float)])
+    b, a = np.hsplit(rows.astype(np.result_type(rows, float)), 2)
     if not a.sum(1).all():
         raise np.linalg.LinAlgError("the filter has a pole at 1, so it has no steady state to start from")
-    gain, b, a = (np.array(each, signal.work) for each in (np.prod(b.sum(1) / a.sum(1)), b, a))
+    gain, b, a = (np.array(each, dtype) for each in (np.prod(b.sum(1) / a.sum(1)), b, a))
     return signal.cascade(signal.array, b, a, None, (_PADDINGS[padtype], edge), gain=gain)
 
 
@@ -112,7 +113,7 @@ def resample_poly(
     if padtype not in (known := lines.BACKGROUNDS + lines.EXTENSIONS):
         raise ValueError(f"unknown padtype {padtype!r}; it must be one of {listing(known)}")
     if not (isinstance(window, list) or hasattr(window, "shape")):
-        dtype = arrays.real_type(signal.dtype) if signal.dtype.kind in "fc" else np.dtype(float)
+        dtype = real_type(signal.dtype) if signal.dtype.kind in "fc" else np.dtype(float)
         taps = _low_pass(max(up, down), window).astype(dtype)
     elif (taps := on_host(window)).ndim != 1 or not taps.size:
         raise ValueError(f"window must be 1-D and not empty, and its shape is {taps.shape}")
@@ -159,41 +160,29 @@ class _Signal:
         if not self.shape:
             raise ValueError("x must be at least 1-D")
         self.d, self._lazy = one_axis(axis, Data(self.shape, self.dtype, None)), chunks.is_lazy(self.array)
-        if self._lazy and self.dtype.kind == "c":
-            raise ValueError(
-                f"x is a Dask array of complex numbers; give {function} its real and imaginary parts apart"
-            )
-
-    @property
-    def work(self) -> DType:
-        return arrays.real_type(self.dtype)
 
     def state(self, zi: Any) -> Any:
         refuse_lazy(f"{self.function} with a state", x=self.array, zi=zi)
         return as_array(zi)
 
-    def promote(self, *others: Any) -> None:
-        """Takes the type of the result. The first of the others are coefficients, and the last may be a state."""
-        types = [arrays.numpy_type(each.dtype) for each in others if each is not None]
+    def promote(self, coefficients: Sequence[NDArray[Any]], state: Any = None) -> DType:
+        """Takes the type of the result, and gives that of the coefficients, which stay real if they are."""
+        types = [arrays.numpy_type(each.dtype) for each in (*coefficients, state) if each is not None]
         self.dtype = np.result_type(self.dtype, *types)
         if self.dtype not in TYPES or self.dtype.kind not in "fc":
             raise NotImplementedError(f"input type '{self.dtype}' not supported; give float or complex coefficients")
-        if any(dtype.kind == "c" for dtype in types[: max(len(others) - 1, 1)]):
-            raise NotImplementedError(f"{self.function} takes real coefficients only")
+        return self.dtype if any(map(np.iscomplexobj, coefficients)) else real_type(self.dtype)
 
     def _seen(self, array: Any) -> tuple[Any, tuple[int, ...], int]:
         """The array as a kernel takes it, that one's shape, and the number of the lines' axis."""
         if self._lazy:
             return array, tuple(array.shape), self.d
-        if self.dtype.kind == "c" and arrays.numpy_type(array.dtype).kind != "c":
-            array, real = arrays.empty(array, array.shape, self.dtype), array
-            array[...] = real
         before, after = math.prod(self.shape[: self.d]), math.prod(self.shape[self.d + 1 :])
-        shape = real_shape((*[before] * (before != 1), array.shape[self.d], *[after] * (after != 1)), self.dtype)
-        return arrays.as_reals(array, shape), shape, int(before != 1)
+        shape = *[before] * (before != 1), array.shape[self.d], *[after] * (after != 1)
+        return array.reshape(shape), shape, int(before != 1)
 
     def _made(self, result: Any, d: int) -> Any:
-        return arrays.from_reals(result, replaced(self.shape, self.d, result.shape[d]), self.dtype)
+        return result.reshape(replaced(self.shape, self.d, result.shape[d]))
 
     def cascade(self, array: Any, b: Any, a: Any, state: Any = None, both_ways: Any = None, **values: Any) -> Any:
         if self._lazy and self.array.numblocks[self.d] > 1 and a.shape[1] > 1:
@@ -202,7 +191,7 @@ class _Signal:
                 f"call x.rechunk({{{self.d}: -1}}) first"
             )
         (x, shape, d), length, made = self._seen(array), self.shape[self.d], [b, a]
-        few = 0 < math.prod(shape) < _FEW_LINES * length and length >= _LONG_LINE
+        few = 0 < math.prod(shape) < _FEW_LINES * length and length >= _LONG_LINE and b.dtype.kind != "c"
         if few and a.shape[1] > 1 and max(b.shape[1], a.shape[1]) in ((2, 3) if state is None else (3,)):
             b, a = (np.pad(each, ((0, 0), (0, 3 - each.shape[1]))) for each in made)
             longest = 1 << (length + 2 * (both_ways[1] if both_ways else 0)).bit_length()
@@ -210,26 +199,22 @@ class _Signal:
         values |= dict(zip(Cascade._fields, map(np.ascontiguousarray, made)))
         values |= {} if state is None else {"zi": self._seen(state)[0]}
         source, held = arrays.numpy_type(x.dtype), None if state is None else arrays.numpy_type(values["zi"].dtype)
-        recipe = lines.Recursive(d, source, self.work, tuple(each.shape for each in made), held, both_ways)
+        recipe = lines.Recursive(d, source, self.dtype, b.dtype, tuple(each.shape for each in made), held, both_ways)
         if a.shape[1] == 1 and state is None:
             del values["a"]
         result = run(lines.recursive, recipe, {"N": shape}, x=x, **values)
         return self._made(result, d) if state is None else tuple(self._made(each, d) for each in result)
 
     def resampled(self, taps: NDArray[Any], up: int, down: int, delay: int | None, mode: str, cval: Any) -> Any:
-        if taps.dtype.kind == "c":
-            real, imaginary = (self.resampled(part, up, down, delay, mode, cval) for part in (taps.real, taps.imag))
-            return real + 1j * imaginary
         averaged = mode in ("mean", "median") and self.dtype.kind not in "fc"
         self.dtype = np.result_type(self.dtype, np.float64 if averaged else np.float32)
-        self.promote(taps)
+        taps = taps.astype(self.promote([taps]))
         if not (length := self.shape[self.d]) and delay is not None:
             mode, cval = "constant", 0
         if not length and (mode != "constant" or (delay is None and len(taps) <= up)):
             raise ValueError(f"x is empty along axis {self.d}, so {self.function} has nothing to extend")
-        (x, shape, d), parts = self._seen(self.array), self.dtype.kind == "c"
-        h = np.pad(taps.astype(self.work), (0, -len(taps) % up)).reshape(-1, up)
-        mode, fills = "zero" if mode == "constant" and cval == 0 else mode, (complex(cval).real, complex(cval).imag)
-        values = dict(zip(("cval", "cval_imaginary"), fills[: 1 + parts])) if mode == "constant" else {}
-        recipe = lines.Polyphase(d, arrays.numpy_type(x.dtype), self.work, up, down, len(taps), delay, mode, parts)
+        (x, shape, d), h = self._seen(self.array), np.pad(taps, (0, -len(taps) % up)).reshape(-1, up)
+        mode = "zero" if mode == "constant" and cval == 0 else mode
+        values = {"cval": np.array(cval, self.dtype)} if mode == "constant" else {}
+        recipe = lines.Polyphase(d, arrays.numpy_type(x.dtype), self.dtype, h.dtype, up, down, len(taps), delay, mode)
         return self._made(run(lines.polyphase, recipe, {"N": shape}, x=x, h=h, **values), d)

@@ -20,6 +20,7 @@ class Recursive(NamedTuple):
     d: int
     source: DType
     work: DType
+    coefficients: DType
     arrays: tuple[tuple[int, ...], ...]  # the shapes of those of a `Cascade`
     state: DType | None = None
     both_ways: tuple[str, int] | None = None  # the extension, and its length
@@ -31,20 +32,20 @@ class Polyphase(NamedTuple):
     d: int
     source: DType
     work: DType
+    coefficients: DType
     up: int
     down: int
     taps: int
     delay: int | None  # with none, the result is as long as the filter reaches
     mode: str
-    parts: bool
 
 
 def recursive(recipe: Recursive, shape: Shape) -> sc.Func | tuple[sc.Func, sc.Func]:
     d, values = recipe.d, sc.Input("x", shape, recipe.source)
-    types = recipe.work, recipe.work, "float64", "float64"
+    types = recipe.coefficients, recipe.coefficients, "float64", "float64"
     filter = Cascade(*map(sc.Input, Cascade._fields, recipe.arrays, types))
     if recipe.both_ways:
-        return _both_ways(values, filter, d, *recipe.both_ways)
+        return _both_ways(values, filter, d, recipe.work, *recipe.both_ways)
     if recipe.state is None:
         return cascade(values, filter, d, "")
     state = sc.Input("zi", replaced(shape, d, max(each[1] for each in recipe.arrays[:2]) - 1), recipe.state)
@@ -54,11 +55,11 @@ def recursive(recipe: Recursive, shape: Shape) -> sc.Func | tuple[sc.Func, sc.Fu
     return result, final_state(values, result, filter, d, start)
 
 
-def _both_ways(values: Source, filter: Cascade, d: int, mode: str, edge: int) -> sc.Func:
+def _both_ways(values: Source, filter: Cascade, d: int, work: DType, mode: str, edge: int) -> sc.Func:
     """Each way starts as if its first sample had always been. So it filters the differences from that, from rest."""
     gain, length = sc.Input("gain", (), filter.b.dtype), values.shape[d] + 2 * edge
     axes = axes_of(replaced(values.shape, d, length))
-    made = define("extended", axes, _extended(values, axes, d, axes[d] - edge, mode, filter.b.dtype))
+    made = define("extended", axes, _extended(values, axes, d, axes[d] - edge, mode, work))
     for stem, end in (("forward_", 0), ("backward_", length - 1)):
         level = made[replaced(axes, d, end)]
         swing = cascade(define(f"{stem}swing", axes, made[axes] - level), filter, d, stem, reverse=stem != "forward_")
@@ -111,18 +112,15 @@ def polyphase(recipe: Polyphase, shape: Shape) -> sc.Func:
         place = own[d] - before
         value = _extended(values, own, d, place, "zero" if mode == "constant" else mode, work)
         if mode == "constant":
-            fills = [sc.Input(name, (), work) for name in ("cval", "cval_imaginary")[: 1 + recipe.parts]]
-            value = sc.select(
-                (place >= 0) & (place < length), value, sc.select(own[-1] == 0, *fills) if recipe.parts else fills[0]
-            )
+            value = sc.select((place >= 0) & (place < length), value, sc.Input("cval", (), work))
         sample = define("extended", own, value)[replaced(axes, d, at + before)]
-    total = sc.sum(sc.Input("h", (count, up), work)[k, (axes[d] * down + delay) % up] * sample, k)
+    total = sc.sum(sc.Input("h", (count, up), recipe.coefficients)[k, (axes[d] * down + delay) % up] * sample, k)
     return define("resampled", axes, total if level is None else total + level[axes[:d] + axes[d + 1 :]])
 
 
 def _background(mode: str, value: sc.Expr, axis: sc.Axis) -> sc.Expr:
     if mode == "median":
         return (sc.rank(value, (axis.extent - 1) // 2, axis) + sc.median(value, axis)) / 2
-    return (
-        sc.sum(value, axis) / axis.extent if mode == "mean" else (sc.max if mode == "maximum" else sc.min)(value, axis)
-    )
+    if mode == "mean":
+        return sc.sum(value, axis) / axis.extent
+    return sc.max(value, axis) if mode == "maximum" else sc.min(value, axis)

@@ -48,18 +48,13 @@ def refuse_lazy(function: str, **values: Any) -> None:
             raise ValueError(f"{name} is a Dask array, and {function} may need any part of it; pass its compute()")
 
 
-def real_shape(shape: Sequence[int], dtype: DType) -> tuple[int, ...]:
-    """With a last axis for the two parts of complex numbers."""
-    return *shape, *[2] * (dtype.kind == "c")
-
-
 def delivered(make: Callable[[Any], Any], like: Any, output: Any, shape: Sequence[int], dtype: DType) -> Any:
-    """The result of `make(out)` in `output`, or in a new array of the kind of `like`. `make` takes real numbers."""
+    """The result of `make(out)` in `output`, or in a new array of the kind of `like`."""
     output = arrays.empty(like, shape, dtype) if output is None else output
     direct = arrays.is_packed(output) and dtype.isnative
     packed = output if direct else arrays.empty(output, shape, arrays.numpy_type(dtype))
     if math.prod(shape):
-        make(arrays.as_reals(packed, real_shape(shape, dtype)))
+        make(packed)
     if packed is not output:
         output[...] = packed
     return output

@@ -1,6 +1,8 @@
-"""The convolutions and medians of `schedconv.signal`, with SciPy's signatures."""
+"""The direct convolutions and the medians of `schedconv.signal`, with SciPy's signatures."""
 
+import operator
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -63,13 +65,21 @@ def _odd_sizes(given: Any, rank: int) -> tuple[int, ...]:
 
 def _two_dimensional(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any, flipped: bool) -> Any:
     in1, in2 = lazy_or_array(in1), lazy_or_array(in2)
-    swapped, options = _needs_swap(in1.shape, in2.shape, mode), (boundary, fillvalue, flipped)
+    if in1.ndim != 2 or in2.ndim != 2:
+        raise ValueError(
+            f"both inputs must be 2-D arrays, and their shapes are {tuple(in1.shape)} and {tuple(in2.shape)}"
+        )
+    return direct(in1, in2, mode, boundary, fillvalue, flipped)
+
+
+def direct(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any, flipped: bool) -> Any:
+    swapped, options = needs_swap(in1.shape, in2.shape, mode), (boundary, fillvalue, flipped)
     image, weights = (in2, in1) if swapped else (in1, in2)
     if chunks.is_lazy(weights) and weights.npartitions > 1:
         raise ValueError("the filter is a chunked Dask array, and each output needs all of it; pass its compute()")
     if chunks.is_lazy(image) and mode in ("full", "valid") and boundary in _BOUNDARIES:
         result = _lazily(image, on_host(weights), mode, *options)
-        return result[::-1, ::-1] if swapped and not flipped else result
+        return np.flip(result) if swapped and not flipped else result
     weights = weights.compute() if chunks.is_lazy(weights) else weights
     result = filtered(_convolution, image, _room(weights, image) if swapped else None, weights, mode, *options)
     return arrays.flipped(result) if swapped and not flipped else result
@@ -80,8 +90,8 @@ def _lazily(image: Any, weights: Any, mode: str, boundary: str, fillvalue: Any, 
     whole = _convolution(Data(image.shape, image.dtype, None), weights, mode, boundary, fillvalue, flipped)
     for d, taps in enumerate(weights.shape) if mode == "full" else ():
         if (border := _BOUNDARIES[boundary]) == "constant":
-            widths = [(taps - 1, taps - 1) if axis == d else (0, 0) for axis in range(2)]
-            image = np.pad(image.astype(whole.dtype) if whole.fill else image, widths, constant_values=whole.fill)
+            widths = [(taps - 1, taps - 1) if axis == d else (0, 0) for axis in range(image.ndim)]
+            image = np.pad(image.astype(whole.dtype) if whole.fill else image, widths, constant_values=whole.fill or 0)
         else:
             ends = np.pad(np.arange(image.shape[d]), taps - 1, "wrap" if border == "wrap" else "symmetric")
             parts = (
@@ -94,15 +104,13 @@ def _lazily(image: Any, weights: Any, mode: str, boundary: str, fillvalue: Any, 
     return result[tuple(slice(start, start + length) for start, length in zip(starts, whole.shape))]
 
 
-def _needs_swap(first: tuple[int, ...], second: tuple[int, ...], mode: str) -> bool:
+def needs_swap(first: Sequence[int], second: Sequence[int], mode: str) -> bool:
     """Whether the inputs change places: in "valid" mode the smaller input slides over the larger."""
-    if len(first) != 2 or len(second) != 2:
-        raise ValueError(f"both inputs must be 2-D arrays, and their shapes are {tuple(first)} and {tuple(second)}")
-    if mode != "valid" or (first[0] >= second[0] and first[1] >= second[1]):
+    if mode != "valid" or all(map(operator.ge, first, second)):
         return False
-    if first[0] > second[0] or first[1] > second[1]:
+    if any(map(operator.gt, first, second)):
         raise ValueError(
-            "for 'valid' mode, one input must be at least as large as the other on both axes, "
+            "for 'valid' mode, one input must be at least as large as the other on every axis, "
             f"and their shapes are {tuple(first)} and {tuple(second)}"
         )
     return True
@@ -121,17 +129,18 @@ def _convolution(data: Data, weights: Any, mode: Any, boundary: Any, fillvalue: 
         raise ValueError(f"unknown boundary {boundary!r}; the boundaries are {listing(_BOUNDARIES)}")
     dtype, border = _promoted_type(data.dtype, arrays.numpy_type(weights.dtype)), _BOUNDARIES[boundary]
     fill = _fill(fillvalue, dtype) if border == "constant" else 0
-    lengths = tuple(weights.shape)
+    lengths, axes = tuple(weights.shape), tuple(range(weights.ndim))
     shape = tuple(n + _GROWTH[mode] * (taps - 1) for n, taps in zip(data.shape, lengths))
     if min(shape) < 0:
         raise ValueError(f"both inputs are empty on one axis: their shapes are {data.shape} and {lengths}")
     if not all(lengths):
-        nothing = Window("sum", (0, 1), (1, 1), (0, 0), "constant", np.zeros((1, 1), dtype), skips_zeros=True)
+        ones, zeros = (1,) * len(axes), (0,) * len(axes)
+        nothing = Window("sum", axes, ones, zeros, "constant", np.zeros(ones, dtype), skips_zeros=True)
         return Filter((nothing,), dtype, shape, promoted=True)
     if all(shape) and not all(data.shape) and border != "constant":
         raise ValueError(f"in1 is empty, so the boundary {boundary!r} has nothing to repeat")
     centres = tuple({"full": n - 1, "same": (n - (not flipped)) // 2, "valid": 0}[mode] for n in lengths)
-    window = Window("sum", (0, 1), lengths, centres, None if mode == "valid" else border, weights, flipped, not flipped)
+    window = Window("sum", axes, lengths, centres, None if mode == "valid" else border, weights, flipped, not flipped)
     return Filter((window,), dtype, shape, fill, promoted=True)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...ir.expr import DType
+from ...ir.ops import complex_type, real_type
 from ...ir.ranges import type_range
 from ...lang import arrays
 from ...lang.algorithm import types
@@ -37,10 +38,10 @@ class Sweep(NamedTuple):
     centres: tuple[int, ...]
     mode: str | None
     work: DType  # what it computes in
-    weights: Argument | None  # complex ones have a last axis of 2
+    weights: Argument | None
     flipped: bool
     live: Argument | None  # taps where it is zero are left out
-    fill: float | tuple[Argument, ...]  # one for each part
+    fill: float | Argument
     divisor: int | Argument  # of a mean
     heights: Argument | None
     chain: int
@@ -52,28 +53,27 @@ class Sweeps:
     """The sweeps of one filter, on data of the type `source`."""
 
     def __init__(self, filter: Filter, source: DType) -> None:
-        self._filter, self._target = filter, arrays.real_type(arrays.numpy_type(filter.dtype))
-        self._parts = 2 if source.kind == "c" or filter.fill.imag else 1
+        self._filter, self._target = filter, real_type(arrays.numpy_type(filter.dtype))
         self._arguments: dict[tuple[object, ...], Argument] = {}
         self.values: dict[str, Any] = {}  # of the arguments that the host holds
         self.device_weights: tuple[str, Callable[[Any], Any] | None] | None = None  # their name, and what readies them
         self.rounded = False
 
-        windows, source = filter.windows, arrays.real_type(source)
+        windows, source = filter.windows, real_type(source)
         ordered = windows[0].operation in ("min", "max") and types.holds(source, filter.fill.real)
         if filter.smooths and source == self._target and (source.kind == "f" or ordered):
             quicker = sorted(windows, key=lambda window: window.axes, reverse=True)
             windows = tuple(sorted(quicker, key=lambda window: (window.chain, window.step)))
         sweeps: list[Sweep] = []
         for window, following in zip(windows, (*windows[1:], None)):
-            result = source if window.as_input else self._target
+            result = source if window.as_input else arrays.numpy_type(filter.dtype)
             result = between(result) if following and following.chain == window.chain else result
             first = not sweeps or sweeps[-1].chain != window.chain
             sweeps.append(self._sweep(window, source if first else sweeps[-1].result, result))
         self.all = tuple(sweeps)
 
     def _sweep(self, window: Window, source: DType, result: DType) -> Sweep:
-        work, fill = self._arithmetic(window, source)
+        work, fill = self._arithmetic(window, source := real_type(source))
         widths = _padding(window)
         self.rounded |= bool(widths)
         rank = (window.place, window.weights.tobytes()) if window.operation == "rank" else None
@@ -81,7 +81,7 @@ class Sweeps:
         on_host, count, live = values is not None, math.prod(window.lengths), None
         if window.skips_zeros and not rank and (widths or not on_host or not values.all()):
             live = weights
-        elif widths and on_host and values.ndim == len(widths) and np.count_nonzero(values) == count:
+        elif widths and on_host and np.count_nonzero(values) == count:
             live = weights  # the padding is all that is zero
         elif widths:
             live = self._argument("live", arrays.padded(np.ones(window.lengths, bool), widths))
@@ -137,15 +137,15 @@ class Sweeps:
         ready = functools.partial(_readied, window.lengths, flip, conjugate, widths)
         if on_host:
             weights = _summing_to_one(weights) if window.bell and work == types.FLOAT32 else weights
-            values = np.array(ready(weights), work if window.operation == "sum" else bool)
+            own = complex_type(work) if dtype.kind == "c" else work
+            values = np.array(ready(weights), own if window.operation == "sum" else bool)
             return self._argument(stem, values), values
         shape = tuple(map(sum, zip(window.lengths, map(sum, widths)))) if widths else window.lengths
-        shape += (2,) * (dtype.kind == "c")
-        self.device_weights = stem, ready if widths or dtype.kind == "c" or weights.shape != shape else None
-        return Argument(stem, shape, arrays.real_type(dtype)), None
+        self.device_weights = stem, ready if widths or conjugate or weights.shape != shape else None
+        return Argument(stem, shape, dtype), None
 
-    def _fill(self, window: Window, fill: complex, source: DType, work: DType) -> float | tuple[Argument, ...]:
-        """The border's value, or the arguments that hold it.
+    def _fill(self, window: Window, fill: complex, source: DType, work: DType) -> float | Argument:
+        """The border's value, or the argument that holds it.
 
         Only the values that many calls share are compiled in.
         """
@@ -153,8 +153,7 @@ class Sweeps:
             return 0
         if window.operation in ("min", "max") and fill == identity(window.operation, source):
             return identity(window.operation, source)
-        parts = [("cval", fill.real), ("cval_imaginary", fill.imag)][: self._parts]
-        return tuple(self._argument(stem, np.array(part, work)) for stem, part in parts)
+        return self._argument("cval", np.array(fill, complex_type(work)) if fill.imag else np.array(fill.real, work))
 
     def _argument(self, stem: str, value: Any) -> Argument:
         key = stem, value.shape, value.dtype, value.tobytes()
@@ -185,9 +184,7 @@ def _ordering(window: Window, source: DType, target: DType, fill: float) -> tupl
             narrowed = float(source.type(fill))
         alike = narrowed == fill or target == source or window.weights is not None
         return (source, narrowed) if alike else (_FLOAT64, fill)
-    if (
-        window.weights is not None or window.heights is not None
-    ):  # with a footprint, SciPy casts the value to the data's type
+    if window.weights is not None or window.heights is not None:  # SciPy then casts the value to the data's type
         if abs(fill) < 2**31:
             return work, np.array(int(fill)).astype(work).item()
         return work, 0 if math.isnan(fill) else int(min(max(fill, low), high))
@@ -225,6 +222,4 @@ def _readied(lengths: tuple[int, ...], flip: bool, conjugate: bool, widths: list
     weights = weights.reshape(lengths)
     weights = arrays.flipped(weights) if flip else weights
     weights = arrays.padded(weights, widths) if widths else weights
-    if arrays.numpy_type(weights.dtype).kind != "c":
-        return weights
-    return arrays.as_reals(weights.conj() if conjugate else weights, (*weights.shape, 2))
+    return weights.conj() if conjugate else weights

@@ -8,7 +8,8 @@ import numpy as np
 import schedconv as sc
 
 from ...ir.expr import DType
-from ...library.parts import Source, all_of, along, axes_of, define, replaced
+from ...ir.ops import complex_type, real_type
+from ...library.parts import Source, all_of, along, axes_of, define, in_precision, replaced
 from ...library.splines import Knot, brought_near, interpolated, prefilter_taps
 from .running import Shape
 from .scipy_arguments import spline_mode
@@ -24,7 +25,7 @@ _TAP_MODES = {
 
 
 class Warp(NamedTuple):
-    """All that the algorithm depends on. Arrays of complex numbers have a last axis of 2, which is carried along.
+    """All that the algorithm depends on.
 
     A place is `(output + before) * scale + after` along each axis, a `matrix` times the output's, or "given".
     """
@@ -36,30 +37,27 @@ class Warp(NamedTuple):
     prefilter: bool
     source: DType
     target: DType
-    parts: bool
     coordinates: DType | None = None
 
     @property
     def work(self) -> DType:
-        return self.source if self.source == self.target == np.float32 else np.dtype("float64")
+        return np.dtype("float32" if real_type(self.source) == real_type(self.target) == np.float32 else "float64")
+
+    @property
+    def fill(self) -> DType:
+        own = self.work if self.order else np.dtype("float64")
+        return complex_type(own) if self.source.kind == "c" else own
 
 
 def algorithm(warp: Warp, given: Shape, made: Shape) -> sc.Func:
     """The axes that are carried along have the lengths of `given`, and `made` has the others."""
     image: Source = sc.Input("image", given, warp.source)
-    lengths, whole = iter(made), len(warp.axes) == len(given) - warp.parts and warp.kind != "scaled"
-    shape = (
-        [*made, *[2] * warp.parts] if whole else [next(lengths) if d in warp.axes else n for d, n in enumerate(given)]
-    )
-    axes, fill_type = axes_of(shape), warp.work if warp.order else np.dtype("float64")
-    fills = [sc.Input(name, (), fill_type) for name in ("cval", "cval_imaginary")[: 1 + warp.parts]]
-
-    def fill(at: Sequence[sc.Expr]) -> sc.Expr:
-        return sc.select(at[-1] == 0, *fills) if warp.parts else fills[0]
-
+    lengths, whole = iter(made), len(warp.axes) == len(given) and warp.kind != "scaled"
+    axes = axes_of(made if whole else [next(lengths) if d in warp.axes else n for d, n in enumerate(given)])
+    fill = sc.Input("cval", (), warp.fill)
     pad = _PAD * (warp.prefilter and warp.mode in ("nearest", "grid-constant"))
     image = _coefficients(warp, image, pad, fill) if warp.prefilter else image
-    points = axes[: len(made)] if whole else [axes[d] for d in sorted(warp.axes)]
+    points = axes if whole else [axes[d] for d in sorted(warp.axes)]
     places = {d: place + pad if pad else place for d, place in _places(warp, points, made).items()}
     knots, valid = {}, list[sc.Expr]()
     for d, place in places.items():
@@ -69,27 +67,24 @@ def algorithm(warp: Warp, given: Shape, made: Shape) -> sc.Func:
     if warp.kind == "scaled":
         value = _by_passes(warp, image, knots, axes, fill)
     else:
-        value = interpolated(image, knots, [None] * len(knots) + [axes[-1]] * warp.parts if whole else axes, fill(axes))
+        value = interpolated(image, knots, [None] * len(knots) if whole else axes, fill)
     result = _stored(value, warp.target)
-    return define(
-        "warped", axes, sc.select(all_of(valid), result, _stored(fill(axes), warp.target)) if valid else result
-    )
+    return define("warped", axes, sc.select(all_of(valid), result, _stored(fill, warp.target)) if valid else result)
 
 
-def _coefficients(warp: Warp, image: Source, pad: int, fill: Any) -> Source:
+def _coefficients(warp: Warp, image: Source, pad: int, fill: sc.Expr) -> Source:
     if pad:
         axes = axes_of([n + 2 * pad * (d in warp.axes) for d, n in enumerate(image.shape)])
         at = [axis - pad * (d in warp.axes) for d, axis in enumerate(axes)]
-        value = sc.cast(
-            sc.border(image, ["nearest" if d in warp.axes else None for d in range(len(at))])[tuple(at)], warp.work
-        )
+        edged = sc.border(image, ["nearest" if d in warp.axes else None for d in range(len(at))])
+        value = in_precision(edged[tuple(at)], warp.work)
         inside = all_of((at[d] >= 0) & (at[d] < image.shape[d]) for d in warp.axes)
-        image = define("padded", axes, value if warp.mode == "nearest" else sc.select(inside, value, fill(axes)))
+        image = define("padded", axes, value if warp.mode == "nearest" else sc.select(inside, value, fill))
     taps = sc.constant(values := prefilter_taps(warp.order, warp.work), "prefilter", warp.work)
     axes, (k,) = axes_of(image.shape), sc.axes(k=len(values))
     for d in sorted(warp.axes, reverse=True):
         element = along(spline_mode(warp.mode), d, image)[replaced(axes, d, axes[d] + k - len(values) // 2)]
-        image = define(f"coefficients_{axes[d].name}", axes, sc.sum(sc.cast(element, warp.work) * taps[k], k))
+        image = define(f"coefficients_{axes[d].name}", axes, sc.sum(in_precision(element, warp.work) * taps[k], k))
     return image
 
 
@@ -128,7 +123,7 @@ def _mapped(place: sc.Expr, length: sc.Expr | int, mode: str) -> tuple[sc.Expr, 
     return place, ~sc.isnan(place)
 
 
-def _by_passes(warp: Warp, image: Source, knots: dict[int, Knot], made: Sequence[sc.Axis], fill: Any) -> sc.Expr:
+def _by_passes(warp: Warp, image: Source, knots: dict[int, Knot], made: Sequence[sc.Axis], fill: sc.Expr) -> sc.Expr:
     """One axis after another, each with tables of its taps' places and weights.
 
     One or two taps are written out, so that the passes can be inlined.
@@ -142,9 +137,9 @@ def _by_passes(warp: Warp, image: Source, knots: dict[int, Knot], made: Sequence
             return define(f"{stem}_{made[d].name}{tap if isinstance(tap, int) else ''}", own, value)[own]
 
         value = image[replaced(axes, d, tabled("places", knots[d].place(tap)))]
-        value = sc.cast(value, warp.work) if warp.order else value
+        value = in_precision(value, warp.work) if warp.order else value
         if knots[d].mode == "constant":
-            value = sc.select(tabled("inside", knots[d].inside(tap)), value, fill(axes))
+            value = sc.select(tabled("inside", knots[d].inside(tap)), value, fill)
         return value * tabled("weights", sc.cast(knots[d].weight(tap), warp.work)) if warp.order else value
 
     value = image[axes]
@@ -162,4 +157,4 @@ def _stored(value: sc.Expr, target: DType) -> sc.Expr:
         value = sc.select(value > 0, sc.floor(value + 0.5), sc.ceil(value - 0.5))
     if target.kind == "b":
         return value if value.dtype == target else sc.cast(value, "uint8") != 0
-    return value if value.dtype == target else sc.cast(value, target, saturate=target.kind != "f")
+    return value if value.dtype == target else sc.cast(value, target, saturate=target.kind in "iu")

@@ -12,7 +12,7 @@ from .. import arrays
 from . import types
 from .pipeline import Pipeline
 
-NUMBERS = (float, int, bool)
+NUMBERS = (float, int, bool, complex)
 
 
 def check_names(pipeline: Pipeline, given: Collection[str], complete: bool = True) -> None:

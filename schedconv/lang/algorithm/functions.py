@@ -8,7 +8,9 @@ from typing import Any
 from ...errors import AlgorithmError
 from ...ir import expr as ir
 from ...ir.index import Index, Var, product
+from ...ir.ops import complex_type, part, real_type
 from . import sums, types
+from .complexes import Parts, conjugate, refusal
 from .places import first_extreme
 from .values import Axis, Expr, ExprLike, build, to_axes, to_extent, typed
 
@@ -50,6 +52,30 @@ def abs(value: ExprLike) -> Expr:
 
 def isnan(value: ExprLike) -> Expr:
     return (number := typed(value)) != number
+
+
+def real(value: ExprLike) -> Expr:
+    return build(lambda node: part("real", node) if node.dtype.kind == "c" else node, typed(value))
+
+
+def imag(value: ExprLike) -> Expr:
+    return build(lambda node: Parts.of(node).filled(node.dtype)[1], typed(value))
+
+
+def conj(value: ExprLike) -> Expr:
+    return build(
+        lambda node: conjugate(Parts.of(node)).joined(node.dtype) if node.dtype.kind == "c" else node, typed(value)
+    )
+
+
+def complex(real: ExprLike, imag: ExprLike) -> Expr:
+    """A complex64 of two real numbers, or a complex128 if either is a float64."""
+
+    def rule(*parts: types.Operand) -> ir.Expr:
+        dtype = complex_type(types.joint_type(*parts))
+        return Parts(*(types.convert(each, real_type(dtype)) for each in parts)).joined(dtype)
+
+    return build(rule, real, imag)
 
 
 def cast(value: ExprLike, dtype: Any, saturate: bool = False) -> Expr:
@@ -151,6 +177,9 @@ def sum(term: ExprLike, axes: Axis | Sequence[Axis], dtype: Any = None, *, where
     asked = None if dtype is None else types.find_type(dtype)
     if asked is not None and asked.itemsize < 4:
         raise AlgorithmError(f'a sum has 32 or 64 bits, and {asked} has not; write sc.cast(sc.sum(...), "{asked}")')
+    if (whole := asked or value.dtype).kind == "c":
+        value = cast(value, whole)
+        return complex(*(sum(each(value), axes, where=where) for each in (real, imag)))
     total, source = sums.total(value._node, over, asked, test), value._narrow or value._node
     narrow = types.widened(source.dtype) if asked is None else asked
     return Expr(total, sums.total(source, over, narrow, test) if value._narrow or narrow != total.dtype else None)
@@ -167,7 +196,7 @@ def min(term: ExprLike, axes: Axis | Sequence[Axis], *, where: ExprLike | None =
 
 
 def _extreme(op: str, term: ExprLike, over: tuple[Var, ...], where: ir.Expr | None) -> Expr:
-    return build(lambda node: sums.reduction(op, node, over, node.dtype, where), typed(term))
+    return build(lambda node: sums.reduction(op, node, over, node.dtype, where), _ordered(term, f"a {op}"))
 
 
 def rank(term: ExprLike, k: Expr | int, axes: Axis | Sequence[Axis], *, where: ExprLike | None = None) -> Expr:
@@ -189,17 +218,27 @@ def _rank(term: ExprLike, over: tuple[Var, ...], place: Index | None, where: ir.
         made = sums.reduction("rank", node, over, node.dtype, where)
         return replace(made, place=place) if over and isinstance(made, ir.Reduce) else made
 
-    return build(rule, typed(term))
+    return build(rule, _ordered(term, "a rank"))
 
 
 def argmax(term: ExprLike, axis: Axis, *, where: ExprLike | None = None) -> Expr:
     """The first place along the axis of the largest `term`, or of a NaN; -1 if none passes `where`."""
-    return Expr(first_extreme("maximum", typed(term)._node, _one_axis(axis, "sc.argmax"), _where(where)))
+    return Expr(
+        first_extreme("maximum", _ordered(term, "sc.argmax")._node, _one_axis(axis, "sc.argmax"), _where(where))
+    )
 
 
 def argmin(term: ExprLike, axis: Axis, *, where: ExprLike | None = None) -> Expr:
     """The first place along the axis of the smallest `term`, or of a NaN; -1 if none passes `where`."""
-    return Expr(first_extreme("minimum", typed(term)._node, _one_axis(axis, "sc.argmin"), _where(where)))
+    return Expr(
+        first_extreme("minimum", _ordered(term, "sc.argmin")._node, _one_axis(axis, "sc.argmin"), _where(where))
+    )
+
+
+def _ordered(term: ExprLike, what: str) -> Expr:
+    if (value := typed(term)).dtype.kind == "c":
+        raise refusal(what, value.dtype)
+    return value
 
 
 def _one_axis(axis: Axis, function: str) -> Var:

@@ -242,10 +242,10 @@ class Func(Tensor):
             return typed(value)
         if isinstance(given := operand(value), types.Number):
             kept = types.holds(dtype, given)
-        elif is_float(given.dtype) or (is_float(dtype) and dtype.itemsize < 4):
+        elif given.dtype.kind not in "biu" or (is_float(dtype) and dtype.itemsize < 4):
             kept = np.can_cast(given.dtype, dtype)
         else:
-            kept = is_float(dtype) or fits(value_range(given), dtype)
+            kept = dtype.kind not in "biu" or fits(value_range(given), dtype)
         if not kept:
             raise AlgorithmError(
                 f"{self.name} is declared {dtype}, which cannot hold every {typed(value).dtype} that it is given; "

@@ -11,15 +11,17 @@ import numpy as np
 
 from ...errors import AlgorithmError, listing
 from ...ir.expr import Const, DType, Expr, IndexValue, Op
-from ...ir.ops import BFLOAT16, is_float
+from ...ir.ops import BFLOAT16, complex_type, is_float, real_type
 from ...ir.ranges import fits
+from . import complexes
 
-NAMES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
-NAMES += ("float16", "bfloat16", "float32", "float64")
+REAL_NAMES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+REAL_NAMES += ("float16", "bfloat16", "float32", "float64")
+NAMES = *REAL_NAMES, "complex64", "complex128"
 BOOL, INT32, INT64, UINT32, UINT64 = map(np.dtype, ("bool", "int32", "int64", "uint32", "uint64"))
 FLOAT32, FLOAT64 = map(np.dtype, ("float32", "float64"))
 
-Number: TypeAlias = bool | int | float
+Number: TypeAlias = bool | int | float | complex
 Operand: TypeAlias = Expr | Number  # a Python number has no type until it meets an expression
 
 
@@ -28,11 +30,19 @@ def is_tf32(spelling: Any) -> bool:
 
 
 def find_type(spelling: Any) -> DType:
-    """Python's `int` and `float` are refused: NumPy would quietly make them 64 bits wide."""
+    """Python's `int`, `float` and `complex` are refused: NumPy would quietly make them 64 bits wide."""
     if is_tf32(spelling):
         raise AlgorithmError('no array has the type tf32; declare it "float32", and read it as sc.cast(value, "tf32")')
     try:
-        vague = not isinstance(spelling, np.dtype) and spelling in (None, int, float, "int", "float")
+        vague = not isinstance(spelling, np.dtype) and spelling in (
+            None,
+            int,
+            float,
+            complex,
+            "int",
+            "float",
+            "complex",
+        )
         dtype = None if vague else np.dtype(spelling)
     except (TypeError, ValueError, SyntaxError):
         dtype = None
@@ -44,6 +54,10 @@ def find_type(spelling: Any) -> DType:
 
 def holds(dtype: DType, number: Number) -> bool:
     """Whether the type can represent the number: exactly, or for a float type after rounding."""
+    if dtype.kind == "c":
+        return holds(real_type(dtype), number.real) and holds(real_type(dtype), number.imag)
+    if not isinstance(number, int | float):
+        return False
     if is_float(dtype):
         if isinstance(number, float) and not math.isfinite(number):
             return True
@@ -60,13 +74,15 @@ def widened(dtype: DType) -> DType:
 
 
 def floating(dtype: DType) -> DType:
-    return widened(dtype) if is_float(dtype) else FLOAT32
+    return widened(dtype) if is_float(dtype) or dtype.kind == "c" else FLOAT32
 
 
 def common(left: DType, right: DType) -> DType:
     """The type of a choice between two values. It has 64 bits only if one of them has."""
     if left == right:
         return left
+    if "c" in (left.kind, right.kind):
+        return max(map(complex_type, (left, right)), key=lambda dtype: dtype.itemsize)
     if is_float(left) or is_float(right):
         return max((floating(left), floating(right)), key=lambda dtype: dtype.itemsize)
     exact = np.promote_types(left, right)
@@ -79,8 +95,12 @@ def type_of(operand: Operand, beside: DType | None = None) -> DType:
     """An operand's type. A number takes the type of what it meets, if that holds it."""
     if not isinstance(operand, Number):
         return operand.dtype
+    if not isinstance(operand, int | float):
+        if not holds(own := complex_type(beside or FLOAT32), operand):
+            raise AlgorithmError(f'{operand} does not fit {own}; write sc.cast({operand}, "complex128") for 64 bits')
+        return own
     kinds = "biu" if isinstance(operand, bool) else "iu" if isinstance(operand, int) else ""
-    if beside is not None and (is_float(beside) or beside.kind in kinds) and holds(beside, operand):
+    if beside is not None and (is_float(beside) or beside.kind in f"{kinds}c") and holds(beside, operand):
         return beside
     own = BOOL if isinstance(operand, bool) else INT32 if isinstance(operand, int) else FLOAT32
     if not holds(own, operand):
@@ -107,6 +127,11 @@ def convert(operand: Operand, dtype: DType) -> Expr:
         return convert(exact(operand), dtype)
     if operand.dtype == dtype:
         return operand
+    if dtype.kind == "c":
+        parts = (each and convert(each, real_type(dtype)) for each in complexes.Parts.of(operand))
+        return complexes.Parts(*parts).joined(dtype)
+    if operand.dtype.kind == "c":
+        raise complexes.refusal(f"a cast to {dtype}", operand.dtype)
     if isinstance(operand, IndexValue) and (is_float(dtype) or dtype.itemsize == 8):
         return Op("cast", (operand if fits(operand.index.range, INT32) else IndexValue(operand.index, INT64),), dtype)
     if is_float(operand.dtype) and dtype.kind in "iu":
@@ -116,7 +141,7 @@ def convert(operand: Operand, dtype: DType) -> Expr:
 
 def exact(number: Number) -> Const:
     """A number about to be cast, with none of its digits lost."""
-    for dtype in (FLOAT64,) if isinstance(number, float) else (INT32, INT64, UINT64):
+    for dtype in (INT32, INT64, UINT64) if isinstance(number, int) else (FLOAT64, complex_type(FLOAT64)):
         if holds(dtype, number):
             return Const.of(number, dtype)
     raise AlgorithmError(f"{number} does not fit 64 bits")
@@ -129,6 +154,8 @@ def _landing(dtype: DType) -> DType:
 
 def saturate(value: Expr, dtype: DType) -> Expr:
     """A cast that rounds to nearest even and clamps to the finite values of `dtype`."""
+    if "c" in (dtype.kind, value.dtype.kind):
+        raise complexes.refusal("a cast that saturates", common(dtype, value.dtype))
     if dtype.kind == "b":
         raise AlgorithmError("a cast to bool cannot saturate; compare with a threshold instead")
     if dtype == BFLOAT16 and not is_float(value.dtype):
@@ -144,14 +171,16 @@ def saturate(value: Expr, dtype: DType) -> Expr:
     return convert(value, dtype)
 
 
-def _limits(dtype: DType) -> tuple[Number, Number]:
+def _limits(dtype: DType) -> tuple[float, float]:
     if is_float(dtype):
         info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
         return float(info.min), float(info.max)
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
-def operation(name: str, dtype: DType, *operands: Operand, result: DType | None = None) -> Op:
+def operation(name: str, dtype: DType, *operands: Operand, result: DType | None = None) -> Expr:
+    if dtype.kind == "c":
+        return complexes.operation(name, dtype, [convert(operand, dtype) for operand in operands])
     return Op(name, tuple(convert(operand, dtype) for operand in operands), dtype if result is None else result)
 
 

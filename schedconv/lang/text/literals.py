@@ -58,7 +58,7 @@ def calculate(sign: str, *operands: Any) -> Any:
     except (ArithmeticError, TypeError, ValueError) as error:
         raise Error(f"{sign} has no result here: {error.args[-1]}") from None
     if isinstance(result, complex):
-        raise Error("the result is complex, and no type holds that")
+        raise Error("the result is complex; write such a number as complex(real, imag)")
     if isinstance(result, int) and result.bit_length() > MOST_BITS:
         raise Error(f"a whole number may have {MOST_BITS} bits at most")
     return result

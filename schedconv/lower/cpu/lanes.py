@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import cache
 
 from ...ir import expr as ir
-from ...ir.bounds import Predicate, Predicates, at_most, less, proves
-from ...ir.expr import Access, Branch, Buffer, Expr, IndexValue, Op
+from ...ir.bounds import Predicate, Predicates, at_most, equal, less, proves
+from ...ir.expr import Access, Branch, Buffer, Expr, IndexValue, Op, Pairs
 from ...ir.hardware import CACHE_LINE, Arch
 from ...ir.index import Div, Fold, Index, LaneCount, Name, Var, fold, index, unflatten
 from ...ir.ops import is_float
@@ -316,7 +316,32 @@ class _Vectorizer:
         return with_buffers(body, vectors, lambda element: (*element.indices, index(self._lane)))
 
     def _body(self, body: Body) -> Body:
-        return tuple(new for stmt in body for new in self._statement(stmt))
+        done, rest = list[Stmt](), list(body)
+        while rest:
+            stmt = rest.pop(0)
+            if isinstance(stmt, Store) and rest and (both := self._interleaved(stmt, rest[0])):
+                done += both
+                rest.pop(0)
+            else:
+                done += self._statement(stmt)
+        return tuple(done)
+
+    def _interleaved(self, first: Store, second: Stmt) -> Body:
+        """The parts of complex numbers, as two whole vectors that each take from both."""
+        buffer, lane = first.target.buffer, self._lane
+        if not (isinstance(buffer, Pairs) and isinstance(second, Store) and second.target.buffer is buffer):
+            return ()
+        if second.target.address - first.target.address != 1 or self._step(first.target.address) != 2:
+            return ()
+        real, imag = (Buffer(name, buffer.dtype, (lane.extent,), "registers") for name in ("real", "imag"))
+        stores = (
+            Store(
+                buffer[(*first.target.indices[:-1], at)],
+                ir.branch((equal(at % 2, 0),), real[[at // 2]], imag[[at // 2]]),
+            )
+            for at in (index(lane), lane.extent + lane)
+        )
+        return Declare(real, self._value(first.value)), Declare(imag, self._value(second.value)), *stores
 
     def _statement(self, stmt: Stmt) -> Body:
         match stmt:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ...ir import expr as ir
-from ...ir.expr import Access
+from ...ir.expr import Access, Pairs
 from ...ir.hardware import CACHE_LINE, KB
 from ...ir.index import Fold, Index, Name, Var, index, product
 from ...ir.stmt import (
@@ -19,6 +19,7 @@ from ...ir.stmt import (
     Stmt,
     Store,
     ThreadFor,
+    all_accesses,
     inner,
     loops,
     map_bodies,
@@ -75,14 +76,15 @@ def _phases(body: Body) -> Iterator[ThreadFor]:
 def _source(phase: ThreadFor) -> Access | None:
     """What the phase reads, if all it does is copy whole rows of a large array."""
     stores = [stmt for stmt in phase.body if not isinstance(stmt, Alias)]
-    if len(stores) != 1 or not isinstance(store := stores[0], Store) or store.target.buffer.space != "shared":
+    paired = len(stores) == 2 and any(isinstance(each.buffer, Pairs) for each in all_accesses(phase.body))
+    if len(stores) != 1 + paired or not isinstance(store := stores[0], Store) or store.target.buffer.space != "shared":
         return None
     read, *others = ir.nodes(store.value)
     if not isinstance(read, Access) or len(others) > 1 or read.buffer.space != "global":
         return None
     large = product(read.buffer.shape).range[1] * read.dtype.itemsize > _CACHED_BYTES
     straight = not any(isinstance(atom, Fold) for atom in read.address.atoms())
-    return read if large and straight and phase.vars and read.address.terms.get(phase.vars[-1]) == 1 else None
+    return read if large and straight and phase.vars and read.address.terms.get(phase.vars[-1]) == 1 + paired else None
 
 
 def _lines(copy: ThreadFor, source: Access, threads: Sequence[Var]) -> tuple[list[Var], Index] | None:
@@ -95,7 +97,7 @@ def _lines(copy: ThreadFor, source: Access, threads: Sequence[Var]) -> tuple[lis
     counters, places = [], {}
     for var, thread in zip(copy.vars, threads):
         part, halo = divmod(var.extent.const, thread.extent.const)
-        step = CACHE_LINE // source.dtype.itemsize if var is copy.vars[-1] else 1
+        step = CACHE_LINE // (source.dtype.itemsize * source.address.terms[var]) if var is copy.vars[-1] else 1
         counters.append(line := Var("line" if step > 1 else var.name, index(-(-part // step))))
         places[var] = index(thread) * part + halo + (index(line) * step if part > step else 0)
     if not 0 < math.prod(line.extent.const for line in counters) <= _MOST_LINES:

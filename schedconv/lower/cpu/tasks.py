@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from ...errors import listing
-from ...ir.expr import Buffer
+from ...ir.expr import Buffer, Pairs
 from ...ir.hardware import CACHE_LINE, round_up
 from ...ir.index import Index, Size, Var, fold, index, product, unflatten
 from ...ir.program import BLOCK_INDEX, BLOCKS, TURNS, Allocation, Launch
@@ -52,9 +52,10 @@ def make_task(
             f"{plan.arch.shared_bytes}; use a smaller tile, or take a reduction in parts with slice",
         )
     places = tuple(Allocation(buffer, offsets[buffer], 1, lengths[buffer]) for buffer in buffers)
-    return Launch(
-        outputs, tuple(used_by(body, order)), (tasks, index(1), index(1)), False, 0, body, places, end, True, {}
-    )
+    split = {buffer.whole: buffer for stmt in body for buffer in buffers_of(stmt) if isinstance(buffer, Pairs)}
+    used = used_by(body, [split.get(item, item) if isinstance(item, Buffer) else item for item in order])
+    passed = tuple(item.whole if isinstance(item, Pairs) else item for item in used)
+    return Launch(outputs, passed, (tasks, index(1), index(1)), False, 0, body, places, end, True, {})
 
 
 def _steps(body: Body) -> list[frozenset[Buffer]]:

@@ -41,7 +41,7 @@ def vector_store(
         return access.buffer[tuple(map(at(position), access.indices))]
 
     lanes = vector_lanes(loop, element)
-    if lanes == 1:
+    if lanes == 1 and element.dtype.itemsize < VECTOR_BYTES:
         _refuse(loop, element)
     start, lane = Var(loop.name, loop.extent, lanes), Var("element", index(lanes))
     here = index(start) + lane

@@ -125,6 +125,7 @@ def _spell(root: Expr, outside: dict[Expr, Expr], variant: Variant) -> tuple[Bod
 
 
 def _is_short(node: Expr) -> bool:
+    node = node.operands[0] if isinstance(node, Op) and node.name in ("real", "imag") else node
     return isinstance(node, Const | IndexValue) or (isinstance(node, Access) and node.buffer.space == "registers")
 
 

@@ -249,7 +249,7 @@ class Filler:
             return ()
         elements = hardware.VECTOR_BYTES // source.dtype.itemsize
         d = merged_axis(box, source) if box.shape[-1] % elements else len(box.shape) - 1
-        if not box.stays(0) or (target.swizzle and d < len(box.shape) - 1):
+        if not box.stays(0) or (target.swizzle and d < len(box.shape) - 1) or elements < 2:  # no type has 16 bytes
             return ()
         extents = (*box.shape[:d], box.panel or math.prod(target.fixed_shape[d:]))  # a row's padding is copied too
         if (panels := box.padded[0] if box.panel else 1) > 1 and target.nbytes // panels % hardware.BULK_ALIGNMENT:

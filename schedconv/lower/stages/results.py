@@ -117,7 +117,7 @@ def _own_box(loops: Loops, place: list[Index], still: set[Var], directive: Stage
 
 def _bulk_store(func: Buffer, buffer: Buffer, box: Box, variant: Variant) -> BulkStore | None:
     extents, panels = (*box.shape[:-1], box.panel or box.shape[-1]), box.padded[0] if box.panel else 1
-    large = max(extents) > hardware.BULK_EXTENT or len(extents) > hardware.BULK_RANK
+    large = max(extents) > hardware.BULK_EXTENT or len(extents) > hardware.BULK_RANK or func.dtype.itemsize > 8
     if large or (panels > 1 and buffer.nbytes // panels % hardware.BULK_ALIGNMENT):
         return None
     elements = hardware.VECTOR_BYTES // func.dtype.itemsize

@@ -72,7 +72,8 @@ class TorchArray(DeviceArray):
 
     def __init__(self, array: Any) -> None:
         self.array, self.pointer, self.shape = array, array.data_ptr(), tuple(array.shape)
-        self.contiguous, self.device = array.is_contiguous() and not array.is_neg(), array.get_device()
+        self.contiguous = array.is_contiguous() and not (array.is_neg() or array.is_conj())
+        self.device = array.get_device()
 
     @staticmethod
     def empty(shape: tuple[int, ...], dtype: DType, device: int) -> DeviceArray:

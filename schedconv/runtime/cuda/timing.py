@@ -135,7 +135,7 @@ def scribble(array: Any) -> None:
 
 def elements_at(array: Any, addresses: NDArray[Any]) -> Any:
     """Brings to the host some elements of a contiguous array, by their row-major addresses."""
-    bits = array.reshape(-1).view(f"u{array.itemsize}")
+    bits = array.reshape(-1).view(array.dtype if array.dtype.kind == "c" else f"u{array.itemsize}")
     return bits.take(cupy.asarray(addresses.ravel())).get().view(array.dtype).reshape(addresses.shape)
 
 

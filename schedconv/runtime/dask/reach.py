@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from ...ir.expr import Access, Buffer, IndexValue, nodes
-from ...ir.index import Index, Size, Var, index
+from ...ir.index import Div, Index, Size, Var, index
 from ...ir.text import show_index, show_read
 from ...lang.algorithm.pipeline import Definition, Pipeline
 from ...lower.stages.footprint import Use, footprint
 
-_LONGEST_PERIOD = 64
+_LONGEST_PERIOD, _LONGEST_TILE = 64, 1 << 18
 
 
 class Whole(Exception):
@@ -46,7 +46,9 @@ def rate_of(extent: Index, size: Size, period: int) -> Fraction:
 
 def reach_along(pipeline: Pipeline, size: Size, sizes: Mapping[Size, int], cut: Collection[Size] = ()) -> Reach:
     """The halo along a size, at these `sizes`, where those of `cut` are cut too. Raises `Whole`."""
-    for period in range(1, _LONGEST_PERIOD + 1):
+    atoms = (atom for func in pipeline.definitions for extent in func.shape for atom in extent.terms)
+    tiles = (a.divisor.const for a in atoms if isinstance(a, Div) and a.divisor.fixed and size in a.index.symbols)
+    for period in dict.fromkeys((*range(1, _LONGEST_PERIOD + 1), min(math.lcm(*tiles), _LONGEST_TILE))):
         if (fault := next(_faults(pipeline, size, period, sizes, cut), None)) is None:
             return _ReachWalk(size, period, sizes).reach(pipeline)
     raise Whole(fault)

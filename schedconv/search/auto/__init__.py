@@ -18,6 +18,7 @@ from ...lang.schedule.schedule import Schedule
 from ...lower import refused_after
 from ...lower.passes.unroll import MOST_STATEMENTS, count_statements
 from .blocked import blocked_schedule
+from .butterflies import chains
 from .choices import Choice, Choices, Goal
 from .cpu import CpuDesigner
 from .design import AMBITIONS, PLAIN_AFTER, Design, Designs, Rule, as_automatic, kernels_by
@@ -155,7 +156,9 @@ def _joint_kernels(
     pipeline: Pipeline, kinds: Mapping[Member, str], willing: Set[Member], goal: Goal, choices: Choices
 ) -> dict[tuple[Member, ...], Rule]:
     """The groups, other than of stencils, that share a kernel: consumers first, and each with its rule."""
-    members, found = list(kinds), dict[tuple[Member, ...], Rule]()
+    members = list(kinds)
+    found = chains([member for member in members if kinds[member] != "plain"], willing, pipeline, goal)
+    willing -= {member for group in found for member in group}
     for member in (member for member in members if member in willing):
         name, group = member.func.name, (member, *totals_of(member, members, pipeline, goal))
         if len(group) > 1 and choices.pick(f"{name}.by rows", True, (False, True)):

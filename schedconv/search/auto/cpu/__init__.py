@@ -6,6 +6,7 @@ from functools import partial
 
 from ....lang.algorithm.pipeline import Pipeline
 from ....lang.schedule.schedule import Schedule
+from ..butterflies import chains
 from ..choices import Choice, Choices, Goal
 from ..design import AMBITIONS, PLAIN_AFTER, Design, Rule, as_automatic, kernels_by
 from ..members import Member, members_of
@@ -38,9 +39,14 @@ class CpuDesigner:
         ambition = choices.pick("ambition", AMBITIONS[0], AMBITIONS)
         known, fuser = self._study(ambition == "fused")
         known = known | {m: _plain for m in known if ambition == "plain" or refused[m.func.name] >= PLAIN_AFTER}
-        stencils = [member for member, rule in known.items() if rule is None]
-        sketches = fuser.kernels(stencils, lambda m: ambition == "fused" and not refused[m.func.name], choices)
-        rules = {member: rule for member, rule in known.items() if rule}
+        willing = {member for member in known if ambition == "fused" and not refused[member.func.name]}
+        joint = chains([member for member in known if known[member] is not _plain], willing, self._pipeline, self._goal)
+        apart = {member: rule for member, rule in known.items() if not any(member in group for group in joint)}
+        stencils = [member for member, rule in apart.items() if rule is None]
+        sketches = fuser.kernels(stencils, willing.__contains__, choices)
+        rules = {member: rule for member, rule in apart.items() if rule} | {
+            group[0]: rule for group, rule in joint.items()
+        }
         rules |= {root: partial(stencil_schedule, sketch) if sketch else _plain for root, sketch in sketches.items()}
         schedule = kernels_by(rules, list(known), self._pipeline, choices, refused.keys())
         return Design(as_automatic(schedule), made, list(filter(None, sketches.values())))

@@ -4,7 +4,7 @@ import math
 
 from ....ir import expr as ir
 from ....ir.hardware import KB, Arch, Isa
-from ....ir.ops import is_float
+from ....ir.ops import is_float, real_type
 from ....lang.algorithm.pipeline import Definition
 
 FIRST_CACHE, SECOND_CACHE, THIRD_CACHE = 32 * KB, 384 * KB, 4 * KB * KB  # what a task may count on
@@ -31,7 +31,7 @@ def lanes_for(definition: Definition, arch: Arch) -> int:
     steady = {
         n for own in indices if all(last.isdisjoint(at.symbols) for n in own for at in ir.own_indices(n)) for n in own
     }
-    values = [node.dtype for node in nodes if isinstance(node, ir.Op) and node not in steady]
+    values = [real_type(node.dtype) for node in nodes if isinstance(node, ir.Op) and node not in steady]
     # Most sums of 64-bit integers are made in 32.
     sizes = (max(dtype.itemsize, 4) if is_float(dtype) else min(dtype.itemsize, 4) for dtype in values)
     return arch.simd_bytes // max(sizes, default=4)

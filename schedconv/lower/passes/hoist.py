@@ -1,4 +1,8 @@
-"""Makes a read through data once for all the steps of an unrolled loop. The C compiler cannot, as a gather branches."""
+"""Takes out of an unrolled loop the work that its steps share, where no compiler can be trusted to.
+
+One cannot merge a CPU's gathers, which branch. Nor can it merge the loads behind values that each step chooses
+among, as in a butterfly, since a step's store to shared memory might have changed them.
+"""
 
 from collections.abc import Set
 from dataclasses import replace
@@ -6,15 +10,28 @@ from dataclasses import replace
 from ...ir import expr as ir
 from ...ir.expr import Access, Buffer, Expr
 from ...ir.index import Var
-from ...ir.stmt import FULLY, Body, Declare, For, LetValue, Select, Stmt, Store, find, map_exprs, transform
+from ...ir.ops import choice_of
+from ...ir.stmt import FULLY, Body, Declare, For, LetValue, Select, Stmt, Store, find, map_exprs, own_exprs, transform
 
 
-def share_lookups(body: Body, vectorized: Set[Var]) -> Body:
+def hoist_shared_work(body: Body, vectorized: Set[Var], gathers: bool) -> Body:
     def visit(stmt: Stmt) -> Body:
-        unrolled = isinstance(stmt, For) and stmt.unroll == FULLY and stmt.var not in vectorized
-        return _hoisted(stmt) if isinstance(stmt, For) and unrolled and stmt.var.extent.range[0] > 1 else (stmt,)
+        if not (isinstance(stmt, For) and stmt.unroll == FULLY and stmt.var not in vectorized):
+            return (stmt,)
+        chooses = any(
+            _chooses(root, stmt.var)
+            for each in stmt.body
+            if isinstance(each, Declare | Store)
+            for root in own_exprs(each)
+        )
+        gathering = gathers and any(isinstance(each, LetValue) for each in stmt.body)
+        return _hoisted(stmt) if (chooses or gathering) and stmt.var.extent.range[0] > 1 else (stmt,)
 
-    return transform(body, visit) if any(find(body, LetValue)) else body
+    return transform(body, visit)
+
+
+def _chooses(root: Expr, counter: Var) -> bool:
+    return any(choice_of(node) is counter for node in ir.nodes(root))
 
 
 def _hoisted(loop: For) -> Body:
@@ -44,4 +61,4 @@ def _hoisted(loop: For) -> Body:
                 continue
             changing.add(made)
         inside.append(map_exprs(stmt, shared) if isinstance(stmt, Declare | Store) else stmt)
-    return (*before, replace(loop, body=tuple(inside))) if any(find(tuple(before), LetValue)) else (loop,)
+    return *before, replace(loop, body=tuple(inside))
