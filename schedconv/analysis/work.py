@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from ..ir.expr import Buffer, Const, Expr, Op, nodes, unguarded
 from ..ir.hardware import ARCHS, ISAS, Arch
 from ..ir.index import Size, Var
-from ..ir.ops import is_float
+from ..ir.ops import choice_of, is_float
 from ..ir.tensor_cores import OPERAND_TYPES
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.shapes import elements_of
@@ -116,6 +116,11 @@ def algorithm_work(
         )
         steps = [Op(each.op, (unguarded(each.term),), each.dtype) for each in definition.reductions]
         terms = terms * points // max(math.prod(axis.extent.evaluate(sizes) for axis in scatterable(definition)), 1)
+        if mixed := definition.mixed:  # all the outputs of a butterfly share what they choose among
+            shared = arithmetic(
+                {each for node in nodes(definition.result) if choice_of(node) is mixed for each in nodes(node)}
+            )
+            total.subtract({name: count * (points - points // mixed.extent.const) for name, count in shared.items()})
         for roots, times in ((steps, terms), (definition.exprs[len(steps) :], points)):
             each = arithmetic({node for root in roots for node in nodes(root)})
             if roots is steps and steps and definition.buffer in operand_types:

@@ -1,5 +1,6 @@
 """Convolution by FFT, a tile at a time. Of each tile's transform, the part that did not wrap round is kept."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,7 @@ from .parts import Length, Source, Then, Weights, as_tensor, shape_of, unused_na
 _STEP = 16  # so that a tile's rows are whole vectors
 # A point's cost, in tiles of up to so many: those that shared memory holds twice over, or a core's cache, or neither.
 _COSTS = {1 << 13: 1, 1 << 16: 2.5, math.inf: 4}
-_OPEN_LENGTH = 1 << 30
+_OPEN_LENGTH, _MOST_TRIED = 1 << 30, 1000
 
 
 class Tiling(NamedTuple):
@@ -40,13 +41,15 @@ def passes(tilings: Sequence[Tiling], outputs: Sequence[int], paired: bool) -> f
     return points * (rounds + 1) * (2 * math.prod(counts) + 1) * next(c for most, c in _COSTS.items() if points <= most)
 
 
-def best_tilings(taps: Sequence[int], outputs: Sequence[int], paired: bool) -> list[Tiling]:
-    def options(count: int, last: bool) -> list[Tiling]:
-        least = max(count, FOLDED_FROM if len(taps) == 1 else _STEP)
-        lengths = sorted(odd << n for odd in (1, 3) for n in range(4, 27) if least <= odd << n <= LONGEST)
-        return [Tiling.of(count, length, last) for length in lengths[: 12 // len(taps) + 3]]
+@functools.lru_cache(256)
+def best_tilings(taps: tuple[int, ...], outputs: tuple[int, ...], paired: bool) -> list[Tiling]:
+    def options(count: int, after: int) -> list[Tiling]:
+        """The last two axes take turns in the lanes."""
+        least = max(count, FOLDED_FROM if len(taps) == 1 else _STEP if after < 2 else 1)
+        lengths = sorted(odd << n for odd in (1, 3) for n in range(27) if least <= odd << n <= LONGEST)
+        return [Tiling.of(count, length, not after) for length in lengths[: int(_MOST_TRIED ** (1 / len(taps)))][:16]]
 
-    every = itertools.product(*(options(count, n == len(taps) - 1) for n, count in enumerate(taps)))
+    every = itertools.product(*(options(count, len(taps) - 1 - n) for n, count in enumerate(taps)))
     if not (found := min(every, key=lambda tilings: passes(tilings, outputs, paired), default=None)):
         raise sc.AlgorithmError(f"a filter may have {LONGEST:,} taps along an axis, not {max(taps):,}")
     return list(found)
@@ -134,9 +137,8 @@ def fft_convolve(
         "c" not in (image.dtype.kind, taps.dtype.kind),
     )
     if tile is None:
-        tilings = best_tilings(
-            counts, [n if isinstance(n := image.shape[d], int) else _OPEN_LENGTH for d in dims], paired
-        )
+        outputs = tuple(n if isinstance(n := image.shape[d], int) else _OPEN_LENGTH for d in dims)
+        tilings = best_tilings(tuple(counts), outputs, paired)
     else:
         lengths = [
             checked(n, "a tile's length") for n in (tile if isinstance(tile, tuple | list) else [tile] * len(dims))

@@ -238,3 +238,14 @@ def test_it_runs_as_a_program(tmp_path):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
     done = subprocess.run([sys.executable, "-m", "schedconv", "show", "none"], env=environment, capture_output=True)
     assert (done.returncode, done.stderr) == (2, b"error: cannot read none: No such file or directory\n")
+
+
+def test_complex_arrays_go_in_and_out_and_are_no_image(cli):
+    declared = 'N, = sizes("N")\nx, = axes(x=N)\nz = Input("z", (N,), "complex64")\nf = Func("f")\n'
+    Path("turn.conv").write_text(declared + "f[x] = z[x] * complex(0, 1)\n")
+    np.save("z.npy", [1 + 2j, 3])
+    cli("run", "turn.conv", "z=z.npy", "-o", "f.npy")
+    assert np.load("f.npy").tolist() == [-2 + 1j, 3j]
+    assert cli("run", "turn.conv", "z=z.npy", "--json")["outputs"]["f"]["values"] == [[-2, 1], [0, 3]]
+    cli("run", "turn.conv", "z=z.npy", "-o", "f.png", code=2)
+    assert "which is no image" in cli.err

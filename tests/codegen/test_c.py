@@ -154,6 +154,20 @@ def test_an_export_runs_from_c_and_refuses_bad_calls(flags, tmp_path):
     assert blur(None, 2.0, None, 0, 131) == 0
 
 
+def test_an_export_takes_complex_numbers_interleaved(tmp_path):
+    a = (np.arange(24) * (1 + 2j)).reshape(2, 12)
+    sc.compile(library.fft(sc.Input("a", a.shape, "complex128")), device="cpu").export(tmp_path)
+    assert "int fft_launch(const double* a, double* fft)" in (tmp_path / "fft.h").read_text()
+    out = np.empty_like(a)
+    assert built(tmp_path, "fft")(a, out) == 0
+    np.testing.assert_allclose(out, np.fft.fft(a), atol=1e-12)
+    scaled = library.elementwise(
+        lambda z, gain: z * gain, sc.Input("a", (N,), "complex64"), sc.Input("g", (), "complex64")
+    )
+    with pytest.raises(sc.ArgumentError, match="g is a complex scalar"):
+        sc.compile(scaled, device="cpu").export(tmp_path)
+
+
 def test_an_export_keeps_a_long_sum_accurate(tmp_path):
     total = sc.Func("total")
     total[()] = sc.sum(sc.Input("a", (N,), "float32")[I], I)

@@ -93,6 +93,14 @@ def test_it_builds_and_its_header_is_c(name, tmp_path):
 
 
 @needs_nvcc
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_arrays_and_constants_build(dtype, tmp_path):
+    func = library.fft(sc.Input("a", (sc.sizes("N")[0], 60), dtype), then=lambda z: z * sc.Input("gain", (), dtype))
+    source, _ = sc.compile(func, device="simulator").bind(gain=1j).export(tmp_path)
+    nvcc("-c", source, "-o", tmp_path / "fft.o")
+
+
+@needs_nvcc
 def test_small_blocks_ask_for_a_carveout(tmp_path):
     source = sc.compile(layer(), SPLIT, device="simulator", arch="sm_90").export(tmp_path, "job")[0]
     assert "RETURN_IF_FAILED(spare_the_cache(" in source.read_text()

@@ -274,6 +274,12 @@ def test_one_signal_meets_many_filters(mode):
     np.testing.assert_allclose(got, [np.convolve(x[0], taps, mode) for taps in bank], atol=1e-12)
 
 
+def test_many_short_axes_take_short_transforms():
+    x = values((2,) * 7, float)
+    with unscheduled():
+        np.testing.assert_allclose(signal.fftconvolve(x, x), scipy.signal.convolve(x, x, method="direct"), atol=1e-9)
+
+
 def test_an_fft_is_chosen_where_it_pays_and_changes_no_integer():
     image, large = np.ones((600, 600), "int64"), np.ones((41, 41), "int64")
     assert signal.choose_conv_method(image, large) == signal.choose_conv_method(image * 1.0, large << 40) == "fft"

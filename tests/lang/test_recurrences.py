@@ -184,3 +184,17 @@ n, = axes(n=N)
 total[n] = border(total, "constant")[n - 1] + data[n]
 """)
     assert sc.reference(sc.load(path).algorithm, data=[1, 2, 3]).tolist() == [1, 3, 6]
+
+
+@pytest.mark.parametrize("way", [-2, 2])
+def test_each_line_of_a_vector_outside_the_steps_has_its_own_state(device, way):
+    (y, x), func = sc.axes(y=6, x=24), sc.Func("f", "float32")
+    func[y, x] = sc.Input("a", (6, 24), "float32")[y, x] - sc.border(func, "constant", 1)[y + way, x]
+    sc.testing.check(func, sc.Schedule().vectorize("x"), device=device)
+    sc.testing.check(func, sc.Schedule().split("x", 8, outer="part").vectorize("x").reorder("x", "y"), device=device)
+
+
+def test_a_piece_of_one_step_may_be_stored_in_vectors(device):
+    func = sc.library.cumsum(sc.Input("a", (6, 24), "int32"), 0)
+    sc.testing.check(func, sc.Schedule().split("y", 2, outer="pair").threads("y").vectorize("x"), device=device)
+    sc.testing.check(func, sc.Schedule().tile(x=4, y=3).per_thread(x=2, y=1).vectorize("x"), device=device)

@@ -89,6 +89,11 @@ def test_a_small_tile_never_leaves_the_chip(options):
     ]
 
 
+def test_the_report_finds_no_bank_conflict_and_counts_a_butterfly_once():
+    report = sc.compile(library.fft_convolve(IMAGE, np.ones((15, 15)), tile=64), arch="sm_90").report(H=8192, W=8192)
+    assert report.bound == "memory" and not any("bank" in warning for warning in report.warnings)
+
+
 @pytest.mark.cpu
 def test_a_dask_array_is_cut_between_tiles(usual_devices):
     a, w = numbers((150, 400), "float32"), numbers((5, 7), "float32")

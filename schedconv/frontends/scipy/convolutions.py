@@ -94,8 +94,8 @@ def choose_conv_method(in1: Any, in2: Any, mode: str = "full", measure: bool = F
     work = math.prod(lengths) * math.prod(smaller if mode == "valid" else in2.shape) * 2 ** kinds.count("c")
     if work < _WORTHWHILE or not dims:
         return "direct"
-    outputs, paired = [lengths[d] for d in dims], "c" not in kinds
-    points = passes(best_tilings([smaller[d] for d in dims], outputs, paired), outputs, paired)
+    outputs, paired = tuple(lengths[d] for d in dims), "c" not in kinds
+    points = passes(best_tilings(tuple(smaller[d] for d in dims), outputs, paired), outputs, paired)
     if work < _POINT * points * math.prod(lengths) / math.prod(outputs):
         return "direct"
     whole = set(kinds) <= set("biu")
@@ -160,7 +160,7 @@ def _by_fft(in1: Any, in2: Any, mode: str, axes: Any, target: DType | None) -> A
         floats = (np.result_type(each, np.float32) if each.kind in "fc" else np.dtype(float) for each in types)
         target = np.result_type(*(floats if dims else types))
     work = np.result_type(target, np.float32) if target.kind in "fc" else np.dtype(float if dims else target)
-    tilings = best_tilings(list(map(_rounded, taps)), lengths, work.kind != "c") if dims else []
+    tilings = best_tilings(tuple(map(_rounded, taps)), tuple(lengths), work.kind != "c") if dims else []
     shapes = {
         "N": [image.shape[d] if d in dims else max(pair) for d, pair in enumerate(pairs)],
         "K": taps,
@@ -178,7 +178,7 @@ def _by_fft(in1: Any, in2: Any, mode: str, axes: Any, target: DType | None) -> A
 
 def _rounded(taps: int) -> int:
     """One of four lengths for each doubling, so that similar filters share a kernel."""
-    unit = max(8, 1 << max((taps - 2).bit_length() - 3, 0))
+    unit = 1 << max((taps - 2).bit_length() - 3, 0)
     return -(-(taps - 1) // unit) * unit + 1
 
 

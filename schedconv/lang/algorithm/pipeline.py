@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from ...errors import AlgorithmError
 from ...ir import expr as ir
 from ...ir.expr import Access, Buffer, Expr, Known, Reduce
 from ...ir.index import Size, Var
-from ...ir.ops import is_float
+from ...ir.ops import choice_of, is_float
 from .recurrences import Recurrence
 from .sums import without_unused_bits
 from .tensors import Defined, Func
 
 Outputs: TypeAlias = Func | Sequence[Func]
+_MOST_MIXED = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,17 @@ class Definition:
     def is_exact(self) -> bool:
         """Whether the order of the terms changes no result."""
         return not any(each.op == "add" and is_float(each.dtype) for each in self.reductions)
+
+    @cached_property
+    def mixed(self) -> Var | None:
+        """The axis that numbers the outputs of a butterfly: each chooses one of the results of the same reads."""
+        if self.reductions or self.recurrence or self.buffer.dtype.kind != "c":
+            return None
+        chosen = {choice_of(node) for node in ir.nodes(self.result)}
+        data = (read for read in self.reads() if not isinstance(read.buffer, Known))
+        moving = {symbol for read in data for position in read.indices for symbol in position.symbols}
+        short = (axis for axis in self.axes if axis.extent.fixed and 1 < axis.extent.const <= _MOST_MIXED)
+        return next((axis for axis in short if axis in chosen and axis not in moving), None)
 
     @property
     def looked_up(self) -> tuple[Var, ...]:

@@ -215,6 +215,9 @@ class Loops:
                 f"{self.func} needs its steps along {recurrence.axis.name} in order, so "
                 f"{listing(loop.name for loop in wanted)} must stay in that order"
             )
+        # The lines are independent, and only a loop inside the steps has a state for each of its values.
+        if self.steps and (vector := next((loop for loop in self.serial if loop.vectorized and not loop.order), None)):
+            self.serial = [*(loop for loop in self.serial if loop is not vector), vector]
         if piece := self.piece:
             self.piece_number = self.values[recurrence.axis].substitute({loop.var: 0 for loop in steps}) // piece
         for loop in (loop for loop in steps if recurrence.backward and not loop.vectorized):

@@ -121,7 +121,7 @@ def build_nest(
         finish = (Section(f"Store the thread's {show_shape(loop.extent for loop in tile)} results.", ()), *finish)
     body += totals.around(finish)
 
-    starts: dict[Var | None, Body] = {states.first: states.set_up(values)} if states else {}
+    starts: dict[Var | None, Body] = {states.first: states.set_up(values)} if states and states.first else {}
     if not starts.keys() <= {loop.var for loop in outer}:
         body = starts.popitem()[1] + body
     # Under `persist`, a thread's first output is known only inside the loops over tiles.

@@ -107,7 +107,7 @@ class States:
 
     def _step(self, values: Mapping[Var, Index], stores: Body) -> Body:
         """The `stores`, after the values that they read, and before those are handed on."""
-        made: Body = ()
+        made = () if self.first else self.set_up(values)  # with no loop of steps, each point has its own start
         moves: Body = ()
         for held in self._held.values():
             now, value = held.elements[0], self._long_term or held.carried.value

@@ -33,7 +33,7 @@ from .fusion import fused_points, unstaged
 from .gather import Gathered, gather_fill, gather_reads
 from .operands import Role, without_zeros
 from .repack import repack_gathered, repack_whole
-from .rounding import reached, whole_lines, whole_parts, whole_vectors
+from .rounding import off_banks, reached, whole_lines, whole_parts, whole_vectors
 from .window import Walk, Window, find_window
 
 
@@ -116,7 +116,7 @@ def _rounded(
     if loops.arch.simd_bytes:
         return whole_lines(box, func), tails
     in_vectors = any(loop.vectorized for loop in loops.serial) or any(s.tensor is func for s in builder.plan.stagings)
-    return whole_vectors(box, func) if in_vectors else box, tails
+    return whole_vectors(box, func) if in_vectors else off_banks(box, func, uses), tails
 
 
 def copied_stages(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at: Request) -> Iterator[Stage]:

@@ -62,3 +62,9 @@ def whole_vectors(box: Box, func: Buffer, size: int = VECTOR_BYTES, axis: int | 
     return (
         box.resized(d, box.base[d], count) if box.shape[d] >= min(width, VECTOR_BYTES // func.dtype.itemsize) else box
     )
+
+
+def off_banks(box: Box, func: Buffer, uses: Sequence[Use]) -> Box:
+    """With a spare element after each row, if butterflies run along the rows, since their threads then read columns."""
+    along = func.dtype.kind == "c" and len(box.shape) > 1 and len({use.coordinates[-1] for use in uses}) > 1
+    return replace(box, pad=1) if along and not box.panel and box.shape[-1] % 2 == 0 else box

@@ -14,7 +14,7 @@ from ...lang.schedule.schedule import Schedule
 from .choices import Choices, Goal
 from .design import Rule
 from .fitting import by_name, ceil_div, fresh, tiled
-from .members import FEW_CHANNELS, Member, mixed_axis
+from .members import FEW_CHANNELS, Member
 from .stencils.stencil import Box, Stencil
 from .stencils.threads import elements, loops_over, merge
 
@@ -30,7 +30,7 @@ class Chain:
 
     def __init__(self, stencils: Sequence[Stencil], goal: Goal) -> None:
         self.stencils, self.root, self.goal = stencils, stencils[0], goal
-        self.mixed = {each.func: mixed_axis(each.definition) for each in stencils}
+        self.mixed = {each.func: each.definition.mixed for each in stencils}
         self.tile = self._grown(self._with_lanes(self._least_tile()))
 
     def _least_tile(self) -> dict[Var, int]:
@@ -110,7 +110,7 @@ def chains(
     members: Sequence[Member], among: Set[Member], pipeline: Pipeline, goal: Goal
 ) -> dict[tuple[Member, ...], Rule]:
     """The groups that share a kernel, each with its root first, and their rules."""
-    if not any(mixed_axis(member.definition) for member in members):
+    if not any(member.definition.mixed for member in members):
         return {}
     goal = goal.for_arrays(pipeline.outputs)
     return {
@@ -120,7 +120,7 @@ def chains(
 
 
 def _chains(members: Sequence[Member], among: Set[Member], pipeline: Pipeline, goal: Goal) -> Iterator[Chain]:
-    rounds = {member.func for member in members if mixed_axis(member.definition)}
+    rounds = {member.func for member in members if member.definition.mixed}
     readers = {m.func: {other.func for other in members if other.pattern_of(m.func)} for m in members}
     left = [
         m for m in members if not (m.kind or m.definition.reductions or m.definition.siblings) and m.definition.axes

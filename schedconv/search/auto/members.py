@@ -4,14 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from ...analysis.work import instructions
 from ...ir import expr as ir
 from ...ir.borders import crosses_border
 from ...ir.expr import Access, Buffer
 from ...ir.index import Div, Index, Var, index
-from ...ir.ops import choice_of
 from ...ir.regions import varying
 from ...lang.algorithm.pipeline import Definition, Pipeline, reads, tensor_reads
 from ...lang.schedule.schedule import Schedule
@@ -28,7 +27,7 @@ from .products import find_product
 FEW_CHANNELS = 4  # that a thread takes whole, as those of a colour image
 _CHEAP_INSTRUCTIONS = 100  # for an element, of a Func that may as well be computed at each read
 _TABLE_USES, _TABLE_INSTRUCTIONS = 16, 8  # of an element, from which it is cheaper to look up
-_MANY_FILTERS, _MOST_MIXED = 8, 32
+_MANY_FILTERS = 8
 _ONCE = 1.2  # reads for each element
 _MOST_USES = 64  # that are followed through an inlined Func
 
@@ -70,18 +69,6 @@ class _Use:
     loops: tuple[Var, ...]
 
 
-@lru_cache(256)
-def mixed_axis(definition: Definition) -> Var | None:
-    """The axis that numbers the outputs of a butterfly: each chooses one of the results of the same reads."""
-    if definition.reductions or definition.recurrence or definition.buffer.dtype.kind != "c":
-        return None
-    chosen = {choice_of(node) for node in ir.nodes(definition.result)}
-    data = [read for read in definition.reads() if not isinstance(read.buffer, ir.Known)]
-    moving = {symbol for read in data for position in read.indices for symbol in position.symbols}
-    short = (axis for axis in definition.axes if axis.extent.fixed and 1 < axis.extent.const <= _MOST_MIXED)
-    return next((axis for axis in short if axis in chosen and axis not in moving), None)
-
-
 def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
     """Producers first. Only with `share` is a Func kept for its readers' sake, or computed with one."""
     schedule = Schedule()
@@ -105,7 +92,7 @@ def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
 
 def _rounds(pipeline: Pipeline) -> list[Buffer]:
     """The butterflies, and the Funcs that they read, which each of their outputs would otherwise compute."""
-    found = [func for func, definition in pipeline.definitions.items() if mixed_axis(definition)]
+    found = [func for func, definition in pipeline.definitions.items() if definition.mixed]
     read = (each.buffer for func in found for each in pipeline.definitions[func].reads())
     return [func for func in (*found, *read) if func in pipeline.definitions and func not in pipeline.outputs]
 
