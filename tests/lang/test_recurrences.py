@@ -198,3 +198,12 @@ def test_a_piece_of_one_step_may_be_stored_in_vectors(device):
     func = sc.library.cumsum(sc.Input("a", (6, 24), "int32"), 0)
     sc.testing.check(func, sc.Schedule().split("y", 2, outer="pair").threads("y").vectorize("x"), device=device)
     sc.testing.check(func, sc.Schedule().tile(x=4, y=3).per_thread(x=2, y=1).vectorize("x"), device=device)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_one_long_running_sum_is_spread_over_a_gpu(reverse):
+    func = sc.library.cumsum(sc.Input("a", sc.sizes("N"), "float32"), reverse=reverse)
+    kernel, way = sc.compile(func, device="simulator"), slice(None, None, -1 if reverse else 1)
+    assert "tile(x_piece=" in str(kernel.schedule)
+    for a in np.ones(5000, "float32"), np.ones(4611, "float32"):
+        assert (kernel(a=a) == a.cumsum()[way]).all()

@@ -97,8 +97,9 @@ def _check(loops: Loops, directive: StageDirective) -> None:
 
 def _own_tests(loops: Loops, place: list[Index]) -> Predicates:
     """Those that a live output passes, besides being inside the array."""
-    ends = {less(position, extent).gaps for position, extent in zip(place, loops.definition.buffer.shape)}
-    return tuple(test for test in unproven(loops.tests[False]) if test.gaps not in ends)
+    ends = [less(position, extent) for position, extent in zip(place, loops.definition.buffer.shape)]
+    tests = (test for test in loops.tests[False] if all(test.gaps != end.gaps for end in ends))
+    return unproven(tests, ends)
 
 
 def _own_box(loops: Loops, place: list[Index], still: set[Var], directive: StageDirective) -> Box:
