@@ -46,21 +46,23 @@ def iir(
 
     Where lines are few and long, their `pieces` can run in parallel, which rounds a little differently.
     """
-    d, name, dtype = axis_number(axis, values), name or unused_name("iir", values), real_type(floating(values.dtype))
+    d, name, result = axis_number(axis, values), name or unused_name("iir", values), floating(values.dtype)
     rows = np.atleast_2d(np.asarray(sos, float)) if isinstance(sos, list | tuple | np.ndarray) else np.zeros(())
     if rows.shape[1:] != (6,) or not (len(rows) and rows[:, 3].all()):
         raise sc.AlgorithmError(
             "sos is an array or a list with 6 numbers for each section, of which the fourth is not 0"
         )
     b, a = np.hsplit(rows / rows[:, 3:4], 2)
+    # Rounded to float32, the poles of a low cutoff would be those of another filter.
+    dtype = real_type(result) if getattr(sos, "dtype", None) == np.float32 else np.dtype("float64")
     arrays = [sc.constant(each, f"{name}_{stem}", dtype) for each, stem in ((b, "b"), (a, "a"))]
     if pieces:
         if not is_stable(a):
             raise sc.AlgorithmError("a filter that grows cannot run in pieces; leave out pieces=")
         made = tables(b, a, length if isinstance(length := values.shape[d], int) else _LONGEST)
         arrays += [sc.constant(each, f"{name}_{stem}") for each, stem in zip(made, ("gains", "powers"))]
-    result = cascade(values, Cascade(*arrays), d, f"{name}_", reverse)
-    return define(name, result.axes, result[result.axes], then)
+    last = cascade(values, Cascade(*arrays), d, f"{name}_", reverse)
+    return define(name, last.axes, sc.cast(last[last.axes], result), then)
 
 
 def cascade(

@@ -15,7 +15,20 @@ from ..ir.ops import real_type
 from ..lang.algorithm.tensors import MODES
 from ..lang.algorithm.types import floating
 from .filters import letters_of
-from .parts import Source, Then, along, axes_of, check_equal, define, replaced, shape_of, unused_name, whole
+from .parts import (
+    Source,
+    Then,
+    Weights,
+    along,
+    as_tensor,
+    axes_of,
+    check_equal,
+    define,
+    replaced,
+    shape_of,
+    unused_name,
+    whole,
+)
 from .splines import Knot, brought_near, interpolated
 
 _FINEST_SCALE = 10_000  # the largest denominator that a float is taken to have
@@ -36,7 +49,7 @@ _FILTERS: dict[str, tuple[int, Callable[[Any], Any]]] = {
 
 def sample(
     image: Source,
-    coordinates: Sequence[Source],
+    coordinates: Sequence[Weights],
     order: int = 1,
     mode: str = "constant",
     *,
@@ -54,18 +67,19 @@ def sample(
         raise sc.AlgorithmError(f"order= is 0 to 5 and mode= one of {listing(MODES)}, not {order!r} and {mode!r}")
     if not isinstance(coordinates, tuple | list) or len(coordinates) != len(sampled):
         raise sc.AlgorithmError(f"the axes {', '.join(sampled)} are sampled, so give a tuple with an array for each")
-    shape = shape_of(coordinates[0], "the coordinates")
-    for other in coordinates[1:]:
+    sources = [as_tensor(each, f"coordinates_{letter}", name, image) for letter, each in zip(sampled, coordinates)]
+    shape = shape_of(sources[0], "the coordinates")
+    for other in sources[1:]:
         for found, wanted in zip(shape_of(other, "the coordinates", len(shape)), shape):
             check_equal(found, wanted, "the coordinates must have one shape")
     points, start = axes_of(shape), letters.index(sampled[0])
     carried = [None if a in sampled else sc.axes(**{a: n})[0] for a, n in zip(letters, image.shape)]
     knots = {}
-    for d, source in zip(map(letters.index, sampled), coordinates):
+    for d, source in zip(map(letters.index, sampled), sources):
         place = brought_near(sc.cast(source[points], floating(source.dtype)), image.shape[d], mode)
         knots[d] = Knot.at(place, order, image.shape[d], mode, real_type(floating(image.dtype)))
     before, after = ([axis for axis in part if axis is not None] for part in (carried[:start], carried[start:]))
-    name = name or unused_name("sample", image, *coordinates)
+    name = name or unused_name("sample", image, *sources)
     return define(name, (*before, *points, *after), interpolated(image, knots, carried, value), then)
 
 

@@ -8,7 +8,21 @@ import numpy as np
 import schedconv as sc
 
 from ..ir.ops import is_float
-from .parts import Source, Then, axes_of, axis_number, check_equal, define, replaced, shape_of, unused_name, whole
+from ..lang.algorithm.types import find_type
+from .parts import (
+    Source,
+    Then,
+    Weights,
+    as_tensor,
+    axes_of,
+    axis_number,
+    check_equal,
+    define,
+    replaced,
+    shape_of,
+    unused_name,
+    whole,
+)
 
 
 def cumsum(
@@ -22,18 +36,26 @@ def cumsum(
 ) -> sc.Func:
     """The sum of each element and those before it, or with `reverse` after it. It has the type of a sum of them all."""
     d, axes, name = axis_number(axis, values), axes_of(values.shape), name or unused_name("cumsum", values)
-    dtype = sc.sum(values[axes], axes[d], dtype).dtype
-    total = sc.Func(name if then is None else f"{name}_sum", dtype)
-    before = sc.border(total, "constant")[replaced(axes, d, axes[d] + (1 if reverse else -1))]
-    total[axes] = before + sc.cast(values[axes], dtype)
-    return total if then is None else define(name, axes, total[axes], then)
+    if dtype is not None and find_type(dtype).itemsize < 4:
+        raise sc.AlgorithmError(f"a running sum has 32 or 64 bits, and {dtype} has not; narrow its result with then=")
+    term = sc.cast(values[axes], sc.sum(values[axes], axes[d], dtype).dtype)
+
+    def running(name: str, term: sc.Expr) -> sc.Func:
+        total = sc.Func(name, term.dtype)
+        total[axes] = sc.border(total, "constant")[replaced(axes, d, axes[d] + (1 if reverse else -1))] + term
+        return total
+
+    if term.dtype.kind == "c":  # whose parts are each a running sum, which can be shared out and stays accurate
+        parts = (running(f"{name}_{part.__name__}", part(term))[axes] for part in (sc.real, sc.imag))
+        return define(name, axes, sc.complex(*parts), then)
+    return running(name, term) if then is None else define(name, axes, running(f"{name}_sum", term)[axes], then)
 
 
 def histogram(
     values: Source,
     bins: int | sc.Expr = 256,
     range: tuple[float, float] | None = None,
-    weights: Source | None = None,
+    weights: Weights | None = None,
     *,
     then: Then = None,
     name: str | None = None,
@@ -42,6 +64,9 @@ def histogram(
 
     With no range the values are whole numbers, and each has the bin of that number. Others are left out.
     """
+    if isinstance(bins, list | tuple | np.ndarray):
+        raise sc.AlgorithmError("bins= is the number of bins, which are equal; give their ends as range=(low, high)")
+    weights = None if weights is None else as_tensor(weights, "weights", name, values)
     axes, name = axes_of(shape_of(values, "the values")), name or unused_name("histogram", values, weights)
     (b,), value = sc.axes(b=bins), values[axes]
     for found, wanted in zip(shape_of(weights, "the weights", len(axes)), values.shape) if weights is not None else ():

@@ -115,7 +115,8 @@ def test_a_complex_zoom_is_that_of_its_parts():
 def test_wild_coordinates_read_nothing_outside(mode):
     places = [[np.nan, np.inf, -np.inf, 1e300, -3e9, 1]]
     got = ndimage.map_coordinates([2.0, 3, 4], places, order=1, mode=mode, cval=2.5)
-    assert (got[0], got[-1]) == (2.5, 3) and ((got >= 2) & (got <= 4)).all()
+    np.testing.assert_equal(got[[0, -1]], [2.5 if mode == "constant" else np.nan, 3])
+    assert not ((got < 2) | (got > 4)).any()
 
 
 @pytest.mark.cpu
@@ -278,6 +279,14 @@ def test_many_short_axes_take_short_transforms():
     x = values((2,) * 7, float)
     with unscheduled():
         np.testing.assert_allclose(signal.fftconvolve(x, x), scipy.signal.convolve(x, x, method="direct"), atol=1e-9)
+
+
+def test_the_result_is_of_the_signals_kind():
+    x, other = np.ones(3), uploader("torch cpu")(np.ones(3))
+    with unscheduled():
+        made = signal.fftconvolve(x, other), *signal.lfilter([1.0], [1, 0.5], x, zi=other[:1])
+        made += ndimage.binary_dilation(x, iterations=6, mask=other), signal.upfirdn([1, 1], [], 2)
+    assert all(type(each) is np.ndarray for each in made)
 
 
 def test_an_fft_is_chosen_where_it_pays_and_changes_no_integer():

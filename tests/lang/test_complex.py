@@ -49,7 +49,14 @@ def test_the_types_follow_the_widest_part():
 @each_type
 def test_the_operations_are_numpys(device, dtype):
     def formula(xp, a, b, r, gain):
-        return (a * b - 2j) / b + xp.conj(a) ** 3 * abs(b) - xp.exp(-a) / r + gain * xp.real(a) * xp.imag(b) + (a != b)
+        return (
+            (a * b - 2j) / b
+            + xp.conj(a) ** 3 * abs(b)
+            + (a + 9) ** -2 * b**0
+            - xp.exp(-a) / r
+            + gain * xp.real(a) * xp.imag(b)
+            + (a != b)
+        )
 
     inputs = {"a": numbers(99, dtype), "b": numbers(99, dtype), "r": RANDOM.random(99, np.float32) + 1, "gain": 2 - 1j}
     func = defined(formula(sc, of(dtype), of(dtype, "b"), of("float32", "r"), sc.Input("gain", (), dtype)))

@@ -207,3 +207,12 @@ def test_one_long_running_sum_is_spread_over_a_gpu(reverse):
     assert "tile(x_piece=" in str(kernel.schedule)
     for a in np.ones(5000, "float32"), np.ones(4611, "float32"):
         assert (kernel(a=a) == a.cumsum()[way]).all()
+
+
+@pytest.mark.cpu
+def test_a_running_sum_stays_accurate_in_a_cascade():
+    total = sc.library.cumsum(sc.Input("a", sc.sizes("N"), "float32"), name="total")
+    (x,), peak = total.axes, sc.Func("peak", "float32")
+    peak[x] = sc.maximum(total[x], sc.border(peak, "constant")[x - 1])
+    kernel = sc.compile(peak, sc.Schedule().on(total).compute_with(), device="cpu")
+    assert kernel(a=np.full(10**6, 0.1, "float32"))[-1] == pytest.approx(1e5, 1e-6)

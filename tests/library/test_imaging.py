@@ -91,10 +91,32 @@ def test_sections_filter_as_scipys_do(device, axis, reverse, pieces):
     np.testing.assert_allclose(got, signal.sosfilt(sos, x[:, way], axis)[:, way], atol=1e-5)
 
 
+@pytest.mark.cpu
+@pytest.mark.parametrize("pieces", [False, True])
+def test_a_low_cutoff_keeps_its_poles_on_float32_data(pieces):
+    sos, x = signal.butter(4, 2, fs=48000, output="sos"), np.ones(60000, np.float32)
+    got = run(library.iir(sc.Input("x", x.shape, "float32"), sos, pieces=pieces), "cpu", x=x)
+    assert got.dtype == np.float32 and abs(got - signal.sosfilt(sos, x)).max() < 1e-5
+
+
+@pytest.mark.cpu
+def test_a_long_complex_running_sum_stays_accurate():
+    got = run(library.cumsum(sc.Input("x", (W,), "complex64")), "cpu", x=np.full(10**6, 0.1 - 0.2j, "complex64"))
+    assert got[-1] == pytest.approx(1e5 - 2e5j, 1e-6)
+
+
+def test_weights_and_coordinates_may_be_arrays():
+    row = sc.Input("row", (3,), "float32")
+    counts, samples = library.histogram(row, 2, (0, 4), weights=[1, 2, 4]), library.sample(row, [np.array([0.5])])
+    assert [each.tolist() for each in sc.reference((counts, samples), row=[1, 3, 4])] == [[1, 6], [2]]
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: library.cumsum(IMAGE, 2), "axis= cannot be 2"),
+        (lambda: library.cumsum(IMAGE, dtype="uint8"), "narrow its result with then="),
+        (lambda: library.histogram(IMAGE, [0, 1, 5]), "the number of bins"),
         (lambda: library.histogram(IMAGE), "needs range="),
         (lambda: library.histogram(IMAGE, 9, (1, 1)), "the lower first"),
         (lambda: library.histogram(IMAGE, 9, (1, 1 + 1e-7)), "cannot tell 9 bins apart"),

@@ -210,7 +210,7 @@ def convolutions(draw, shapes):
     inputs = first, values(lengths, draw.choice(types), most=5)
     # SciPy cuts an axis that the first is broadcast along.
     swapped = draw.random() < 0.3 and not (mode == "same" and "axes" in options)
-    return Call(name, inputs[::-1] if swapped else inputs, options, int(swapped))
+    return Call(name, inputs[::-1] if swapped else inputs, options)
 
 
 KINDS = ranks, binary, interpolation, recursive, resampling, convolutions

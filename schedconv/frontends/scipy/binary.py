@@ -13,7 +13,7 @@ from ...library.parts import Source, axes_of, define
 from ...runtime import dask as chunks
 from .filters import Data
 from .morphology import generate_binary_structure
-from .running import Shape, delivered, lazy_or_array, run
+from .running import Shape, beside, delivered, lazy_or_array, run
 from .scipy_arguments import as_array, centre, each, is_type, on_host, result_type, some_axes, whole
 
 _MOST_STEPS = 4  # in one pipeline
@@ -105,7 +105,7 @@ def _morphed(
     output = None if output is None or is_type(output) else as_array(output)
     data, masks = Data(tuple(image.shape), arrays.numpy_type(image.dtype), output), {}
     if mask is not None:
-        masks = {"mask": (mask := lazy_or_array(mask))}
+        masks = {"mask": (mask := beside(image, mask))}
         if tuple(mask.shape) != data.shape:
             raise RuntimeError(f"mask and input must have equal sizes, not {tuple(mask.shape)} and {data.shape}")
     if "c" in (data.dtype.kind, output is not None and arrays.numpy_type(output.dtype).kind):

@@ -19,7 +19,7 @@ from ...library.overlap_save import Tiling, best_tilings, convolved, passes
 from ...library.parts import axes_of
 from ...runtime import dask as chunks
 from .filters import Data
-from .running import Shape, lazy_or_array, run
+from .running import Shape, beside, lazy_or_array, run
 from .scipy_arguments import TYPES, some_axes
 from .signal import direct, needs_swap
 
@@ -103,7 +103,7 @@ def choose_conv_method(in1: Any, in2: Any, mode: str = "full", measure: bool = F
 
 
 def _operands(in1: Any, in2: Any, mode: Any) -> tuple[Any, Any]:
-    in1, in2 = lazy_or_array(in1), lazy_or_array(in2)
+    in2 = beside(in1 := lazy_or_array(in1), in2)
     if in1.ndim != in2.ndim:
         raise ValueError(
             f"the inputs must have as many axes, and their shapes are {tuple(in1.shape)} and {tuple(in2.shape)}"

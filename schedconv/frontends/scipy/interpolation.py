@@ -210,7 +210,9 @@ class _Interpolation:
         shapes = {"N": self._data.shape, "M": shape if len(axes) == self.rank else [shape[d] for d in sorted(axes)]}
         with np.errstate(over="ignore"):
             values |= (
-                {"cval": np.array(self._fill if source.kind == "c" else self._fill.real, warp.fill)} if axes else {}
+                {"cval": np.array(self._fill if source.kind == "c" else self._fill.real, warp.fill)}
+                if warp.takes_fill
+                else {}
             )
         call = partial(run, warps.algorithm, warp, shapes, image=self.image, **values)
         return delivered(lambda out: call(out=out), self.image, self.array, shape, dtype)

@@ -18,8 +18,8 @@ from ...library.recursive import Cascade, is_stable, tables
 from ...runtime import dask as chunks
 from . import lines
 from .filters import Data
-from .running import lazy_or_array, refuse_lazy, run
-from .scipy_arguments import TYPES, as_array, on_host, one_axis
+from .running import beside, lazy_or_array, refuse_lazy, run
+from .scipy_arguments import TYPES, on_host, one_axis
 
 _FEW_LINES, _LONG_LINE = 256, 1 << 16  # which then run in pieces
 _PADDINGS = {"odd": "antireflect", "even": "reflect", "constant": "edge", None: "edge"}
@@ -31,8 +31,10 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     for name, taps in (("b", b), ("a", a)):
         if taps.ndim != 1 or not taps.size:
             raise ValueError(f"{name} must be one row of numbers, not empty, and its shape is {taps.shape}")
-    if not a[0] or len(a) > LONGEST_STEP + 1:
-        raise ValueError(f"a[0] must not be 0, and a may have {LONGEST_STEP + 1} coefficients at most")
+    if not a[0]:
+        raise ValueError("a[0] must not be 0")
+    if len(a) > LONGEST_STEP + 1:
+        raise ValueError(f"a may have {LONGEST_STEP + 1} coefficients at most, and it has {len(a)}")
     state = None if zi is None else signal.state(zi)
     dtype = signal.promote([b, a], state)
     b, a = (each.astype(dtype)[None] / a[0].astype(dtype) for each in (b, a))
@@ -163,7 +165,7 @@ class _Signal:
 
     def state(self, zi: Any) -> Any:
         refuse_lazy(f"{self.function} with a state", x=self.array, zi=zi)
-        return as_array(zi)
+        return beside(self.array, zi)
 
     def promote(self, coefficients: Sequence[NDArray[Any]], state: Any = None) -> DType:
         """Takes the type of the result, and gives that of the coefficients, which stay real if they are."""
@@ -211,7 +213,7 @@ class _Signal:
         taps = taps.astype(self.promote([taps]))
         if not (length := self.shape[self.d]) and delay is not None:
             mode, cval = "constant", 0
-        if not length and (mode != "constant" or (delay is None and len(taps) <= up)):
+        if not length and (mode != "constant" or (delay is None and len(taps) + down <= up)):
             raise ValueError(f"x is empty along axis {self.d}, so {self.function} has nothing to extend")
         (x, shape, d), h = self._seen(self.array), np.pad(taps, (0, -len(taps) % up)).reshape(-1, up)
         mode = "zero" if mode == "constant" and cval == 0 else mode

@@ -42,6 +42,13 @@ def lazy_or_array(value: Any) -> Any:
     return value if chunks.is_lazy(value := chunks.unlabelled(value)) else as_array(value)
 
 
+def beside(first: Any, value: Any) -> Any:
+    """Another argument, in a form that leaves a kernel's result of the first one's kind."""
+    value = lazy_or_array(value)
+    mixed = type(value) is not type(first) and not (chunks.is_lazy(value) or chunks.is_lazy(first))
+    return arrays.to_host(value) if mixed else value
+
+
 def refuse_lazy(function: str, **values: Any) -> None:
     for name, value in values.items():
         if chunks.is_lazy(chunks.unlabelled(value)):

@@ -44,6 +44,10 @@ class Warp(NamedTuple):
         return np.dtype("float32" if real_type(self.source) == real_type(self.target) == np.float32 else "float64")
 
     @property
+    def takes_fill(self) -> bool:
+        return bool(self.axes) and (self.mode in ("constant", "grid-constant") or self.target.kind not in "fc")
+
+    @property
     def fill(self) -> DType:
         own = self.work if self.order else np.dtype("float64")
         return complex_type(own) if self.source.kind == "c" else own
@@ -68,8 +72,14 @@ def algorithm(warp: Warp, given: Shape, made: Shape) -> sc.Func:
         value = _by_passes(warp, image, knots, axes, fill)
     else:
         value = interpolated(image, knots, [None] * len(knots) if whole else axes, fill)
-    result = _stored(value, warp.target)
-    return define("warped", axes, sc.select(all_of(valid), result, _stored(fill, warp.target)) if valid else result)
+    # In any other mode, only a NaN is no place.
+    outside = fill if warp.mode == "constant" or warp.target.kind not in "fc" else sc.cast(np.nan, warp.fill)
+    value = (
+        sc.select(all_of(valid), _stored(value, warp.target), _stored(outside, warp.target))
+        if valid
+        else _stored(value, warp.target)
+    )
+    return define("warped", axes, value)
 
 
 def _coefficients(warp: Warp, image: Source, pad: int, fill: sc.Expr) -> Source:

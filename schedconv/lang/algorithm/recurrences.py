@@ -27,6 +27,25 @@ class Carried:
     value: Expr
     start: Expr
 
+    @property
+    def running(self) -> tuple[str, Expr] | None:
+        """The operation and the term, if it is a running sum, maximum or minimum."""
+        if (op := getattr(self.value, "name", "")) not in ("add", "maximum", "minimum"):
+            return None
+        terms, pending = list[Expr](), [self.value]
+        while pending:
+            if isinstance(node := pending.pop(), Op) and node.name == op and steps_back([node], self.state):
+                if node.operands[0] is node.operands[1]:
+                    return None
+                pending += reversed(node.operands)
+            else:
+                terms.append(node)
+        own = [term for term in terms if steps_back([term], self.state)]
+        if len(own) != 1 or not isinstance(own[0], Access) or own[0].indices[0] != 1:
+            return None
+        terms.remove(own[0])
+        return op, functools.reduce(lambda total, term: Op(op, (total, term), total.dtype), terms)
+
 
 @dataclass(frozen=True, eq=False)
 class Recurrence:
@@ -41,23 +60,8 @@ class Recurrence:
 
     @property
     def running(self) -> tuple[str, Expr] | None:
-        """The operation and the term, if it is only a running sum, maximum or minimum."""
-        (first, *others), op = self.carried, getattr(self.carried[0].value, "name", "")
-        if others or op not in ("add", "maximum", "minimum"):
-            return None
-        terms, pending = list[Expr](), [first.value]
-        while pending:
-            if isinstance(node := pending.pop(), Op) and node.name == op and steps_back([node], first.state):
-                if node.operands[0] is node.operands[1]:
-                    return None
-                pending += reversed(node.operands)
-            else:
-                terms.append(node)
-        own = [term for term in terms if steps_back([term], first.state)]
-        if len(own) != 1 or not isinstance(own[0], Access) or own[0].indices[0] != 1:
-            return None
-        terms.remove(own[0])
-        return op, functools.reduce(lambda total, term: Op(op, (total, term), total.dtype), terms)
+        """That of its value, if it carries only one."""
+        return None if self.carried[1:] else self.carried[0].running
 
 
 def state_of(name: str, dtype: DType) -> Buffer:

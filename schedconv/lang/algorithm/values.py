@@ -59,6 +59,8 @@ def _floor_divide(name: str, left: Operand, right: Operand) -> ir.Expr:
 
 def _power(name: str, base: Operand, exponent: Operand) -> ir.Expr:
     """A power. A small whole one is a product, which is exact and keeps integers whole."""
+    if isinstance(exponent, int) and exponent <= 0 and (dtype := types.type_of(base)).kind == "c":
+        return types.math_function("divide", 1, _power(name, base, -exponent)) if exponent else types.convert(1, dtype)
     if not (isinstance(exponent, int) and 0 < exponent <= _LARGEST_PRODUCT_POWER):
         return types.math_function(name, base, exponent)
     if exponent == 1:

@@ -164,7 +164,7 @@ class Loops:
         if not recurrence.running:
             raise blamed.error(
                 f"{self.func} needs its steps along {recurrence.axis.name} in order, and only a running sum, maximum "
-                f"or minimum can be shared out along its axis; bind the other axes, and slice {recurrence.axis.name}"
+                f"or minimum of real numbers can be shared out; bind the other axes, and slice {recurrence.axis.name}"
             )
         parts = self._persisted + self.block_loops + self.thread_loops + self.serial
         if any(loop.step % finest.step for loop in parts if () < loop.order < finest.order and loop.extent != 1):

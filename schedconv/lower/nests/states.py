@@ -28,6 +28,7 @@ class _Registers:
 
     carried: Carried
     elements: list[Access]
+    long_term: Expr | None  # of a running sum that is added up in 64 bits
 
 
 class States:
@@ -44,19 +45,18 @@ class States:
                 f"{endless[0]} is inside the steps of a recurrence, so a thread needs a state for each of its values, "
                 "but its extent is known only at the call; split it, and move only the inner part inside"
             )
-        running = recurrence.running
-        short = ShortSum(recurrence.axis.extent, "<=", index(SHORT_FLOAT_SUM))
-        long = running and (running[0], running[1].dtype) == ("add", FLOAT32) and not variant.ask([short])
-        self._long_term = running[1] if running and long else None  # which is added up in 64 bits
-        self._held = {each.state: self._registers(each) for each in recurrence.carried}
+        self._held = {each.state: self._registers(each, variant) for each in recurrence.carried}
 
-    def _registers(self, carried: Carried) -> _Registers:
-        name, shape = carried.state.name, tuple(var.extent for var in self._lines)
-        dtype = FLOAT64 if self._long_term else carried.state.dtype
+    def _registers(self, carried: Carried, variant: Variant) -> _Registers:
+        name, shape, running = carried.state.name, tuple(var.extent for var in self._lines), carried.running
+        short = ShortSum(self._recurrence.axis.extent, "<=", index(SHORT_FLOAT_SUM))
+        long = running and (running[0], running[1].dtype) == ("add", FLOAT32) and not variant.ask([short])
+        dtype = FLOAT64 if long else carried.state.dtype
         depth = steps_back(self._loops.definition.exprs, carried.state)
         names = [f"{name}_before{back if depth > 1 else ''}" for back in range(1, depth + 1)]
         earlier = [Buffer(each, dtype, shape, "registers")[self._lines] for each in names]
-        return _Registers(carried, [Buffer(f"{name}_now", dtype, (), "registers")[()], *earlier])
+        now = Buffer(f"{name}_now", dtype, (), "registers")[()]
+        return _Registers(carried, [now, *earlier], running[1] if running and long else None)
 
     def set_up(self, values: Mapping[Var, Index]) -> Body:
         """A running sum that threads share starts from an array, which has the number of the piece for its axis."""
@@ -110,9 +110,9 @@ class States:
         made = () if self.first else self.set_up(values)  # with no loop of steps, each point has its own start
         moves: Body = ()
         for held in self._held.values():
-            now, value = held.elements[0], self._long_term or held.carried.value
+            now, value = held.elements[0], held.long_term or held.carried.value
             value = self.read(ir.substitute(ir.fresh_reductions(value), values))
-            value = Op("add", (held.elements[1], in_type(value, FLOAT64)), FLOAT64) if self._long_term else value
+            value = Op("add", (held.elements[1], in_type(value, FLOAT64)), FLOAT64) if held.long_term else value
             made += Declare(now.buffer), Store(now, value)
             moves += tuple(map(Store, held.elements[:0:-1], held.elements[-2::-1]))
         return made + stores + moves

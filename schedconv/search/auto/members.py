@@ -103,8 +103,11 @@ def _points(loops: Iterable[Var], goal: Goal) -> int:
 
 def _joined(host: Definition, guest: Definition, goal: Goal) -> Definition | None:
     """The two in one nest, if that repeats no work and leaves a product or a scatter as it was."""
-    if host.recurrence or guest.recurrence or not guest.reductions:
-        return absorb(host, guest) if host.recurrence or guest.recurrence else None
+    if ways := [each.recurrence for each in (host, guest) if each.recurrence]:
+        # A running sum can be cut into pieces only while it is alone.
+        return None if len(ways) > 1 and all(each.running for each in ways) else absorb(host, guest)
+    if not guest.reductions:
+        return None
     places = {read.indices for read in host.reads() if read.buffer is guest.buffer}
     moving = {var for indices in places for position in indices for var in varying(position, ())}
     # A thread takes a few channels together, and then shares what they have in common.
