@@ -122,7 +122,7 @@ def recursive():
         (twice, "already defined"),
         (recursive, "before it is defined"),
         (lambda: sc.Input("out", (H,), "float32"), "cannot be named 'out'"),
-        (lambda: sc.Input("a", (H,), "complex64"), "the types are bool"),
+        (lambda: sc.Input("a", (H,), complex), "the types are bool"),
         (lambda: sc.Input("a", (H,), float), "unknown type"),
         (lambda: sc.Input("a", (H,), "tf32"), 'declare it "float32", and read it as sc.cast'),
         (lambda: sc.cast(image[y, x], "tf32", saturate=True), "cannot saturate"),

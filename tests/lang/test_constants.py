@@ -75,9 +75,9 @@ def test_its_type(values, dtype, want):
     ("values", "dtype", "cause"),
     [
         ([[1, 2], [3]], None, "rows have one length"),
-        (["a"], None, "real numbers"),
-        ([1j], None, "real numbers"),
-        (None, None, "real numbers"),
+        (["a"], None, "must hold numbers"),
+        ([1j], "float32", "cannot hold complex"),
+        (None, None, "must hold numbers"),
         ([2**40], None, "int32, which cannot hold 1099511627776"),
         ([1e60], None, "float32, which cannot hold"),
         ([0.5], "uint8", "cannot hold 0.5"),

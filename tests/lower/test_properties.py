@@ -87,7 +87,7 @@ def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():
     @settings(max_examples=900)  # the rarest forms come in about one schedule of a hundred
     @given(st.data())
     def draw(data):
-        pipeline = pipeline_of(data.draw(st.one_of(algorithms(), products(), algorithms(IMAGING))))
+        pipeline = pipeline_of(data.draw(st.one_of(algorithms(), products(), algorithms(("histogram", "recurrence")))))
         schedule = data.draw(proposals(pipeline, ARCHS["sm_90"]))
         verdicts[legal := accepted(pipeline, schedule, ARCHS["sm_90"])] += 1
         for directive in schedule._directives if legal else ():
