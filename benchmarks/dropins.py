@@ -80,9 +80,20 @@ def images(side: int) -> dict[str, cp.ndarray]:
     return {"float32": elements - 0.5, "uint8": (elements * 255).astype("uint8")}
 
 
+def from_the_host() -> None:
+    """NumPy in and NumPy out, beside cupyx between CuPy's own copies."""
+    image, peer = images(SIDE // 2)["float32"].get(), importlib.import_module("cupyx.scipy.ndimage")
+    calls = partial(ndimage.gaussian_filter, image, 2), lambda: peer.gaussian_filter(cp.asarray(image), 2).get()
+    assert abs(calls[0]() - calls[1]()).max() < 1e-5
+    ours, theirs = (each / 1e3 for each in wall_microseconds(calls, 3))
+    print(f"\nA Gaussian of a NumPy array of {image.shape}: {ours:.1f} ms, and {theirs:.1f} by cupyx", flush=True)
+
+
 def main() -> None:
+    print(card())
+    from_the_host()
     rows = workloads()
-    print(f"{card()}\n\n{SMALL_SIDE} x {SMALL_SIDE}: wall time a call over a burst, in microseconds\n")
+    print(f"\n{SMALL_SIDE} x {SMALL_SIDE}: wall time a call over a burst, in microseconds\n")
     print("| function | given | schedconv | cupyx | speed-up |\n" + "|---" * 5 + "|")
     small, large = images(SMALL_SIDE), images(SIDE)
     for name, given, dtype, arguments in rows:

@@ -1,6 +1,6 @@
 """Times convolution by FFT beside SciPy's on one core, or cupyx's, with the filter's transform counted.
 
-fourier.py {cpu,cuda}
+fourier.py {cpu,cuda} [part of a name ...]
 
 Each result is checked. Times are in milliseconds, and the first call's, with an empty cache, in seconds. The error is
 a share of the largest input times the sum of the weights' magnitudes.
@@ -61,7 +61,8 @@ def workloads(xp: Any, peer: Any, device: str) -> Iterator[tuple[str, Call, list
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("device", choices=["cpu", "cuda"])
-    device = parser.parse_args().device
+    parser.add_argument("names", nargs="*", default=[""])
+    device, names = vars(parser.parse_args()).values()
     xp, package = (np, "scipy") if device == "cpu" else (importlib.import_module("cupy"), "cupyx.scipy")
 
     def on_gpu(call: Call) -> float:
@@ -72,6 +73,8 @@ def main() -> None:
     print(f"| work | schedconv | the faster of {package}'s | error | first call |\n" + "|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as os.environ["SCHEDCONV_CACHE"], sc.signal.watch(device=device):
         for name, ours, theirs, scale in workloads(xp, importlib.import_module(f"{package}.signal"), device):
+            if not any(part in name for part in names):
+                continue
             first, error = seconds(ours), float(abs(ours() - theirs[0]()).max()) / scale
             assert error < 1e-5, name
             own, peer = timed(ours), min(map(timed, theirs))

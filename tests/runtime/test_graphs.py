@@ -253,11 +253,10 @@ def test_weights_from_the_host_reach_the_gpu_only_packed(cp, on_host):
 
 
 @pytest.mark.host
-def test_the_gpus_tests_of_graphs_and_networks_pass_on_a_stand_in():
+def test_the_gpus_tests_of_graphs_networks_and_transfers_pass_on_a_stand_in():
     tests = Path(__file__).parents[1]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "stand_in", "-p", "no:cacheprovider", "-m", "gpu"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tests / "support"), str(tests.parent), *sys.path])}
-    done = subprocess.run(
-        [*command, __file__, tests / "frontends/test_onnx.py"], env=environment, capture_output=True, text=True
-    )
+    files = __file__, tests / "frontends/test_onnx.py", tests / "runtime/test_transfers.py"
+    done = subprocess.run([*command, *files], env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and int(done.stdout.split(" passed")[0].split()[-1]) >= 15, done.stdout

@@ -293,6 +293,8 @@ cuda = module(
     Device=Device,
     Stream=Stream,
     Event=Event,
+    PinnedMemory=lambda size, flags: bytearray(size),
+    PinnedMemoryPointer=lambda memory, offset: memory,
     using_allocator=contextlib.nullcontext,
     Module=Module,
     get_current_stream=lambda gpu=None: STREAMS.on[MACHINE.current if gpu is None else gpu][-1],
@@ -304,7 +306,8 @@ cuda = module(
         occupancyMaxActiveBlocksPerMultiprocessor=nothing,
     ),
     runtime=SimpleNamespace(
-        **dict.fromkeys(("setDevice", "memcpyDeviceToDevice", "memcpyHostToDevice"), nothing),
+        **dict.fromkeys(("setDevice", "memcpyDeviceToDevice", "memcpyHostToDevice", "memcpyDeviceToHost"), nothing),
+        hostAllocPortable=1,
         getDevice=lambda: MACHINE.current,
         getDeviceCount=lambda: len(MACHINE.gpus),
         deviceGetAttribute=lambda which, gpu: divmod(MACHINE.gpus[gpu]["capability"], 10)[which - 75],

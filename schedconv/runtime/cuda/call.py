@@ -11,9 +11,10 @@ from ...ir.expr import Buffer
 from ...ir.hardware import VECTOR_BYTES
 from ...lang.algorithm.arguments import NUMBERS, host_array
 from ...lang.algorithm.pipeline import Pipeline
-from ...lang.arrays import like_inputs, write_out
+from ...lang.arrays import is_view, like_inputs, write_out
 from ..outputs import check_apart, check_out_shape, host_outs
 from .arrays import DeviceArray, device_array
+from .transfers import copy_from
 
 
 class Arguments:
@@ -121,10 +122,15 @@ class Arguments:
         for n, output in enumerate(self._outputs):
             if self._outs and self._targets[n]:
                 continue
-            if self._outs and self._outs[n] is not None:
-                results[n] = write_out(self._outs[n], self._views[n], self.values[output.name].to_host())
+            made = self.values[output.name]
+            if self._outs and (out := self._outs[n]) is not None:
+                view, results[n] = self._views[n], out
+                if view.flags.carray and view.dtype.isnative and is_view(view, out):
+                    copy_from(made, view)
+                else:
+                    write_out(out, view, copy_from(made, np.empty(made.shape, output.dtype)))
             elif not self.given:
-                results[n] = like_inputs(self.values[output.name].to_host(), inputs.values())
+                results[n] = like_inputs(copy_from(made, np.empty(made.shape, output.dtype)), inputs.values())
             elif self.namespace:
                 results[n] = self.namespace.from_dlpack(results[n])
         return results

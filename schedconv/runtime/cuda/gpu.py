@@ -20,12 +20,13 @@ from ..recent import Recent
 from .arrays import DeviceArray, device_array
 from .call import Arguments
 from .device import card_arch, machine_arch
-from .launch import Module, Plan, Steps, allocate, copy_to
+from .launch import Module, Plan, Steps, allocate
 from .nvrtc import builds_apart
 from .repeat import Repeats
 from .step import Step
 from .streams import ANY_DEVICE, IN_USE, current_in_both, device_of, given_stream, mark
 from .timing import each_microseconds
+from .transfers import copy_to
 
 _MOST_PLANS = 256
 _current_device = cupy.cuda.runtime.getDevice

@@ -21,6 +21,7 @@ from .device import card_arch, machine_arch
 from .graph import Graph
 from .nvrtc import compile_kernels
 from .step import CONTEXT, Step, Values
+from .transfers import copy_to
 
 _MAX_DYNAMIC_SHARED, _CARVEOUT = 8, 9  # in CUfunction_attribute
 _PER_THREAD_STREAM = 2  # one handle, and another stream in each thread
@@ -99,18 +100,6 @@ def _occupancy(function: int, launch: Launch) -> int:
 def _resident(function: int, launch: Launch) -> int:
     """How many blocks the chip holds at once."""
     return int(max(_occupancy(function, launch), 1) * cupy.cuda.Device().attributes["MultiProcessorCount"])
-
-
-def copy_to(pointer: int, value: Any, size: int, stream: Any) -> None:
-    """Queues a copy to the GPU. A host array may be changed or dropped as soon as this returns."""
-    runtime = cupy.cuda.runtime
-    if isinstance(value, DeviceArray):
-        runtime.memcpyAsync(pointer, value.pointer, size, runtime.memcpyDeviceToDevice, stream.ptr)
-    elif size:
-        # The driver takes pageable memory at once, but reads pinned memory only when the stream gets to the copy.
-        if runtime.pointerGetAttributes(address := value.ctypes.data).type != runtime.memoryTypeUnregistered:
-            address = (value := value.copy()).ctypes.data
-        runtime.memcpyAsync(pointer, address, size, runtime.memcpyHostToDevice, stream.ptr)
 
 
 def allocate(plan: Plan, values: dict[str, Any], library: type[DeviceArray], device: int, stream: Any) -> list[Any]:
