@@ -92,9 +92,13 @@ class Stream:
         results = self.images * self.rows * self.columns * self.filters * self.groups
         return self.rounds and round_up(results * self.result_size(layer) // self.rounds, KB)
 
+    def box_channels(self, layer: Layer) -> int:
+        """Those of the groups lie side by side, with no dead steps between."""
+        return self.groups * min(self.channels, layer.channels) if self.groups > 1 else self.channels
+
     def buffer_bytes(self, layer: Layer) -> tuple[int, int]:
         """The bytes of a step of the inner ring, and of the box that lasts a slice."""
-        row, channels = layer.row_bytes(self.channels), self.channels * self.groups
+        row, channels = layer.row_bytes(self.channels), self.box_channels(layer)
         filters = self.taps * self.groups * round_up(self.filters, TEAM if self.across else GROUP) * row
         if self.tapwise:
             return filters + round_up(self.run, GROUP) * layer.row_bytes(channels), 0
@@ -140,7 +144,7 @@ class Stream:
     def pace(self, layer: Layer) -> Pace:
         counts, parts, packed = self.counts(layer), self.parts(layer), self.packs(layer)
         pixels = self.run if self.tapwise else layer.box(counts) / layer.tap_count
-        terms = self.taps * self.channels * self.groups * layer.size
+        terms = self.taps * self.box_channels(layer) * layer.size
         columns: float = self.teams * self.accumulators * self.result_size(layer) / 2
         columns *= 1 + 2 * (not layer.stores_filters and not (self.across and self.columns >= min(layer.width, 32)))
         columns *= 1 + len(layer.residuals) * (0.75 if self.across else 0.25)  # loads are as wide as the stores
@@ -162,9 +166,9 @@ class Stream:
             width=self._cycles(layer),
             by_fragments=layer.goal.arch.has_wgmma and layer.strided and not self.tapwise,
             image_bytes=pixels * terms,
-            row_bytes=self.channels * self.groups * layer.size,
+            row_bytes=self.box_channels(layer) * layer.size,
             row_pixels=self.columns,
-            alignment=layer.alignment,
+            alignment=math.gcd(layer.alignment * self.groups, SWIZZLES[-1]),
             weight_bytes=self.filters * terms,
             packed=packed,
             columns=columns,

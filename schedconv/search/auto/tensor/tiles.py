@@ -78,7 +78,8 @@ def _part(length: int, most: int, transposed: bool, unit: int = 1) -> int:
 def _grouped(tile: Stream, layer: Layer) -> Iterator[Stream]:
     """The tile for one group, and for as many as fill a row of the box. Short rows move slowly."""
     yield tile
-    whole = layer.product.group == tile.filters and layer.channels % layer.depth == 0 and layer.product.channels_last
+    vectors = layer.channels * layer.size % VECTOR_BYTES == 0
+    whole = layer.product.group == tile.filters and vectors and layer.product.channels_last
     if whole and not tile.across and tile.filters % GROUP == 0 and len(layer.product.channels) == 1:
         count = layer.goal.length(layer.product.filters) // tile.filters
         groups = math.gcd(count, max(SWIZZLES[-1] // layer.size // layer.channels, 1))
