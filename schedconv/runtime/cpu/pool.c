@@ -19,12 +19,12 @@ struct Pool {
   int (*acquire)(void* lock, long long microseconds, int interruptible);
   void (*release)(void* lock);
   void* never;  // a lock that stays held, to nap on
-  int busy;
+  int busy, calls;
   Worker* workers[];
 };
 
-// About as long as it takes to wake a thread, so that the kernels of one call find the workers awake.
-enum { SPINS = 1500, NAP_MICROSECONDS = 20 };
+// About as long as it takes to wake a thread. While a call is under way, a worker waits longer for its next kernel.
+enum { SPINS = 1500, SPINS_IN_A_CALL = 16 * SPINS, NAP_MICROSECONDS = 20 };
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -52,9 +52,11 @@ static void work(Job* job, idx number) {
   }
 }
 
+static int spins(const Pool* pool) { return __atomic_load_n(&pool->calls, __ATOMIC_RELAXED) ? SPINS_IN_A_CALL : SPINS; }
+
 void serve(Worker* worker) {
   for (;;) {
-    for (int spin = 0; spin < SPINS && state_of(worker) != POSTED; ++spin) relax();
+    for (int spin = 0; spin < spins(worker->pool) && state_of(worker) != POSTED; ++spin) relax();
     if (turn(&worker->state, POSTED, WORKING)) {
       work(worker->job, worker->number);
       __atomic_store_n(&worker->state, IDLE, __ATOMIC_RELEASE);
@@ -83,6 +85,7 @@ static void share(Pool* pool, Job* job) {
 // Runs the steps in order, on at most so many threads. While another call has the pool, a step runs on this one alone.
 void run(Pool* pool, const Step* steps, idx count, void* const* arrays, const idx* sizes, char* scratch,
          idx scratch_bytes, idx threads) {
+  if (threads > 1) __atomic_add_fetch(&pool->calls, 1, __ATOMIC_RELAXED);
   for (const Step* step = steps; step < steps + count; ++step) {
     Job job = {step, arrays, sizes, scratch, scratch_bytes, step->threads < threads ? step->threads : threads, 0};
     if (job.threads > 1 && turn(&pool->busy, 0, 1)) {
@@ -92,4 +95,5 @@ void run(Pool* pool, const Step* steps, idx count, void* const* arrays, const id
       step->kernel(arrays, sizes, scratch, 0, step->tasks);
     }
   }
+  if (threads > 1) __atomic_sub_fetch(&pool->calls, 1, __ATOMIC_RELAXED);
 }

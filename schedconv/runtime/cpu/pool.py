@@ -32,7 +32,7 @@ class _Worker(ctypes.Structure):
 class _Shared(ctypes.Structure):
     _fields_ = (
         *(("acquire", c_void_p), ("release", c_void_p), ("never", c_void_p)),
-        *(("busy", c_int), ("workers", c_void_p * MOST_THREADS)),
+        *(("busy", c_int), ("calls", c_int), ("workers", c_void_p * MOST_THREADS)),
     )
 
 

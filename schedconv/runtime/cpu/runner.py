@@ -27,6 +27,7 @@ from .compiler import compiler, load
 from .pool import POOL, Step, runner, usable_cores
 
 _STATEMENTS_OF_A_THREAD = 40_000  # that take longer than it does to wake one
+_STATEMENTS_OF_A_SHARE = 4_000  # that are worth handing to a thread that is awake
 _KERNELS_OF_A_FILE = 4
 _MOST_PLANS = 64
 _ALIGNED_BYTES = 32 * KB  # from which it pays to start a result on a cache line
@@ -76,9 +77,11 @@ class _Plan:
         launches = [program.launches[number] for number in program.live(sizes, ready)]
         self.names, self._kernels = [launch.output.name for launch in launches], kernels
         self.steps = (Step * len(launches))()
-        for step, launch, kernel in zip(self.steps, launches, kernels):
+        work = [int(statements_run(launch, sizes)) for launch in launches]
+        awake = sum(work) // _STATEMENTS_OF_A_THREAD
+        for step, launch, kernel, own in zip(self.steps, launches, kernels, work):
             step.kernel, step.tasks = ctypes.cast(kernel, ctypes.c_void_p), launch.grid[0].evaluate(sizes)
-            step.threads = max(min(int(statements_run(launch, sizes)) // _STATEMENTS_OF_A_THREAD, step.tasks), 1)
+            step.threads = max(min(awake, own // _STATEMENTS_OF_A_SHARE, step.tasks), 1)
         self.threads = max((step.threads for step in self.steps), default=1)
         self.scratch = max((launch.shared_bytes for launch in launches), default=0)
         self.shapes = [shape_of(output, sizes) for output in program.outputs]

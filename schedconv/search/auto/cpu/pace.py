@@ -15,8 +15,9 @@ SECOND_BYTES, THIRD_BYTES, MEMORY_BYTES = 28, 10, 3.5  # a cycle, and the last w
 RUN = 150  # cycles until a new run of addresses is prefetched
 TASK, KERNEL = 60, 1500  # cycles
 _CORES = 16  # to plan for on any machine, since the order of a sum must not depend on that
-_SHARED_FROM = 200_000  # cycles
-_MANY_CORES = 0.25  # the weight of such a machine's time, beside one core's
+_SHARED_FROM = 40_000  # cycles
+_SMALLER = 2  # times, that an array of open sizes may be
+_MANY_CORES = 0.4  # the weight of such a machine's time, beside one core's
 
 
 def lanes_for(definition: Definition, arch: Arch) -> int:
@@ -43,8 +44,11 @@ def accumulators(definition: Definition, arch: Arch) -> int:
     return max(arch.registers * 3 // 4 // max(len(definition.reductions), 1), 2)
 
 
-def with_idle_cores(cycles: float, tasks: int) -> float:
-    """The cycles of one core, and a share of those that many would lose while the last tasks run."""
+def with_idle_cores(cycles: float, tasks: int, told: bool = True) -> float:
+    """The cycles of one core, and a share of those that many would lose while the last tasks run.
+
+    Unless the sizes were `told`, the count of tasks is a guess, and a call may have fewer.
+    """
     cores = min(max(cycles / _SHARED_FROM, 1), _CORES)
-    rounds = math.ceil(tasks / cores) if tasks < 4 * cores else tasks / cores + 0.5
-    return cycles * (1 + _MANY_CORES * (rounds * cores / tasks - 1)) + tasks * TASK + KERNEL
+    idle = math.ceil(tasks / cores) * cores - tasks if told and tasks < 4 * cores else cores / 2
+    return cycles * (1 + _MANY_CORES * idle / tasks * (1 if told else _SMALLER)) + tasks * TASK + KERNEL

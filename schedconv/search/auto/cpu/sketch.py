@@ -127,7 +127,8 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
             cycles += waits + (tensor in staged) * taken / 4  # little else runs while a stage is copied
             moving += taken
     total = (max(cycles, moving) + min(cycles, moving) / 3) * tiles
-    return Sketch(group, tiling, blocks, pace.with_idle_cores(total, math.prod(counts)) / CPU_GIGAHERTZ / 1e3)
+    total = pace.with_idle_cores(total, math.prod(counts), all(map(goal.knows, root.axes)))
+    return Sketch(group, tiling, blocks, total / CPU_GIGAHERTZ / 1e3)
 
 
 def _share_at_edges(block: Block, group: Group) -> float:
