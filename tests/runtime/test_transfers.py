@@ -8,7 +8,7 @@ import pytest
 import schedconv as sc
 
 pytestmark = pytest.mark.gpu
-PIECE = 2**19  # elements
+PIECE = 2**20  # elements
 
 
 @pytest.fixture(scope="module")

@@ -149,7 +149,8 @@ def _structure(data: Data, structure: Any, origin: Any, axes: Any) -> tuple[Any,
             f"{len(filtered)} axes are filtered, so the structure must have as many, none of them empty; "
             f"its shape is {structure.shape}"
         )
-    structure = np.expand_dims(structure, tuple(d for d in range(rank) if d not in filtered))
+    lengths = iter(structure.shape)
+    structure = structure.reshape([next(lengths) if d in filtered else 1 for d in range(rank)])
     origins = dict(zip(sorted(filtered) if len(filtered) == rank else filtered, each(origin, "origin", len(filtered))))
     return structure, tuple(centre(origins.get(d, 0), length) for d, length in enumerate(structure.shape))
 

@@ -15,27 +15,34 @@ from ..kernel_cache import compiled, used
 from .scipy_arguments import as_array
 
 Shape: TypeAlias = Sequence[sc.Expr | int]
+_Classes: TypeAlias = tuple[tuple[str | int, ...], ...]
 _MOST_COMPILED_IN = 4
 
 
-@functools.lru_cache(1024)
 def _typical(length: int) -> int:
     """The length to choose a schedule for: 16, 256, 4,096 and so on, or a short one itself."""
     return length if 0 < length <= _MOST_COMPILED_IN else 1 << 4 * max(round(math.log2(max(length, 1)) / 4), 1)
 
 
+@functools.lru_cache(1024)
+def _classed(*shapes: tuple[str, tuple[int, ...]]) -> tuple[_Classes, dict[str, int], dict[str, int]]:
+    """For each axis the name of its size or else its length; and each size's typical value and its own."""
+    lengths = {f"{stem}{d}": n for stem, shape in shapes for d, n in enumerate(shape)}
+    expected = {name: _typical(n) for name, n in lengths.items() if _typical(n) > _MOST_COMPILED_IN}
+    classes = tuple(
+        tuple(name if (name := f"{stem}{d}") in expected else n for d, n in enumerate(shape)) for stem, shape in shapes
+    )
+    return classes, expected, {name: lengths[name] for name in expected}
+
+
 def run(write: Callable[..., Outputs], recipe: Hashable, shapes: Mapping[str, Sequence[int]], **inputs: Any) -> Any:
     """Calls the kernel of `write(recipe, *shapes)`. There each long length is a size, which it must use."""
-    classes = {stem: tuple(map(_typical, shape)) for stem, shape in shapes.items()}
-    names = {(stem, d): f"{stem}{d}" for stem in shapes for d, n in enumerate(classes[stem]) if n > _MOST_COMPILED_IN}
+    classes, expected, sizes = _classed(*zip(shapes, map(tuple, shapes.values())))
 
     def algorithm() -> Outputs:
-        sizes = {place: sc.sizes(name)[0] for place, name in names.items()}
-        return write(recipe, *([sizes.get((stem, d), n) for d, n in enumerate(classes[stem])] for stem in shapes))
+        return write(recipe, *([sc.sizes(n)[0] if isinstance(n, str) else n for n in shape] for shape in classes))
 
-    expected = {name: classes[stem][d] for (stem, d), name in names.items()}
-    kernel = used(compiled((write, recipe, *classes.values()), algorithm, expected))
-    return kernel(sizes={name: shapes[stem][d] for (stem, d), name in names.items()}, **inputs)
+    return used(compiled((write, recipe, classes, *expected.values()), algorithm, expected))(sizes=sizes, **inputs)
 
 
 def lazy_or_array(value: Any) -> Any:
@@ -57,8 +64,8 @@ def refuse_lazy(function: str, **values: Any) -> None:
 
 def delivered(make: Callable[[Any], Any], like: Any, output: Any, shape: Sequence[int], dtype: DType) -> Any:
     """The result of `make(out)` in `output`, or in a new array of the kind of `like`."""
+    direct = dtype.isnative and (output is None or arrays.is_packed(output))
     output = arrays.empty(like, shape, dtype) if output is None else output
-    direct = arrays.is_packed(output) and dtype.isnative
     packed = output if direct else arrays.empty(output, shape, arrays.numpy_type(dtype))
     if math.prod(shape):
         make(packed)

@@ -59,7 +59,7 @@ def holds(dtype: DType, number: Number) -> bool:
     if not isinstance(number, int | float):
         return False
     if is_float(dtype):
-        if isinstance(number, float) and not math.isfinite(number):
+        if isinstance(number, float) and (dtype.itemsize == 8 or not math.isfinite(number)):
             return True
         with np.errstate(over="ignore"):
             return abs(number) <= sys.float_info.max and bool(np.isfinite(dtype.type(float(number))))

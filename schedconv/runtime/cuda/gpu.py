@@ -76,7 +76,7 @@ class GpuRunner:
     def _call(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, asked: Any, sizes: Any) -> Any:
         """The stream that was `asked` for, if any, is current."""
         own_stream = asked is not None
-        if sizes is None and (result := self._repeats.run(inputs, kept, out, own_stream)) is not None:
+        if (result := self._repeats.run(inputs, kept, out, sizes, own_stream)) is not None:
             return result
         call = Arguments(self._pipeline, inputs, kept, None if out is None else given_outs(out, self._pipeline))
         if call.device != _current_device():
@@ -113,8 +113,8 @@ class GpuRunner:
             IN_USE.hold(stream, call.device, call.given if own_stream else call.foreign)
         if call.host_out or call.namespace or not call.given:
             results = call.hand_back(results, inputs)
-        elif plan.module and sizes is None and not self._pipeline.several and plain:
-            self._repeats.learn(inputs, kept, out, call.given, (plan, plan.module, call.library, call.device))
+        elif plan.module and not self._pipeline.several and plain:
+            self._repeats.learn(inputs, kept, out, sizes, call.given, (plan, plan.module, call.library, call.device))
         return tuple(results) if self._pipeline.several else results[0]
 
     def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> dict[str, float]:

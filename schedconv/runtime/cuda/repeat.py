@@ -1,6 +1,6 @@
 """The short way for a call like an earlier one that needed no array packed or converted, and no second library."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 import cupy
@@ -12,6 +12,7 @@ from ...lang.algorithm.pipeline import Pipeline
 from ..recent import Recent
 from .arrays import DeviceArray
 from .launch import Module, Plan, allocate
+from .step import Values
 from .streams import IN_USE
 
 Repeat = tuple[Plan, Module, type[DeviceArray], int]  # with the library and the GPU of the call's arrays
@@ -28,17 +29,17 @@ class Repeats:
         self._libraries: dict[type, type[DeviceArray]] = {}
 
     def learn(
-        self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, given: list[DeviceArray], repeat: Repeat
+        self, inputs: Values, kept: Values, out: Any, sizes: Any, given: list[DeviceArray], repeat: Repeat
     ) -> None:
         self._libraries |= {type(array.array): type(array) for array in given}
-        if key := self._describe(inputs, kept, out, {}, []):
+        if key := self._describe(inputs, kept, out, sizes, {}, []):
             self._known.add(key, repeat)
 
-    def run(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, own_stream: bool) -> Any:
+    def run(self, inputs: Values, kept: Values, out: Any, sizes: Any, own_stream: bool) -> Any:
         """The result, or None if the call must go the long way."""
         values: dict[str, Any] = {**kept}
         given: list[DeviceArray] = []
-        if (repeat := self._known.peek(self._describe(inputs, kept, out, values, given))) is None:
+        if (repeat := self._known.peek(self._describe(inputs, kept, out, sizes, values, given))) is None:
             return None
         plan, module, library, device = repeat
         if device != _current_device():
@@ -62,10 +63,14 @@ class Repeats:
         return result.array
 
     def _describe(
-        self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, values: dict[str, Any], given: list[Any]
+        self, inputs: Values, kept: Values, out: Any, sizes: Any, values: dict[str, Any], given: list[Any]
     ) -> Hashable:
         """The call's key, or None. It adds the arrays to `values`, and those on the device to `given` too."""
         key: list[object] = []
+        if sizes is not None:
+            if type(sizes) is not dict or {*map(type, sizes), *map(type, sizes.values())} - {str, int}:
+                return None
+            key += sizes.items()
         for name, array in kept.items():
             key += name, array.shape, array.device
         for name, value in inputs.items() if out is None else (*inputs.items(), (self._output.name, out)):

@@ -19,7 +19,7 @@ from ..cpu.pool import get_threads
 from .arrays import DeviceArray
 from .streams import mark
 
-_PIECE, _BUFFERS, _MOST_THREADS = 2 << 20, 16, 8
+_PIECE, _BUFFERS, _MOST_THREADS = 4 << 20, 16, 8
 _FEWEST_BYTES = 2 * _PIECE
 _TURN = threading.Lock()  # with the ring. A thread that finds it taken leaves its copy to the driver
 _runtime = cupy.cuda.runtime
