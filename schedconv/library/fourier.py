@@ -61,9 +61,12 @@ class Field:
 
 
 def along(field: Field, d: int, lane: int | None, sign: int, stem: str) -> Field:
-    """The transform along one axis, in Funcs whose last axis is `lane`."""
+    """The transform along one axis, in Funcs whose last axis is `lane`.
+
+    An inverse starts with the butterflies that the transform ends with, so one thread can make both.
+    """
     done = 1
-    for number, radix in enumerate(radices(field.length(d)), 1):
+    for number, radix in enumerate(radices(field.length(d))[::sign], 1):
         field, done = _round(field, d, lane, sign, done, radix, f"{stem}_{field.names[d]}{number}"), done * radix
     return field
 

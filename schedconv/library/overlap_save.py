@@ -16,8 +16,9 @@ from .fourier import FOLDED_FROM, LONGEST, Field, along, checked, folded, side_o
 from .parts import Length, Source, Then, Weights, as_tensor, shape_of, unused_name, whole
 
 _STEP = 16  # so that a tile's rows are whole vectors
-# A point's cost, in tiles of up to so many: those that shared memory holds twice over, or a core's cache, or neither.
-_COSTS = {1 << 13: 1, 1 << 16: 2.5, math.inf: 4}
+# A point's cost, in tiles of up to so many: those that shared memory holds, or a core's cache, or neither.
+_COSTS = {1 << 14: 1, 1 << 16: 2.5, math.inf: 3}
+_LONGEST_LINE = 512  # of which a vector's worth stays on the chip through all of its rounds
 _OPEN_LENGTH, _MOST_TRIED = 1 << 30, 1000
 
 
@@ -30,14 +31,16 @@ class Tiling(NamedTuple):
 
     @staticmethod
     def of(taps: int, length: int, last: bool) -> "Tiling":
-        step = length - taps + 1
-        return Tiling(taps, length, step - step % _STEP if last and step >= 2 * _STEP else step)
+        """Where it costs little, a step is of whole vectors, or else takes as much from each butterfly."""
+        step, unit = length - taps + 1, _STEP if last else length // max(radices(length), default=1)
+        return Tiling(taps, length, step - step % unit if step >= (2 if last else 4) * unit else step)
 
 
 def passes(tilings: Sequence[Tiling], outputs: Sequence[int], paired: bool) -> float:
     """How many points the rounds of butterflies take in all, with those of the filter, by their costs."""
     counts = [-(-n // (each.step * (1 + (paired and each is tilings[-1])))) for each, n in zip(tilings, outputs)]
     points, rounds = math.prod(each.length for each in tilings), sum(len(radices(each.length)) for each in tilings)
+    rounds += sum(len(radices(each.length)) for each in tilings if each.length > _LONGEST_LINE and len(tilings) > 1)
     return points * (rounds + 1) * (2 * math.prod(counts) + 1) * next(c for most, c in _COSTS.items() if points <= most)
 
 

@@ -89,6 +89,24 @@ def test_a_small_tile_never_leaves_the_chip(options):
     ]
 
 
+@pytest.mark.of_cuda
+@pytest.mark.parametrize(
+    ("shape", "taps", "tile"),
+    [
+        ((70, 140), (63, 63), 128),
+        ((40, 30), (9, 20), (256, 96)),
+        ((5, 20, 40), (2, 5, 9), (8, 96, 96)),
+        ((900,), (200,), 12288),
+    ],
+)
+def test_large_tiles_are_transformed_in_place_or_an_axis_at_a_time(device, shape, taps, tile):
+    a, w = numbers(shape, "float32"), numbers(taps, "float32")
+    func = library.fft_convolve(sc.Input("a", sc.sizes("D H W")[: len(taps)], "float32"), w, tile=tile)
+    got = sc.compile(func, device=device, arch=None if device == "cuda" else "sm_90")(a=a)
+    want = sc.reference(library.convolve(sc.Input("a", shape, "float64"), w), a=a.astype(float))
+    assert abs(got - want).max() <= 1e-6 * abs(a).max() * abs(w).sum()
+
+
 def test_the_report_finds_no_bank_conflict_and_counts_a_butterfly_once():
     report = sc.compile(library.fft_convolve(IMAGE, np.ones((15, 15)), tile=64), arch="sm_90").report(H=8192, W=8192)
     assert report.bound == "memory" and not any("bank" in warning for warning in report.warnings)

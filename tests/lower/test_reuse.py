@@ -166,3 +166,32 @@ def test_a_wrong_overlap_gives_wrong_values_on_the_host(onto, right):
     program, arrays, sizes = misplaced(func := chain(5, skip=0), fused(5), "f1", onto)
     HostProgram(program).run(arrays, sizes, ())
     assert np.array_equal(arrays["f4"], sc.reference(func, image=PIXELS)) == right
+
+
+@pytest.mark.parametrize("vector", [1, 2])
+def test_a_chain_in_place_takes_one_box(device, vector):
+    def schedule(in_place):
+        made = TILE
+        for n in range(3):
+            made = made.on(f"f{n}").compute_at("shared", in_place=in_place).per_thread(y=2, x=vector)
+            made = made.vectorize("x") if vector > 1 else made
+        return made
+
+    func = chain(4)
+    launches = (sc.compile(func, schedule(each), arch="sm_90")._variants.usual.launches for each in (False, True))
+    assert [launch.shared_bytes for (launch,) in launches] == [(14 + 12) * 32 * 4, 14 * 32 * 4]
+    got = sc.compile(func, schedule(True), device=device)(image=PIXELS)
+    np.testing.assert_array_equal(got, sc.reference(func, image=PIXELS))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        (lambda: TILE.on("f0").compute_at("registers", in_place=True), 'a whole block.s "shared"'),
+        (lambda: TILE.on("f0").compute_at("shared", in_place=1), "True or False"),
+        (lambda: S.tile(y=32, x=32).on("f0").compute_at("shared", in_place=True), "1088 points.*per_thread"),
+    ],
+)
+def test_in_place_is_refused_with_a_way_out(schedule, message):
+    with pytest.raises(sc.ScheduleError, match=message):
+        sc.compile(chain(2), schedule(), arch="sm_90")

@@ -62,6 +62,10 @@ def check_directive(directive: d.Directive) -> None:
             if directive.space == "registers" and directive.per:
                 raise directive.error('per= is for "shared": registers always belong to one thread')
             _check_keep(directive)
+            if directive.in_place is not None and directive.in_place is not True:
+                raise directive.error("in_place= takes True or False")
+            if directive.in_place and (directive.space != "shared" or directive.per or directive.keep):
+                raise directive.error('in_place= is for a whole block\'s "shared" memory, with no per= or keep=')
         case d.ComputeWithDirective():
             _check_names(directive, *directive.arguments)
         case d.ComputeRootDirective() | d.InlineDirective() | d.OverlapDirective():

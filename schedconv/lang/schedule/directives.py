@@ -218,6 +218,7 @@ class ComputeAtDirective(BaseDirective):
     at: str | None
     per: str | None
     keep: Literal[True] | None = None
+    in_place: Literal[True] | None = None
 
 
 @dataclass(frozen=True)

@@ -221,13 +221,15 @@ class Schedule:
         at: Loop | None = None,
         per: Loop | None = None,
         keep: bool = False,
+        in_place: bool = False,
     ) -> Schedule:
         """Fuses the Func into its readers' kernel, computing what they need in each iteration of their `at`.
 
         With `per`, the threads at each value of that thread loop of theirs compute a box of their own. `keep` holds on
-        to what the last step of `at` computed, and computes only the new part.
+        to what the last step of `at` computed, and computes only the new part. `in_place` has the threads hold their
+        results until all have read, so that the Func can take the shared memory of what it reads.
         """
-        return self._add(d.ComputeAtDirective, space, at=at, per=per, keep=_flag(keep))
+        return self._add(d.ComputeAtDirective, space, at=at, per=per, keep=_flag(keep), in_place=_flag(in_place))
 
     def compute_root(self) -> Schedule:
         """Gives the Func a kernel of its own, and an array in global memory."""

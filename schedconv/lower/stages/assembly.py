@@ -22,6 +22,7 @@ from ...lang.schedule.directives import (
 )
 from .builder import KernelBuilder
 from .footprint import NoBox, Reads
+from .in_place import hold_results
 from .insert import position_of_fill, thread_each_if_needed, with_stage
 from .makers import Request, Stage, computed_stages, copied_stages
 from .moves import Kept, keep_windows
@@ -46,9 +47,10 @@ def assemble(builder: KernelBuilder) -> KernelBuilder:
     if builder.lacking:
         del builder.repacks[repacks:]
         return assemble(builder.restarted())
+    causes, body = builder.causes, keep_windows(builder.body, builder.kept, builder.plan.arch)
     if not builder.plan.arch.simd_bytes:
         _check_rings(builder)
-    causes, body = builder.causes, keep_windows(builder.body, builder.kept, builder.plan.arch)
+        body = hold_results(body, {b for b, by in causes.items() if isinstance(by, ComputeAtDirective) and by.in_place})
     builder.body = transform(body, lambda stmt: (thread_each_if_needed(stmt, causes, builder.plan),))
     return builder
 

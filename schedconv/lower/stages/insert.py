@@ -7,6 +7,7 @@ from dataclasses import replace
 from ...ir.expr import Buffer
 from ...ir.stmt import (
     Alias,
+    Barrier,
     Body,
     BulkCopy,
     Copy,
@@ -122,7 +123,7 @@ def thread_each_if_needed(stmt: Stmt, causes: Mapping[Buffer, Directive], plan: 
     """Points cannot be distributed in rounds if threads work together within one."""
     if not isinstance(stmt, ThreadFor) or (stmt.one_each and not stmt.team) or plan.arch.simd_bytes:
         return stmt
-    if not any(isinstance(inside, Event | Shuffle) for inside in walk(stmt.body)):
+    if not any(isinstance(inside, Event | Shuffle | Barrier) for inside in walk(stmt.body)):
         return stmt
     counts = [var.extent.const for var in stmt.vars]
     if math.prod(counts) > (stmt.team.size if stmt.team else plan.arch.most_threads):

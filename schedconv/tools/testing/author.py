@@ -167,7 +167,9 @@ class Author:
         if places and (choice == "shared" or (choice == "registers" and len(readers) == 1 and not readers[0].form)):
             per = self.team(readers[0]) if choice == "shared" and len(readers) == 1 else None
             at = self.pick(places)
-            self.add(func, "compute_at", choice, at=at, per=per, keep=self.keeps(readers[0], func, at))
+            keep = self.keeps(readers[0], func, at)
+            in_place = choice == "shared" and not (per or keep) and self.maybe(1)
+            self.add(func, "compute_at", choice, at=at, per=per, keep=keep, in_place=in_place)
             return "shared" if choice == "shared" else "registers"
         if choice in ("compute_root", "inline"):
             self.add(func, choice)
