@@ -43,6 +43,11 @@ def workloads(xp: Any, peer: Any, device: str) -> Iterator[tuple[str, Call, list
     ours, theirs = (partial(module.convolve2d, image, weights, "same") for module in (sc.signal, peer))
     yield "complex64 7x7, direct", ours, [theirs], float(abs(image).max() * abs(weights).sum())
 
+    for side in (15, 31, 63) if device == "cuda" else ():
+        image, weights = (xp.asarray(random.random((n, n), np.float32)) for n in (8192, side))
+        ours, theirs = (partial(module.fftconvolve, image, weights, "same") for module in (sc.signal, peer))
+        yield f"{side}x{side} on 8192 x 8192", ours, [theirs], float(weights.sum())
+
     sys.path.insert(0, str(EXAMPLES))
     lesson = importlib.import_module("23_richardson_lucy")
     _, spread, observed = lesson.beads((128, 256, 256), 31)

@@ -40,22 +40,28 @@ class Peer(NamedTuple):
     signal: Any
     cumsum: Callable[..., Any]
     histogram: Callable[[Any], Any]
+    table: Callable[[Any], Any] = np.asarray  # puts coefficients or a structure where this side wants them
 
 
 def workloads(xp: Any) -> Iterator[Work]:
     random = np.random.default_rng(0)
     floats = xp.asarray(random.random((SIDE, SIDE), np.float32))
-    images, sos, taps = {"float32": floats, "uint8": (floats * 256).astype("uint8")}, xp.asarray(SOS), xp.asarray(TAPS)
+    images, square = {"float32": floats, "uint8": (floats * 256).astype("uint8")}, np.ones((3, 3), bool)
     grid = np.indices((SIDE, SIDE), np.float32)
     places, mask = xp.asarray(grid + 20 * np.sin(grid[::-1] / 100)), floats > 0.1
 
     def of(module: str, function: str, *arguments: Any, **options: Any) -> Callable[[Peer], Any]:
-        return lambda peer: getattr(getattr(peer, module), function)(*arguments, **options)
+        @cache
+        def call(peer: Peer) -> Callable[[], Any]:
+            given = (peer.table(each) if type(each) is np.ndarray else each for each in arguments)
+            return partial(getattr(getattr(peer, module), function), *given, **options)
+
+        return lambda peer: call(peer)()
 
     for dtype, image in images.items():
         for n in (3, 5, 7, 15):
             yield Work(f"median {n}x{n}, {dtype}", of("ndimage", "median_filter", image, n, mode="nearest"))
-    yield Work("binary_erosion 3x3", of("ndimage", "binary_erosion", mask, xp.ones((3, 3), bool)))
+    yield Work("binary_erosion 3x3", of("ndimage", "binary_erosion", mask, square))
     yield Work("grey_opening 15", of("ndimage", "grey_opening", floats, 15))
     for order, word in (3, "cubic"), (1, "linear"):
         yield Work(f"{word} zoom by 2", of("ndimage", "zoom", floats, 2, order=order, mode="mirror"))
@@ -63,9 +69,9 @@ def workloads(xp: Any) -> Iterator[Work]:
     yield Work("linear map_coordinates", of("ndimage", "map_coordinates", floats, places, order=1))
     for axis, word in (1, "rows"), (0, "columns"):
         yield Work(f"running sum along {word}", partial(lambda axis, peer: peer.cumsum(floats, axis), axis))
-    yield Work("sosfilt along rows", of("signal", "sosfilt", sos, floats))
-    yield Work("sosfilt of one signal", of("signal", "sosfilt", sos, floats.ravel()))
-    yield Work("upfirdn 3/2, 96 taps", of("signal", "upfirdn", taps, floats, 3, 2))
+    yield Work("sosfilt along rows", of("signal", "sosfilt", SOS, floats))
+    yield Work("sosfilt of one signal", of("signal", "sosfilt", SOS, floats.ravel()))
+    yield Work("upfirdn 3/2, 96 taps", of("signal", "upfirdn", TAPS, floats, 3, 2))
     yield Work("histogram of bytes", lambda peer: peer.histogram(images["uint8"]))
 
 
@@ -105,7 +111,7 @@ def in_opencv(work: Work) -> Callable[[], Any] | None:
     cv2.setNumThreads(1)
     if not re.match("median ([35]x|.*uint8)", work.name):
         return None
-    medians = argparse.Namespace(median_filter=lambda image, n, mode: cv2.medianBlur(image, n))
+    medians = type("OpenCV", (), {"median_filter": lambda image, n, mode: cv2.medianBlur(image, n)})
     return partial(work.call, Peer(medians, None, None, None))
 
 
@@ -116,7 +122,7 @@ def main() -> None:
     options = parser.parse_args()
     xp, package = (np, "scipy") if options.device == "cpu" else (importlib.import_module("cupy"), "cupyx.scipy")
     modules = (importlib.import_module(f"{package}.{name}") for name in ("ndimage", "signal"))
-    peer, own = Peer(*modules, xp.cumsum, lambda a: xp.bincount(a.ravel())), ours(options.device)
+    peer, own = Peer(*modules, xp.cumsum, lambda a: xp.bincount(a.ravel()), xp.asarray), ours(options.device)
     timed, extra_bytes = on_cpu, host_bytes
     if options.device == "cuda":
         from timing import card, extra_bytes, gpu_microseconds

@@ -48,9 +48,8 @@ def make_report(
     source, target = variants.source(program), program.target(arch)
     usage = usage_of(source, target)
     studies = [
-        _Study(launch, sizes, arch, card, usage.get(name))
-        for launch, name in zip(program.launches, source.kernels)
-        if all(shape_of(launch.output, sizes)) and launch.output.name not in ready
+        _Study(program.launches[number], sizes, arch, card, usage.get(source.kernels[number]))
+        for number in program.live(sizes, ready)
     ]
     if not studies:
         raise ArgumentError(

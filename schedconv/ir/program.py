@@ -175,11 +175,12 @@ class Program:
 
     def live(self, sizes: Mapping[Size, int], ready: Collection[str]) -> list[int]:
         """The numbers of the launches that a call makes, if the arrays that are `ready` need none."""
-        return [
-            number
-            for number, launch in enumerate(self.launches)
-            if all(extent.evaluate(sizes) for extent in launch.output.shape) and launch.output.name not in ready
-        ]
+        found, needed = list[int](), {output.name for output in self.outputs}
+        for number, launch in reversed(list(enumerate(self.launches))):
+            if launch.output.name not in ready and any(output.name in needed for output in launch.outputs):
+                needed.update(array.name for array in launch.arrays)
+                found += [number] * all(extent.evaluate(sizes) for extent in launch.output.shape)
+        return found[::-1]
 
     def serves(self, call: Call) -> bool:
         return all(call.meets(condition) == answer for condition, answer in self.conditions.items())

@@ -16,8 +16,8 @@ from .fourier import FOLDED_FROM, LONGEST, Field, along, checked, folded, side_o
 from .parts import Length, Source, Then, Weights, as_tensor, shape_of, unused_name, whole
 
 _STEP = 16  # so that a tile's rows are whole vectors
-# A point's cost, in tiles of up to so many: those that shared memory holds, or a core's cache, or neither.
-_COSTS = {1 << 14: 1, 1 << 16: 2.5, math.inf: 3}
+# A point's cost, in tiles of up to so many: those of which shared memory holds several, or one, or none.
+_COSTS = {1 << 12: 0.7, 1 << 14: 1, math.inf: 1.9}
 _LONGEST_LINE = 512  # of which a vector's worth stays on the chip through all of its rounds
 _OPEN_LENGTH, _MOST_TRIED = 1 << 30, 1000
 

@@ -225,7 +225,9 @@ class Kernel:
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> tuple[Path, Path]:
         """Writes `name`.cu or .c, and `name`.h, with a C function that runs the kernels, and returns their paths."""
-        return export(self._variants, _on_host(self._shown_bound()), as_path(folder, "the folder"), name)
+        funcs = {func.name for func in self._pipeline.definitions}  # which the exported code makes for itself
+        bound = {key: value for key, value in self._shown_bound().items() if key not in funcs}
+        return export(self._variants, _on_host(bound), as_path(folder, "the folder"), name)
 
     def _shapes(self, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
         """The shapes of these inputs, and of those that are bound."""
@@ -271,7 +273,8 @@ class Kernel:
     def bind(self, /, *arrays: Any, **inputs: Any) -> Kernel:
         """A kernel that holds its own copy of these inputs, where it reads them, and takes only the others."""
         self._check(arrays, inputs, complete=False)
-        return self._holding(self._code.binder.bind(self._bound, inputs))
+        binder = self._code.binder
+        return self._holding(binder.with_funcs(binder.bind(self._bound, inputs)))
 
     def simulate(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Simulation:
         """Runs on the simulator, whatever the kernel's device, and counts the memory traffic."""

@@ -1,5 +1,7 @@
 """Fourier transforms and convolution by them, against NumPy and SciPy."""
 
+import pickle
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -105,6 +107,18 @@ def test_large_tiles_are_transformed_in_place_or_an_axis_at_a_time(device, shape
     got = sc.compile(func, device=device, arch=None if device == "cuda" else "sm_90")(a=a)
     want = sc.reference(library.convolve(sc.Input("a", shape, "float64"), w), a=a.astype(float))
     assert abs(got - want).max() <= 1e-6 * abs(a).max() * abs(w).sum()
+
+
+def test_bind_transforms_the_filter_once(device, tmp_path):
+    a, w = numbers((30, 70), "float32"), numbers((5, 7), "float32")
+    kernel = sc.compile(library.fft_convolve(IMAGE, sc.Input("w", w.shape, "float32"), tile=(16, 32)), device=device)
+    bound = kernel.bind(w=w)
+    for each in (bound, pickle.loads(pickle.dumps(bound))):
+        np.testing.assert_allclose(each(image=a), ndimage.convolve(a, w), atol=1e-4)
+        assert [len(one.report(H=30, W=70).launches) for one in (kernel, each)] == [2, 1 + (device == "simulator")]
+    np.testing.assert_allclose(kernel.bind(w=2 * w)(image=a), 2 * bound(image=a), atol=1e-4)
+    bound.export(tmp_path)
+    assert any("spectrum_x2_kernel" in file.read_text() for file in tmp_path.glob("*.c*"))
 
 
 def test_the_report_finds_no_bank_conflict_and_counts_a_butterfly_once():

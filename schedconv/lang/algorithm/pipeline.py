@@ -158,6 +158,17 @@ def pipeline_of(func: object) -> Pipeline:
     return Pipeline(outputs, isinstance(func, tuple | list), inputs, funcs, definitions, sizes)
 
 
+def part_of(pipeline: Pipeline, output: Buffer) -> Pipeline:
+    """The algorithm of one of its Funcs."""
+    read = {output}
+    for func, definition in reversed(pipeline.definitions.items()):
+        if func in read:
+            read.update(each.buffer for each in definition.reads())
+    definitions = {func: definition for func, definition in pipeline.definitions.items() if func in read}
+    inputs, funcs = tuple(filter(read.__contains__, pipeline.inputs)), tuple(filter(read.__contains__, pipeline.funcs))
+    return Pipeline((output,), False, inputs, funcs, definitions, sizes_of(inputs, definitions.values()))
+
+
 def sizes_of(inputs: Iterable[Buffer], definitions: Iterable[Definition]) -> tuple[Size, ...]:
     indices = [extent for tensor in inputs for extent in tensor.shape]
     for definition in definitions:

@@ -52,7 +52,10 @@ def recurrence_schedule(member: Member, goal: Goal, choices: Choices) -> Schedul
     if not choices.pick("staged", bool(sources) and length >= WARP and not (busy and side_by_side), (False, True)):
         return schedule.unroll(along.name, by=8)
 
-    steps, site = choices.pick("slice", WARP, (WARP // 2, 2 * WARP)), f"{along.name}_slice"
+    steps, site = (
+        choices.pick("slice", WARP * (1 + (in_vectors and not busy)), (WARP // 2, WARP, 2 * WARP)),
+        f"{along.name}_slice",
+    )
     schedule = schedule.slice(**{along.name: steps})
     schedule = schedule.vectorize(along.name) if in_vectors else schedule.unroll(along.name)
     for source in sources:

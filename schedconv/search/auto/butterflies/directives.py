@@ -23,7 +23,7 @@ def chain_schedule(chain: Chain, choices: Choices) -> Schedule:
     if not goal.arch.simd_bytes:
         two, needed = sum(sorted(chain.held)[-2:]), max(chain.held, default=0) // _THREAD_BYTES
         in_place = two > room(goal, 1) or choices.pick("in place", two > room(goal, 2), (False, True))
-        threads = choices.pick("threads", max(needed, _THREADS), (128, 256, 512, 1024))
+        threads = choices.pick("threads", _THREADS * (1 + (needed > 1.25 * _THREADS)), (256, 512, 1024))
 
     if chain.mixed[root.func] or chain.own_axes(root) or not 0 < threads < math.prod(chain.tile.values()):
         schedule = _with_parts(tiled(schedule, root.axes, chain.tile), chain, root, threads)

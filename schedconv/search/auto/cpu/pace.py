@@ -50,5 +50,5 @@ def with_idle_cores(cycles: float, tasks: int, told: bool = True) -> float:
     Unless the sizes were `told`, the count of tasks is a guess, and a call may have fewer.
     """
     cores = min(max(cycles / _SHARED_FROM, 1), _CORES)
-    idle = math.ceil(tasks / cores) * cores - tasks if told and tasks < 4 * cores else cores / 2
+    idle = max(math.ceil(tasks / cores) * cores - tasks if told else 0, (cores - 1) / 2)  # no two are equally quick
     return cycles * (1 + _MANY_CORES * idle / tasks * (1 if told else _SMALLER)) + tasks * TASK + KERNEL

@@ -21,6 +21,7 @@ _PHASE_INSTRUCTIONS = 14  # that find a thread's place
 _TRIP_INSTRUCTIONS = 5
 _ADDRESS_INSTRUCTIONS = 4  # for a row of global memory, with its test
 _MOST_MOVES = 800  # between registers, to fill an edge
+_TABLE = 1 << 16  # elements, up to which places from data are taken to be anywhere in it
 _CROSSED_CONFLICT = 4  # where neighbouring threads read different rows
 
 
@@ -153,6 +154,8 @@ class _Tally:
                     self.cost.constants += moves and source.reads.count(loops) * times
                 elif source.tensor not in self.phase.shared | self.near and is_weights(stencil, source):
                     self._load_weights(source, loops, times)
+                elif self._is_gather(source):
+                    self._gather(source, loops, times)
                 else:
                     merge(boxes, source.tensor, box := source.reads.box(loops))
                     read = _Read(box, source.reads.count(loops), source.in_terms or by_rows[stencil.func])
@@ -163,6 +166,23 @@ class _Tally:
 
     def _halo(self, interval: Interval) -> int:
         return max(interval.length - interval.grain, 0) if interval.grain else 0
+
+    def _is_gather(self, source: Source) -> bool:
+        """Whether each thread looks up its own places along the rows of a large array."""
+        large = math.prod(map(self.goal.expected, source.tensor.shape)) > _TABLE
+        own = self.phase.head.along in source.led_by and source.tensor not in self.phase.shared | self.near
+        return own and source.reads.courses[-1].has_data and large
+
+    def _gather(self, source: Source, loops: Mapping[Var, Interval], times: int) -> None:
+        """Places are taken to move about as the outputs do. So a wide part spreads a warp's loads, and widens none."""
+        moving = (loops[var].length for var in source.reads.loops | source.led_by if var in loops)
+        count = len(source.reads.offsets) * math.prod(moving)
+        apart = self.part[self.phase.head.along] * source.tensor.dtype.itemsize
+        self.add(count * 2, times)
+        self.cost.requests += count * times
+        self.cost.wavefronts += count * times * min(1 + apart * WARP / _ROW_BYTES, WARP)
+        self.cost.windows += count / 2
+        self.cost.fetches = max(self.cost.fetches, times)
 
     def _load_weights(self, source: Source, loops: Mapping[Var, Interval], times: int) -> None:
         """They are laid out to suit, and a thread fetches each just before it is needed."""

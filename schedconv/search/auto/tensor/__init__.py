@@ -70,7 +70,7 @@ def _way(layer: Layer) -> str:
         return "streamed"  # its tiles may be smaller, and cut the filters too
     if not (layer.stores_filters or brief) and layer.filters > 2 * GROUP:
         return "streamed"  # its tiles can be long rows, which an output too large for the caches needs
-    if brief and not layer.taps and layer.channels > 2 * layer.chunk:
+    if brief and not layer.taps and layer.channels > (1 if layer.filters % GROUP else 2) * layer.chunk:
         return "streamed"  # few tiles cannot pay for the wait for all the filters
     # Each small block may fetch few filters for itself. More are worth it where holding them would gain little.
     few = 25 * KB if brief or not layer.goal.arch.has_bulk_copy else 10 * KB

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ....ir.hardware import KB, round_up
+from ....ir.hardware import KB, SECTOR_BYTES, round_up
 from ....ir.index import Var
-from ....ir.tensor_cores import GROUP, SWIZZLES
+from ....ir.tensor_cores import GROUP, MOST_COLUMNS, SWIZZLES
 from ..fitting import ceil_div
 from .layer import TEAM, WIDE_STORE, Layer
 from .pace import Pace, Store
@@ -14,6 +14,7 @@ from .pace import Pace, Store
 _SPARE_BYTES = 2 * KB
 _FRAGMENT_CYCLES, _LEAST_CYCLES = 100, 24  # of an instruction
 _LATENCY_CYCLES = 1500  # of a copy
+_NARROW_HALVES = 1.2  # times as long, since each reads the first operand anew
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,7 @@ class Stream:
         (step, box), depth = self.buffer_bytes(layer), self.depth(layer)
         if store == "wide" and not self.rounds:  # more stores, each narrower
             columns *= 0.8 + 0.2 * WIDE_STORE / math.gcd(self.width, WIDE_STORE)
+            columns *= 1 + bool(layer.filters * self.result_size(layer) % SECTOR_BYTES)  # in rows that share sectors
         return Pace(
             blocks=self.tiles(layer) * parts,
             resident=self.resident,
@@ -162,7 +164,8 @@ class Stream:
             depth=depth,
             halo=not self.tapwise,
             refills=(self.slices(layer) - 1) * (self.room(layer) < depth * step + 2 * box),
-            instructions=self._instructions(layer),
+            instructions=self._instructions(layer)
+            * (_NARROW_HALVES if self.rounds > 1 and self.width < MOST_COLUMNS else 1),
             width=self._cycles(layer),
             by_fragments=layer.goal.arch.has_wgmma and layer.strided and not self.tapwise,
             image_bytes=pixels * terms,
