@@ -14,6 +14,7 @@ from onnx_models import Graph, alexnet_in_small, assert_close, check, expected, 
 import schedconv as sc
 from schedconv.onnx import load
 from schedconv.runtime.cuda import nvrtc
+from schedconv.runtime.kernel import _on_host
 
 S = sc.Schedule()
 
@@ -180,7 +181,11 @@ def test_a_fused_pair_can_be_taken_apart_at_either_end():
 def test_the_kernels_for_all_batches_hold_one_copy_of_the_weights(device):
     net = load(alexnet_in_small().model(), "float16", device=device)
     one, many = (net.for_batch(batch).kernel._bound for batch in (1, 4))
-    assert one is not many and "first_weights_packed" in one and all(one[name] is many[name] for name in one)
+    apart = [name for name in one.keys() & many.keys() if one[name] is not many[name]]
+    assert one is not many and "first_weights_packed" in one.keys() & many.keys() - set(apart)
+    for name in apart:  # which only a repack for another tile may be
+        first, second = (_on_host(each)[name] for each in (one, many))
+        assert name.endswith("_packed") and not np.array_equal(first, second)
 
 
 @pytest.mark.gpu

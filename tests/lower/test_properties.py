@@ -82,12 +82,12 @@ def multiplies(schedule):
 
 
 def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():
-    verdicts, seen = Counter(), Counter()
+    verdicts, seen, rarer = Counter(), Counter(), (algorithms(("histogram",)), algorithms(("recurrence",)))
 
-    @settings(max_examples=900)  # the rarest forms come in about one schedule of a hundred
+    @settings(max_examples=1000)  # the rarest forms come in about one schedule of a hundred
     @given(st.data())
     def draw(data):
-        pipeline = pipeline_of(data.draw(st.one_of(algorithms(), products(), algorithms(("histogram", "recurrence")))))
+        pipeline = pipeline_of(data.draw(st.one_of(algorithms(), products(), *rarer)))
         schedule = data.draw(proposals(pipeline, ARCHS["sm_90"]))
         verdicts[legal := accepted(pipeline, schedule, ARCHS["sm_90"])] += 1
         for directive in schedule._directives if legal else ():
@@ -101,5 +101,5 @@ def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():
     forms = ["stage shared", "stage registers", "compute_at shared", "compute_at registers", "place constant"]
     forms += ["place parameter", "copy=async", "copy=bulk", "block=input", "at=", "vector=", "pitch=", "by="]
     forms += ["stage global", "per=", "gather=", "pad=", "order=", "teams=", "rows=", "columns=", "keep="]
-    forms += ["bins=shared", "bins=global"]
+    forms += ["bins=shared", "bins=global", "in_place="]
     assert [name for name in directives + forms if seen[name] < 3] == []

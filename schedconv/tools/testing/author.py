@@ -168,7 +168,7 @@ class Author:
             per = self.team(readers[0]) if choice == "shared" and len(readers) == 1 else None
             at = self.pick(places)
             keep = self.keeps(readers[0], func, at)
-            in_place = choice == "shared" and not (per or keep) and self.maybe(1)
+            in_place = choice == "shared" and not (per or keep) and self.maybe(2)
             self.add(func, "compute_at", choice, at=at, per=per, keep=keep, in_place=in_place)
             return "shared" if choice == "shared" else "registers"
         if choice in ("compute_root", "inline"):
