@@ -411,3 +411,17 @@ def test_a_structure_is_added_before_anything_wraps():
 @pytest.mark.parametrize("name", ["gaussian_laplace", "gaussian_gradient_magnitude"])
 def test_gaussian_derivatives_of_integers(name, dtype):
     Case(name, (values((9, 12), dtype, most=99), 0.8), {}, 0).check()
+
+
+def test_complex_channels_in_double_precision_are_scheduled():
+    image = values((2, 3, 1, 2, 5, 2), "complex128")
+    with ndimage.watch(device="simulator"):
+        equal(ndimage.sobel(image, 0, mode="constant"), scipy.ndimage.sobel(image, 0, mode="constant"))
+
+
+def test_a_repeated_erosion_sees_each_change_of_its_arguments():
+    structure, mask = np.ones((3, 3), bool), IMAGE > -6
+    for options in ({}, {}, {"border_value": 1}, {"origin": (0, 1)}, {"iterations": 2}, {}):
+        for name in ("binary_erosion", "binary_opening"):
+            equal(*(getattr(each, name)(mask, structure, **options) for each in (ndimage, scipy.ndimage)))
+        structure[0, 0], mask = structure[0, 0] == bool(options), mask[::-1]

@@ -24,6 +24,7 @@ from schedconv.analysis.cards import find_card
 from schedconv.codegen.variants import Variants
 from schedconv.lang.algorithm.pipeline import pipeline_of
 from schedconv.runtime import dask as chunks
+from schedconv.runtime.cpu.compiler import why_no_compiler
 from schedconv.runtime.dask import Reach
 from schedconv.runtime.devices import TARGETS
 from schedconv.runtime.kernel import _unpickled
@@ -330,7 +331,7 @@ def test_kernels_pass_between_processes_with_a_gpu_and_without():
 made = sc.compile(correlation(), S.tile(x=32)).bind(weights=whole((5, 5)))
 pickle.dump((kernel.device, kernel(image=whole((9, 9))), made), sys.stdout.buffer)"""
     there, result, made = pickle.loads(python(program, CUDA_VISIBLE_DEVICES=""))
-    assert (here.device, there, made.device) == ("cuda", "simulator", "cuda")
+    assert (here.device, there, made.device) == ("cuda", "simulator" if why_no_compiler() else "cpu", "cuda")
     for got in (result, made(image=image)):
         assert_array_equal(got, ndimage.correlate(image, weights, mode="constant"))
 

@@ -1,6 +1,7 @@
 """The binary morphology of `schedconv.ndimage`, with SciPy's signatures. A kernel takes a few steps at once."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +12,18 @@ from ...ir.expr import DType
 from ...lang import arrays
 from ...library.parts import Source, axes_of, define
 from ...runtime import dask as chunks
+from ...runtime.recent import Recent
+from ..kernel_cache import place
+from .calls import frozen
 from .filters import Data
 from .morphology import generate_binary_structure
-from .running import Shape, beside, delivered, lazy_or_array, run
+from .running import Shape, beside, delivered, lazy_or_array, prepared, run
 from .scipy_arguments import as_array, centre, each, is_type, on_host, result_type, some_axes, whole
 
 _MOST_STEPS = 4  # in one pipeline
 _FEW_TAPS = 9  # for a box to be taken an axis at a time
 _BOOL = np.dtype(bool)
+_CALLS: Recent[Callable[..., Any]] = Recent(128)  # of one kernel, which takes a GPU less time than their checks
 
 
 class _Recipe(NamedTuple):
@@ -100,6 +105,11 @@ def binary_closing(
 def _morphed(
     plan: str, input: Any, structure: Any, iterations: Any, mask: Any, output: Any, border: Any, origin: Any, axes: Any
 ) -> Any:
+    key = None
+    if mask is None and output is None and (type(input) is np.ndarray or arrays.is_cupy(input)):
+        key = plan, place(), input.dtype, input.shape, *map(frozen, (structure, iterations, border, origin, axes))
+        if call := _CALLS.peek(key):
+            return call(image=input)
     iterations, image = whole(iterations, "iterations"), lazy_or_array(input)
     chunks.refuse_lazy_out(output)
     output = None if output is None or is_type(output) else as_array(output)
@@ -135,6 +145,8 @@ def _morphed(
     last = "".join(itertools.islice(steps, _MOST_STEPS))
     if lazy:
         return stepped(image, last)
+    if key and 0 < len(plan) * iterations <= _MOST_STEPS and all(data.shape) and data.shape:
+        return _CALLS.add(key, prepared(_algorithm, recipe._replace(steps=last), {"N": data.shape}))(image=image)
     return delivered(
         lambda out: stepped(image, last, arrays.numpy_type(target), out=out), image, output, data.shape, target
     )

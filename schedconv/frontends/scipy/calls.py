@@ -106,7 +106,7 @@ def filtered(describe: Callable[..., Filter], input: Any, output: Any, weights: 
         input = as_array(input)
     types = tuple(map(type, options))
     key: tuple[object, ...] = describe, place(), type(input), input.dtype, input.shape, types
-    key += options if _PLAIN.issuperset(types) else tuple(map(_frozen, options))
+    key += options if _PLAIN.issuperset(types) else tuple(map(frozen, options))
     if weights is not None:
         weights = _weights(weights)
         if type(weights) is not np.ndarray:
@@ -143,12 +143,14 @@ def _is_brief(weights: Any) -> bool:
     return bool(weights.nbytes <= _MOST_KEPT_BYTES and not weights.dtype.hasobject)
 
 
-def _frozen(value: Any) -> object:
+def frozen(value: Any) -> object:
     """Tells 1 from 1.0. What might change is equal to nothing."""
     if type(value) in _PLAIN or isinstance(value, np.number):
         return type(value), value
-    if type(value) in (tuple, list) or (type(value) is np.ndarray and value.ndim):
-        return tuple(map(_frozen, value))
+    if type(value) is np.ndarray and _is_brief(value):
+        return value.dtype, value.shape, value.tobytes()
+    if type(value) in (tuple, list):
+        return tuple(map(frozen, value))
     return object()
 
 

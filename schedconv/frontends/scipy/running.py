@@ -35,14 +35,21 @@ def _classed(*shapes: tuple[str, tuple[int, ...]]) -> tuple[_Classes, dict[str, 
     return classes, expected, {name: lengths[name] for name in expected}
 
 
-def run(write: Callable[..., Outputs], recipe: Hashable, shapes: Mapping[str, Sequence[int]], **inputs: Any) -> Any:
-    """Calls the kernel of `write(recipe, *shapes)`. There each long length is a size, which it must use."""
+def prepared(
+    write: Callable[..., Outputs], recipe: Hashable, shapes: Mapping[str, Sequence[int]]
+) -> Callable[..., Any]:
+    """What calls the kernel of `write(recipe, *shapes)`. There each long length is a size, which it must use."""
     classes, expected, sizes = _classed(*zip(shapes, map(tuple, shapes.values())))
 
     def algorithm() -> Outputs:
         return write(recipe, *([sc.sizes(n)[0] if isinstance(n, str) else n for n in shape] for shape in classes))
 
-    return used(compiled((write, recipe, classes, *expected.values()), algorithm, expected))(sizes=sizes, **inputs)
+    kernel = compiled((write, recipe, classes, *expected.values()), algorithm, expected)
+    return lambda **inputs: used(kernel)(sizes=sizes, **inputs)
+
+
+def run(write: Callable[..., Outputs], recipe: Hashable, shapes: Mapping[str, Sequence[int]], **inputs: Any) -> Any:
+    return prepared(write, recipe, shapes)(**inputs)
 
 
 def lazy_or_array(value: Any) -> Any:

@@ -102,9 +102,8 @@ def parts_for(phase: Phase, box: Box) -> Iterator[dict[Var, int]]:
     """The parts worth trying for a fused Func: a column or some vectors wide, and of several heights."""
     head, still = phase.head, dict(phase.still)
     moving = [axis for axis, each in zip(head.axes, box) if axis not in still and each.length > 1]
-    vector = (
-        VECTOR_BYTES // max(head.func.dtype.itemsize, 2) // (2 if head.merged and head.axes[-1].extent % 2 == 0 else 1)
-    )
+    paired = head.merged and head.axes[-1].extent % 2 == 0
+    vector = max(VECTOR_BYTES // max(head.func.dtype.itemsize, 2) // (1 + paired), 1)
     options = {axis: [still[axis].length if axis in still else 1] for axis in head.axes}
     # Threads an odd number of vectors apart meet in no bank; under a stride of 2, that takes half vectors.
     runs = [1, vector, *[3 * vector] * (head.along in head.windowed)]
