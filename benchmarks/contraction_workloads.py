@@ -1,7 +1,7 @@
 """Layers, matrix products, gradients and norms, each beside the call that PyTorch makes for it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,7 @@ class Work:
     bound: tuple[str, ...] = ()  # the inputs that are the same in each call
     finish: Callable[..., Tensor] = lambda result, **inputs: result
     passes: int = 0  # over its largest input, reading or writing, that it cannot do without
+    otherwise: tuple[tuple[str, bool], ...] = ()  # choices of the scheduler's to overrule
 
 
 def _inputs(dtype: str = "float16", **shapes: tuple[int, ...]) -> list[sc.Input]:
@@ -171,7 +172,8 @@ def others() -> list[Work]:
         filter_bank(32768, 257, 512, 128, "float16"),
         layer(Convolution(128, (56, 56), 128, (31, 31), (1, 1), (15, 15), (1, 1), 128), 32),
         layer(Convolution(58, (28, 28), 58, (3, 3), (1, 1), (1, 1), (1, 1), 58), 32),
-        separable_block(32, 56, 64, 128),
+        fused := separable_block(32, 56, 64, 128),
+        replace(fused, name="the same as two kernels", otherwise=(("spread.feeds", False),)),
         low_rank_block(32, 56, 64, 16, 64),
         total(8192, 8192),
         norm("instance", {"z": 96, "y": 96, "x": 96, "c": 32}, "zyx"),

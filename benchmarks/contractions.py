@@ -21,6 +21,8 @@ from contraction_workloads import Work
 
 import schedconv as sc
 from schedconv.lang.algorithm.pipeline import pipeline_of
+from schedconv.search.auto import Designer
+from schedconv.search.auto.choices import Goal
 
 PAST_THE_CACHE = 256 << 20  # bytes
 MOST_CALLS, MOST_ERROR = 32, 3e-3
@@ -34,6 +36,9 @@ def built(work: Work, schedule: sc.Schedule | None = None) -> sc.Kernel:
     from schedconv.runtime.cuda.nvrtc import compile_kernels
 
     kernel = sc.compile(work.func, schedule)
+    if work.otherwise:
+        designer = Designer(pipeline_of(work.func), Goal(kernel._variants.arch, kernel._code.card))
+        kernel = sc.compile(work.func, designer.design(dict(work.otherwise)).schedule)
     program = kernel._variants.program(kernel._variants.plain_call({}))
     compile_kernels(kernel._variants.source(program), program.target(kernel.arch), range(len(program.launches)))
     return kernel
