@@ -57,6 +57,7 @@ from .runtime.kernel import Kernel, Simulation, compile
 from .tools.comparison import Comparison, ComparisonRow, compare
 from .tools.conv_file import ConvFile, load
 from .tools.tuner import Tuning, tune
+from .transforms.gradient import gradient
 
 __version__ = "0.1.0"
 
@@ -65,9 +66,9 @@ __all__ = [
     "CpuLaunchReport", "CpuReport", "Error", "Expr", "Func", "Input", "Kernel", "LaunchReport", "Profile", "ProfileRow",
     "Report", "Schedule", "ScheduleError", "Simulation", "StageReport", "Tensor", "Tuning", "abs", "argmax", "argmin",
     "atan2", "axes", "border", "cast", "ceil", "clamp", "compare", "compile", "complex", "conj", "constant", "cos",
-    "erf", "exp", "expm1", "floor", "get_threads", "imag", "isnan", "load", "log", "log1p", "max", "maximum", "median",
-    "min", "minimum", "rank", "real", "reference", "round", "rsqrt", "select", "set_threads", "sigmoid", "sin", "sizes",
-    "sqrt", "sum", "tanh", "tune",
+    "erf", "exp", "expm1", "floor", "get_threads", "gradient", "imag", "isnan", "load", "log", "log1p", "max",
+    "maximum", "median", "min", "minimum", "rank", "real", "reference", "round", "rsqrt", "select", "set_threads",
+    "sigmoid", "sin", "sizes", "sqrt", "sum", "tanh", "tune",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # which would then take any misspelled name for a module

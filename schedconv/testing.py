@@ -2,6 +2,7 @@
 
 from .tools.testing.checks import check, check_schedules
 from .tools.testing.data import inputs
+from .tools.testing.gradients import check_gradient
 from .tools.testing.strategies import schedules
 
-__all__ = ["check", "check_schedules", "inputs", "schedules"]
+__all__ = ["check", "check_gradient", "check_schedules", "inputs", "schedules"]

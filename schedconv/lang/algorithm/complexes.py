@@ -111,3 +111,17 @@ def _magnitude(real: Expr, imag: Expr) -> Expr:
     one = Const.of(1, real.dtype)
     ratio = _op("select", _op("equal", small, large), one, _op("divide", small, large))
     return _op("multiply", large, _op("sqrt", _op("add", one, _op("multiply", ratio, ratio))))
+
+
+def magnitude_parts(node: Expr) -> tuple[Expr, Expr] | None:
+    """The real and the imaginary part, if the node is what `_magnitude` makes of them."""
+    match node:
+        case Op(
+            "multiply",
+            (
+                Op("maximum", (Op("abs", (real,)), Op("abs", (imag,)))) as large,
+                Op("sqrt", (Op("add", (Const() as one, Op("multiply", (Op("select", (_, tie, ratio)), _)))),)),
+            ),
+        ) if one is tie and isinstance(ratio, Op) and ratio.operands[-1] is large:
+            return real, imag
+    return None

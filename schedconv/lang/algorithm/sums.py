@@ -124,7 +124,7 @@ def _converted(node: Expr, dtype: DType) -> Expr:
 
 def _only_where(op: str, term: Expr, where: Expr, summed: bool) -> Expr:
     """A condition that only keeps a product's reads off their zero borders leaves it a product, for tensor cores."""
-    tests, zeros = _as_tests(where), {test.gaps for test in _zero_unless(term)}
+    tests, zeros = _as_tests(where), {test.gaps for test in zero_unless(term)}
     if not summed or tests is None or any(test.gaps not in zeros for test in unproven(tests)):
         return Op("select", (where, term, identity(op, term.dtype)), term.dtype)
     if not is_float(term.dtype) or not unproven(tests):
@@ -154,7 +154,7 @@ def _as_index(node: Expr) -> Index | None:
     return node.index if isinstance(node, IndexValue) else None
 
 
-def _zero_unless(term: Expr) -> Iterator[Predicate]:
+def zero_unless(term: Expr) -> Iterator[Predicate]:
     """Predicates that each fail only where the term has a factor of zero."""
 
     def factors(node: Expr) -> Sequence[Expr]:

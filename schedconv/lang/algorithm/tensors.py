@@ -190,6 +190,12 @@ class Func(Tensor):
         self._declared = None if dtype is None else types.find_type(dtype)
         self._defined: Defined | None = None
 
+    @staticmethod
+    def _of(defined: Defined) -> Func:
+        func = Func(defined.name)
+        func._defined = defined
+        return func
+
     @property
     def dtype(self) -> np.dtype[Any]:
         return self._buffer.dtype if self._declared is None else self._declared

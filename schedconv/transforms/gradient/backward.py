@@ -1,0 +1,230 @@
+"""Takes adjoints from Func to Func, readers first."""
+
+import functools
+import itertools
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ...ir import expr as ir
+from ...ir.bounds import highest, lowest
+from ...ir.expr import Access, Border, Buffer, Const, DType, IndexValue, Lookup, Op, Reduce
+from ...ir.index import Var, flatten, fold, index, product, unflatten
+from ...ir.text import axis_names
+from ...lang.algorithm import functions as sc
+from ...lang.algorithm import types
+from ...lang.algorithm.conditions import all_of, conditions_of
+from ...lang.algorithm.pipeline import tensors_behind
+from ...lang.algorithm.places import first_extreme
+from ...lang.algorithm.recurrences import find_recurrence
+from ...lang.algorithm.tensors import Defined
+from ...lang.algorithm.values import Axis, Expr
+from .gather import Push, gathered, named_apart
+from .rules import SINGULAR, Adjoint, active_nodes, chain, is_continuous
+
+Modes = tuple[str | None, ...]
+_WIDEST_MARGIN = 4096  # of a border whose cells are gathered, and then folded back
+
+
+class Backward:
+    """`active` are the tensors whose values follow the `wanted` ones smoothly."""
+
+    def __init__(self, outputs: Sequence[Buffer], wanted: Sequence[Buffer], others: Sequence[Buffer]) -> None:
+        self._names = {tensor.name for tensor in tensors_behind([*outputs, *wanted, *others])}
+        self._wanted, self._tensors = wanted, tensors_behind(outputs)
+        self._reserved = {tensor: self.name(f"d_{tensor.name}") for tensor in dict.fromkeys(wanted)}
+        self._pushes: dict[Buffer, list[tuple[Modes, Push]]] = defaultdict(list)
+        self._made: dict[Buffer, Defined] = {}
+        self.active = set(wanted)
+        for func in (each for each in self._tensors if isinstance(each, Defined) and is_continuous(each.dtype)):
+            if self._follows(func.body):
+                self.active.add(func)
+
+    def _follows(self, root: ir.Expr) -> bool:
+        """Each reduction stands in as a read, of an active tensor if its term is active."""
+        stand_in = Buffer("reduction", types.FLOAT32, ())
+
+        def visit(node: ir.Expr) -> ir.Expr:
+            smooth = isinstance(node, Reduce) and is_continuous(node.dtype) and self._follows(node.term)
+            return stand_in[()] if smooth else node
+
+        return bool(active_nodes(ir.rewrite(root, visit, ir.strict_children), self.active | {stand_in}))
+
+    def run(self, seeds: Iterable[tuple[Buffer, Buffer | None]]) -> list[Defined | None]:
+        """For each wanted tensor its gradient, or None if no adjoint reaches it. A seed of None is 1."""
+        for output, seed in seeds:
+            axes = self._axes(output)
+            value = Expr(seed[axes] if seed else Const.of(1, output.dtype))
+            adjoint = Adjoint(sc.cast(value, types.widened(output.dtype)))
+            self._push(output[axes], axes, adjoint)
+        for tensor in reversed(self._tensors):
+            self._visit(tensor, tensor.dtype)
+        return [self._made.get(tensor) for tensor in self._wanted]
+
+    def name(self, stem: str) -> str:
+        name = next(name for n in itertools.count(1) if (name := f"{stem}{n if n > 1 else ''}") not in self._names)
+        self._names.add(name)
+        return name
+
+    def _push(self, read: Access | Lookup, loops: Sequence[Var], adjoint: Adjoint) -> None:
+        lookup, access = (read, read.value) if isinstance(read, Lookup) else (None, read)
+        assert isinstance(access, Access)
+        if access.buffer in self.active:
+            modes = tuple(None if mode == "constant" else mode for mode in access.modes)
+            self._pushes[access.buffer].append((modes, Push(tuple(loops), access.indices, lookup, adjoint)))
+
+    def _axes(self, tensor: Buffer) -> tuple[Var, ...]:
+        """An input's are named for the longest loops that read along them."""
+        if isinstance(tensor, Defined):
+            return tuple(named_apart(tensor.axes))
+        names, place = axis_names(len(tensor.shape)), self._pushes[tensor][0][1].place
+        for d, position in enumerate(place):
+            loops = [atom for atom in position.terms if isinstance(atom, Var) and not atom.looked_up]
+            names[d] = max(loops, key=lambda loop: loop.extent.range[1]).name if loops else names[d]
+        return tuple(named_apart(map(Var, names, tensor.shape)))
+
+    def _visit(self, tensor: Buffer, dtype: DType) -> None:
+        """Its adjoint is kept in that type."""
+        if not self._pushes.get(tensor):
+            return
+        axes, name = self._axes(tensor), self._reserved.get(tensor) or self.name(f"d_{tensor.name}")
+        pushes = self._pushes.pop(tensor)
+        total, partial = self._total(tensor, pushes, axes), any(push.adjoint.conditions for _, push in pushes)
+        if tensor in self._reserved:
+            self._made[tensor] = Defined.of(name, axes, types.convert(total._node, tensor.dtype))
+        if not isinstance(tensor, Defined) or not self._follows(tensor.body):
+            return
+        if tensor.recurrence:
+            self._through_recurrence(tensor, axes, total, self.name(name) if tensor in self._reserved else name)
+            return
+        if _is_copy(total._node, axes):
+            value = Expr(ir.substitute(total._node, dict(zip(axes, tensor.axes))))
+        else:
+            made = self._made.get(tensor) or Defined.of(name, axes, types.convert(total._node, dtype))
+            value = sc.cast(Expr(made[tensor.axes]), types.widened(tensor.dtype))
+        self._through(tensor, Adjoint(value), partial)
+
+    def _total(self, tensor: Buffer, pushes: Sequence[tuple[Modes, Push]], axes: Sequence[Var]) -> Expr:
+        """What reaches the element at these axes. A border's cells gather too, and then fold back."""
+        terms, bordered = list[Expr](), defaultdict[Modes, list[Push]](list)
+        for modes, push in pushes:
+            margins = _margins(push, modes, tensor)
+            if any(map(any, margins)) and max(map(max, margins)) <= _WIDEST_MARGIN:
+                bordered[modes].append(push)
+                continue
+            each = zip(modes, push.place, tensor.shape, margins)
+            place = tuple(fold(mode, at, n) if mode and any(margin) else at for mode, at, n, margin in each)
+            terms.append(gathered(push._replace(place=place), axes))
+        terms += (self._folded_back(tensor, modes, group, axes) for modes, group in bordered.items())
+        return functools.reduce(operator.add, terms)
+
+    def _folded_back(self, tensor: Buffer, modes: Modes, pushes: Sequence[Push], axes: Sequence[Var]) -> Expr:
+        each = zip(*(_margins(push, modes, tensor) for push in pushes))
+        margins = [(int(max(before for before, _ in own)), int(max(after for _, after in own))) for own in each]
+        wide = [Var(axis.name, axis.extent + sum(margin)) for axis, margin in zip(axes, margins)]
+        places = (tuple(at + before for at, (before, _) in zip(push.place, margins)) for push in pushes)
+        value = functools.reduce(operator.add, (gathered(p._replace(place=at), wide) for p, at in zip(pushes, places)))
+        for d in (d for d, margin in enumerate(margins) if any(margin)):
+            (before, after), axis, mode = margins[d], axes[d], modes[d]
+            padded, wide[d] = Defined.of(self.name(f"d_{tensor.name}_padded"), tuple(wide), value._node), axis
+            value = Expr(padded[[*wide[:d], index(axis) + before, *wide[d + 1 :]]])
+            for start, count in ((index(0), before), (axis.extent + before, after)):
+                (cell,) = named_apart([Var("cell", index(count))], (each.name for each in axes))
+                home = Expr(IndexValue(fold(mode or "", start + cell - before, axis.extent)))
+                if count:
+                    own = Expr(padded[[*wide[:d], start + cell, *wide[d + 1 :]]])
+                    value += sc.sum(own, Axis(cell), where=(home <= Axis(axis)) & (home >= Axis(axis)))
+        return Expr(ir.substitute(value._node, dict(zip(wide, axes))))
+
+    def _through(self, func: Defined, adjoint: Adjoint, partial: bool) -> None:
+        """Hands a Func's adjoint on to what it reads. A `partial` one has zeros that stand for no gradient at all."""
+        if isinstance(whole := func.body, Reduce):
+            loops, stored = func.axes + whole.axes, None
+            body, lifted = self._lifted(whole.term, func, loops)
+            adjoint = adjoint if whole.op == "add" else adjoint.where(self._is_chosen(func, replace(whole, term=body)))
+        else:
+            loops, stored = func.axes, func[func.axes]
+            body, lifted = self._lifted(whole, func, loops)
+        singular = partial and any(isinstance(node, Op) and node.name in SINGULAR for node in ir.nodes(body))
+        for read, own in chain(body, adjoint, self.active, stored):
+            idle = (adjoint.value == 0) & sc.isnan(own.value)
+            self._push(read, loops, own.where(~idle) if singular else own)
+        for inner in reversed(lifted):  # a narrow Func's adjoints stay narrow, as tensor cores need
+            self._visit(inner, func.dtype if func.dtype.itemsize == 2 and inner.dtype == types.FLOAT32 else inner.dtype)
+
+    def _lifted(self, root: ir.Expr, func: Defined, loops: Sequence[Var]) -> tuple[ir.Expr, list[Defined]]:
+        """The expression with a Func for each reduction in it, and those."""
+        made: list[Defined] = []
+
+        def lift(node: ir.Expr) -> ir.Expr:
+            if not isinstance(node, Reduce):
+                return node
+            free, stem = ir.free_axes(node), "sum" if node.op == "add" else node.op.removesuffix("imum")
+            axes = tuple(loop for loop in loops if loop in free)
+            made.append(inner := Defined.of(self.name(f"{func.name}_{stem}"), axes, node))
+            self.active |= {inner} if is_continuous(node.dtype) and self._follows(node.term) else set()
+            return inner[axes]
+
+        return ir.rewrite(root, lift, ir.strict_children), made
+
+    def _is_chosen(self, func: Defined, reduction: Reduce) -> Expr:
+        """Whether a term is the first that gives the extreme or the rank."""
+        extents = [axis.extent for axis in reduction.axes]
+        (step,) = named_apart([Var("step", product(extents))], (axis.name for axis in func.axes))
+        conditions, value = conditions_of(reduction.op, reduction.term)
+        if reduction.op == "rank":  # computed again, a term may round otherwise
+            value = sc.select(Expr(value) == (own := Expr(func[func.axes])), 0, abs(Expr(value) - own))._node
+        at = dict(zip(reduction.axes, unflatten(index(step), extents)))
+        where = ir.substitute(all_of(conditions), at) if conditions else None
+        first = first_extreme(reduction.op.replace("rank", "minimum"), ir.substitute(value, at), step, where)
+        place = Defined.of(self.name(f"{func.name}_place"), func.axes, first)
+        return Expr(place[func.axes]) == Expr(IndexValue(flatten(list(map(index, reduction.axes)), extents)))
+
+    def _through_recurrence(self, func: Defined, axes: tuple[Var, ...], total: Expr, name: str) -> None:
+        """Its adjoint is a recurrence too, which runs the other way."""
+        assert func.recurrence
+        (carried,), along, sign = func.recurrence.carried, func.recurrence.axis, 2 * func.recurrence.backward - 1
+        assert isinstance(carried.start, Const)
+        border = Border(tuple("constant" if axis is along else None for axis in func.axes), carried.start)
+
+        def earlier(node: ir.Expr) -> ir.Expr:
+            if not (isinstance(node, Access) and node.buffer is carried.state):
+                return node
+            place = (index(axis) + node.indices[0] * sign * (axis is along) for axis in func.axes)
+            return Access(func, tuple(place), border)
+
+        body, lifted = self._lifted(ir.rewrite(func.body, earlier), func, func.axes)
+        later, stored = _Later(name, types.widened(func.dtype), func.shape), func[func.axes]
+        for read, own in chain(body, Adjoint(Expr(later[func.axes])), {func}, stored):
+            assert isinstance(read, Access)
+            total += gathered(Push(func.axes, read.indices, None, own), axes)
+        total_node, _ = self._lifted(types.convert(total._node, later.dtype), replace(func, name=name), axes)
+        recurrence = find_recurrence(later, axes, total_node)
+        made = replace(
+            Defined.of(name, axes, recurrence.carried[0].value if recurrence else total_node), recurrence=recurrence
+        )
+        for read, own in chain(body, Adjoint(Expr(made[func.axes])), self.active - {func}, stored):
+            self._push(read, func.axes, own)
+        for inner in reversed(lifted):
+            self._visit(inner, inner.dtype)
+
+
+class _Later(Buffer):
+    """Stands for a recurrence's adjoint while that is defined."""
+
+
+def _margins(push: Push, modes: Modes, tensor: Buffer) -> list[tuple[float, float]]:
+    """How far the place may lie before and after each axis that a border folds."""
+    return [
+        (0, 0) if not mode else (math.inf,) * 2 if at.has_data else (max(-lowest(at), 0), max(highest(at - n + 1), 0))
+        for mode, at, n in zip(modes, push.place, tensor.shape)
+    ]
+
+
+def _is_copy(value: ir.Expr, axes: Sequence[Var]) -> bool:
+    """Whether it is a number, or at most a cast of an array's own element, and so not worth a name."""
+    while isinstance(value, Op) and value.name == "cast":
+        (value,) = value.operands
+    return isinstance(value, Const) or (isinstance(value, Access) and value.indices == tuple(map(index, axes)))
