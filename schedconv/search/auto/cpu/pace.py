@@ -16,7 +16,6 @@ RUN = 150  # cycles until a new run of addresses is prefetched
 TASK, KERNEL = 60, 1500  # cycles
 _CORES = 16  # to plan for on any machine, since the order of a sum must not depend on that
 _SHARED_FROM = 40_000  # cycles
-_SMALLER = 2  # times, that an array of open sizes may be
 _MANY_CORES = 0.4  # the weight of such a machine's time, beside one core's
 
 
@@ -44,11 +43,12 @@ def accumulators(definition: Definition, arch: Arch) -> int:
     return max(arch.registers * 3 // 4 // max(len(definition.reductions), 1), 2)
 
 
-def with_idle_cores(cycles: float, tasks: int, told: bool = True) -> float:
+def with_idle_cores(cycles: float, tasks: int, spare: float = 0, told: bool = True) -> float:
     """The cycles of one core, and a share of those that many would lose while the last tasks run.
 
-    Unless the sizes were `told`, the count of tasks is a guess, and a call may have fewer.
+    That is at least the `spare` part of a task on each, since cores differ in speed. Unless the sizes were `told`,
+    the count of tasks is only a guess.
     """
     cores = min(max(cycles / _SHARED_FROM, 1), _CORES)
-    idle = max(math.ceil(tasks / cores) * cores - tasks if told else 0, (cores - 1) / 2)  # no two are equally quick
-    return cycles * (1 + _MANY_CORES * idle / tasks * (1 if told else _SMALLER)) + tasks * TASK + KERNEL
+    idle = max((math.ceil(tasks / cores) * cores - tasks) * told, spare * (cores - 1))
+    return cycles * (1 + _MANY_CORES * idle / tasks) + tasks * TASK + KERNEL

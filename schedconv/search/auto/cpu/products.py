@@ -150,7 +150,7 @@ def _cut(product: Contraction, rows: int, across: int, along: Var | None, goal: 
             else pace.THIRD_BYTES * 3
         )
         return pace.with_idle_cores(
-            (work + fetched + box * steps / pace.THIRD_BYTES / (1 if staged else 4)) * tasks, tasks
+            (work + fetched + box * steps / pace.THIRD_BYTES / (1 if staged else 4)) * tasks, tasks, 0.5
         )
 
     # A tile takes whole rows before it takes several.

@@ -23,6 +23,7 @@ _LONGEST_ROW, _MOST_ROWS = 4096, 256
 _STEPS = 1, 2, 4, 8, 16, 32, 64
 _SLICE = 32  # steps of a tap loop whose length is known only at the call
 _EDGE_SLOWDOWN = 20  # of a block or a vector that meets a border with no stage
+_FAR_GATHERS = 1.5  # times as long from a whole volume as from a box, whose pitches are constants
 _SHORT_SIDE = 600  # that an axis of no fixed length may turn out to have
 _ROUNDS = 4
 
@@ -42,6 +43,7 @@ class Sketch:
     tiling: Tiling
     blocks: Mapping[Stencil, Block]
     microseconds: float
+    wary: float  # of a smaller array than expected. It chooses the tile, and has no say in what is fused
 
 
 def walk_of(group: Group, blocks: Mapping[Stencil, Block]) -> Var | None:
@@ -102,6 +104,8 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
         across = math.prod(lengths.pop(axis) for axis in block.run)
         rows, vectors = math.prod(lengths.values()), across / block.lanes
         vectors += (not block.vectors) * (across % block.lanes)  # the rest goes lane by lane
+        outside = (s for s in stencil.sources if s.tensor not in group.funcs and len(s.tensor.shape) > 2)
+        vectors *= _FAR_GATHERS if any(not s.led_by.isdisjoint(block.run) for s in outside) else 1
         kept = elements(boxes[stencil.func]) / elements(box) - 1
         own = (rows * (vectors * block.cycles + 8) + size(stencil.func, box) * per_byte * (stencil is not root)) * times
         cycles += own * (1 + math.ceil(kept) / tiling.steps) + rows * vectors * 2 * (kept <= 1) * kept
@@ -127,8 +131,9 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
             cycles += waits + (tensor in staged) * taken / 4  # little else runs while a stage is copied
             moving += taken
     total = (max(cycles, moving) + min(cycles, moving) / 3) * tiles
-    total = pace.with_idle_cores(total, math.prod(counts), all(map(goal.knows, root.axes)))
-    return Sketch(group, tiling, blocks, total / CPU_GIGAHERTZ / 1e3)
+    told, tasks = all(map(goal.knows, root.axes)), math.prod(counts)
+    plain, wary = (pace.with_idle_cores(total, tasks, n, told) / CPU_GIGAHERTZ / 1e3 for n in (0, 1 - told))
+    return Sketch(group, tiling, blocks, plain, wary)
 
 
 def _share_at_edges(block: Block, group: Group) -> float:
@@ -207,7 +212,7 @@ def best_sketch(group: Group, blocks: Mapping[Stencil, Block]) -> Sketch | None:
         yield from [replace(tiling, staged=not tiling.staged)] * bool(bordered(group))
 
     def cost(tiling: Tiling) -> float:
-        return found.microseconds if (found := tried(tiling)) else math.inf
+        return found.wary if (found := tried(tiling)) else math.inf
 
     best = []
     for steps in (1, 16)[: 1 + walks]:
