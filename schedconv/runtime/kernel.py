@@ -31,9 +31,10 @@ from ..lang.algorithm.fingerprint import digest
 from ..lang.algorithm.pipeline import Outputs, pipeline_of
 from ..lang.algorithm.shapes import check_reads, given_sizes, refuse_options, told_sizes
 from ..lang.algorithm.tensors import Tensor
-from ..lang.arrays import mark_written
+from ..lang.arrays import mark_written, needs_gradient
 from ..lang.schedule.schedule import Schedule
 from ..lower import CPU_PASSES, PASSES, usual_call
+from .autograd import call_with_autograd
 from .binding import Binder
 from .code import Code
 from .cuda.nvrtc import disassemble, usage_of_kernels
@@ -255,6 +256,12 @@ class Kernel:
             if hasattr(value, "__dask_graph__") and is_lazy(unlabelled(value)):  # the first test spares a call
                 plain, inputs = self._holding(self._constants), {name: unlabelled(v) for name, v in inputs.items()}
                 return call_lazily(plain, self._pipeline, self._bound_inputs() | inputs, out, stream, sizes)
+            if getattr(value, "requires_grad", False) and needs_gradient(value):
+                if out is not None:
+                    raise ArgumentError(
+                        "an input requires a gradient, which out= cannot carry; drop out=, or detach() it"
+                    )
+                return call_with_autograd(self, inputs, stream, sizes, compile)
         if out is None:
             return self._code.runner(inputs, self._bound, None, stream, sizes)
         if hasattr(out, "__dask_graph__") or self._pipeline.several:

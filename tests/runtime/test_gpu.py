@@ -105,7 +105,8 @@ def test_device_arrays_in_any_layout(cp, torch):
     flipped = cp.asarray(DATA["image"][::-1].copy())[::-1]
     np.testing.assert_array_equal(kernel(image=flipped, weights=cp.asarray(weights.T.copy()).T).get(), WANT)
     transposed, out = torch.from_numpy(DATA["image"].T.copy()).cuda().T, torch.zeros(640, 96, device="cuda").T
-    assert kernel(image=transposed.requires_grad_(), weights=weights, out=out) is out
+    with torch.no_grad():
+        assert kernel(image=transposed.requires_grad_(), weights=weights, out=out) is out
     np.testing.assert_array_equal(out.cpu(), WANT)
     with pytest.raises(sc.ArgumentError, match="image is bfloat16, but image is declared float32"):
         kernel(image=transposed.bfloat16(), weights=weights)
