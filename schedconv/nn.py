@@ -1,4 +1,4 @@
-"""Layers for inference, with the signatures of `torch.nn.functional`, on PyTorch's, CuPy's or NumPy's arrays."""
+"""Layers with the signatures of `torch.nn.functional`, on PyTorch's, CuPy's or NumPy's arrays."""
 
 from .frontends.kernel_cache import watch
 from .frontends.torch.convolutions import Conv2d, conv1d, conv2d, conv3d, conv_transpose2d

@@ -364,22 +364,39 @@ def test_watches_nest_and_stay_in_their_thread():
         pass
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_parameters_are_refused_only_while_they_need_a_gradient(mode):
-    module, values = torch.nn.Conv2d(2, 3, 2), tensor(1, 2, 4, 4)
-    with mode():
-        held, followed = nn.Conv2d(module.weight.detach(), module.bias.detach()), nn.Conv2d(module.weight, module.bias)
-        torch.testing.assert_close(nn.conv2d(values, module.weight, module.bias), want := module(values))
-        torch.testing.assert_close(followed(values), want)
-    torch.testing.assert_close(held(values), want)
-    for name, call in [
-        ("weight", lambda: nn.conv2d(values, module.weight, module.bias)),
-        ("weight", lambda: followed(values)),
-        ("bias", lambda: nn.Conv2d(module.weight, module.bias * 2)),
-        ("input", lambda: held(values.clone().requires_grad_())),
-    ]:
-        with pytest.raises(RuntimeError, match=f"{name} requires a gradient"):
-            call()
+def test_a_layer_on_parameters_trains_as_pytorchs_does():
+    module, values = torch.nn.Conv2d(2, 3, 2), tensor(1, 2, 4, 4).requires_grad_()
+    held, followed = nn.Conv2d(module.weight.detach(), module.bias.detach()), nn.Conv2d(module.weight, module.bias)
+    for layer, wanted in (followed, (values, module.weight, module.bias)), (held, (values,)):
+        got, want = (torch.autograd.grad(each(values).square().sum(), wanted) for each in (layer, module))
+        torch.testing.assert_close(got, want)
+    with torch.inference_mode():
+        assert not followed(values).requires_grad
+    with pytest.raises(RuntimeError, match="bias requires a gradient, and Conv2d would copy it"):
+        nn.Conv2d(module.weight, module.bias * 2)
+
+
+DIFFERENTIATED = {
+    "conv1d": ([(2, 4, 7), (6, 2, 3), (6,)], {"stride": 2, "padding": 2, "dilation": 2, "groups": 2}),
+    "conv2d": ([(1, 2, 4, 5), (3, 2, 2, 3), (3,)], {"stride": (1, 2), "padding": 1}),
+    "conv3d": ([(2, 3, 3, 3), (2, 1, 2, 2, 2)], {"groups": 2}),
+    "conv_transpose2d": ([(1, 2, 3, 2), (2, 2, 3, 2), (2,)], {"stride": 2, "padding": (1, 0), "output_padding": 1}),
+    "linear": ([(2, 3, 4), (2, 4), (2,)], {}),
+    "max_pool2d": ([(1, 2, 5, 4)], {"kernel_size": 3, "stride": 2, "padding": 1, "ceil_mode": True}),
+    "avg_pool2d": ([(1, 2, 5, 4)], {"kernel_size": 3, "stride": 2, "padding": 1, "ceil_mode": True}),
+    "local_response_norm": ([(1, 4, 3)], {"size": 3, "alpha": 0.5}),
+    "softmax": ([(2, 3, 2)], {"dim": 1}),
+}
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("name", DIFFERENTIATED)
+def test_first_and_second_derivatives(name):
+    (shapes, options), random = DIFFERENTIATED[name], np.random.default_rng(0)
+    given = [torch.tensor(random.normal(size=shape), requires_grad=True) for shape in shapes]
+    with nn.watch(device="cpu"):
+        for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+            assert check(lambda *arrays: getattr(nn, name)(*arrays, **options), given)
 
 
 X, W = tensor(2, 4, 8, 8), tensor(6, 4, 3, 3)

@@ -190,13 +190,13 @@ def test_a_plain_array_beside_a_parameter_is_still_copied(where, followed):
         run(module, layer)
 
 
-def test_training_is_refused_until_the_parameters_are_frozen():
+def test_compiled_training_is_refused_until_the_parameters_are_frozen():
     module, values = patched(), tensor(1, 2, 4, 5)
     want = run(module)
     for name in ("weight", "bias"):
-        for model in (module, torch.compile(module, fullgraph=True, backend="aot_eager")):
-            with pytest.raises(RuntimeError, match=f"{name} requires a gradient"):
-                model(values)
+        assert module(values).requires_grad
+        with pytest.raises(RuntimeError, match=f"{name} requires a gradient"):
+            torch.compile(module, fullgraph=True, backend="aot_eager")(values)
         getattr(module, name).requires_grad_(False)
     assert torch.equal(module(values), want)
 

@@ -12,7 +12,7 @@ from .geometry import LayerGeometry, convolution, transposed
 from .options import Ints, flag, integers
 from .parameters import Followed, all_modules, is_parameter
 from .plans import LayerPlan, call, plan_for
-from .tensors import Array, check_readable
+from .tensors import Array, check_readable, refuse_gradients
 
 _MOST_PLANS = 64
 
@@ -101,7 +101,9 @@ class Conv2d:
             raise ValueError(f'activation must be None or "relu", not {activation!r}')
         layer = LayerGeometry(weight, bias, 2, stride, dilation, groups, tf32, transposed=False)
         layer.margins(padding)
-        check_readable([None, *(None if is_parameter(array) else array for array in (weight, bias))])
+        copies = [None, *(None if is_parameter(array) else array for array in (weight, bias))]
+        refuse_gradients(copies, "and Conv2d would copy it; pass a Parameter, or detach() it")
+        check_readable(copies)
         padding = padding if isinstance(padding, str) else integers(padding, "padding", 2, 0)
         options = 2, layer.strides, padding, layer.gaps, layer.groups, flag(tf32, "tf32"), activation == "relu"
         modules = all_modules() if is_parameter(weight) or is_parameter(bias) else []

@@ -34,6 +34,7 @@ def _register(library: Any, schema: str, check: Callable[..., LayerRecipe]) -> N
     name, count = schema[: schema.index("(")], 3 if _WEIGHTED in schema else 1
 
     def real(*arguments: Any) -> Any:
+        refuse_gradients(arguments[:count])
         return run(check, arguments[:count], arguments[count:])
 
     def fake(*arguments: Any) -> Any:

@@ -17,6 +17,7 @@ Array: TypeAlias = Any
 Step: TypeAlias = Callable[[Array], Array]
 
 ROLES = ("input", "weight", "bias")  # of a call's arrays, in order
+_TRACED = "and a compiled or exported layer gives none; call it under torch.no_grad(), or train it eagerly"
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 NUMBERS = (*FLOATS, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 
@@ -132,17 +133,13 @@ def describe(value: Array, name: str) -> TensorFacts:
     return TensorFacts(name, tuple(value.shape), value.stride(), type_name(value.dtype), str(value.device))
 
 
-def refuse_gradients(arrays: Sequence[Array]) -> None:
+def refuse_gradients(arrays: Sequence[Array], why: str = _TRACED) -> None:
     for name, value in zip(ROLES, arrays):
         if needs_gradient(value):
-            raise RuntimeError(
-                f"{name} requires a gradient, and schedconv.nn is for inference only; "
-                "call it under torch.no_grad() or torch.inference_mode()"
-            )
+            raise RuntimeError(f"{name} requires a gradient, {why}")
 
 
 def check_readable(arrays: Sequence[Array]) -> None:
-    refuse_gradients(arrays)
     for name, value in zip(ROLES, arrays):
         if is_torch(value) and value.is_meta:
             raise RuntimeError(f"{name} is on the meta device, so it has no values")
