@@ -119,15 +119,16 @@ def test_convolutions(device, rank, dtypes):
 
 
 @pytest.mark.parametrize("dtypes", [["float32", "float64"], ["float16", "bfloat16"]], ids=["wide", "narrow"])
-def test_transposed_convolutions(device, dtypes):
-    @cases(device, 4)
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_transposed_convolutions(device, rank, dtypes):
+    @cases(device, 4 if rank < 3 else 2)
     @given(st.data())
     def check(data):
         dtype = data.draw(st.sampled_from(dtypes))
-        channels, _, weight, bias, options = layer(data.draw, device, dtype, 2, transposed=True)
+        channels, _, weight, bias, options = layer(data.draw, device, dtype, rank, transposed=True)
         extra = [data.draw(st.integers(0, max(pair) - 1)) for pair in zip(options["stride"], options["dilation"])]
-        values = image(data.draw, channels, [5, 5], dtype)
-        agree(device, "conv_transpose2d", values, weight, bias, output_padding=extra, **options)
+        values = image(data.draw, channels, [5] * rank, dtype)
+        agree(device, f"conv_transpose{rank}d", values, weight, bias, output_padding=extra, **options)
 
     check()
 
@@ -380,10 +381,16 @@ DIFFERENTIATED = {
     "conv1d": ([(2, 4, 7), (6, 2, 3), (6,)], {"stride": 2, "padding": 2, "dilation": 2, "groups": 2}),
     "conv2d": ([(1, 2, 4, 5), (3, 2, 2, 3), (3,)], {"stride": (1, 2), "padding": 1}),
     "conv3d": ([(2, 3, 3, 3), (2, 1, 2, 2, 2)], {"groups": 2}),
+    "conv_transpose1d": ([(2, 4, 3), (4, 1, 4), (2,)], {"stride": 3, "padding": 1, "groups": 2}),
     "conv_transpose2d": ([(1, 2, 3, 2), (2, 2, 3, 2), (2,)], {"stride": 2, "padding": (1, 0), "output_padding": 1}),
+    "conv_transpose3d": ([(1, 2, 2, 2), (1, 2, 2, 1, 2)], {"stride": (2, 1, 3), "dilation": (1, 1, 2)}),
     "linear": ([(2, 3, 4), (2, 4), (2,)], {}),
     "max_pool2d": ([(1, 2, 5, 4)], {"kernel_size": 3, "stride": 2, "padding": 1, "ceil_mode": True}),
     "avg_pool2d": ([(1, 2, 5, 4)], {"kernel_size": 3, "stride": 2, "padding": 1, "ceil_mode": True}),
+    "max_pool1d": ([(2, 7)], {"kernel_size": 2, "stride": 1, "dilation": 2}),
+    "max_pool3d": ([(1, 3, 2, 4)], {"kernel_size": 2, "stride": (1, 1, 2)}),
+    "avg_pool1d": ([(2, 7)], {"kernel_size": 3, "stride": 2, "padding": 1, "count_include_pad": False}),
+    "avg_pool3d": ([(1, 3, 2, 4)], {"kernel_size": 2, "stride": 1, "divisor_override": 3}),
     "local_response_norm": ([(1, 4, 3)], {"size": 3, "alpha": 0.5}),
     "softmax": ([(2, 3, 2)], {"dim": 1}),
 }

@@ -62,6 +62,22 @@ def conv3d(
     return call(convolution, (input, weight, bias), 3, stride, padding, dilation, groups, tf32)
 
 
+def conv_transpose1d(
+    input: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+    *,
+    tf32: bool = False,
+) -> Array:
+    """As `torch.nn.functional.conv_transpose1d`, with `tf32` as in `conv2d`."""
+    return call(transposed, (input, weight, bias), 1, stride, padding, output_padding, groups, dilation, tf32)
+
+
 def conv_transpose2d(
     input: Array,
     weight: Array,
@@ -76,6 +92,22 @@ def conv_transpose2d(
 ) -> Array:
     """As `torch.nn.functional.conv_transpose2d`, with `tf32` as in `conv2d`."""
     return call(transposed, (input, weight, bias), 2, stride, padding, output_padding, groups, dilation, tf32)
+
+
+def conv_transpose3d(
+    input: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+    *,
+    tf32: bool = False,
+) -> Array:
+    """As `torch.nn.functional.conv_transpose3d`, with `tf32` as in `conv2d`."""
+    return call(transposed, (input, weight, bias), 3, stride, padding, output_padding, groups, dilation, tf32)
 
 
 class Conv2d:
