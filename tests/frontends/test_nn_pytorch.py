@@ -219,6 +219,10 @@ CALLS = {
     "avg_pool3d": (lambda f, x: f.avg_pool3d(x, 2, 1), (2, 3, 4, 5, 6)),
     "linear": (lambda f, x, w, b: f.linear(x, w, b), (2, 3, 5), (4, 5), (4,)),
     "local_response_norm": (lambda f, x: f.local_response_norm(x, 3, 0.5, k=2), (2, 5, 3, 4)),
+    "batch_norm": (lambda f, x, b: f.batch_norm(x, None, None, None, b, True), (2, 3, 4, 5), (3,)),
+    "instance_norm": (lambda f, x, w: f.instance_norm(x, weight=w), (2, 3, 7), (3,)),
+    "group_norm": (lambda f, x, w: f.group_norm(x, 2, w), (2, 4, 3, 5), (4,)),
+    "layer_norm": (lambda f, x: f.layer_norm(x, x.shape[1:]), (2, 3, 5)),
     "softmax": (lambda f, x: f.softmax(x, 1, dtype=torch.float64), (2, 5, 3, 4)),
 }
 

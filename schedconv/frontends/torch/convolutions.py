@@ -182,7 +182,7 @@ class Conv2d:
             copies = {name: view.of(held) for (name, view), held in views if not isinstance(held, Followed)}
             bound = self._bound[plan.kernel] = plan.kernel.bind(**copies)
         return LayerPlan(
-            bound, (plan.views[0], *(view for view, held in views if isinstance(held, Followed))), plan.result
+            bound, (plan.views[0], *(view for view, held in views if isinstance(held, Followed))), plan.results
         )
 
 

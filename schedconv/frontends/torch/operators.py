@@ -5,14 +5,15 @@ from typing import Any
 
 import torch
 
-from ...library import max_pool_with_indices
-from . import geometry, pools, rows, tracing
+from . import geometry, norms, pools, rows, tracing
 from .plans import LayerRecipe, run
-from .tensors import refuse_gradients
+from .tensors import ArrayView, refuse_gradients
 
 _WEIGHTED = "Tensor input, Tensor weight, Tensor? bias"
 _CONVOLUTION = f"{_WEIGHTED}, int rank, int[1] stride, {{}} padding, int[1] dilation, int groups, bool tf32"
 _WINDOWS = "Tensor input, int rank, int[1] kernel_size, int[1]? stride, int[1] padding"
+_AFFINE = "Tensor input, Tensor? weight, Tensor? bias"
+_CHANNELS = f"{_AFFINE}, Tensor? running_mean, Tensor? running_var, str over, float eps"
 # Each takes the arguments of its check. Exported programs hold these names and schemas.
 _SCHEMAS: dict[str, Callable[..., LayerRecipe]] = {
     f"convolution({_CONVOLUTION.format('int[1]')}, bool relu=False) -> Tensor": geometry.convolution,
@@ -27,11 +28,15 @@ _SCHEMAS: dict[str, Callable[..., LayerRecipe]] = {
     f"linear({_WEIGHTED}, bool tf32) -> Tensor": rows.dense,
     "local_response_norm(Tensor input, int size, float alpha, float beta, float k) -> Tensor": rows.response_norm,
     "softmax(Tensor input, int? dim, str? dtype) -> Tensor": rows.shares,
+    f"layer_norm({_AFFINE}, SymInt[] normalized_shape, float eps) -> Tensor": norms.rows_normalised,
+    f"group_norm({_AFFINE}, int num_groups, float eps) -> Tensor": norms.groups_normalised,
+    f"channel_norm({_CHANNELS}) -> Tensor": norms.channels_normalised,
+    f"channel_norm_with_statistics({_CHANNELS}) -> (Tensor, Tensor, Tensor)": norms.channels_tracked,
 }
 
 
 def _register(library: Any, schema: str, check: Callable[..., LayerRecipe]) -> None:
-    name, count = schema[: schema.index("(")], 3 if _WEIGHTED in schema else 1
+    name, count = schema[: schema.index("(")], schema[: schema.index("->")].count("Tensor")
 
     def real(*arguments: Any) -> Any:
         refuse_gradients(arguments[:count])
@@ -53,14 +58,14 @@ def _register(library: Any, schema: str, check: Callable[..., LayerRecipe]) -> N
 
 def _unwritten(recipe: LayerRecipe, input: Any) -> Any:
     """Tensors with the shapes, types and strides of the call's results."""
-    shape = recipe.result.shape
-    order = recipe.result.order or tuple(range(len(shape)))
 
-    def empty(dtype: Any) -> Any:
-        return input.new_empty([shape[order.index(axis)] for axis in range(len(shape))], dtype=dtype).permute(order)
+    def empty(view: ArrayView, dtype: str | None) -> Any:
+        order = view.order or tuple(range(len(view.shape)))
+        stored = [view.shape[order.index(axis)] for axis in range(len(order))]
+        return input.new_empty(stored, dtype=getattr(torch, dtype) if dtype else input.dtype).permute(order)
 
-    values = empty(getattr(torch, recipe.dtype) if recipe.dtype else input.dtype)
-    return (values, empty(torch.int64)) if recipe.algorithm is max_pool_with_indices else values
+    first = empty(recipe.result, recipe.dtype)
+    return (first, *(empty(*other) for other in recipe.others)) if recipe.others else first
 
 
 # This runs inside `import torch`, which must not fail for a release older than those that we support.

@@ -22,26 +22,27 @@ _MOST_PLANS = _MOST_LAYERS = 1024
 
 @dataclass(frozen=True)
 class LayerRecipe:
-    """A checked call. Its kernel computes `algorithm(*inputs, **options)`, with an sc.Input for each of `arrays`."""
+    """A checked call. Its kernel computes `algorithm(**options)`, with an sc.Input for each of `arrays` too."""
 
     algorithm: Callable[..., Outputs]
     options: Mapping[str, Any]
     arrays: Mapping[TensorFacts, ArrayView]  # in the order of the call's, the input first
     axes: str  # a letter for each of the input's view. All but C may differ between calls that share a kernel
-    result: ArrayView  # from each of the kernel's outputs to the call's
-    dtype: str | None = None  # of the first output, if not the input's
+    result: ArrayView  # from the kernel's first output to the call's
+    dtype: str | None = None  # of that, if not the input's
+    others: tuple[tuple[ArrayView, str], ...] = ()  # the same two for each further output
 
 
 @dataclass(frozen=True)
 class LayerPlan:
     kernel: sc.Kernel
     views: tuple[tuple[str, ArrayView], ...]
-    result: ArrayView
+    results: tuple[ArrayView, ...]
 
     def run(self, *arrays: Array) -> Any:
         inputs = {name: view.of(array) if view.steps else array for (name, view), array in zip(self.views, arrays)}
         result = used(self.kernel)(**inputs)
-        return tuple(map(self.result.of, result)) if type(result) is tuple else self.result.of(result)
+        return tuple(map(ArrayView.of, self.results, result)) if type(result) is tuple else self.results[0].of(result)
 
 
 @dataclass
@@ -78,7 +79,7 @@ def run(check: Callable[..., LayerRecipe], arrays: tuple[Array, ...], options: t
     if (plan := _PLANS.get(key)) is None:
         check_readable(arrays)
         plan = _PLANS.add(key, plan_for(check(*arrays, *options)))
-    return plan.run(*arrays)
+    return plan.run(*[array for array in arrays if array is not None])
 
 
 def plan_for(recipe: LayerRecipe) -> LayerPlan:
@@ -93,7 +94,8 @@ def plan_for(recipe: LayerRecipe) -> LayerPlan:
 
     def algorithm() -> Outputs:
         first = image.name, tuple(sc.sizes(n)[0] if isinstance(n, str) else n for n in shape), image.dtype
-        return recipe.algorithm(*(sc.Input(*one) for one in (first, *rest)), **recipe.options)
+        return recipe.algorithm(sc.Input(*first), **{one[0]: sc.Input(*one) for one in rest}, **recipe.options)
 
     views = tuple((tensor.name, view) for tensor, view in recipe.arrays.items())
-    return LayerPlan(compiled((layer, shape, scale), algorithm, expected), views, recipe.result)
+    results = recipe.result, *(view for view, _ in recipe.others)
+    return LayerPlan(compiled((layer, shape, scale), algorithm, expected), views, results)

@@ -103,7 +103,8 @@ def maximum(
 
 
 def maximum_with_indices(*arguments: Any) -> LayerRecipe:
-    return replace(maximum(*arguments), algorithm=library.max_pool_with_indices)
+    recipe = maximum(*arguments)
+    return replace(recipe, algorithm=library.max_pool_with_indices, others=((recipe.result, "int64"),))
 
 
 def average(

@@ -11,7 +11,7 @@ from ...lang.arrays import is_torch_type, type_name
 from . import algorithms, tracing
 from .options import flag, integer, real
 from .plans import LayerRecipe, call
-from .tensors import FLOATS, NUMBERS, Array, ArrayView, TensorFacts, describe
+from .tensors import FLOATS, NUMBERS, Array, ArrayView, TensorFacts, channels_apart, describe
 
 
 def linear(input: Array, weight: Array, bias: Array | None = None, *, tf32: bool = False) -> Array:
@@ -60,7 +60,7 @@ def dense(input: Array, weight: Array, bias: Array | None, tf32: bool) -> LayerR
 
 def response_norm(input: Array, size: int, alpha: float, beta: float, k: float) -> LayerRecipe:
     image = describe(input, "input")
-    if (rank := len(image.shape)) < 3:
+    if len(image.shape) < 3:
         raise ValueError(
             f"input must have a batch axis, channels and at least one more axis; it has shape {image.shape}"
         )
@@ -72,14 +72,8 @@ def response_norm(input: Array, size: int, alpha: float, beta: float, k: float) 
         "k": k,
     }
     image.check_type(FLOATS)
-    batch, channels, pixels = *image.shape[:2], math.prod(image.shape[2:])
-    if image.lies_channels_last:
-        layout, flat, view = "NWC", (batch, pixels, channels), image.view.permuted((0, *range(2, rank), 1))
-        result = ArrayView(flat).reshaped(view.shape).permuted((0, rank - 1, *range(1, rank - 1)))
-    else:
-        layout, flat, view = "NCW", (batch, channels, pixels), image.view
-        result = ArrayView(flat).reshaped(view.shape)
-    return LayerRecipe(algorithms.rounded, options | {"layout": layout}, {image: view.reshaped(flat)}, layout, result)
+    layout, view, result = channels_apart(image, image.shape[1:2])
+    return LayerRecipe(algorithms.rounded, options | {"layout": layout}, {image: view}, layout, result)
 
 
 def shares(input: Array, dim: int | None, dtype: str | None) -> LayerRecipe:

@@ -16,7 +16,7 @@ from ...lang.arrays import is_cupy, is_torch, needs_gradient, permuted, type_nam
 Array: TypeAlias = Any
 Step: TypeAlias = Callable[[Array], Array]
 
-ROLES = ("input", "weight", "bias")  # of a call's arrays, in order
+ROLES = ("input", "weight", "bias", "running_mean", "running_var")  # of a call's arrays, in order
 _TRACED = "and a compiled or exported layer gives none; call it under torch.no_grad(), or train it eagerly"
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 NUMBERS = (*FLOATS, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
@@ -149,3 +149,17 @@ def image_layout(image: TensorFacts, rank: int, channels_last: bool) -> str:
     """The library's letters for an image with or without a batch axis."""
     space = "DHW"[-rank:]
     return "N" * (len(image.shape) == rank + 2) + (f"{space}C" if channels_last else f"C{space}")
+
+
+def channels_apart(image: TensorFacts, channels: tuple[int, ...]) -> tuple[str, ArrayView, ArrayView]:
+    """Sees an image as it lies, with all its pixels on one axis and its channels in this shape.
+
+    Gives the letters of those axes, the view, and the view that takes a result like it back.
+    """
+    rank, batch, pixels = len(image.shape), image.shape[0], math.prod(image.shape[2:])
+    if not image.lies_channels_last:
+        flat = batch, *channels, pixels
+        return f"N{'C' * len(channels)}W", image.view.reshaped(flat), ArrayView(flat).reshaped(image.shape)
+    flat, view = (batch, pixels, *channels), image.view.permuted((0, *range(2, rank), 1))
+    back = ArrayView(flat).reshaped(view.shape).permuted((0, rank - 1, *range(1, rank - 1)))
+    return f"NW{'C' * len(channels)}", view.reshaped(flat), back
