@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -36,9 +36,7 @@ class _Backward:
             bound = {name: value for name, value in kernel._bound_inputs().items() if name in made._unbound}
             self.kernel = made.bind(**bound)
 
-    def __call__(
-        self, inputs: Mapping[str, Any], adjoints: tuple[Any, ...], sizes: Mapping[str, int]
-    ) -> dict[str, Any]:
+    def __call__(self, inputs: Mapping[str, Any], adjoints: Sequence[Any], sizes: Mapping[str, int]) -> dict[str, Any]:
         if self.kernel is None:
             return {}
         values = {**inputs, **{name: adjoints[n] for name, n in self.adjoints.items()}}
@@ -47,6 +45,21 @@ class _Backward:
 
 
 _BACKWARDS: WeakKeyDictionary[Kernel, dict[tuple[str, ...], _Backward]] = WeakKeyDictionary()
+
+
+def gradients(
+    kernel: Kernel,
+    wanted: tuple[str, ...],
+    inputs: Mapping[str, Any],
+    adjoints: Sequence[Any],
+    compile: Callable[..., Kernel],
+    sizes: Any = None,
+) -> dict[str, Any]:
+    """As tensors, for those of the `wanted` inputs of a call that an adjoint reaches. There is one for each output."""
+    if wanted not in (known := _BACKWARDS.setdefault(kernel, {})):
+        known[wanted] = _Backward(kernel, wanted, compile)
+    found = known[wanted](inputs, adjoints, by_name(kernel._sizes(sizes, inputs=inputs)))
+    return {name: sys.modules["torch"].as_tensor(each).to(inputs[name].device) for name, each in found.items()}
 
 
 def call_with_autograd(
@@ -74,13 +87,8 @@ def _function() -> Any:
     def backward(context: Any, *adjoints: Any) -> tuple[Any, ...]:
         kernel, names, others, _, _, compile = context.call
         wanted = tuple(name for name, needed in zip(names, context.needs_input_grad[1:]) if needed)
-        if wanted not in (known := _BACKWARDS.setdefault(kernel, {})):
-            known[wanted] = _Backward(kernel, wanted, compile)
-        tensors = dict(zip(names, context.saved_tensors))
-        found = known[wanted](others | tensors, adjoints, context.sizes)
-        return None, *(
-            torch.as_tensor(found[name]).to(tensors[name].device) if name in found else None for name in names
-        )
+        inputs = others | dict(zip(names, context.saved_tensors))
+        return None, *map(gradients(kernel, wanted, inputs, adjoints, compile, context.sizes).get, names)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     return type("Kernel", (torch.autograd.Function,), methods)

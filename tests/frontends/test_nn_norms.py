@@ -82,10 +82,13 @@ def test_numpy_statistics_are_updated_in_place():
 
 
 @pytest.mark.parametrize("name", ["training", "instance"])
-def test_a_compiled_call_updates_the_statistics(name):
+def test_a_compiled_call_trains_and_updates_the_statistics(name):
     ours, theirs = arrays(3, 6, 2, 2, last=True), arrays(3, 6, 2, 2)
-    got = torch.compile(NORMS[name], fullgraph=True, backend="aot_eager")(nn, *ours)
-    torch.testing.assert_close([got, *ours], [NORMS[name](F, *theirs), *theirs])
+    found, compiled = [], torch.compile(NORMS[name], fullgraph=True, backend="aot_eager")
+    for call, layers, given in (compiled, nn, ours), (NORMS[name], F, theirs):
+        wanted = [array.requires_grad_() for array in given[:2]]
+        found.append([result := call(layers, *given), *torch.autograd.grad(result.sin().sum(), wanted), *given])
+    torch.testing.assert_close(*found)
 
 
 @pytest.mark.cpu

@@ -190,15 +190,13 @@ def test_a_plain_array_beside_a_parameter_is_still_copied(where, followed):
         run(module, layer)
 
 
-def test_compiled_training_is_refused_until_the_parameters_are_frozen():
-    module, values = patched(), tensor(1, 2, 4, 5)
-    want = run(module)
-    for name in ("weight", "bias"):
-        assert module(values).requires_grad
-        with pytest.raises(RuntimeError, match=f"{name} requires a gradient"):
-            torch.compile(module, fullgraph=True, backend="aot_eager")(values)
-        getattr(module, name).requires_grad_(False)
-    assert torch.equal(module(values), want)
+def test_a_compiled_layer_trains_the_parameters_that_are_not_frozen():
+    module, theirs, values = patched(), plain(), tensor(1, 2, 4, 5)
+    module.weight.requires_grad_(False)
+    for model in (torch.compile(module, fullgraph=True, backend="aot_eager"), theirs):
+        model(values).square().sum().backward()
+    assert module.weight.grad is None
+    torch.testing.assert_close(module.bias.grad, theirs.bias.grad)
 
 
 # The call, and the shapes of its arrays.
@@ -249,6 +247,26 @@ def test_a_call_is_one_operator_whose_fake_kernel_is_right(where, name, last):
     arguments = tuple(next(given) if isinstance(each, torch.fx.Node) else each for each in node.args)
     overload = "padding" if node.target is torch.ops.schedconv.convolution and isinstance(arguments[5], str) else None
     torch.library.opcheck(getattr(node.target, overload or "default"), arguments)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_compiled_call_has_pytorchs_gradients(where, name):
+    arrays = [array.requires_grad_() for array in arrays_of(name, len(name) % 2 == 0, where)]
+    compiled = torch.compile(CALLS[name][0], fullgraph=True, backend="aot_eager", dynamic=len(name) % 3 == 0)
+
+    def gradients(result):
+        result = result[0] if isinstance(result, tuple) else result
+        return torch.autograd.grad(result, arrays, tensor(*result.shape, seed=7).to(result))
+
+    want = gradients(CALLS[name][0](F, *(array.cpu() for array in arrays)))
+    torch.testing.assert_close(gradients(compiled(nn, *arrays)), want, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_the_backward_operators_fake_kernel_is_right(last):
+    arguments = *arrays_of("conv2d", last), 2, [2, 1], [1], [1], 2, False
+    adjoint = torch.ops.schedconv.convolution(*arguments)
+    torch.library.opcheck(torch.ops.schedconv.convolution_backward.default, ([adjoint], [0, 1], *arguments))
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -332,8 +350,12 @@ def test_an_exported_model_has_its_parameters_and_open_sizes(where, strict, tmp_
         for each in (model, loaded):
             each.get_parameter("first.weight").neg_()
         torch.testing.assert_close(loaded(image), model(image), rtol=0, atol=0)
-    with pytest.raises(RuntimeError, match="weight requires a gradient"):
-        loaded(image)
+    found = []
+    for each in (loaded, model):
+        weight = each.get_parameter("first.weight")
+        (slope,) = torch.autograd.grad(each(image)[0].square().sum(), weight, create_graph=True)
+        found.append((slope, *torch.autograd.grad(slope.square().sum(), weight)))
+    torch.testing.assert_close(*found)
 
 
 @pytest.mark.parametrize("strict", [False, True])

@@ -1,13 +1,13 @@
 """Registers the layers as PyTorch's custom operators, in `torch.ops.schedconv`. It is imported when PyTorch is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from . import geometry, norms, pools, rows, tracing
-from .plans import LayerRecipe, run
-from .tensors import ArrayView, refuse_gradients
+from .plans import LayerRecipe, planned, run
+from .tensors import ROLES
 
 _WEIGHTED = "Tensor input, Tensor weight, Tensor? bias"
 _CONVOLUTION = f"{_WEIGHTED}, int rank, int[1] stride, {{}} padding, int[1] dilation, int groups, bool tf32"
@@ -36,36 +36,66 @@ _SCHEMAS: dict[str, Callable[..., LayerRecipe]] = {
 
 
 def _register(library: Any, schema: str, check: Callable[..., LayerRecipe]) -> None:
-    name, count = schema[: schema.index("(")], schema[: schema.index("->")].count("Tensor")
+    name, parameters = schema[: schema.index(") ->")].split("(")
+    count = parameters.count("Tensor")
 
     def real(*arguments: Any) -> Any:
-        refuse_gradients(arguments[:count])
         return run(check, arguments[:count], arguments[count:])
 
     def fake(*arguments: Any) -> Any:
-        # A compiled graph runs with gradients off, so only this can refuse them. An exported one checks as it runs.
-        if not getattr(torch.compiler, "is_exporting", bool)():
-            refuse_gradients(arguments[:count])
-        return _unwritten(check(*arguments), arguments[0])
+        recipe, input = check(*arguments), arguments[0]
+        outputs = (recipe.result, recipe.dtype), *recipe.others
+        dense = (input.new_empty(v.start if v.steps else v.shape, dtype=t and getattr(torch, t)) for v, t in outputs)
+        results = tuple(view.of(each) for (view, _), each in zip(outputs, dense))
+        return results if recipe.others else results[0]
 
-    # A result's layout follows the arrays', so a compiler must leave those as they were traced.
-    strides = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order)
-    library.define(schema, tags=(strides, torch.Tag.pt2_compliant_tag))
-    library.impl(name, torch._disable_dynamo(real), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"schedconv::{name}", fake, lib=library)
+    _define(library, schema, real, fake)
+    _differentiate(library, name, parameters, check)
     tracing.OPERATORS[check.__name__] = getattr(torch.ops.schedconv, name.partition(".")[0])
 
 
-def _unwritten(recipe: LayerRecipe, input: Any) -> Any:
-    """Tensors with the shapes, types and strides of the call's results."""
+def _differentiate(library: Any, name: str, parameters: str, check: Callable[..., LayerRecipe]) -> None:
+    """Gives an operator a second one, which takes the adjoints, the places of the wanted arrays, and its arguments."""
+    own, count = f"{name.replace('.', '_')}_backward", parameters.count("Tensor")
 
-    def empty(view: ArrayView, dtype: str | None) -> Any:
-        order = view.order or tuple(range(len(view.shape)))
-        stored = [view.shape[order.index(axis)] for axis in range(len(order))]
-        return input.new_empty(stored, dtype=getattr(torch, dtype) if dtype else input.dtype).permute(order)
+    def real(adjoints: Sequence[Any], wanted: Sequence[int], *arguments: Any) -> list[Any]:
+        plan = planned(check, arguments[:count], arguments[count:])
+        return plan.gradients(dict(zip(ROLES, arguments)), adjoints, tuple(ROLES[n] for n in wanted))
 
-    first = empty(recipe.result, recipe.dtype)
-    return (first, *(empty(*other) for other in recipe.others)) if recipe.others else first
+    def fake(adjoints: Sequence[Any], wanted: Sequence[int], *arguments: Any) -> list[Any]:
+        views = {ROLES.index(tensor.name): view for tensor, view in check(*arguments).arrays.items()}
+        return [views[n].undone(arguments[n].new_empty(views[n].shape)) for n in wanted]
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        # Running statistics that the kernel does not read are about to change.
+        read = {tensor.name for tensor in check(*inputs).arrays}
+        ctx.save_for_backward(*(array if role in read else None for role, array in zip(ROLES, inputs[:count])))
+        ctx.options = inputs[count:]
+
+    def backward(ctx: Any, *adjoints: Any) -> tuple[Any, ...]:
+        arrays = ctx.saved_tensors
+        wanted = [n for n, array in enumerate(arrays) if array is not None and ctx.needs_input_grad[n]]
+        # Outside a tracer the kernels join autograd themselves, which gives double backward.
+        way = getattr(torch.ops.schedconv, own) if tracing.is_on() else real
+        found = dict(zip(wanted, way(list(adjoints), wanted, *arrays, *ctx.options) if wanted else ()))
+        return tuple(map(found.get, range(count + len(ctx.options))))
+
+    _define(library, f"{own}(Tensor?[] adjoints, int[] wanted, {parameters}) -> Tensor[]", real, fake)
+    torch.library.register_autograd(f"schedconv::{name}", backward, setup_context=save, lib=library)
+    torch.library.register_autograd(f"schedconv::{own}", _refuse, lib=library)
+
+
+def _refuse(ctx: Any, *adjoints: Any) -> None:
+    raise RuntimeError("a layer's backward pass that was traced cannot be differentiated; run it eagerly")
+
+
+def _define(library: Any, schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> None:
+    # A result's layout follows the arrays', so a compiler must leave those as they were traced.
+    strides = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order)
+    name = schema[: schema.index("(")]
+    library.define(schema, tags=(strides, torch.Tag.pt2_compliant_tag))
+    library.impl(name, torch._disable_dynamo(real), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"schedconv::{name}", fake, lib=library)
 
 
 # This runs inside `import torch`, which must not fail for a release older than those that we support.

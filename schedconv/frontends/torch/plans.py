@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import schedconv as sc
 
 from ...lang.algorithm.pipeline import Outputs
 from ...lang.arrays import signature
+from ...runtime.autograd import gradients
 from ...runtime.recent import Recent
 from ..kernel_cache import compiled, place, used
 from . import tracing
@@ -44,6 +45,14 @@ class LayerPlan:
         result = used(self.kernel)(**inputs)
         return tuple(map(ArrayView.of, self.results, result)) if type(result) is tuple else self.results[0].of(result)
 
+    def gradients(self, arrays: Mapping[str, Array], adjoints: Sequence[Array], wanted: tuple[str, ...]) -> list[Array]:
+        """Of the `wanted` tensors of a call, from an adjoint for each result. The call itself is not run again."""
+        views = dict(self.views)
+        inputs = {name: view.of(arrays[name]) for name, view in views.items()}
+        found = gradients(self.kernel, wanted, inputs, list(map(ArrayView.undone, self.results, adjoints)), sc.compile)
+        dense = (found[name] if name in found else inputs[name].new_zeros(inputs[name].shape) for name in wanted)
+        return [views[name].undone(each) for name, each in zip(wanted, dense)]
+
 
 @dataclass
 class _History:
@@ -74,12 +83,16 @@ def call(check: Callable[..., LayerRecipe], arrays: tuple[Array, ...], *options:
 
 
 def run(check: Callable[..., LayerRecipe], arrays: tuple[Array, ...], options: tuple[object, ...]) -> Any:
+    return planned(check, arrays, options).run(*[array for array in arrays if array is not None])
+
+
+def planned(check: Callable[..., LayerRecipe], arrays: tuple[Array, ...], options: tuple[object, ...]) -> LayerPlan:
     # As text, options are hashable, and 1 differs from 1.0 and from True.
     key = check, repr(options), place(), *map(signature, arrays)
     if (plan := _PLANS.get(key)) is None:
         check_readable(arrays)
         plan = _PLANS.add(key, plan_for(check(*arrays, *options)))
-    return plan.run(*[array for array in arrays if array is not None])
+    return plan
 
 
 def plan_for(recipe: LayerRecipe) -> LayerPlan:

@@ -17,7 +17,6 @@ Array: TypeAlias = Any
 Step: TypeAlias = Callable[[Array], Array]
 
 ROLES = ("input", "weight", "bias", "running_mean", "running_var")  # of a call's arrays, in order
-_TRACED = "and a compiled or exported layer gives none; call it under torch.no_grad(), or train it eagerly"
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 NUMBERS = (*FLOATS, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 
@@ -28,12 +27,15 @@ class ArrayView:
 
     shape: tuple[int, ...]
     steps: tuple[Step, ...] = ()
-    order: tuple[int, ...] | None = None  # of the last step, if that permutes
+    inverses: tuple[Step, ...] = ()  # of the steps, the last one's first
+    start: tuple[int, ...] | None = None  # the shape before the steps, if there are any
 
     def permuted(self, order: Sequence[int]) -> ArrayView:
         if list(order := tuple(order)) == sorted(order):
             return self
-        return ArrayView(tuple(self.shape[axis] for axis in order), (*self.steps, partial(permuted, order)), order)
+        inverse = tuple(map(order.index, range(len(order))))
+        shape = tuple(self.shape[axis] for axis in order)
+        return self._then(shape, partial(permuted, order), partial(permuted, inverse))
 
     def moved(self, letters: str, wanted: str) -> ArrayView:
         """The same array, moved from one layout to another."""
@@ -43,10 +45,20 @@ class ArrayView:
         # As text, since to compare a tracer's symbolic lengths would tie its graph to the answer.
         if str(shape := tuple(shape)) == str(self.shape):
             return self
-        return ArrayView(shape, (*self.steps, lambda array: array.reshape(shape)))
+        return self._then(shape, lambda array: array.reshape(shape), lambda array: array.reshape(self.shape))
+
+    def _then(self, shape: tuple[int, ...], step: Step, inverse: Step) -> ArrayView:
+        return ArrayView(
+            shape, (*self.steps, step), (inverse, *self.inverses), self.start if self.steps else self.shape
+        )
 
     def of(self, array: Array) -> Array:
         for step in self.steps:
+            array = step(array)
+        return array
+
+    def undone(self, array: Array) -> Array:
+        for step in self.inverses:
             array = step(array)
         return array
 
@@ -133,7 +145,7 @@ def describe(value: Array, name: str) -> TensorFacts:
     return TensorFacts(name, tuple(value.shape), value.stride(), type_name(value.dtype), str(value.device))
 
 
-def refuse_gradients(arrays: Sequence[Array], why: str = _TRACED) -> None:
+def refuse_gradients(arrays: Sequence[Array], why: str) -> None:
     for name, value in zip(ROLES, arrays):
         if needs_gradient(value):
             raise RuntimeError(f"{name} requires a gradient, {why}")
