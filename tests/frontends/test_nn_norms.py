@@ -104,7 +104,6 @@ def test_first_and_second_derivatives(name):
 X, W, *_ = arrays(2, 6, 3)
 MISTAKES = [
     (lambda f: f.batch_norm(X, None, None), "are needed"),
-    (lambda f: f.batch_norm(X, W, None, training=True), "both"),
     (lambda f: f.batch_norm(X[:1, :, :1], W, W, training=True), "more than 1 value"),
     (lambda f: f.batch_norm(X, W, W[:5]), r"running_var must have shape \(6,\)"),
     (lambda f: f.batch_norm(X, W, W, W.double()), "weight is float64"),
@@ -124,3 +123,8 @@ def test_mistakes_raise_what_pytorch_raises(mistake, message):
         mistake(F)
     with pytest.raises(theirs.type, match=message):
         mistake(nn)
+
+
+def test_running_statistics_come_in_pairs():
+    with pytest.raises(ValueError, match="must both be given"):
+        nn.batch_norm(X, W, None, training=True)

@@ -400,7 +400,7 @@ def test_an_eager_call_skips_the_dispatcher():
     values = tensor(1, 2, 4, 4)
     with torch.autograd.profiler.profile() as profile:
         nn.avg_pool2d(values, 2), torch.ops.schedconv.softmax(values, 1, None)
-    assert [event.name for event in profile.function_events if "schedconv" in event.name] == ["schedconv::softmax"]
+    assert [event.name for event in profile.function_events if "schedconv::" in event.name] == ["schedconv::softmax"]
 
 
 PROGRAMS = {

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from . import algorithms
+from . import algorithms, tracing
 from .options import flag, integer, real
 from .plans import LayerRecipe, call
 from .tensors import FLOATS, ROLES, Array, ArrayView, TensorFacts, channels_apart, describe
@@ -66,7 +66,8 @@ def _by_channel(arrays: tuple[Array, ...], over: str, momentum: float, eps: floa
     result, *statistics = call(channels_tracked, arrays, over, real(eps, "eps"))
     if 0 not in result.shape:
         for old, new in zip(running, statistics):
-            old[...] = old * (1 - share) + (new.detach() if hasattr(new, "detach") else new) * share
+            tensor = tracing.torch is not None and isinstance(new, tracing.torch.Tensor)  # as any Dynamo can trace it
+            old[...] = old * (1 - share) + (new.detach() if tensor else new) * share
     return result
 
 

@@ -28,7 +28,7 @@ def integers(value: Any, name: str, rank: int, least: int = 1) -> tuple[int, ...
 
 
 def flag(value: object, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):  # PyTorch 2.4 cannot trace a union
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
