@@ -31,7 +31,8 @@ class _Backward:
         self.adjoints = {seed.name: pipeline.outputs.index(output) for seed, output in zip(seeds, outputs)}
         self.names, self.kernel = [name for name, each in zip(names, found) if each], None
         if funcs := tuple(map(Func._of, filter(None, found))):
-            sizes = {size.name: n for size, n in kernel._code.sizes.items() if size in pipeline_of(funcs).sizes}
+            own = pipeline_of(funcs).sizes
+            sizes = {size.name: n for size, n in kernel._code.sizes.items() if size in own}
             made = compile(funcs, device=kernel._asked, sizes=sizes)
             bound = {name: value for name, value in kernel._bound_inputs().items() if name in made._unbound}
             self.kernel = made.bind(**bound)

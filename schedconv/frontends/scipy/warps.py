@@ -74,12 +74,8 @@ def algorithm(warp: Warp, given: Shape, made: Shape) -> sc.Func:
         value = interpolated(image, knots, [None] * len(knots) if whole else axes, fill)
     # In any other mode, only a NaN is no place.
     outside = fill if warp.mode == "constant" or warp.target.kind not in "fc" else sc.cast(np.nan, warp.fill)
-    value = (
-        sc.select(all_of(valid), _stored(value, warp.target), _stored(outside, warp.target))
-        if valid
-        else _stored(value, warp.target)
-    )
-    return define("warped", axes, value)
+    result = _stored(value, warp.target)
+    return define("warped", axes, sc.select(all_of(valid), result, _stored(outside, warp.target)) if valid else result)
 
 
 def _coefficients(warp: Warp, image: Source, pad: int, fill: sc.Expr) -> Source:

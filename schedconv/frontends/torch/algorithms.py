@@ -6,6 +6,7 @@ from typing import Any
 import schedconv as sc
 
 from ... import library
+from ...lang.algorithm.types import widened
 from ...library.parts import Source, axes_of, define, product
 from .tensors import FLOATS
 
@@ -53,10 +54,6 @@ def softmax(input: sc.Input, axis: int, dtype: str, channels_last: bool) -> sc.F
     return library.softmax(values, axis, then=lambda share: sc.cast(share, dtype))
 
 
-def working_type(dtype: str) -> str:
-    return "float64" if dtype == "float64" else "float32"
-
-
 def normalised(
     input: sc.Input,
     weight: sc.Input | None = None,
@@ -73,7 +70,7 @@ def normalised(
 
     If `tracked`, each channel's mean and unbiased variance follow the result.
     """
-    real, here, terms = working_type(input.dtype.name), axes_of(input.shape), axes_of(input.shape, "r")
+    real, here, terms = widened(input.dtype), axes_of(input.shape), axes_of(input.shape, "r")
     channel, value = tuple(here[d] for d in channels), sc.cast(input[here], real)
 
     def count(dims: Sequence[int]) -> sc.Expr:

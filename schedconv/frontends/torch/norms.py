@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...lang.algorithm.types import find_type, widened
 from . import algorithms, tracing
 from .options import flag, integer, real
 from .plans import LayerRecipe, call
@@ -121,7 +122,7 @@ def channels_tracked(input: Array, *others: Array) -> LayerRecipe:
     """As `channels_normalised`, with each channel's mean and unbiased variance as two more results."""
     recipe = channels_normalised(input, *others)
     image = next(iter(recipe.arrays))
-    statistic = ArrayView(image.shape[1:2]), algorithms.working_type(image.dtype)
+    statistic = ArrayView(image.shape[1:2]), widened(find_type(image.dtype)).name
     return replace(recipe, options={**recipe.options, "tracked": True}, others=(statistic, statistic))
 
 
@@ -137,9 +138,9 @@ def _parameters(
     """Those of the arrays after the input that are not None. Beside a 16-bit input they may be float32."""
     values.check_type(FLOATS)
     found = [describe(array, name) for name, array in zip(ROLES[1:], given) if array is not None]
+    wide = widened(find_type(values.dtype)).name
     for each in found:
-        wide = each.dtype == algorithms.working_type(values.dtype)
-        (replace(each, dtype=values.dtype) if wide else each).check_like(values)
+        (replace(each, dtype=values.dtype) if each.dtype == wide else each).check_like(values)
         if each.shape != shape:
             raise RuntimeError(f"{each.name} must have shape {shape}, not {each.shape}")
     return {each: each.view.reshaped(seen) for each in found}
