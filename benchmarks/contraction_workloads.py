@@ -24,27 +24,28 @@ class Work:
     func: sc.Func
     peer: Callable[..., Tensor]
     bound: tuple[str, ...] = ()  # the inputs that are the same in each call
-    finish: Callable[..., Tensor] = lambda result, **inputs: result
+    finish: Callable[..., Tensor] = lambda result, **bound: result
     passes: int = 0  # over its largest input, reading or writing, that it cannot do without
     otherwise: tuple[tuple[str, bool], ...] = ()  # choices of the scheduler's to overrule
+    family: str = "work"  # each has its own table
 
 
-def _inputs(dtype: str = "float16", **shapes: tuple[int, ...]) -> list[sc.Input]:
+def inputs(dtype: str = "float16", **shapes: tuple[int, ...]) -> list[sc.Input]:
     return [sc.Input(name, shape, dtype) for name, shape in shapes.items()]
 
 
-def _planes(array: Tensor) -> Tensor:
+def planes(array: Tensor) -> Tensor:
     return array.permute(0, 3, 1, 2)
 
 
-def _pixels(array: Tensor) -> Tensor:
+def pixels(array: Tensor) -> Tensor:
     return array.permute(0, 2, 3, 1)
 
 
 def layer(shape: Convolution, batch: int) -> Work:
     """In NHWC, with bias and ReLU, beside the bare convolution."""
     options: dict[str, Any] = {name: getattr(shape, name) for name in ("stride", "padding", "dilation", "groups")}
-    image, weights = _inputs(
+    image, weights = inputs(
         image=(batch, *shape.plane, shape.channels),
         weights=(shape.filters, *shape.taps, shape.channels // shape.groups),
     )
@@ -52,7 +53,7 @@ def layer(shape: Convolution, batch: int) -> Work:
     return Work(
         f"{shape}, batch {batch}",
         library.conv_layer(image, weights, bias, layout="NHWC", then=lambda v: half(library.relu(v)), **options),
-        lambda image, weights, bias: _pixels(F.conv2d(_planes(image), _planes(weights), **options)),
+        lambda image, weights, bias: pixels(F.conv2d(planes(image), planes(weights), **options)),
         ("weights", "bias"),
         lambda result, bias, **_: (result + bias).relu(),
     )
@@ -61,7 +62,7 @@ def layer(shape: Convolution, batch: int) -> Work:
 def product(M: int, N: int, K: int, layout: str) -> Work:
     """A "T" in the layout says that the matrix is stored transposed. So `linear` is "NT"."""
     steps = [1 if letter == "N" else -1 for letter in layout]
-    a, b = _inputs(a=(M, K)[:: steps[0]], b=(K, N)[:: steps[1]])
+    a, b = inputs(a=(M, K)[:: steps[0]], b=(K, N)[:: steps[1]])
     (m, n, k), c = sc.axes(m=M, n=N, k=K), sc.Func("c")
     c[m, n] = half(sc.sum(a[(m, k)[:: steps[0]]] * b[(k, n)[:: steps[1]]], k))
     return Work(
@@ -70,28 +71,28 @@ def product(M: int, N: int, K: int, layout: str) -> Work:
 
 
 def filter_gradient(batch: int, side: int, channels: int, taps: int, dtype: str = "float16") -> Work:
-    g, image = _inputs(dtype, g=(shape := (batch, side, side, channels)), image=shape)
+    g, image = inputs(dtype, g=(shape := (batch, side, side, channels)), image=shape)
     f, ky, kx, c, n, y, x = sc.axes(f=channels, ky=taps, kx=taps, c=channels, n=batch, y=side, x=side)
     gradient, p, reach = sc.Func("gradient"), sc.border(image, "constant"), taps // 2
     total = sc.sum(g[n, y, x, f] * p[n, y + ky - reach, x + kx - reach, c], (n, y, x))
     gradient[f, ky, kx, c] = sc.cast(total, dtype)
 
     def peer(g: Tensor, image: Tensor) -> Tensor:
-        weights = _planes(g.new_empty(channels, taps, taps, channels))
+        weights = planes(g.new_empty(channels, taps, taps, channels))
         options = None, [1, 1], [reach, reach], [1, 1], False, [0, 0], 1, [False, True, False]
-        return _pixels(torch.ops.aten.convolution_backward(_planes(g), _planes(image), weights, *options)[1])
+        return pixels(torch.ops.aten.convolution_backward(planes(g), planes(image), weights, *options)[1])
 
     return Work(f"{taps}x{taps} filter gradient, {batch} x {side} x {side} x {channels}, {dtype}", gradient, peer)
 
 
 def gram_matrix(rows: int, columns: int) -> Work:
-    (a,), (i, j, k), gram = _inputs(a=(rows, columns)), sc.axes(i=columns, j=columns, k=rows), sc.Func("gram")
+    (a,), (i, j, k), gram = inputs(a=(rows, columns)), sc.axes(i=columns, j=columns, k=rows), sc.Func("gram")
     gram[i, j] = half(sc.sum(a[k, i] * a[k, j], k))
     return Work(f"Gram matrix of {rows} x {columns}", gram, lambda a: a.T @ a)
 
 
 def filter_bank(frames: int, filters: int, taps: int, hop: int, dtype: str) -> Work:
-    s, c = _inputs(dtype, s=((frames - 1) * hop + taps,), c=(filters, taps))
+    s, c = inputs(dtype, s=((frames - 1) * hop + taps,), c=(filters, taps))
     (t, f, k), bank = sc.axes(t=frames, f=filters, k=taps), sc.Func("bank")
     bank[t, f] = sc.cast(sc.sum(s[t * hop + k] * c[f, k], k), dtype)
     name = f"filter bank of {filters} x {taps}, {frames} frames, {dtype}"
@@ -99,14 +100,14 @@ def filter_bank(frames: int, filters: int, taps: int, hop: int, dtype: str) -> W
 
 
 def total(rows: int, columns: int) -> Work:
-    (a,), (y, x), result = _inputs("float32", a=(rows, columns)), sc.axes(y=rows, x=columns), sc.Func("total")
+    (a,), (y, x), result = inputs("float32", a=(rows, columns)), sc.axes(y=rows, x=columns), sc.Func("total")
     result[()] = sc.sum(a[y, x], (y, x))
     return Work(f"sum of {rows} x {columns}, float32", result, lambda a: a.sum(), passes=1)
 
 
 def norm(name: str, shape: dict[str, int], over: str) -> Work:
     """Takes the mean and the variance over some axes, from the sums of the values and of their squares."""
-    (a,), here = _inputs(a=tuple(shape.values())), sc.axes(**shape)
+    (a,), here = inputs(a=tuple(shape.values())), sc.axes(**shape)
     terms = dict(zip(over, sc.axes(**{f"r{axis}": shape[axis] for axis in over})))
     rest, along = tuple(axis for axis in here if axis.name not in over), tuple(terms.get(a.name, a) for a in here)
     mean, square, result = sc.Func("mean"), sc.Func("square"), sc.Func("norm")
@@ -125,15 +126,15 @@ def norm(name: str, shape: dict[str, int], over: str) -> Work:
 def separable_block(batch: int, side: int, channels: int, filters: int) -> Work:
     """A depthwise 3x3 with ReLU, and then a 1x1."""
     shapes = {"image": (batch, side, side, channels), "taps": (channels, 3, 3, 1), "mix": (filters, 1, 1, channels)}
-    image, taps, mix = _inputs(**shapes)
+    image, taps, mix = inputs(**shapes)
     spread = library.conv_layer(
         image, taps, padding=1, groups=channels, layout="NHWC", then=lambda v: half(library.relu(v)), name="spread"
     )
     return Work(
         f"depthwise 3x3 and 1x1, {channels} to {filters} on {side} x {side}",
         library.conv_layer(spread, mix, layout="NHWC", then=half),
-        lambda image, taps, mix: _pixels(
-            F.conv2d(F.conv2d(_planes(image), _planes(taps), padding=1, groups=channels).relu_(), _planes(mix))
+        lambda image, taps, mix: pixels(
+            F.conv2d(F.conv2d(planes(image), planes(taps), padding=1, groups=channels).relu_(), planes(mix))
         ),
         ("taps", "mix"),
     )
@@ -142,14 +143,12 @@ def separable_block(batch: int, side: int, channels: int, filters: int) -> Work:
 def low_rank_block(batch: int, side: int, channels: int, rank: int, filters: int) -> Work:
     """A 3x3 layer of few filters with ReLU, and then a 1x1."""
     shapes = {"image": (batch, side, side, channels), "down": (rank, 3, 3, channels), "up": (filters, 1, 1, rank)}
-    image, down, up = _inputs(**shapes)
+    image, down, up = inputs(**shapes)
     thin = library.conv_layer(image, down, padding=1, layout="NHWC", then=lambda v: half(library.relu(v)), name="thin")
     return Work(
         f"3x3 and 1x1, {channels} to {rank} to {filters} on {side} x {side}",
         library.conv_layer(thin, up, layout="NHWC", then=half),
-        lambda image, down, up: _pixels(
-            F.conv2d(F.conv2d(_planes(image), _planes(down), padding=1).relu_(), _planes(up))
-        ),
+        lambda image, down, up: pixels(F.conv2d(F.conv2d(planes(image), planes(down), padding=1).relu_(), planes(up))),
         ("down", "up"),
     )
 

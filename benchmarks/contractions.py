@@ -2,7 +2,9 @@
 
 contractions.py models SEED COUNT   so many convolutions of published models, at batch 1 and 32
 contractions.py products            matrix products in all four layouts
-contractions.py others              gradients, filter banks, sums, norms and odd depthwise layers
+contractions.py others              filter banks, sums, norms and odd depthwise layers
+contractions.py gradients           the data and filter gradients of the 15 layers
+contractions.py gradients SEED COUNT   the same of so many convolutions of published models, at batch 32
 """
 
 import functools
@@ -15,6 +17,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import contraction_workloads as workloads
+import gradient_workloads
 import model_layers
 import torch
 from contraction_workloads import Work
@@ -125,10 +128,12 @@ def warm_up(ready: Any) -> None:
     ready.wait()
 
 
-def report(rows: Sequence[dict[str, float] | str]) -> None:
-    print("| work | its traffic | ours | peer | speed-up |\n" + "|---" * 5 + "|")
+def report(family: str, rows: Sequence[dict[str, float] | str]) -> None:
+    print(f"| {family} | its traffic | ours | peer | speed-up |\n" + "|---" * 5 + "|")
     gains = []
     for work, row in zip(works, rows):
+        if work.family != family:
+            continue
         if isinstance(row, str):
             print(f"| {work.name} | failed: {row} |")
             continue
@@ -146,13 +151,19 @@ def main(part: str, *arguments: str) -> None:
     if part == "models":
         shapes = model_layers.draw(*map(int, arguments))
         works.extend(workloads.layer(shape, batch) for shape in shapes for batch in (1, 32))
+    elif part == "gradients" and arguments:
+        shapes = model_layers.draw(*map(int, arguments))
+        works.extend(work for shape in shapes for work in gradient_workloads.gradients(str(shape), shape, 32))
     else:
-        works.extend({"products": workloads.products, "others": workloads.others}[part]())
+        parts = {"products": workloads.products, "others": workloads.others, "gradients": gradient_workloads.of_layers}
+        works.extend(parts[part]())
     turn, workers = multiprocessing.Lock(), min(len(os.sched_getaffinity(0)), len(works))
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SCHEDCONV_RECORDS"] = folder  # so that no tuned schedule stands in
         with multiprocessing.get_context("fork").Pool(workers, warm_up, (multiprocessing.Barrier(workers),)) as pool:
-            report(pool.map(measure, range(len(works)), 1))
+            rows = pool.map(measure, range(len(works)), 1)
+    for family in dict.fromkeys(work.family for work in works):
+        report(family, rows)
     from timing import card
 
     print(f"{card()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}; microseconds")

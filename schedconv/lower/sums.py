@@ -9,7 +9,7 @@ from ..lang.algorithm.types import FLOAT32, FLOAT64, INT32, INT64, UINT32
 from .variant import Variant
 
 SHORT_FLOAT_SUM = 32768
-_FLOAT_RUN = 128  # roundings of 2^-24 each, which together stay under 1e-5
+FLOAT_RUN = 128  # roundings of 2^-24 each, which together stay under 1e-5
 
 
 def accumulator_type(reduction: Reduce, variant: Variant) -> DType:
@@ -30,7 +30,7 @@ def _short_if(reduction: Reduce) -> ShortSum | None:
 def longest_run(reduction: Reduce) -> int:
     """How many terms of a long sum may be added in their own type, before that is carried into 64 bits."""
     if reduction.dtype == FLOAT32:
-        return _FLOAT_RUN
+        return FLOAT_RUN
     limits = zip(type_range(reduction.term.dtype), value_range(reduction.term))
     return int(min((limit // end for limit, end in limits if limit * end > 0), default=2**31))
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from ...ir.expr import Access, free_axes
 from ...ir.hardware import round_up
-from ...ir.index import Index, Mod, Var, flatten, index
+from ...ir.index import Index, Mod, Size, Var, flatten, index
 from ...ir.tensor_cores import DEPTH_BYTES, RUN_BYTES, SWIZZLES, TRANSPOSABLE_BYTES
 from ...lang.algorithm.pipeline import Definition
 from ..nests.nest import Nest
@@ -43,7 +43,7 @@ def overlaps(read: Access) -> bool:
         if sum(isinstance(symbol, Var) for symbol in position.symbols) > 1:
             reach: float = 0
             for atom, factor in sorted(position.terms.items(), key=lambda term: abs(term[1])):
-                if not isinstance(atom, Var) or abs(factor) <= reach:
+                if len(index(atom).symbols) > 1 or isinstance(atom, Size) or abs(factor) <= reach:
                     return True
                 reach += abs(factor) * index(atom).range[1]
     return False

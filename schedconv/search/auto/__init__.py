@@ -23,8 +23,9 @@ from .choices import Choice, Choices, Goal
 from .cpu import CpuDesigner
 from .design import AMBITIONS, PLAIN_AFTER, Design, Designs, Rule, as_automatic, kernels_by
 from .members import FEW_CHANNELS, Member, members_of
+from .outer_products import outer_products_schedule
 from .plain import plain_schedule
-from .products import Contraction, find_product
+from .products import Contraction, find_pixel_sum, find_product
 from .ranks import rank_schedule
 from .recurrences import recurrence_schedule
 from .reductions import is_long_reduction, reduction_schedule, siblings, siblings_schedule
@@ -38,6 +39,7 @@ from .tensor import suits_tensor_cores, tensor_schedule
 from .tensor.fed import fed_schedule, find_fed
 from .tensor.layer import Layer
 from .tensor.pooled import find_pooled, pooled_schedule
+from .tensor.summed import summed_schedule
 
 _PLACED_BYTES = 24 * KB
 _FEW_PIXELS = 4
@@ -149,7 +151,7 @@ def _starts_matter(kinds: Mapping[Member, str], goal: Goal) -> bool:
     """Whether kernels gain by overlapping. One of many blocks loses a little, and tensor cores take few."""
     outputs = (member.definition.axes for member in kinds)
     small = all(all(map(goal.knows, axes)) and math.prod(map(goal.length, axes)) <= _SMALL_OUTPUT for axes in outputs)
-    return small or "tensor" in kinds.values()
+    return small or not {"tensor", "pixel sum"}.isdisjoint(kinds.values())
 
 
 def _joint_kernels(
@@ -189,6 +191,8 @@ def _kind(member: Member, members: Sequence[Member], goal: Goal) -> str:
         return "plain"
     if member.kind or definition.ranks:
         return member.kind or "plain"
+    if find_pixel_sum(definition):
+        return "pixel sum"
     if product := find_product(definition):
         few = len(product.pixels) == 1 and goal.length(*product.pixels) <= _few_rows(product, goal)
         slim = product.channels_last and (product.group or GROUP) < GROUP  # little more than a depthwise layer
@@ -222,6 +226,11 @@ def _few_rows(product: Contraction, goal: Goal) -> int:
 def _kernel(root: Member, kind: str, goal: Goal, choices: Choices) -> Schedule:
     if rule := _RULES.get(kind):
         return rule(root, goal, choices)
+    if kind == "pixel sum" and (product := find_pixel_sum(root.definition)):
+        able = suits_tensor_cores(product, goal) and not all(dim.taps for dim in product.pixels.values())
+        if able and choices.pick("tensor cores", True, (False, True)):
+            return summed_schedule(product, goal, choices)
+        return outer_products_schedule(product, goal, choices)
     if kind != "plain" and (product := find_product(root.definition)):
         return (tensor_schedule if kind == "tensor" else blocked_schedule)(product, goal, choices)
     return plain_schedule(root.definition, goal, choices)

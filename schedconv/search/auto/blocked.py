@@ -19,7 +19,6 @@ from .fitting import (
     shares,
     tiled,
 )
-from .pixel_sums import outer_products_schedule
 from .products import LONG_HOP, Contraction
 
 _STEPS_OF_A_SLICE = 36
@@ -29,8 +28,6 @@ _SLICE_BYTES = 24 * KB
 
 
 def blocked_schedule(product: Contraction, goal: Goal, choices: Choices) -> Schedule:
-    if product.sums_pixels:
-        return outer_products_schedule(product, goal, choices)
     product = product.by_frames() if product.hop else product
     definition, image, weights = product.definition, product.image.tensor.name, product.weights.tensor.name
     part, tile = _tile(product, goal, choices)

@@ -22,7 +22,7 @@ from ...transforms.join import absorb
 from ...transforms.scatter import scatterable
 from .choices import Goal
 from .patterns import Pattern, live, patterns_of
-from .products import find_product
+from .products import find_pixel_sum, find_product
 
 FEW_CHANNELS = 4  # that a thread takes whole, as those of a colour image
 _CHEAP_INSTRUCTIONS = 100  # for an element, of a Func that may as well be computed at each read
@@ -208,7 +208,7 @@ def _outputs_apart(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
 def _factors(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
     """The Funcs that a product would compute again for every filter, or that would cost it its tensor cores."""
     found = []
-    for product in filter(None, map(find_product, pipeline.definitions.values())):
+    for product in filter(None, (find_pixel_sum(d) or find_product(d) for d in pipeline.definitions.values())):
         for func in (product.image.tensor, product.weights.tensor):
             own = pipeline.definitions.get(func)
             pointwise = own and not (own.reductions or own.recurrence) and func not in pipeline.outputs
@@ -217,7 +217,8 @@ def _factors(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
                 goal.arch.simd_bytes and func is product.image.tensor and any(map(crosses_border, product.image.reads))
             )
             plain = not edged and _is_view(func, pipeline)
-            if pointwise and product.length(product.filters, goal) >= _MANY_FILTERS and not plain:
+            many = product.sums_pixels or product.length(product.filters, goal) >= _MANY_FILTERS
+            if pointwise and many and not plain:
                 found.append(func)
     return found
 

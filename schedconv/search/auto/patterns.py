@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...ir.expr import Access, Buffer
 from ...ir.index import Div, Fold, Index, Var, index
@@ -68,10 +68,11 @@ def patterns_of(definition: Definition) -> list[Pattern]:
     return [_pattern(tensor, found, definition, tensor in summed) for tensor, found in by_tensor.items() if found]
 
 
-def patterns_apart(pattern: Pattern, definition: Definition) -> list[Pattern]:
-    """One for each place at which the tensor is read."""
-    places = {read.indices: read for read in pattern.reads}
-    return [_pattern(pattern.tensor, [read], definition, pattern.in_terms) for read in places.values()]
+def patterns_apart(pattern: Pattern, definition: Definition, held: Mapping[Var, int] | None = None) -> list[Pattern]:
+    """One for each place at which the tensor is read, with any loops that are `held` at those values."""
+    places = {tuple(at.substitute(held or {}) for at in read.indices): read for read in pattern.reads}
+    found = (replace(read, indices=place) if held else read for place, read in places.items())
+    return [_pattern(pattern.tensor, [read], definition, pattern.in_terms) for read in found]
 
 
 def _pattern(tensor: Buffer, found: Sequence[Access], definition: Definition, in_terms: bool) -> Pattern:

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Mapping
 
-from ...ir.hardware import VECTOR_BYTES
-from ...ir.index import Var
+from ...ir.index import Var, index
 from ...lang.schedule.schedule import Schedule
-from .choices import Choices, Goal
-from .fitting import by_name, ceil_div, even_part, last_where, shared_by_blocks, shares, tiled
+from .choices import Goal
+from .fitting import ceil_div, last_where, shared_by_blocks, shares
 from .patterns import Pattern, live
 from .products import Contraction
 
-_OPEN_SHARE = 16  # slices of a block, where their number is known only at the call
+_FEW_PAIRS = 4
+OPEN_SHARE = 16  # slices of a block, where their number is known only at the call
 
 
 class PixelSum:
@@ -20,22 +20,34 @@ class PixelSum:
     def __init__(self, product: Contraction, goal: Goal) -> None:
         self.product, self.goal, self.size = product, goal, product.image.size
         plain = [axis for axis, dim in product.pixels.items() if not dim.taps]
-        self.channel = max(reversed(plain), key=goal.length)
+        self.channel = max(reversed(plain), key=goal.length, default=Var("channel", index(1)))
         self.shifts = [axis for axis in product.pixels if axis not in plain][-2:]
         in_memory = [loop for dim in product.image.dims or () for loop in dim.taps]
         terms = live(product.definition.reduced)
         self.terms = sorted(terms, key=lambda loop: in_memory.index(loop) if loop in in_memory else -1)
-        self.streamed_bytes = product.streamed_bytes(goal)
+        self.groups = goal.length(product.filters) // product.group if product.group else 1
+        groups = goal.length(product.filters) // product.group if product.group else 1
+        image = product.image.elements({loop: goal.length(loop) for loop in (*product.pixels, *terms)})
+        self.streamed_bytes = product.streamed_bytes(goal) + (groups - 1) * image * self.size
+        # Planes that meet few others are read as they lie, with a thread's vectors along their rows.
+        pairs = product.length(product.filters, goal) * goal.length(self.channel)
+        self.planar = pairs <= _FEW_PAIRS and bool(product.image.dims and product.image.dims[-1].taps)
         self.factors = (product.weights, product.image)[-len(product.factors) :]
 
     def slices(self, box: Mapping[Var, int]) -> int:
         return math.prod(ceil_div(self.goal.length(loop), n) for loop, n in box.items())
 
-    def shares(self, tile: Mapping[Var, int], box: Mapping[Var, int]) -> list[int | None]:
-        """The slices that a block may take. None stands for all."""
+    def elements(self, counts: Mapping[Var, int]) -> int:
+        """Those of both factors that so many values of each loop read."""
+        product = self.product
+        groups = ceil_div(counts[product.filters], product.group) if product.group else 1
+        return product.image.elements(counts) * groups + product.weights.elements(counts)
+
+    def shares(self, blocks: int, box: Mapping[Var, int]) -> list[int | None]:
+        """The slices that a block may take, where so many take the outputs. None stands for all."""
         if not all(map(self.goal.knows, self.terms)):
-            return [_OPEN_SHARE]
-        return [None, *shares(self.product.blocks(tile, self.goal), self.slices(box), self.goal)]
+            return [OPEN_SHARE]
+        return [None, *shares(blocks, self.slices(box), self.goal)]
 
     def sliced(self, schedule: Schedule, box: Mapping[Var, int], share: int | None) -> tuple[Schedule, str]:
         """The schedule with a block's share of the boxes, and the loop over those."""
@@ -47,29 +59,7 @@ class PixelSum:
 
     def repacked(self, schedule: Schedule, factor: Pattern) -> Schedule:
         """A factor whose channels are not last is repacked."""
-        axis = self.channel if factor is self.product.image else self.product.filters
-        order = last_where([axis in position.symbols for position in factor.reads[0].indices])
+        axes = {self.product.filters, self.channel}
+        reads = (read for read in self.product.definition.reads() if read.buffer is factor.tensor)
+        order = not self.planar and last_where([not axes.isdisjoint(at.symbols) for at in next(reads).indices])
         return schedule.stage(factor.tensor.name, "global", order=order) if order else schedule
-
-
-def outer_products_schedule(product: Contraction, goal: Goal, choices: Choices) -> Schedule:
-    """With no tensor cores: at each pixel a thread multiplies a vector of each factor, the image's at a few shifts."""
-    of, vector = PixelSum(product, goal), VECTOR_BYTES // max(product.image.size, 4)
-    part = {axis: even_part(goal.length(axis), 3) for axis in of.shifts[-1:]}
-    sides = {product.filters: vector * (1 if part else 2), of.channel: vector}
-    part |= {axis: min(count, goal.length(axis)) for axis, count in sides.items()}
-    tile = part | {axis: even_part(goal.length(axis), 16 * part[axis], part[axis]) for axis in sides}
-    (*outer, x), box = of.terms, dict.fromkeys(of.terms, 1)
-    box[x] = even_part(goal.length(x), 8 if outer else 32)
-    box |= {y: even_part(goal.length(y), 32 // box[x]) for y in outer[-1:]}
-    share = min(options := of.shares(tile, box), key=lambda n: n or math.inf)
-
-    held = by_name(part, [*of.shifts[-1:], *sides])
-    schedule = tiled(Schedule(), product.definition.axes, tile)
-    schedule = schedule.per_thread(**held) if held else schedule
-    schedule, ring = of.sliced(schedule, box, choices.pick("share", share, options))
-    schedule = schedule.reorder(*(loop.name for loop in of.terms), *held).unroll(x.name)
-    for factor in of.factors:
-        schedule = of.repacked(schedule, factor).stage(factor.tensor.name, "shared", at=ring, copy="bulk")
-        schedule = schedule.stage(factor.tensor.name, "registers", at=x.name)
-    return schedule.pipeline(ring, choices.pick("depth", 2, (1, 3)))

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
 
-from ...ir.index import Var, index
+from ...ir.index import Div, Var, index
 from ...lang.algorithm.pipeline import Definition
 from ...lang.schedule.schedule import Schedule
 from ...transforms.scatter import scatterable
@@ -13,7 +12,7 @@ from .choices import Goal
 from .fitting import ceil_div, fresh
 from .patterns import Dim, Pattern, live, patterns_apart, patterns_of
 
-_MOST_SHIFTS = 31
+_MOST_SHIFTS, _FEW_TERMS = 31, 64
 _LONG_WINDOW = 64
 LONG_HOP = 16  # from which a box of frames would hold mostly elements that a slice of them does not read
 
@@ -38,14 +37,18 @@ class Contraction:
     @property
     def sums_pixels(self) -> bool:
         """Whether the sum runs over an image's pixels, as in a filter's gradient. Its windows are then of outputs."""
-        if self.group or any(dim.divisor > 1 for dim in self.pixels.values()):
+        if any(dim.divisor > 1 for dim in self.pixels.values()) or self.channels_last:
             return False
         shifts = [(axis, tap) for axis, dim in self.pixels.items() for tap in dim.taps if tap in self.taps]
         if not shifts:
-            return len(self.channels) > 1 and not self.channels_last
+            return len(self.channels) > 1 and (self.group or 2) > 1
+        outputs = math.prod(axis.extent.range[1] for axis, _ in shifts)
+        if len(shifts) == len(self.pixels):
+            terms = math.prod(loop.extent.range[1] for loop in self.taps + self.channels)
+            return all(axis.extent.fixed for axis, _ in shifts) and terms >= max(_FEW_TERMS, 4 * outputs)
+        # A layer with a batch has the same loops, but its taps are the shorter.
         short = all(axis.extent.range[1] <= min(tap.extent.range[1], _MOST_SHIFTS) for axis, tap in shifts)
-        spans = math.prod(tap.extent.range[1] for tap in self.taps) > math.prod(a.extent.range[1] for a, _ in shifts)
-        return short and spans and any(not dim.taps for dim in self.pixels.values()) and not self.channels_last
+        return short and math.prod(tap.extent.range[1] for tap in self.taps) > outputs and self.group != 1
 
     @property
     def hop(self) -> int:
@@ -108,28 +111,70 @@ class Contraction:
 
 
 def find_product(definition: Definition) -> Contraction | None:
-    if definition.ranks or scatterable(definition):
+    if not (factors := _factors(definition)):
         return None
-    terms = replace(definition, result=definition.accumulators[0][()], siblings=()) if definition.accumulators else None
-    read = (each for p in (patterns_of(terms) if terms else ()) for each in patterns_apart(p, definition))
-    if len(moving := [*islice((p for p in read if not p.loops.isdisjoint(definition.axes)), 3)]) != 2:
+    product = _contraction(definition, factors[0], factors[1])
+    fixed = product and all(tap.extent.fixed for tap in product.taps)
+    return product if fixed or (product and product.sums_pixels and not product.group) else None
+
+
+def find_pixel_sum(definition: Definition) -> Contraction | None:
+    """The product, if it sums over pixels. One that is grouped or depthwise has the image of its first group."""
+    if (product := find_product(definition)) and not product.group and not all(d.taps for d in product.pixels.values()):
+        return product if product.sums_pixels else None
+    if not (factors := _factors(definition)):
         return None
-    # The image is the one with windows, or else with more of the axes, or else without the last.
-    moving.sort(key=lambda p: (len(p.windows), len(p.loops & {*definition.axes}), definition.axes[-1] not in p.loops))
-    weights, image = moving
+    both = [axis for axis in live(definition.axes) if all(axis in factor.loops for factor in factors)]
+    firsts = (patterns_apart(factor, definition, dict.fromkeys(both, 0))[0] for factor in factors)
+    (weights, _), (whole, image) = sorted(zip(factors, firsts), key=lambda pair: _rank(pair[1], definition))
+    own = [axis for axis in live(definition.axes) if axis not in whole.loops]
+    filters = max(reversed(own or both), key=lambda axis: axis.extent.range[1], default=Var("filter", index(1)))
+    atoms = [atom for at in whole.reads[0].indices for atom in at.terms if filters in index(atom).symbols]
+    match atoms:
+        case [Div(top, divisor)] if top.atom is filters and divisor.fixed:
+            group: int | None = divisor.const
+        case [] | [Var()]:
+            group = len(atoms) or None
+        case _:
+            return None
+    product = _contraction(definition, weights, image, (filters, group))
+    return product if product and product.sums_pixels and weights.dims and not weights.windows else None
+
+
+def _rank(factor: Pattern, definition: Definition) -> tuple[int, int, bool]:
+    """The image is the factor with windows, or else with more of the axes, or else without the last."""
+    return len(factor.windows), len(factor.loops & {*definition.axes}), definition.axes[-1] not in factor.loops
+
+
+def _factors(definition: Definition) -> list[Pattern]:
+    """The weights and the image, if the terms read just two things that the axes move, or that and an array."""
+    if definition.ranks or not definition.accumulators or not definition.axes or scatterable(definition):
+        return []
+    terms = replace(definition, result=definition.accumulators[0][()], siblings=())
+    read = [each for p in patterns_of(terms) for each in patterns_apart(p, definition)]
+    moving = [p for p in read if not p.loops.isdisjoint(definition.axes)]
+    if len(moving) == 1:
+        moving = [p for p in read if p in moving or not p.loops.isdisjoint(definition.reduced)]
+    return sorted(moving, key=lambda p: _rank(p, definition)) if len(moving) == 2 else []
+
+
+def _contraction(
+    definition: Definition, weights: Pattern, image: Pattern, along: tuple[Var, int | None] | None = None
+) -> Contraction | None:
+    """`along` gives the filters and their group, which are otherwise found."""
     dims = {axis: image.dim_of(axis) for axis in live(definition.axes)}
     pixels = {axis: dim for axis, dim in dims.items() if dim and _recurs(weights, axis, dim.divisor)}
     filters = [axis for axis, dim in dims.items() if axis in weights.loops - {*pixels} and (not dim or dim.divisor > 1)]
-    if not (pixels and filters) or any(dim.stride < 0 for dim in pixels.values()):
+    if not (pixels and (filters or along)) or any(dim.stride < 0 for dim in pixels.values()):
         return None
-    along = max(filters, key=lambda axis: (axis.extent.range[1], definition.axes.index(axis)))
+    if not along:
+        axis = max(filters, key=lambda axis: (axis.extent.range[1], definition.axes.index(axis)))
+        along = axis, dim.divisor if (dim := dims[axis]) else None
     taps = tuple(tap for tap in live(definition.reduced) if any(tap in dim.taps for dim in pixels.values()))
     last = image.dims[-1].taps if image.dims else {}
     channels = sorted({*live(definition.reduced)} - {*taps}, key=definition.reduced.index)
     channels.sort(key=lambda loop: loop in last)
-    group = dim.divisor if (dim := dims[along]) else None
-    product = Contraction(definition, image, weights, along, group, pixels, taps, tuple(channels))
-    return product if (taps or channels) and (all(tap.extent.fixed for tap in taps) or product.sums_pixels) else None
+    return Contraction(definition, image, weights, *along, pixels, taps, tuple(channels)) if taps or channels else None
 
 
 def _recurs(weights: Pattern, axis: Var, period: int) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ...ir import expr as ir
-from ...ir.bounds import highest, lowest
+from ...ir.bounds import equal, highest, lowest
 from ...ir.expr import Access, Border, Buffer, Const, DType, IndexValue, Lookup, Op, Reduce
 from ...ir.index import Var, flatten, fold, index, product, unflatten
 from ...ir.text import axis_names
@@ -22,7 +22,7 @@ from ...lang.algorithm.recurrences import find_recurrence
 from ...lang.algorithm.tensors import Defined
 from ...lang.algorithm.values import Axis, Expr
 from .gather import Push, gathered, named_apart
-from .rules import SINGULAR, Adjoint, active_nodes, chain, is_continuous
+from .rules import SINGULAR, Adjoint, active_nodes, as_condition, chain, is_continuous
 
 Modes = tuple[str | None, ...]
 _WIDEST_MARGIN = 4096  # of a border whose cells are gathered, and then folded back
@@ -76,13 +76,14 @@ class Backward:
             self._pushes[access.buffer].append((modes, Push(tuple(loops), access.indices, lookup, adjoint)))
 
     def _axes(self, tensor: Buffer) -> tuple[Var, ...]:
-        """An input's are named for the longest loops that read along them."""
+        """An input's are named for the loops that reach furthest along them."""
         if isinstance(tensor, Defined):
             return tuple(named_apart(tensor.axes))
         names, place = axis_names(len(tensor.shape)), self._pushes[tensor][0][1].place
         for d, position in enumerate(place):
             loops = [atom for atom in position.terms if isinstance(atom, Var) and not atom.looked_up]
-            names[d] = max(loops, key=lambda loop: loop.extent.range[1]).name if loops else names[d]
+            reach = {loop: loop.extent.range[1] * abs(position.terms[loop]) for loop in loops}
+            names[d] = max(reach, key=reach.__getitem__).name if loops else names[d]
         return tuple(named_apart(map(Var, names, tensor.shape)))
 
     def _visit(self, tensor: Buffer, dtype: DType) -> None:
@@ -116,9 +117,21 @@ class Backward:
                 continue
             each = zip(modes, push.place, tensor.shape, margins)
             place = tuple(fold(mode, at, n) if mode and any(margin) else at for mode, at, n, margin in each)
-            terms.append(gathered(push._replace(place=place), axes))
+            terms.append(self._gathered(tensor, push._replace(place=place), axes))
         terms += (self._folded_back(tensor, modes, group, axes) for modes, group in bordered.items())
         return functools.reduce(operator.add, terms)
+
+    def _gathered(self, tensor: Buffer, push: Push, axes: Sequence[Var]) -> Expr:
+        """Where a stride skips elements, only the others get a sum."""
+        whole, push = gathered(push, axes), push._replace(place=tuple(at.rebuild(index) for at in push.place))
+        strides = [1 if at.has_data else at.stride or 1 for at in push.place]
+        if set(strides) <= {1} or not isinstance(whole._node, Reduce):
+            return whole
+        own = [Var(axis.name, axis.extent.ceil_div(n)) for axis, n in zip(axes, strides)]
+        value = gathered(push._replace(place=tuple(at // n for at, n in zip(push.place, strides))), own)
+        made = Defined.of(self.name(f"d_{tensor.name}_strided"), tuple(own), value._node)
+        hits = (as_condition(equal(index(a) % n, at.const % n)) for a, at, n in zip(axes, push.place, strides) if n > 1)
+        return Adjoint(Expr(made[[index(axis) // n for axis, n in zip(axes, strides)]])).where(*hits).or_zero
 
     def _folded_back(self, tensor: Buffer, modes: Modes, pushes: Sequence[Push], axes: Sequence[Var]) -> Expr:
         each = zip(*(_margins(push, modes, tensor) for push in pushes))

@@ -15,7 +15,6 @@ from .pipelined import pipelined_schedule
 from .planar import is_planar, planar_schedule
 from .resident import can_widen, loaded_once_schedule, resident_schedule, wide_schedule
 from .runs import runs_schedule
-from .summed import summed_schedule
 
 _MOST_PLANAR_WORK = 130  # with `mma.sync`: multiply-adds for each element that is read or written
 
@@ -26,7 +25,7 @@ def suits_tensor_cores(product: Contraction, goal: Goal) -> bool:
     except ScheduleError:
         return False
     steps = math.prod(map(goal.length, product.taps + product.channels))
-    slim = product.group and (product.group < GROUP or Layer(product, goal).narrow)
+    slim = product.group and (product.group < GROUP or (not product.sums_pixels and Layer(product, goal).narrow))
     plain = all(isinstance(factor.value, Access) for factor in factors)
     return plain and steps >= GROUP and not slim and (len(product.factors) == 2 or _reads_in_place(product, goal))
 
@@ -44,8 +43,6 @@ def _reads_in_place(product: Contraction, goal: Goal) -> bool:
 
 
 def tensor_schedule(product: Contraction, goal: Goal, choices: Choices) -> Schedule:
-    if product.sums_pixels:
-        return summed_schedule(product, goal, choices)
     layer = Layer(product.by_frames() if product.hop >= LONG_HOP else product, goal)
     if product.hop >= LONG_HOP or len(product.factors) == 1 or layer.transposes_image:
         return pipelined_schedule(layer, choices)

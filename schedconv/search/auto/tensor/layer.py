@@ -186,9 +186,14 @@ class Layer:
         order = last_where([self.channel in dim.taps for dim in self.product.image.dims or ()])
         return schedule.stage(self.image, "global", order=order)
 
-    def packed(self, schedule: Schedule) -> Schedule:
-        """The weights as the instruction's matrices, or if that would repeat them, with filters and channels last."""
-        if not (overlaps(read := self.product.weights.reads[0]) and self.product.channels):
+    def packed(self, schedule: Schedule, persists: bool = False) -> Schedule:
+        """The weights as the instruction's matrices, or if that would repeat them, with filters and channels last.
+
+        Nor can a gather tell a phase or a group from the number of a persistent block's tile.
+        """
+        read = self.product.weights.reads[0]
+        divided = any(len(at.terms) > 1 and not at.symbols >= at.terms.keys() for at in read.indices)
+        if not ((overlaps(read) or (divided and persists)) and self.product.channels):
             return schedule.stage(self.weights, "global")
         order = last_where([(self.channel in at.symbols, self.product.filters in at.symbols) for at in read.indices])
         return schedule.stage(self.weights, "global", order=order) if order else schedule

@@ -43,7 +43,7 @@ def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
         schedule = schedule.pipeline(f"{channel}_slice", slices)
     if len(product.factors) == 2:
         packs = layer.must_pack or choices.pick("packed", stream.packs(layer), (False, True))
-        schedule = layer.packed(schedule) if packs else schedule
+        schedule = layer.packed(schedule, stream.lasting) if packs else schedule
         schedule = schedule.stage(layer.weights, "shared", at=at, per=None if stream.tapwise else per, copy="bulk")
     schedule = schedule.pipeline(at, depth)
     if stream.rounds:

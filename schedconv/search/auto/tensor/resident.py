@@ -27,6 +27,7 @@ def loaded_once_schedule(layer: Layer, choices: Choices) -> Schedule:
     schedule = layer.tiled(tile).tensorize(layer.names(tile), layer.product.filters.name, layer.channel.name)
     schedule = layer.packed(schedule).stage(layer.weights, "shared", copy=copy)
     schedule = layer.channels_last(schedule).stage(layer.image, "shared", copy=copy)
+    schedule = _with_staged_results(layer, schedule, None, choices)
     early = choices.pick(
         "biases", layer.goal.arch.has_wgmma or (bool(layer.taps) and layer.filters > 16), (False, True)
     )
@@ -57,7 +58,16 @@ def resident_schedule(layer: Layer, choices: Choices) -> Schedule:
     schedule = layer.channels_last(schedule.threads(f"{filters}_part") if halves else schedule)
     # The bulk engine takes a box a pixel at a time, which is too slow for small pixels at the speed of memory.
     schedule = resident_stages(layer, schedule, at, depth, choices.engine("async" if light else "bulk"))
-    return layer.with_residuals(schedule, choices)
+    return layer.with_residuals(_with_staged_results(layer, schedule, "team", choices), choices)
+
+
+def _with_staged_results(layer: Layer, schedule: Schedule, per: str | None, choices: Choices) -> Schedule:
+    """Rows of filters that are no whole vectors for each thread go out faster through shared memory."""
+    definition = layer.product.definition
+    if not layer.stores_filters or definition.siblings or layer.product.by_phases():
+        return schedule
+    way: Engine | None = choices.pick("staged", None, (None, "plain", "bulk"))
+    return schedule.stage(definition.buffer.name, "shared", per=per, copy=way) if way else schedule
 
 
 def can_widen(layer: Layer) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from ....ir.hardware import KB, registers_for, round_up
 from ....ir.index import Var
-from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, SWIZZLES, TRANSPOSABLE_BYTES
+from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, RUN_BYTES, SWIZZLES, TRANSPOSABLE_BYTES
 from ....lang.schedule.schedule import Schedule
 from ..choices import Choices, Goal
 from ..fitting import ceil_div, even_part, tiled
@@ -53,7 +53,11 @@ class Cut:
         sides = (of.product.image, of.channel), (of.product.weights, of.product.filters)
         spare = 0 if _transposes(of) and of.goal.arch.has_wgmma else _SPARE_ROW_BYTES
         rows = ((each.elements(self.tile | self.box | {axis: 1}), self.tile[axis] * of.size) for each, axis in sides)
-        return sum(round_up(count * (round_up(size, SWIZZLES[0]) + spare), KB) for count, size in rows)
+        spares = (
+            spare or RUN_BYTES * any(step > 1 for dim in of.product.image.dims or () for step in dim.taps.values()),
+            spare,
+        )
+        return sum(round_up(n * (round_up(size, SWIZZLES[0]) + more), KB) for (n, size), more in zip(rows, spares))
 
     def depth(self, of: PixelSum) -> int:
         room = (
@@ -133,7 +137,11 @@ def cuts_of(of: PixelSum) -> Iterator[Cut]:
         fits = teams <= _MOST_TEAMS and width <= MOST_COLUMNS and registers <= registers_for(teams * TEAM_THREADS)
         if fits and (not across or _is_described(box, of)):
             ways = (False, True) if goal.arch.has_bulk_copy and not of.product.definition.siblings else (False,)
-            cuts = (replace(cut, share=count, staged=way) for count in of.shares(tile, box) for way in ways)
+            cuts = (
+                replace(cut, share=count, staged=way)
+                for count in of.shares(of.product.blocks(tile, goal), box)
+                for way in ways
+            )
             yield from (each for each in cuts if each.depth(of) >= _LEAST_DEPTH)
 
 
@@ -142,6 +150,8 @@ def _tiles(of: PixelSum) -> Iterator[tuple[dict[Var, int], bool]]:
 
     def parts(axis: Var, limits: tuple[int, ...]) -> set[int]:
         """Whole panels, or one."""
+        if axis is filters and (group := of.product.group):  # which no tile may straddle
+            return {max(n for n in range(1, most + 1) if group % n == 0) for most in limits}
         if (length := goal.length(axis)) <= line:
             return {length if length < GROUP else 1 << (length - 1).bit_length()}
         return {even_part(length, most, line) for most in limits}

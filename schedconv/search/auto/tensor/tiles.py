@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from ....ir import expr as ir
 from ....ir.hardware import BULK_EXTENT, BULK_RANK, SECTOR_BYTES, VECTOR_BYTES, registers_for
 from ....ir.tensor_cores import GROUP, MOST_COLUMNS, SWIZZLES
 from ..fitting import ceil_div, even_part, shares
@@ -89,7 +90,9 @@ def _grouped(tile: Stream, layer: Layer) -> Iterator[Stream]:
 def _shared(tile: Stream, layer: Layer) -> Iterator[Stream]:
     """The tile with all of the sum, and with each share of it that is worth trying."""
     yield tile
-    if all(map(layer.goal.knows, layer.product.channels)) and not layer.residuals:
+    term = layer.product.definition.reductions[0].term
+    bare = ir.unguarded(term) is term  # a part could not be mended alone, where a term to leave out made it NaN
+    if all(map(layer.goal.knows, layer.product.channels)) and bare and not layer.residuals:
         counts = shares(tile.tiles(layer), layer.slices(layer.chunk), layer.goal)
         yield from (replace(tile, channels=layer.chunk, share=count) for count in counts)
 
