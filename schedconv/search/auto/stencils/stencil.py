@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from typing import NamedTuple, TypeAlias
@@ -121,7 +121,8 @@ class Stencil:
         self.sources = [*_sources(terms, True), *_sources(results, False)]
         steps = [Op(each.op, (term,), term.dtype) for each, term in zip(definition.reductions, terms)]
         fused = fused_products([*steps, *(node for root in definition.exprs for node in ir.nodes(root))])
-        self.work = {True: _work(terms, fused, goal.arch), False: _work(results, fused, goal.arch)}  # by `in_terms`
+        totals = {each: _place_of(term, self.taps) for each, term in zip(definition.accumulators, terms)}
+        self.work = {True: _work(terms, fused, {}, goal.arch), False: _work(results, fused, totals, goal.arch)}
         self.step_instructions = sum(instructions(step, goal.arch) for step in steps)
         # Where a Func has an axis for its reader's taps, points that read the same elements are computed once.
         courses = {course.substitute(dict.fromkeys(self.taps, 0)) for course in _courses(definition)}
@@ -182,7 +183,14 @@ def _sources(roots: Sequence[Expr], in_terms: bool) -> list[Source]:
     return [Source(t, Repeated.of(at, places), in_terms, modes, led_by(at)) for (t, at, modes), places in found.items()]
 
 
-def _work(roots: Sequence[Expr], fused: Set[Expr], arch: Arch) -> list[Operations]:
+def _place_of(term: Expr, taps: Container[Var]) -> list[Index]:
+    """The axes along which the term's total changes."""
+    return [index(axis) for axis in ir.free_axes(term) if axis not in taps]
+
+
+def _work(
+    roots: Sequence[Expr], fused: Set[Expr], totals: Mapping[Buffer, Sequence[Index]], arch: Arch
+) -> list[Operations]:
     """The instructions, by value numbering that sees through shifts: a stage written out costs as if named."""
     numbers: dict[Hashable, int] = {}
     known: dict[Expr, tuple[int, dict[Index, int]]] = {}  # each node's number, and where it stands along its courses
@@ -193,6 +201,7 @@ def _work(roots: Sequence[Expr], fused: Set[Expr], arch: Arch) -> list[Operation
             known[node] = below[0]
             continue
         own, origin = [_unfolded(at) for at in ir.own_indices(node)], dict[Index, int]()
+        own += totals.get(node.buffer, ()) if isinstance(node, Access) else ()
         for course, at in (
             *((Index(at.terms), at.const) for at in own if at.terms),
             *(i for _, o in below for i in o.items()),

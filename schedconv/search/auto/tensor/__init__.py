@@ -16,6 +16,7 @@ from .planar import is_planar, planar_schedule
 from .resident import can_widen, loaded_once_schedule, resident_schedule, wide_schedule
 from .runs import runs_schedule
 
+_FEW_TURNS = 4
 _MOST_PLANAR_WORK = 130  # with `mma.sync`: multiply-adds for each element that is read or written
 
 
@@ -67,11 +68,13 @@ def _way(layer: Layer) -> str:
         return "streamed"  # its tiles may be smaller, and cut the filters too
     if not (layer.stores_filters or brief) and layer.filters > 2 * GROUP:
         return "streamed"  # its tiles can be long rows, which an output too large for the caches needs
+    if layer.turns <= _FEW_TURNS and layer.goal.arch.has_wgmma and not layer.taps:
+        return "fetched" if layer.filter_bytes <= 48 * KB else "streamed"
     if brief and not layer.taps and layer.channels > (1 if layer.filters % GROUP else 2) * layer.chunk:
         return "streamed"  # few tiles cannot pay for the wait for all the filters
     # Each small block may fetch few filters for itself. More are worth it where holding them would gain little.
     few = 25 * KB if brief or not layer.goal.arch.has_bulk_copy else 10 * KB
     pays = brief or layer.size == 2 or (layer.size > 2 and not layer.taps)
-    if layer.filter_bytes <= few and layer.chunk >= layer.channels and pays:
+    if layer.filter_bytes <= few and layer.chunk >= layer.channels and pays and not layer.ragged:
         return "fetched"
     return "held" if layer.buffers(layer.patch(TEAM)) >= 3 else "streamed"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Final
 
-from ....ir.hardware import KB, VECTOR_BYTES, round_up
+from ....ir.hardware import KB, SECTOR_BYTES, VECTOR_BYTES, round_up
 from ....ir.index import Var, index
 from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, RUN_BYTES, SWIZZLES, TRANSPOSABLE_BYTES
 from ....lang.schedule.schedule import Schedule
@@ -60,6 +60,12 @@ class Layer:
         return bool(self.taps) and fixed and len(self.product.channels) < 2 and self.channels * self.size < VECTOR_BYTES
 
     @property
+    def ragged(self) -> bool:
+        """Whether rows of results share sectors, and are long enough that going through shared memory pays."""
+        row = self.filters * self.product.definition.buffer.dtype.itemsize
+        return self.goal.arch.has_wgmma and self.stores_filters and self.filters > WIDE_STORE and row % SECTOR_BYTES > 0
+
+    @property
     def zero_past_the_channels(self) -> bool:
         """Whether the steps that fill up the last instruction, if there are any, find zeros in the image's box."""
         read = self.product.image.reads[0]
@@ -69,14 +75,15 @@ class Layer:
     @cached_property
     def transposes_image(self) -> bool:
         """Whether an instruction reads the image as it lies, with the pixels side by side."""
-        return len(self.product.pixels) == 1 and self._in_rows(self.product.image, self.plane[-1])
+        return len(self.product.pixels) == 1 and not self.taps and self._in_rows(self.product.image, self.plane[-1])
 
     @cached_property
     def transposes_weights(self) -> bool:
-        return len(self.product.pixels) == 1 and self._in_rows(self.product.weights, self.product.filters)
+        """Whether it reads the weights with the filters side by side, as a data gradient has them."""
+        return bool(self.product.channels) and self._in_rows(self.product.weights, self.product.filters)
 
     def _in_rows(self, factor: Pattern, axis: Var) -> bool:
-        read, plain = factor.reads[0], not (self.taps or self.product.group) and self.size == TRANSPOSABLE_BYTES
+        read, plain = factor.reads[0], not self.product.group and self.size == TRANSPOSABLE_BYTES
         whole = self.goal.expected(factor.tensor.shape[-1]) * self.size % VECTOR_BYTES == 0
         return plain and whole and read.indices[-1] == index(axis)
 
@@ -95,7 +102,11 @@ class Layer:
     @cached_property
     def reuses_weights(self) -> bool:
         pixels = self.product.pixels
-        return len(pixels) > 1 and math.prod(map(self.goal.length, pixels)) >= _WORTH_PACKING
+        return (
+            len(pixels) > 1
+            and not self.transposes_weights
+            and math.prod(map(self.goal.length, pixels)) >= _WORTH_PACKING
+        )
 
     @cached_property
     def streamed_bytes(self) -> float:
@@ -185,6 +196,14 @@ class Layer:
             return schedule
         order = last_where([self.channel in dim.taps for dim in self.product.image.dims or ()])
         return schedule.stage(self.image, "global", order=order)
+
+    def taps_first(self, schedule: Schedule) -> Schedule:
+        """The schedule with the channels inside the taps, so that a step of a ring has several instructions."""
+        return schedule.reorder(*self.taps, self.channel.name) if self.taps and not self._channels_inside else schedule
+
+    @property
+    def _channels_inside(self) -> bool:
+        return live(self.product.definition.reduced)[-1] is self.channel
 
     def packed(self, schedule: Schedule, persists: bool = False) -> Schedule:
         """The weights as the instruction's matrices, or if that would repeat them, with filters and channels last.

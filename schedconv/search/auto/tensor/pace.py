@@ -1,5 +1,6 @@
 """The cost model of a product whose operands pass through a ring. It ranks the ways to cut one."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -17,11 +18,13 @@ class RingRates:
     launch: float = 2500
     operand: float = 24.2  # for an instruction's first operand to come from shared memory
     fragments: float = 2.56  # times as long, where `ldmatrix` loads that
+    masked: float = 1.2
     lone: float = 1.15  # times as long, where nothing covers the waits of a team
     # Bytes a cycle, for a multiprocessor:
     cache: float = 64.3  # while all are asking
     alone: float = 89.2
     adding: float = 11.4  # of partial results
+    residual: float = 20  # of what the stores read
     memory: float = 1.64  # for a byte, times the card's GB/s
     # Times the bytes:
     packed: float = 0.68  # that lie in one piece
@@ -49,6 +52,7 @@ class RingRates:
     beside: float = 0.729  # for each other resident block
     cramped: float = 0.0551  # more of the whole time, as for `short`
     tile: float = 416
+    residual_latency: float = 1500
     second_launch: float = 1080
     overlap: float = 4.21  # the norm by which a step's costs add
 
@@ -94,12 +98,16 @@ class Pace(NamedTuple):
     tests: int
     streamed_bytes: float  # of the whole grid
     partial_bytes: int
+    residual_bytes: int = 0  # that a tile's stores read
+    masked: bool = False  # whether `ldmatrix` loads a transposed operand, and zeroes its dead steps
 
     def cycles(self, goal: Goal, rates: RingRates | None = None) -> float:
         chip, asynchronous = goal.multiprocessors, goal.arch.has_wgmma
         rates = rates or (RING_RATES if asynchronous else SYNC_RATES)
         each = max(self.width / 2, rates.operand + self.width / 4) if asynchronous else self.width
-        multiplying = self.instructions * each * (rates.fragments if self.by_fragments else 1)
+        multiplying = (
+            self.instructions * each * (rates.fragments if self.by_fragments else 1) * rates.masked**self.masked
+        )
 
         slow = rates.unaligned if self.alignment < 16 else rates.split if self.alignment < 32 else 1
         shortness = max(SWIZZLES[-1] / self.row_bytes - 1, 0)
@@ -121,7 +129,10 @@ class Pace(NamedTuple):
             costs = products + rates.drain * (self.depth < 3) / count, count * fetching, waiting, turning
             step = sum([cost**rates.overlap for cost in costs]) ** (1 / rates.overlap)
             start = (rates.tile + fetching / 2) * (not self.lasting) + self.refills * rates.refill
-            return float(self.steps * step + storing * (1 + (count - 1) * rates.beside) + start / count)
+            residuals = self.residual_bytes and rates.residual_latency + count * self.residual_bytes / rates.residual
+            return float(
+                math.hypot(self.steps * step, residuals) + storing * (1 + (count - 1) * rates.beside) + start / count
+            )
 
         rounds, rest = divmod(turns, self.resident)
         busy = rounds * tiles(self.resident) + (tiles(rest) if rest else 0) + rates.tile * self.lasting

@@ -27,8 +27,7 @@ def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
         schedule = schedule.per_thread(**{list(product.pixels)[-3].name: stream.runs})
     schedule = schedule.persist() if stream.lasting else schedule
     schedule = schedule.slice(**{other.name: 1 for other in product.channels[:-1]}, **{channel: stream.channels})
-    if layer.taps and not product.channels_last:
-        schedule = schedule.reorder(*layer.taps, channel)
+    schedule = layer.taps_first(schedule)
     loops = [f"{each.name}_slice" for each in product.channels]
     schedule, _ = shared_by_blocks(schedule, loops, stream.share, product.definition)
     if stream.channels * layer.size > SWIZZLES[-1]:

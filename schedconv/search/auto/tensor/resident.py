@@ -21,13 +21,16 @@ def loaded_once_schedule(layer: Layer, choices: Choices) -> Schedule:
 
     Memory is the bound, and many small blocks keep it busiest. Each has one tile.
     """
-    patches = min(max(128 // round_up(layer.filters, 16), 1), 4) if layer.taps else 2
+    patches = min(max(128 // round_up(layer.filters, 16), 1), 4) if layer.taps else 1 + (layer.filters < WIDE_STORE)
     tile = layer.patch(TEAM * choices.pick("patches", patches, (1, 2, 4, 8)))
     copy = choices.engine("async")
-    schedule = layer.tiled(tile).tensorize(layer.names(tile), layer.product.filters.name, layer.channel.name)
+    schedule = layer.taps_first(layer.tiled(tile)).tensorize(
+        layer.names(tile), layer.product.filters.name, layer.channel.name
+    )
     schedule = layer.packed(schedule).stage(layer.weights, "shared", copy=copy)
     schedule = layer.channels_last(schedule).stage(layer.image, "shared", copy=copy)
-    schedule = _with_staged_results(layer, schedule, None, choices)
+    if _stages_results(layer, layer.ragged, choices):
+        schedule = schedule.stage(layer.product.definition.buffer.name, "shared", copy="bulk")
     early = choices.pick(
         "biases", layer.goal.arch.has_wgmma or (bool(layer.taps) and layer.filters > 16), (False, True)
     )
@@ -43,31 +46,34 @@ def resident_schedule(layer: Layer, choices: Choices) -> Schedule:
     halves = layer.filters > 128  # each has a team's threads, and they share a tile
     busy = 6 if layer.size == 1 else 4  # teams; with bytes, more of a tile's time is its store
     most = 1 if halves else busy if layer.turns >= MANY_TURNS else min(layer.turns, 3)
-    teams = min(_most_teams(layer, tile), max(buffers // 2, min(buffers, 2)), most)
+    size = math.prod(tile.values()) * layer.filters * product.definition.buffer.dtype.itemsize
+    results = ceil_div(size, layer.box_bytes(tile, layer.chunk))  # the buffers that a team's would displace
+    uneven = layer.ragged or (halves and layer.filters % WIDE_STORE and layer.goal.arch.has_wgmma)
+    results *= _stages_results(layer, bool(uneven) and buffers >= 2 * (2 + results), choices)
+    teams = min(_most_teams(layer, tile), max(buffers // (2 + results), min(buffers, 2)), most)
     teams = choices.pick("teams", teams, TEAMS)
     deepest = 6 if halves else 2 if light or (thin and layer.size > 1) or layer.turns < MANY_TURNS else 4
-    depth = choices.pick("depth", max(min(buffers // teams, deepest), 1), (1, 2, 3, 4, 6))
+    depth = choices.pick("depth", max(min(buffers // teams - results, deepest), 1), (1, 2, 3, 4, 6))
 
     schedule, at = layer.tiled(tile).persist(teams=teams), "turn"
     if layer.chunk < layer.channels:
         at = fresh("chunk", product.definition)
         schedule = schedule.split(channel, layer.chunk, outer=at).reorder(at, *layer.taps, channel)
-    elif layer.taps and not product.channels_last:
-        schedule = schedule.reorder(*layer.taps, channel)
+    else:
+        schedule = layer.taps_first(schedule)
     schedule = schedule.tensorize(layer.names(tile), filters, channel, columns=128 if halves else None)
     schedule = layer.channels_last(schedule.threads(f"{filters}_part") if halves else schedule)
     # The bulk engine takes a box a pixel at a time, which is too slow for small pixels at the speed of memory.
     schedule = resident_stages(layer, schedule, at, depth, choices.engine("async" if light else "bulk"))
-    return layer.with_residuals(_with_staged_results(layer, schedule, "team", choices), choices)
+    if results:
+        schedule = schedule.stage(product.definition.buffer.name, "shared", per="team", copy="bulk")
+    return layer.with_residuals(schedule, choices)
 
 
-def _with_staged_results(layer: Layer, schedule: Schedule, per: str | None, choices: Choices) -> Schedule:
-    """Rows of filters that are no whole vectors for each thread go out faster through shared memory."""
+def _stages_results(layer: Layer, usual: bool, choices: Choices) -> bool:
     definition = layer.product.definition
-    if not layer.stores_filters or definition.siblings or layer.product.by_phases():
-        return schedule
-    way: Engine | None = choices.pick("staged", None, (None, "plain", "bulk"))
-    return schedule.stage(definition.buffer.name, "shared", per=per, copy=way) if way else schedule
+    able = layer.stores_filters and not definition.siblings and not layer.product.by_phases()
+    return able and choices.pick("staged", usual, (False, True))
 
 
 def can_widen(layer: Layer) -> bool:

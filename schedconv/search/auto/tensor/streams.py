@@ -179,17 +179,17 @@ class Stream:
             tests=self._tests(layer, counts) if self.across else 0,
             streamed_bytes=layer.streamed_bytes,
             partial_bytes=layer.partial_bytes(parts),
+            residual_bytes=math.prod(counts.values()) * sum(each.size for each in layer.residuals),
         )
+
+    def in_pieces(self, layer: Layer) -> bool:
+        """Whether the tile's pixels lie in several runs of the output."""
+        whole = self.columns == layer.width and (self.images == 1 or self.rows == layer.goal.length(layer.plane[0]))
+        return not whole and self.rows * self.images > 1
 
     def _tests(self, layer: Layer, counts: Mapping[Var, int]) -> int:
         """With the pixels as columns, a store pays for dead pixels, for dead filters, and for rows that lie apart."""
-        length, plane = layer.goal.length, layer.plane
+        length = layer.goal.length
         ragged = self.run != self.width or any(length(axis) % counts.get(axis, 1) for axis in layer.product.pixels)
-        whole = self.columns == layer.width and (self.images == 1 or self.rows == length(plane[0]))
         gaps = self.rows > 1 and (self.pitch or 0) > self.columns
-        return (
-            ragged
-            + (not whole and self.rows * self.images > 1)
-            + 2 * gaps
-            + bool(layer.filters % TEAM and not self.rounds)
-        )
+        return ragged + self.in_pieces(layer) + 2 * gaps + bool(layer.filters % TEAM and not self.rounds)

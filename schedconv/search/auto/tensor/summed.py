@@ -15,15 +15,16 @@ from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, RUN_BYTES, SWI
 from ....lang.schedule.schedule import Schedule
 from ..choices import Choices, Goal
 from ..fitting import ceil_div, even_part, tiled
+from ..patterns import Pattern
 from ..pixel_sums import PixelSum
 from ..plain import plain_schedule
 from ..products import Contraction
 from .layer import SPARE_BYTES, TEAM, TEAM_THREADS
 from .pace import Pace
 
-_OFFERED_CUTS = 16
+_OFFERED_CUTS = 24
 _SPARE_ROW_BYTES = 32
-_MASKED = 1.2  # times as long, for an image that `ldmatrix` loads
+_MOST_PIXELS = 224  # of a box
 _MOST_TEAMS, _LEAST_DEPTH, _MOST_DEPTH = 4, 3, 6
 
 
@@ -48,16 +49,25 @@ class Cut:
         rows, width = ceil_div(filters if self.across else image, TEAM), image if self.across else filters
         return *((shifts, rows) if shifts > 1 else (rows, 1)), round_up(width, GROUP)
 
+    def has_halo(self, of: PixelSum) -> bool:
+        """Whether the tile has several shifts. A box for just one holds only the pixels that are read."""
+        return any(self.tile[axis] > 1 for axis in of.shifts)
+
+    def pixels(self, of: PixelSum, factor: Pattern) -> int:
+        """Those of a factor's box."""
+        if factor is of.product.image and self.has_halo(of):
+            return factor.elements(self.tile | self.box | {of.channel: 1})
+        return math.prod(self.box.values())
+
     def bytes(self, of: PixelSum) -> int:
         """Of a step of the ring."""
-        sides = (of.product.image, of.channel), (of.product.weights, of.product.filters)
         spare = 0 if _transposes(of) and of.goal.arch.has_wgmma else _SPARE_ROW_BYTES
-        rows = ((each.elements(self.tile | self.box | {axis: 1}), self.tile[axis] * of.size) for each, axis in sides)
-        spares = (
-            spare or RUN_BYTES * any(step > 1 for dim in of.product.image.dims or () for step in dim.taps.values()),
-            spare,
+        padded = spare or RUN_BYTES * (self.has_halo(of) and of.strided)
+        sides = (of.product.image, of.channel, padded), (of.product.weights, of.product.filters, spare)
+        rows = (
+            (self.pixels(of, each), round_up(self.tile[a] * of.size, SWIZZLES[0]) + more) for each, a, more in sides
         )
-        return sum(round_up(n * (round_up(size, SWIZZLES[0]) + more), KB) for (n, size), more in zip(rows, spares))
+        return sum(round_up(count * size, KB) for count, size in rows)
 
     def depth(self, of: PixelSum) -> int:
         room = (
@@ -67,7 +77,7 @@ class Cut:
 
     def pace(self, of: PixelSum) -> Pace:
         (teams, each, width), product, goal = self.shape(of), of.product, of.goal
-        parts, counts = ceil_div(of.slices(self.box), slices := self.share or of.slices(self.box)), self.tile | self.box
+        parts = ceil_div(of.slices(self.box), slices := self.share or of.slices(self.box))
         return Pace(
             blocks=product.blocks(self.tile, goal) * parts,
             resident=1,
@@ -75,20 +85,17 @@ class Cut:
             teams=teams,
             steps=slices,
             depth=self.depth(of),
-            halo=bool(of.shifts),
+            halo=self.has_halo(of),
             refills=0,
-            instructions=teams
-            * each
-            * math.prod(self.box.values())
-            / _depth(of)
-            * (1 if self.across or not of.shifts else _MASKED),
+            instructions=teams * each * math.prod(self.box.values()) / _depth(of),
+            masked=self.has_halo(of) and not self.across,
             width=width if goal.arch.has_wgmma else 1.8 * width,
             by_fragments=not _transposes(of),
-            image_bytes=product.image.elements(counts) * of.size,
+            image_bytes=self.pixels(of, product.image) * self.tile[of.channel] * of.size,
             row_bytes=self.tile[of.channel] * of.size,
             row_pixels=self.box[of.terms[-1]],
             alignment=math.gcd(goal.length(of.channel) * of.size, SWIZZLES[-1]),
-            weight_bytes=product.weights.elements(counts) * of.size,
+            weight_bytes=self.pixels(of, product.weights) * self.tile[product.filters] * of.size,
             packed=False,
             columns=2 * teams * each * width,
             store="staged" if self.staged else "narrow",
@@ -130,18 +137,16 @@ def _depth(of: PixelSum) -> int:
 
 
 def cuts_of(of: PixelSum) -> Iterator[Cut]:
-    goal, boxes = of.goal, _boxes(of)
-    for (tile, across), box in itertools.product(_tiles(of), boxes):
-        teams, each, width = (cut := Cut(tile, box, across)).shape(of)
-        registers = each * width // 2 + (40 if across else 64)
+    goal, boxes = of.goal, {True: _boxes(of), False: _dense_boxes(of)}
+    tiles = (Cut(tile, {}, across) for tile, across in _tiles(of))
+    for cut in (replace(tile, box=box) for tile in tiles for box in boxes[tile.has_halo(of)]):
+        (teams, each, width), halo = cut.shape(of), cut.has_halo(of)
+        registers = each * width // 2 + (64 if (halo and not cut.across) or not goal.arch.has_wgmma else 40)
         fits = teams <= _MOST_TEAMS and width <= MOST_COLUMNS and registers <= registers_for(teams * TEAM_THREADS)
-        if fits and (not across or _is_described(box, of)):
+        if fits and not (halo and cut.across and not _is_described(cut.box, of)):
             ways = (False, True) if goal.arch.has_bulk_copy and not of.product.definition.siblings else (False,)
-            cuts = (
-                replace(cut, share=count, staged=way)
-                for count in of.shares(of.product.blocks(tile, goal), box)
-                for way in ways
-            )
+            counts = of.shares(of.product.blocks(cut.tile, goal), cut.box)
+            cuts = (replace(cut, share=count, staged=way) for count in counts for way in ways)
             yield from (each for each in cuts if each.depth(of) >= _LEAST_DEPTH)
 
 
@@ -156,23 +161,43 @@ def _tiles(of: PixelSum) -> Iterator[tuple[dict[Var, int], bool]]:
             return {length if length < GROUP else 1 << (length - 1).bit_length()}
         return {even_part(length, most, line) for most in limits}
 
+    whole = (line, 2 * line, 3 * line, 4 * line)
     outer = [{1, even_part(goal.length(axis), _MOST_TEAMS)} for axis in of.shifts[:-1]]
-    for channels in sorted(parts(of.channel, (line,) if of.shifts else (line, 2 * line, 3 * line))):
+    for channels, width in itertools.product(sorted(parts(of.channel, whole)), sorted(parts(filters, whole))):
+        described = _transposes(of) and goal.arch.has_wgmma and channels >= 2 * GROUP
         inner = ({even_part(goal.length(axis), MOST_COLUMNS // channels)} for axis in of.shifts[-1:])
-        options = [*outer, *inner, parts(filters, (line, 2 * line, 4 * line))]
-        for *counts, width in itertools.product(*map(sorted, options)):
+        halos = itertools.product(*map(sorted, (*outer, *inner))) if channels <= line else ()
+        for counts in dict.fromkeys([*halos, (1,) * len(of.shifts)]):
             tile = {filters: width, of.channel: channels, **dict(zip(of.shifts, counts))}
-            yield tile, False
-            if of.shifts and _transposes(of) and goal.arch.has_wgmma and channels >= 2 * GROUP:
-                yield tile, True
+            yield from ((tile, across) for across in (False, True)[: 1 + described])
+
+
+def _dense_boxes(of: PixelSum) -> list[dict[Var, int]]:
+    """Boxes of whole instructions' depths, for a tile of one shift.
+
+    A dead step must find zeros in both factors. In a shifted or strided image, only one past the last image does.
+    """
+
+    def options(loop: Var) -> list[int]:
+        length = of.goal.length(loop)
+        whole = [n for n in range(1, min(length, _MOST_PIXELS) + 1) if loop.extent % n == 0]
+        exact = (of.shifts or of.strided) and loop in of.terms[-2:]
+        return whole if exact else sorted({*whole, *(1 << n for n in range(8) if 1 << n < 2 * length)})
+
+    def waste(box: dict[Var, int]) -> tuple[int, list[int]]:
+        return of.slices(box) * (math.prod(box.values()) + 2 * _depth(of)), [-n for n in reversed(box.values())]
+
+    shapes = (each for each in itertools.product(*map(options, of.terms[-3:])) if math.prod(each) % _depth(of) == 0)
+    fitting = (each for each in shapes if math.prod(each) <= _MOST_PIXELS)
+    boxes = [dict.fromkeys(of.terms, 1) | dict(zip(of.terms[-3:], each)) for each in fitting]
+    within = ([box for box in boxes if math.prod(box.values()) <= most] for most in (64, 128, _MOST_PIXELS))
+    return list({tuple(box.values()): box for box in (min(each, key=waste) for each in within if each)}.values())
 
 
 def _boxes(of: PixelSum) -> list[dict[Var, int]]:
-    """Boxes of whole instructions' depths: patches, or whole rows of a small image."""
+    """Boxes of whole instructions' depths, for a tile with a halo: patches, or whole rows of a small image."""
     (*outer, x), length, found = of.terms, of.goal.length, {}
-    for most, width in itertools.product(
-        (64, 128, 224), (GROUP, 2 * GROUP, length(x), 4 * GROUP, *(2, 4) * (not of.shifts))
-    ):
+    for most, width in itertools.product((64, 128, _MOST_PIXELS), (GROUP, 2 * GROUP, length(x), 4 * GROUP)):
         for unit in (1, 2, 4, 8):
             box, room = {x: width}, most // width
             for loop in reversed(outer):

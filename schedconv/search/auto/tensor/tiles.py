@@ -144,6 +144,7 @@ def _fits(tile: Stream, layer: Layer) -> bool:
 def _rings(tile: Stream, layer: Layer) -> Iterator[Stream]:
     """The largest slice that fits, with one block to a multiprocessor or two, and a tap a step or a row of them."""
     row = layer.goal.length(layer.product.taps[-1]) if len(layer.taps) > 1 and not tile.tapwise else 1
+    row = 1 if layer.transposes_weights else row  # which would need a repack
     registers = _registers(tile, layer) - (0 if layer.taps else 12)  # with no taps, addresses take fewer
     two = tile.blocks(layer) > 1 and registers <= registers_for(2 * TEAM_THREADS * tile.teams)
     for resident, taps in itertools.product(range(1 + two, 0, -1), dict.fromkeys((1, row))):
@@ -174,7 +175,10 @@ def _longer_slices(stream: Stream, layer: Layer) -> Iterator[Stream]:
 
 def _lasting(stream: Stream, layer: Layer) -> Iterator[Stream]:
     yield stream
-    fits = _registers(stream, layer) + _LASTING_REGISTERS <= registers_for(TEAM_THREADS * stream.teams)
+    # Where the columns' places take a division, CUDA's compiler works them all out ahead of the turns.
+    divides = stream.across and stream.in_pieces(layer) and stream.columns % GROUP and not stream.rounds
+    spare = _LASTING_REGISTERS + (stream.accumulators // 2 if divides else 0)
+    fits = _registers(stream, layer) + spare <= registers_for(TEAM_THREADS * stream.teams)
     many = stream.tapwise and not stream.share and stream.blocks(layer) > stream.resident
     if fits and many and layer.goal.arch.has_wgmma:
         yield replace(stream, lasting=True)
