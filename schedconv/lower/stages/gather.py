@@ -145,7 +145,8 @@ def _check(gathered: Sequence[Var], nest: Nest, outer: Collection[Var], directiv
             )
 
 
-def gather_fill(stage: Gathered, mover: Mover, directive: StageDirective) -> Body:
+def gather_fill(stage: Gathered, mover: Mover, directive: StageDirective, zeros: bool) -> Body:
+    """Dead elements get `zeros`, or are left unset."""
     *others, last = stage.counters
     plain, within = unborder(stage.read)
     exists = unproven(stage.live + stage.read.bounds)
@@ -171,6 +172,6 @@ def gather_fill(stage: Gathered, mover: Mover, directive: StageDirective) -> Bod
     body: Body = (Copy(mover.target[stage.counters], plain, width, mover.asynchronous(plain.buffer, width)),)
     if stage.read.border and any(stage.read.border.fill.bits):
         body, within = guarded(within, body, constant(stage.read.border.fill)), ()
-    body = guarded(exists + within, body, constant(Const.of(0, plain.dtype)))
+    body = guarded(exists + within, body, constant(Const.of(0, plain.dtype)) if zeros or stage.read.border else ())
     vectors = Var(last.name, last.extent, width)
     return mover.over([*others, vectors], substitute(body, {last: vectors}), FULLY)

@@ -208,7 +208,10 @@ def _gathered(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, 
         row = elements[-1] + (pad or 0)
         shape = [*elements[:-1], -(-row // pitch) * pitch if space == "shared" else row]
         target = _buffer(builder, source, space, [max(extent, 1) for extent in shape], stage, at, directive, swizzle)
-        fill = gather_fill(stage, _mover(builder, target, source, at, directive), directive) if all(elements) else ()
+        # No store reads a dead element. To merge zeros with loads that are fetched ahead, a thread would wait for them.
+        stored = space == "registers" and bool(nest.loops.form) and at.roles.keys().isdisjoint(stage.elements)
+        mover = _mover(builder, target, source, at, directive)
+        fill = gather_fill(stage, mover, directive, zeros=not stored) if all(elements) else ()
         comment = f"Gather {_elements(elements)} of {staging.tensor.name} in {_where(target, at.team)}."
         served = {read: target[element] for read, element in stage.elements.items()}
         yield Stage(target, source, Section(comment, fill), served, stage.zeroed)

@@ -112,8 +112,8 @@ def _adding_up(final: Definition) -> Schedule:
     if most < 2:
         return Schedule().unroll(part.name, by=2 * _LOADS)
     step, block, point = (_unused(names, stem) for stem in ("step", "block", "point"))
-    schedule = Schedule().split(part.name, 1 << int(math.log2(most)), outer=step).threads(part.name)
+    schedule = Schedule().split(part.name, lanes := 1 << int(math.log2(most)), outer=step).threads(part.name)
     if len(axes := [axis.name for axis in final.axes]) > 1:
         schedule, axes = schedule.fuse(*axes, into=point), [point]
     schedule = schedule.split(axes[0], width, outer=block).blocks(block).threads(axes[0]) if axes else schedule
-    return schedule.unroll(step, by=2 * _LOADS)
+    return schedule.unroll(step, by=None if part.extent.range[1] <= 4 * _LOADS * lanes else 2 * _LOADS)

@@ -29,7 +29,8 @@ class PixelSum:
         groups = goal.length(product.filters) // product.group if product.group else 1
         image = product.image.elements({loop: goal.length(loop) for loop in (*product.pixels, *terms)})
         self.streamed_bytes = product.streamed_bytes(goal) + (groups - 1) * image * self.size
-        self.strided = any(step > 1 for dim in product.image.dims or () for step in dim.taps.values())
+        dims = (*(product.image.dims or ()), *(product.weights.dims or ()))
+        self.strided = any(step > 1 for dim in dims for step in dim.taps.values())
         # Planes that meet few others are read as they lie, with a thread's vectors along their rows.
         pairs = product.length(product.filters, goal) * goal.length(self.channel)
         self.planar = pairs <= _FEW_PAIRS and bool(product.image.dims and product.image.dims[-1].taps)

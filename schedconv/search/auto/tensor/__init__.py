@@ -64,7 +64,11 @@ def tensor_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sched
 def _way(layer: Layer) -> str:
     """How blocks get their filters, where those fit in shared memory."""
     brief = layer.turns < MANY_TURNS
-    if layer.turns == 1 and layer.goal.arch.has_wgmma and layer.channels * layer.size % VECTOR_BYTES == 0:
+    if (
+        layer.turns <= (1 if layer.taps else _FEW_TURNS - 1)
+        and layer.goal.arch.has_wgmma
+        and layer.channels * layer.size % VECTOR_BYTES == 0
+    ):
         return "streamed"  # its tiles may be smaller, and cut the filters too
     if not (layer.stores_filters or brief) and layer.filters > 2 * GROUP:
         return "streamed"  # its tiles can be long rows, which an output too large for the caches needs
@@ -72,6 +76,8 @@ def _way(layer: Layer) -> str:
         return "fetched" if layer.filter_bytes <= 48 * KB else "streamed"
     if brief and not layer.taps and layer.channels > (1 if layer.filters % GROUP else 2) * layer.chunk:
         return "streamed"  # few tiles cannot pay for the wait for all the filters
+    if layer.goal.arch.has_wgmma and not (layer.taps or layer.ragged) and layer.uneven and layer.channels > TEAM:
+        return "streamed"
     # Each small block may fetch few filters for itself. More are worth it where holding them would gain little.
     few = 25 * KB if brief or not layer.goal.arch.has_bulk_copy else 10 * KB
     pays = brief or layer.size == 2 or (layer.size > 2 and not layer.taps)

@@ -20,6 +20,7 @@ TEAM, TEAM_THREADS = 64, 128  # the rows of an instruction of four warps, and th
 MANY_TURNS = 16
 WIDE_STORE = 4 * GROUP  # columns of an instruction, which let a thread store 16 bytes at once
 _WORTH_PACKING = 512  # pixels that read each weight
+_QUICKLY_PACKED = 200 * KB
 SPARE_BYTES = 3 * KB  # of shared memory, for signals and alignment
 
 
@@ -66,6 +67,11 @@ class Layer:
         return self.goal.arch.has_wgmma and self.stores_filters and self.filters > WIDE_STORE and row % SECTOR_BYTES > 0
 
     @property
+    def uneven(self) -> bool:
+        """Whether the filters take two instructions, and leave the second's stores narrow."""
+        return self.goal.arch.has_wgmma and self.filters > MOST_COLUMNS // 2 and self.filters % WIDE_STORE > 0
+
+    @property
     def zero_past_the_channels(self) -> bool:
         """Whether the steps that fill up the last instruction, if there are any, find zeros in the image's box."""
         read = self.product.image.reads[0]
@@ -80,7 +86,10 @@ class Layer:
     @cached_property
     def transposes_weights(self) -> bool:
         """Whether it reads the weights with the filters side by side, as a data gradient has them."""
-        return bool(self.product.channels) and self._in_rows(self.product.weights, self.product.filters)
+        weights = self.product.weights
+        few = math.prod(map(self.goal.expected, weights.tensor.shape)) * weights.size <= _QUICKLY_PACKED
+        packs = few and len(self.product.pixels) > 1
+        return bool(self.product.channels) and not packs and self._in_rows(weights, self.product.filters)
 
     def _in_rows(self, factor: Pattern, axis: Var) -> bool:
         read, plain = factor.reads[0], not self.product.group and self.size == TRANSPOSABLE_BYTES

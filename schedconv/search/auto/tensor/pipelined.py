@@ -10,7 +10,7 @@ from .layer import WARP_ROWS, Layer
 from .streams import Stream
 from .tiles import streams_of
 
-_OFFERED_TILES = 16
+_OFFERED_TILES = 24
 _BAND = 8  # tiles
 _CACHED_BYTES = 20 * KB * KB  # of weights, that L2 keeps beside a stream of pixels
 

@@ -48,8 +48,7 @@ def resident_schedule(layer: Layer, choices: Choices) -> Schedule:
     most = 1 if halves else busy if layer.turns >= MANY_TURNS else min(layer.turns, 3)
     size = math.prod(tile.values()) * layer.filters * product.definition.buffer.dtype.itemsize
     results = ceil_div(size, layer.box_bytes(tile, layer.chunk))  # the buffers that a team's would displace
-    uneven = layer.ragged or (halves and layer.filters % WIDE_STORE and layer.goal.arch.has_wgmma)
-    results *= _stages_results(layer, bool(uneven) and buffers >= 2 * (2 + results), choices)
+    results *= _stages_results(layer, (layer.ragged or layer.uneven) and buffers >= 2 * (2 + results), choices)
     teams = min(_most_teams(layer, tile), max(buffers // (2 + results), min(buffers, 2)), most)
     teams = choices.pick("teams", teams, TEAMS)
     deepest = 6 if halves else 2 if light or (thin and layer.size > 1) or layer.turns < MANY_TURNS else 4
