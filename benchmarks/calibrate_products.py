@@ -1,6 +1,6 @@
 """Times several cuts of each of some products on tensor cores, and fits their cost model or ranks with it.
 
-calibrate_products.py measure SEED COUNT FILE   so many convolutions of published models, and the plain products
+calibrate_products.py measure SEED COUNT FILE   so many layers of published models, their gradients, and products
 calibrate_products.py fit FILE...               prints the constants, and how a fit to half of the work ranks the rest
 calibrate_products.py rank FILE...              how the present constants rank
 """
@@ -31,34 +31,43 @@ def timed(number: int) -> list[dict[str, Any]]:
 
     from schedconv.lang.algorithm.pipeline import pipeline_of
     from schedconv.search.auto import Designer
-    from schedconv.search.auto.products import find_product
+    from schedconv.search.auto.pixel_sums import PixelSum
+    from schedconv.search.auto.products import find_pixel_sum, find_product
     from schedconv.search.auto.tensor.layer import Layer
+    from schedconv.search.auto.tensor.summed import cuts_of
     from schedconv.search.auto.tensor.tiles import streams_of
 
     work = contractions.works[number]
     designer = Designer(pipeline_of(work.func), GOAL)
-    choice = next(((name, each) for name, each in designer.design().choices.items() if name.endswith(".tile")), None)
-    if not choice or not (product := find_product(next(iter(designer.study(True).kinds)).definition)):
+    design, (member, *others) = designer.design(), designer.study(True).kinds
+    choice = next((each for each in design.choices.items() if each[0].endswith((".tile", ".cut"))), None)
+    if not choice or others or "tensorize" not in str(design.schedule):
         return []
+    if summed := find_pixel_sum(member.definition):
+        paces = [cut.pace(of) for of in [PixelSum(summed, GOAL)] for cut in cuts_of(of)]
+    else:
+        paces = [each.pace(of) for of in [Layer(find_product(member.definition), GOAL)] for each in streams_of(of)]
     with contractions.turn:
         bound, sets = contractions.make_inputs(work)
-    rows, layer = [], Layer(product, GOAL)
-    for n, stream in zip(choice[1].options, streams_of(layer)):
+    rows = []
+    for n, pace in zip(choice[1].options, paces):
         kernel = contractions.built(work, designer.design({choice[0]: n}).schedule).bind(**bound)
         kernel(**sets[0])
         watch = contractions.captured(kernel, sets)
         with contractions.turn:
-            rows.append({"work": work.name, "microseconds": watch(), "pace": stream.pace(layer)._asdict()})
+            rows.append({"work": work.name, "microseconds": watch(), "pace": pace._asdict()})
     return rows
 
 
 def measure(seed: str, count: str, path: str) -> None:
     import contraction_workloads as workloads
     import contractions
+    import gradient_workloads
     import model_layers
 
     shapes = model_layers.draw(int(seed), int(count))
     contractions.works += [workloads.layer(shape, batch) for shape in shapes for batch in (1, 32)]
+    contractions.works += [work for shape in shapes for work in gradient_workloads.gradients(str(shape), shape, 32)]
     contractions.works += workloads.products()
     contractions.turn = multiprocessing.Lock()
     with multiprocessing.get_context("fork").Pool() as pool:

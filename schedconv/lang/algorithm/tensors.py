@@ -170,7 +170,7 @@ def constant(array: Any, name: str | None = None, dtype: Any = None) -> Input:
 
     An array keeps its type, and Python's numbers are int32 or float32. With no `name`, it has one made from its values.
     """
-    values = constant_values(array, dtype, name or "a constant")
+    values = constant_values(array, dtype, name if isinstance(name, str) else "a constant")
     if name is not None:
         return Constant(name, values)
     mark = hashlib.sha256(f"{values.dtype} {values.shape}".encode() + values.tobytes()).hexdigest()

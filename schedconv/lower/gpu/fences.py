@@ -9,6 +9,7 @@ from ...ir.stmt import (
     Body,
     Copy,
     Event,
+    If,
     Mma,
     MmaCommit,
     MmaWait,
@@ -59,12 +60,23 @@ def place_fences(body: Body) -> Body:
                 following = next((later for later in body[n:] if not _releases(later)), None)
                 if not (isinstance(following, MmaWait) and not following.pending):
                     done += (*_commit(done), MmaWait())
+            elif isinstance(stmt, MmaWait) and stmt.pending and (guard := _guard_of_all(done)):
+                # Past a branch, ptxas closes a second, empty group, and the wait would then take in this step's.
+                done, before = done[:-1], before + done[:-1]
+                done += (replace(guard, body=visit((*guard.body, stmt), before), otherwise=(MmaWait(),)),)
+                continue
             elif isinstance(stmt, MmaWait):
                 done += _commit(done)
             done += (map_bodies(stmt, partial(visit, before=before + done)),)
         return done
 
     return visit(body)
+
+
+def _guard_of_all(body: Body) -> If | None:
+    """The last statement, if it is a guard round all the instructions."""
+    last = body[-1] if body and not find(body[:-1], Mma) else None
+    return last if isinstance(last, If) and not last.otherwise and in_flight(last.body) else None
 
 
 def _releases(stmt: Stmt) -> TypeGuard[Event]:

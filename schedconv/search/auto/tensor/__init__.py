@@ -16,7 +16,6 @@ from .planar import is_planar, planar_schedule
 from .resident import can_widen, loaded_once_schedule, resident_schedule, wide_schedule
 from .runs import runs_schedule
 
-_FEW_TURNS = 4
 _MOST_PLANAR_WORK = 130  # with `mma.sync`: multiply-adds for each element that is read or written
 
 
@@ -63,24 +62,22 @@ def tensor_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sched
 
 def _way(layer: Layer) -> str:
     """How blocks get their filters, where those fit in shared memory."""
-    brief = layer.turns < MANY_TURNS
-    if (
-        layer.turns <= (1 if layer.taps else _FEW_TURNS - 1)
-        and layer.goal.arch.has_wgmma
-        and layer.channels * layer.size % VECTOR_BYTES == 0
-    ):
+    arch, brief, short = layer.goal.arch, layer.turns < MANY_TURNS, layer.channels <= 2 * layer.chunk
+    matrix = arch.has_wgmma and not layer.taps
+    if layer.turns <= (3 if matrix else 1) and arch.has_wgmma and layer.channels * layer.size % VECTOR_BYTES == 0:
         return "streamed"  # its tiles may be smaller, and cut the filters too
     if not (layer.stores_filters or brief) and layer.filters > 2 * GROUP:
         return "streamed"  # its tiles can be long rows, which an output too large for the caches needs
-    if layer.turns <= _FEW_TURNS and layer.goal.arch.has_wgmma and not layer.taps:
-        return "fetched" if layer.filter_bytes <= 48 * KB else "streamed"
-    if brief and not layer.taps and layer.channels > (1 if layer.filters % GROUP else 2) * layer.chunk:
+    if layer.turns < MANY_TURNS // (1 + matrix) and not layer.taps and not short:
         return "streamed"  # few tiles cannot pay for the wait for all the filters
-    if layer.goal.arch.has_wgmma and not (layer.taps or layer.ragged) and layer.uneven and layer.channels > TEAM:
-        return "streamed"
+    if matrix and layer.turns <= 4:
+        return "fetched" if layer.filter_bytes <= 48 * KB else "streamed"
+    if matrix and layer.uneven and not layer.ragged and layer.channels > TEAM:
+        return "streamed"  # it can cut the filters evenly
     # Each small block may fetch few filters for itself. More are worth it where holding them would gain little.
-    few = 25 * KB if brief or not layer.goal.arch.has_bulk_copy else 10 * KB
+    few = 25 * KB if brief or not arch.has_bulk_copy else 10 * KB
     pays = brief or layer.size == 2 or (layer.size > 2 and not layer.taps)
-    if layer.filter_bytes <= few and layer.chunk >= layer.channels and pays and not layer.ragged:
+    whole = layer.chunk >= layer.channels or (matrix and brief)
+    if layer.filter_bytes <= few and whole and pays and not layer.ragged:
         return "fetched"
     return "held" if layer.buffers(layer.patch(TEAM)) >= 3 else "streamed"

@@ -8,53 +8,59 @@ from ....ir.tensor_cores import SWIZZLES
 from ..choices import Goal
 from ..fitting import ceil_div
 
-Store: TypeAlias = Literal["wide", "narrow", "across", "turned", "staged", "halves"]
+Store: TypeAlias = Literal["wide", "narrow", "across", "turned", "pairs", "staged", "staged_across", "halves"]
 
 
 @dataclass(frozen=True)
 class RingRates:
     """The constants, in cycles unless named otherwise. `benchmarks/calibrate_products.py` fits them."""
 
-    launch: float = 2500
-    operand: float = 24.2  # for an instruction's first operand to come from shared memory
-    fragments: float = 2.56  # times as long, where `ldmatrix` loads that
-    masked: float = 1.2
-    lone: float = 1.15  # times as long, where nothing covers the waits of a team
+    launch: float = 2300
+    operand: float = 21.3  # for an instruction's first operand to come from shared memory
+    fragments: float = 3.16  # times as long, where `ldmatrix` loads that
+    masked: float = 1.74
+    lone: float = 1.14  # times as long, where nothing covers the waits of a team
     # Bytes a cycle, for a multiprocessor:
-    cache: float = 64.3  # while all are asking
-    alone: float = 89.2
-    adding: float = 11.4  # of partial results
-    residual: float = 20  # of what the stores read
-    memory: float = 1.64  # for a byte, times the card's GB/s
+    cache: float = 66.4  # while all are asking
+    alone: float = 109
+    adding: float = 15.1  # of partial results
+    residual: float = 21.3  # of what the stores read
+    memory: float = 1.61  # for a byte, times the card's GB/s
     # Times the bytes:
-    packed: float = 0.68  # that lie in one piece
-    short: float = 0.356  # more, for each time that a row would fit again in the longest
-    scattered: float = 0.844  # more, over the pixels of a row of the box
-    split: float = 2.14  # whose rows start inside sectors
-    unaligned: float = 7.76  # that threads copy
+    packed: float = 0.84  # that lie in one piece
+    short: float = 0.584  # more, for each time that a row would fit again in the longest
+    scattered: float = 0.5  # more, over the pixels of a row of the box
+    split: float = 2.45  # whose rows start inside sectors
+    unaligned: float = 7.84  # that threads copy
+    copiers: float = 0.436  # the power by which more teams shorten that
     # A step of the ring:
-    latency: float = 768
-    turn: float = 372
-    halo_turn: float = 496
-    team_turn: float = 30.8  # more, for each other team
-    refill: float = 1400
-    drain: float = 78.5  # of the tensor cores, in a ring of two
+    latency: float = 646
+    turn: float = 348
+    halo_turn: float = 478
+    summed_turn: float = 167  # more, to work out a box's corner
+    team_turn: float = 79.7  # more, for each other team
+    refill: float = 2980
+    drain: float = 261  # of the tensor cores, in a ring of two
     # For a column of a team's accumulators, of two bytes each:
-    wide: float = 4.26
-    narrow: float = 12.3
-    across: float = 3.92
-    turned: float = 7.81
-    staged: float = 7.08
-    halves: float = 4.23
+    wide: float = 2.28
+    narrow: float = 12.2
+    across: float = 2.83
+    turned: float = 8.68
+    pairs: float = 3.12
+    staged: float = 5.95
+    staged_across: float = 4.78
+    halves: float = 6.2
     # Times that:
-    hidden: float = 0.503  # where a bulk store runs on beside the next tile
-    tested: float = 1.32  # for each thing that gives stores a test or a division
-    beside: float = 0.729  # for each other resident block
-    cramped: float = 0.0551  # more of the whole time, as for `short`
-    tile: float = 416
-    residual_latency: float = 1500
-    second_launch: float = 1080
-    overlap: float = 4.21  # the norm by which a step's costs add
+    hidden: float = 0.494  # where a bulk store runs on beside the next tile
+    tested: float = 1.44  # for each thing that gives stores a test or a division
+    apart: float = 0.0505  # the power of the tile's images
+    beside: float = 1.27  # for each other resident block
+    cramped: float = 0.0356  # more of the whole time, as for `short`
+    tile: float = 851
+    far: float = 221  # before the first box of several images arrives
+    residual_latency: float = 854
+    second_launch: float = 1370
+    overlap: float = 3.89  # the norm by which a step's costs add
 
 
 RING_RATES = RingRates()
@@ -63,9 +69,25 @@ SYNC_RATES = replace(
     RING_RATES,
     **dict.fromkeys(("cache", "alone"), 43),
     **dict.fromkeys(("turn", "halo_turn"), 470),
-    **dict.fromkeys(("wide", "narrow", "across", "turned"), 16),
+    **dict.fromkeys(("wide", "narrow", "across", "turned", "pairs"), 16),
     **dict.fromkeys(("packed", "tested", "beside"), 1),
-    **dict.fromkeys(("short", "scattered", "latency", "team_turn", "refill", "drain", "memory"), 0),
+    **dict.fromkeys(
+        (
+            "short",
+            "scattered",
+            "latency",
+            "team_turn",
+            "refill",
+            "drain",
+            "memory",
+            "copiers",
+            "apart",
+            "summed_turn",
+            "far",
+        ),
+        0,
+    ),
+    masked=1.2,
     lone=1.25,
     cramped=0.05,
     tile=2800,
@@ -99,6 +121,8 @@ class Pace(NamedTuple):
     streamed_bytes: float  # of the whole grid
     partial_bytes: int
     residual_bytes: int = 0  # that a tile's stores read
+    images: int = 1  # of a box
+    summed: bool = False  # whether the ring walks over pixels
     masked: bool = False  # whether `ldmatrix` loads a transposed operand, and zeroes its dead steps
 
     def cycles(self, goal: Goal, rates: RingRates | None = None) -> float:
@@ -109,7 +133,13 @@ class Pace(NamedTuple):
             self.instructions * each * (rates.fragments if self.by_fragments else 1) * rates.masked**self.masked
         )
 
-        slow = rates.unaligned if self.alignment < 16 else rates.split if self.alignment < 32 else 1
+        slow = (
+            rates.unaligned * (2 / self.teams) ** rates.copiers
+            if self.alignment < 16
+            else rates.split
+            if self.alignment < 32
+            else 1
+        )
         shortness = max(SWIZZLES[-1] / self.row_bytes - 1, 0)
         slow *= 1 + rates.short * shortness + rates.scattered / self.row_pixels
         moved = self.image_bytes * slow + self.weight_bytes * (rates.packed if self.packed else 1)
@@ -119,9 +149,10 @@ class Pace(NamedTuple):
         ahead = 8 if self.depth >= steps else max(self.depth - 1 - (self.depth > 2 and asynchronous), 0.5)
         waiting = (rates.latency + fetching) / ahead
         turning = (rates.halo_turn if self.halo else rates.turn) + rates.team_turn * (self.teams - 1)
+        turning += rates.summed_turn * self.summed
 
-        storing = self.columns * getattr(rates, self.store) * rates.tested**self.tests
-        storing *= rates.hidden if self.lasting and self.store in ("staged", "halves") else 1
+        storing = self.columns * getattr(rates, self.store) * rates.tested**self.tests * self.images**rates.apart
+        storing *= rates.hidden if self.lasting and self.store in ("staged", "staged_across", "halves") else 1
 
         def tiles(count: int) -> float:
             """The time of so many side by side."""
@@ -139,4 +170,4 @@ class Pace(NamedTuple):
         busy *= 1 + rates.cramped * shortness
         memory = self.streamed_bytes / goal.card.gigabytes_per_second * rates.memory
         adding = self.partial_bytes and rates.second_launch + self.partial_bytes / chip / rates.adding
-        return float(rates.launch + (busy**1.3 + memory**1.3) ** (1 / 1.3) + adding)
+        return float(rates.launch + rates.far * (self.images > 1) + (busy**1.3 + memory**1.3) ** (1 / 1.3) + adding)

@@ -149,11 +149,11 @@ class Stream:
         columns: float = self.teams * self.accumulators * self.result_size(layer) / 2
         columns *= 1 + 2 * (not layer.stores_filters and not (self.across and self.columns >= min(layer.width, 32)))
         columns *= 1 + len(layer.residuals) * (0.75 if self.across else 0.25)  # loads are as wide as the stores
-        store: Store = "wide" if packed or self.share else "narrow"
+        store: Store = "pairs" if self.share else "wide" if packed and self.width % (2 * GROUP) == 0 else "narrow"
         store = store if not self.across else "across" if packed else "turned"
         (step, box), depth = self.buffer_bytes(layer), self.depth(layer)
-        if store == "wide" and not self.rounds:  # more stores, each narrower
-            columns *= 0.8 + 0.2 * WIDE_STORE / math.gcd(self.width, WIDE_STORE)
+        if store in ("wide", "narrow") and not self.rounds:  # more stores, each narrower
+            columns *= 1.2 if store == "wide" and self.width % WIDE_STORE else 1
             columns *= 1 + bool(layer.filters * self.result_size(layer) % SECTOR_BYTES)  # in rows that share sectors
         return Pace(
             blocks=self.tiles(layer) * parts,
@@ -175,10 +175,17 @@ class Stream:
             weight_bytes=self.filters * terms,
             packed=packed,
             columns=columns,
-            store=store if not self.rounds else "staged" if self.rounds == 1 else "halves",
+            store=store
+            if not self.rounds
+            else "halves"
+            if self.rounds > 1
+            else "staged_across"
+            if self.across
+            else "staged",
             tests=self._tests(layer, counts) if self.across else 0,
             streamed_bytes=layer.streamed_bytes,
             partial_bytes=layer.partial_bytes(parts),
+            images=self.images,
             residual_bytes=math.prod(counts.values()) * sum(each.size for each in layer.residuals),
         )
 
@@ -192,4 +199,9 @@ class Stream:
         length = layer.goal.length
         ragged = self.run != self.width or any(length(axis) % counts.get(axis, 1) for axis in layer.product.pixels)
         gaps = self.rows > 1 and (self.pitch or 0) > self.columns
-        return ragged + self.in_pieces(layer) + 2 * gaps + bool(layer.filters % TEAM and not self.rounds)
+        return (
+            ragged
+            + self.in_pieces(layer) * (1 + self.columns % 2)
+            + 2 * gaps
+            + bool(layer.filters % TEAM and not self.rounds)
+        )

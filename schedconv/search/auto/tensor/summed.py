@@ -88,17 +88,20 @@ class Cut:
             halo=self.has_halo(of),
             refills=0,
             instructions=teams * each * math.prod(self.box.values()) / _depth(of),
+            summed=True,
             masked=self.has_halo(of) and not self.across,
             width=width if goal.arch.has_wgmma else 1.8 * width,
             by_fragments=not _transposes(of),
             image_bytes=self.pixels(of, product.image) * self.tile[of.channel] * of.size,
             row_bytes=self.tile[of.channel] * of.size,
             row_pixels=self.box[of.terms[-1]],
-            alignment=math.gcd(goal.length(of.channel) * of.size, SWIZZLES[-1]),
+            alignment=math.gcd(
+                *(product.length(a, goal) * of.size for a in (of.channel, product.filters)), SWIZZLES[-1]
+            ),
             weight_bytes=self.pixels(of, product.weights) * self.tile[product.filters] * of.size,
             packed=False,
             columns=2 * teams * each * width,
-            store="staged" if self.staged else "narrow",
+            store="staged" if self.staged else "pairs",
             tests=0,
             streamed_bytes=of.streamed_bytes,
             partial_bytes=4 * math.prod(map(goal.length, product.definition.axes)) * parts * (parts > 1),
@@ -107,7 +110,7 @@ class Cut:
 
 def summed_schedule(product: Contraction, goal: Goal, choices: Choices) -> Schedule:
     of, definition = PixelSum(product, goal), product.definition
-    if not (cuts := sorted(cuts_of(of), key=lambda cut: cut.pace(of).cycles(goal))):
+    if not (cuts := cuts_of(of)):
         return plain_schedule(definition, goal, choices)
     cut = cuts[choices.pick("cut", 0, range(min(len(cuts), _OFFERED_CUTS)))]
     schedule = tiled(Schedule(), definition.axes, cut.tile | {of.channel: max(cut.tile[of.channel], 2)})
@@ -136,7 +139,12 @@ def _depth(of: PixelSum) -> int:
     return DEPTH_BYTES // of.size
 
 
-def cuts_of(of: PixelSum) -> Iterator[Cut]:
+def cuts_of(of: PixelSum) -> list[Cut]:
+    """Those that fit a block, the quickest first."""
+    return sorted(_cuts(of), key=lambda cut: cut.pace(of).cycles(of.goal))
+
+
+def _cuts(of: PixelSum) -> Iterator[Cut]:
     goal, boxes = of.goal, {True: _boxes(of), False: _dense_boxes(of)}
     tiles = (Cut(tile, {}, across) for tile, across in _tiles(of))
     for cut in (replace(tile, box=box) for tile in tiles for box in boxes[tile.has_halo(of)]):
