@@ -40,6 +40,7 @@ from .tensor.fed import fed_schedule, find_fed
 from .tensor.layer import Layer
 from .tensor.pooled import find_pooled, pooled_schedule
 from .tensor.summed import summed_schedule
+from .together import side_by_side, stored
 
 _PLACED_BYTES = 24 * KB
 _FEW_PIXELS = 4
@@ -111,11 +112,16 @@ class Designer:
 
     def study(self, share: bool) -> Study:
         if share not in self._studies:
-            members = members_of(self._pipeline, self._goal, share)
-            kinds = {member: _kind(member, members, self._goal) for member in members}
-            placed = _small_weights(self._pipeline, kinds)
-            self._studies[share] = Study(kinds, placed, Fuser(members, self._pipeline.outputs, placed, self._goal))
+            study = self._study(members := members_of(self._pipeline, self._goal, share))
+            stencils = [member for member in members if study.kinds[member] == "stencil"]
+            joined = share and side_by_side(members, self._pipeline, partial(study.fuser.roots, stencils))
+            self._studies[share] = self._study(joined) if joined else study
         return self._studies[share]
+
+    def _study(self, members: Sequence[Member]) -> Study:
+        kinds = {member: _kind(member, members, self._goal) for member in members}
+        placed = _small_weights(self._pipeline, kinds)
+        return Study(kinds, placed, Fuser(members, stored(members, self._pipeline), placed, self._goal))
 
     def design(
         self, settings: Mapping[str, Hashable] | None = None, refusals: Mapping[str, int] | None = None

@@ -51,6 +51,7 @@ def kernels_by(
         )
         pieces.append(rules[root](choices.within(root.func.name, modest=root.func.name in refused)))
     pieces += [Schedule().on(guest.name).compute_with() for member in members for guest in member.guests]
+    pieces += [Schedule().on(each.name).compute_with(m.func.name) for m in members for each in m.beside]
     kept = {made for member in members for made in (*member.definition.outputs, *member.guests)}
     return _with_inlining(joined(*pieces), pipeline, kept)
 

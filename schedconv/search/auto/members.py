@@ -39,6 +39,7 @@ class Member:
     definition: Definition
     patterns: Sequence[Pattern]
     guests: tuple[Buffer, ...] = ()  # that are computed with it
+    beside: tuple[Buffer, ...] = ()  # that are stored by its nest too, and are no outputs
 
     @property
     def func(self) -> Buffer:
@@ -72,7 +73,7 @@ class _Use:
 def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
     """Producers first. Only with `share` is a Func kept for its readers' sake, or computed with one."""
     schedule = Schedule()
-    shared = (*_worth_sharing(pipeline, goal), *_factors(pipeline, goal)) if share else ()
+    shared = (*_worth_sharing(pipeline, goal), *_factors(pipeline, goal), *_summands(pipeline, goal)) if share else ()
     for func in dict.fromkeys((*shared, *_rounds(pipeline), *_outputs_apart(pipeline, goal))):
         schedule = schedule.on(func.name).compute_root()
     plan = make_plan(pipeline, schedule, goal.arch)
@@ -221,6 +222,19 @@ def _factors(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
             if pointwise and many and not plain:
                 found.append(func)
     return found
+
+
+def _summands(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
+    """The Funcs that combine several stencils for a long reduction. Those can fuse into them, and not into that."""
+
+    def is_stencil(tensor: Buffer) -> bool:
+        own = pipeline.definitions.get(tensor)
+        return bool(own and own.reductions and any(p.windows for p in patterns_of(own)) and not find_product(own))
+
+    long = (d for d in pipeline.definitions.values() if _points(d.reduced, goal) > _points(d.axes, goal))
+    terms = (pipeline.definitions.get(p.tensor) for d in long for p in patterns_of(d) if p.in_terms)
+    pointwise = (d for d in terms if d and not (d.reductions or d.recurrence or d.buffer in pipeline.outputs))
+    return [d.buffer for d in pointwise if sum(is_stencil(p.tensor) for p in patterns_of(d)) > 1]
 
 
 def _is_view(func: Buffer, pipeline: Pipeline) -> bool:

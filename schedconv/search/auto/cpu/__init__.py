@@ -1,7 +1,7 @@
 """Automatic schedules for a CPU. Which Funcs keep a nest, and how stencils are merged, is decided as for a GPU."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 
 from ....lang.algorithm.pipeline import Pipeline
@@ -10,6 +10,7 @@ from ..butterflies import chains
 from ..choices import Choice, Choices, Goal
 from ..design import AMBITIONS, PLAIN_AFTER, Design, Rule, as_automatic, kernels_by
 from ..members import Member, members_of
+from ..together import side_by_side, stored
 from .imaging import rank_schedule, recurrence_schedule, scatter_schedule
 from .products import product_of, product_schedule
 from .sketch import CpuFuser
@@ -27,10 +28,15 @@ class CpuDesigner:
     def _study(self, share: bool) -> tuple[dict[Member, Rule | None], CpuFuser]:
         """The members, each with its rule unless it is a stencil, and the search for the stencils' kernels."""
         if share not in self._studies:
-            members = members_of(self._pipeline, self._goal, share)
-            rules = {member: _rule(member, self._goal) for member in members}
-            self._studies[share] = rules, CpuFuser(members, self._pipeline.outputs, (), self._goal)
+            rules, fuser = self._rules(members := members_of(self._pipeline, self._goal, share))
+            stencils = [member for member in members if rules[member] is None]
+            joined = share and side_by_side(members, self._pipeline, partial(fuser.roots, stencils))
+            self._studies[share] = self._rules(joined) if joined else (rules, fuser)
         return self._studies[share]
+
+    def _rules(self, members: Sequence[Member]) -> tuple[dict[Member, Rule | None], CpuFuser]:
+        rules = {member: _rule(member, self._goal) for member in members}
+        return rules, CpuFuser(members, stored(members, self._pipeline), (), self._goal)
 
     def design(
         self, settings: Mapping[str, Hashable] | None = None, refusals: Mapping[str, int] | None = None

@@ -90,6 +90,10 @@ class Merger(ABC, Generic[S]):
         found = {m: kernels.get(m.func, own) for m, own in alone.items() if homes.get(m.func, m.func) is m.func}
         return {member: sketch and self._polished(sketch) for member, sketch in found.items()}
 
+    def roots(self, members: Sequence[Member]) -> Collection[Member]:
+        """Those that keep a kernel, with every decision made as usual."""
+        return self.kernels(members, lambda _: True, Choices({}, {})).keys()
+
     def group_of(self, names: Sequence[str]) -> Group | None:
         """The group of the Funcs with these names, consumers first, if all have a loop nest."""
         known = {member.func.name: member for member in self._members}
