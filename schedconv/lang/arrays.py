@@ -5,14 +5,17 @@ It imports neither CuPy nor PyTorch: whoever holds an array of one has imported 
 
 import functools
 import sys
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..ir.expr import DType
 from ..ir.ops import BFLOAT16
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def is_torch(value: object) -> bool:
@@ -69,6 +72,34 @@ def is_packed(array: Any) -> bool:
 
 def needs_gradient(value: Any) -> bool:
     return is_torch(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+
+
+def detached(value: Any) -> Any:
+    return value.detach() if is_torch(value) else value
+
+
+def is_traced() -> bool:
+    """Whether `torch.compile` is reading the caller."""
+    compiler = sys.modules.get("torch.compiler")
+    return compiler is not None and hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()
+
+
+def untraced(function: Callable[P, R]) -> Callable[P, R]:
+    """The function, as one that `torch.compile` runs between its graphs. It would otherwise trace our compiler."""
+
+    def call(*arguments: P.args, **options: P.kwargs) -> R:
+        return (sys.modules["torch"].compiler.disable(function) if is_traced() else function)(*arguments, **options)
+
+    call.__code__ = call.__code__.replace(co_name=function.__name__)  # each has a cache and a limit of its own there
+    return functools.wraps(function)(call)
+
+
+def autocast_type(value: Any) -> Any:
+    """The type that `torch.autocast` multiplies this array in, or None where that is off or leaves it alone."""
+    if not (is_torch(value) and value.is_floating_point() and value.element_size() < 8) or value.is_meta:
+        return None
+    torch, device = sys.modules["torch"], value.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 
 
 def mark_written(out: Any) -> None:
@@ -163,8 +194,8 @@ def empty(like: Any, shape: Sequence[int], dtype: DType) -> Any:
 
 
 def copied(array: Any) -> Any:
-    """A copy in the same layout, with no gradient."""
-    return array.detach().clone() if is_torch(array) else array.copy(order="K")
+    """A copy in the same layout."""
+    return array.clone() if is_torch(array) else array.copy(order="K")
 
 
 def flipped(array: Any) -> Any:
@@ -172,7 +203,8 @@ def flipped(array: Any) -> Any:
     if is_torch(array):
         # PyTorch cannot flip its wider unsigned types.
         signed = getattr(sys.modules["torch"], type_name(array.dtype).removeprefix("u"))
-        return (array if signed is array.dtype else array.view(signed)).flip(tuple(range(array.ndim))).view(array.dtype)
+        axes = tuple(range(array.ndim))
+        return array.flip(axes) if signed is array.dtype else array.view(signed).flip(axes).view(array.dtype)
     return array[(*[slice(None, None, -1)] * array.ndim, ...)].copy()
 
 

@@ -31,10 +31,10 @@ from ..lang.algorithm.fingerprint import digest
 from ..lang.algorithm.pipeline import Outputs, pipeline_of
 from ..lang.algorithm.shapes import check_reads, given_sizes, refuse_options, told_sizes
 from ..lang.algorithm.tensors import Tensor
-from ..lang.arrays import mark_written, needs_gradient
+from ..lang.arrays import is_traced, mark_written, needs_gradient, untraced
 from ..lang.schedule.schedule import Schedule
 from ..lower import CPU_PASSES, PASSES, usual_call
-from .autograd import call_with_autograd
+from .autograd import autocast, call_with_autograd
 from .binding import Binder
 from .code import Code
 from .cuda.nvrtc import disassemble, usage_of_kernels
@@ -250,6 +250,8 @@ class Kernel:
         **inputs: Any,
     ) -> Any:
         """Returns an array of the inputs' kind, or `out`; a tuple for several outputs. Dask arrays give lazy ones."""
+        if is_traced():
+            return _call_untraced(self, *arrays, out=out, stream=stream, sizes=sizes, **inputs)
         if arrays or inputs.keys() != self._unbound:
             self._check(arrays, inputs, complete=True)
         for value in inputs.values():
@@ -262,12 +264,16 @@ class Kernel:
                         "an input requires a gradient, which out= cannot carry; drop out=, or detach() it"
                     )
                 return call_with_autograd(self, inputs, stream, sizes, compile)
-        if out is None:
-            return self._code.runner(inputs, self._bound, None, stream, sizes)
-        if hasattr(out, "__dask_graph__") or self._pipeline.several:
+        if out is not None and (hasattr(out, "__dask_graph__") or self._pipeline.several):
             refuse_lazy_out(out)
-        result = self._code.runner(inputs, self._bound, out, stream, sizes)
-        mark_written(out)
+        try:
+            result = self._code.runner(inputs, self._bound, out, stream, sizes)
+        except ArgumentError:
+            if not (cast := autocast(self, inputs)):
+                raise
+            result = self._code.runner(inputs | cast, self._bound, out, stream, sizes)
+        if out is not None:
+            mark_written(out)
         return result
 
     def _holding(self, bound: dict[str, Any]) -> Kernel:
@@ -301,6 +307,9 @@ class Kernel:
                 f"{listing(again)} is already bound; give new values to the kernel that bind was called on"
             )
         check_names(self._pipeline, [*bound, *inputs], complete)
+
+
+_call_untraced = untraced(Kernel.__call__)
 
 
 def _on_host(kept: Mapping[str, Any]) -> dict[str, Any]:

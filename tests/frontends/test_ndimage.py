@@ -171,13 +171,10 @@ class TestArrays:
         with pytest.raises(TypeError, match="origin must be an integer"):
             ndimage.correlate(IMAGE, WEIGHTS, origin=bad)
 
-    def test_tensors_take_torchs_types_and_give_no_gradient(self):
+    def test_tensors_take_torchs_types(self):
         torch = pytest.importorskip("torch")
         tensor = torch.from_numpy(IMAGE).requires_grad_()
-        with pytest.raises(RuntimeError, match="detach"):
-            ndimage.laplace(tensor)
-        with torch.no_grad():
-            assert ndimage.laplace(tensor, torch.float64).dtype is torch.float64
+        assert ndimage.laplace(tensor, torch.float64).dtype is torch.float64
         with pytest.raises(RuntimeError, match="the input is bfloat16"):
             ndimage.laplace(tensor.detach().bfloat16())
 

@@ -29,7 +29,7 @@ def test_first_and_second_derivatives(device):
 def test_only_the_gradients_that_are_asked_for_are_made(device):
     kernel, (image, taps) = sc.compile(BLUR, device=device), tensors(device, (3, 4), (2, 3))
     (want,) = torch.autograd.grad(kernel(image=image, taps=taps.detach()).sum(), image)
-    assert [each.kernel._pipeline.name for each in autograd._BACKWARDS[kernel].values()] == ["d_image"]
+    assert {each.kernel._pipeline.name for each in autograd._BACKWARDS[kernel].values()} == {"d_image"}
     weights = taps.detach().cpu().numpy().copy()
     results = kernel(image=image, taps=weights), kernel.bind(taps=weights)(image=image)
     weights[...] = 0
@@ -52,3 +52,78 @@ def test_out_is_refused_while_a_gradient_is_wanted(device):
         kernel(image=image, taps=taps, out=(out := torch.empty_like(image)))
     with torch.no_grad():
         assert kernel(image=image, taps=taps, out=out) is out
+
+
+def layer(channels, dtype="float64", taps=3):
+    """A convolution with a tanh and a residual."""
+    image, residual = (sc.Input(name, (1, 3, 4, channels), dtype) for name in ("image", "residual"))
+    conv = library.conv_layer(
+        image, sc.Input("weights", (channels, taps, taps, channels), dtype), padding=taps // 2, layout="NHWC"
+    )
+    here, result = sc.axes(n=1, y=3, x=4, f=channels), sc.Func("result")
+    result[here] = sc.cast(sc.tanh(conv[here] / channels) + residual[here], dtype)
+    return result
+
+
+def both_ways(kernel, given, **options):
+    result = kernel(**dict(zip(("image", "weights", "residual"), given)))
+    return result, *torch.autograd.grad(result, given, torch.ones_like(result) / 3, **options)
+
+
+def test_a_costly_sum_is_kept_unless_the_user_wrote_the_schedule(device):
+    given = tensors(device, (1, 3, 4, 16), (16, 3, 3, 16), (1, 3, 4, 16))
+    kernels = [sc.compile(layer(16), schedule, device=device) for schedule in (None, sc.Schedule())]
+    torch.testing.assert_close(*(both_ways(kernel, given) for kernel in kernels))
+    keeping, plain = (next(iter(autograd._BACKWARDS[kernel].values())) for kernel in kernels)
+    assert keeping.kept == ["conv_kept"] and "conv_kept" in keeping.kernel._unbound and plain.forward is None
+    assert keeping.forward.source.count("__global__") <= kernels[0].source.count("__global__")
+    # A second derivative passes through that sum.
+    seconds = [torch.autograd.grad(both_ways(k, given, create_graph=True)[1].sum(), given[:2]) for k in kernels]
+    torch.testing.assert_close(*seconds)
+
+
+def test_a_cheap_sum_is_made_again_and_a_residuals_adjoint_is_passed_on(device):
+    kernel, given = (
+        sc.compile(layer(2, taps=1), device=device),
+        tensors(device, (1, 3, 4, 2), (2, 1, 1, 2), (1, 3, 4, 2)),
+    )
+    assert torch.all(both_ways(kernel, given)[3] == 1 / 3)
+    back = next(iter(autograd._BACKWARDS[kernel].values()))
+    assert (back.kept, back.names) == ([], ["image", "weights"])
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_under_autocast_tensors_take_the_declared_types(device, training):
+    kernel = sc.compile(layer(2, "float32"), device=device)
+    given = [each.detach().bfloat16().requires_grad_(training) for each in tensors(device, (1, 3, 4, 2), (2, 3, 3, 2))]
+    with pytest.raises(sc.ArgumentError, match="bfloat16"):
+        kernel(image=given[0], weights=given[1], residual=given[0])
+    with torch.autocast(given[0].device.type, torch.bfloat16):
+        got = kernel(image=given[0], weights=given[1], residual=given[0])
+    want = kernel(image=given[0].float(), weights=given[1].float(), residual=given[0].float())
+    assert torch.equal(got, want)
+    if training:
+        torch.testing.assert_close(*(torch.autograd.grad(each.sum(), given) for each in (got, want)))
+
+
+def test_a_kernel_trains_inside_a_compiled_function(device):
+    kernel, given = sc.compile(BLUR, device=device), tensors(device, (3, 4), (2, 3))
+
+    def loss(image, taps):
+        return kernel(image=image * 2, taps=taps).square().sum()
+
+    losses = loss(*given), torch.compile(loss, backend="aot_eager")(*given)
+    torch.testing.assert_close(*(torch.autograd.grad(each, given) for each in losses))
+
+
+@pytest.mark.gpu
+def test_a_step_forward_and_back_replays_in_a_cuda_graph():
+    kernel = sc.compile(layer(16), device="cuda")
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        both_ways(kernel, given := tensors("cuda", (1, 3, 4, 16), (16, 3, 3, 16), (1, 3, 4, 16)))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+        got = both_ways(kernel, given)
+    for each in given:
+        each.detach().mul_(0.5)
+    graph.replay()
+    torch.testing.assert_close(got, both_ways(kernel, [each.detach().requires_grad_() for each in given]))

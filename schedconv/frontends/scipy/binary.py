@@ -10,6 +10,7 @@ import schedconv as sc
 
 from ...ir.expr import DType
 from ...lang import arrays
+from ...lang.arrays import untraced
 from ...library.parts import Source, axes_of, define
 from ...runtime import dask as chunks
 from ...runtime.recent import Recent
@@ -18,7 +19,7 @@ from .calls import frozen
 from .filters import Data
 from .morphology import generate_binary_structure
 from .running import Shape, beside, delivered, lazy_or_array, prepared, run
-from .scipy_arguments import as_array, centre, each, is_type, on_host, result_type, some_axes, whole
+from .scipy_arguments import as_output, centre, each, is_type, on_host, result_type, some_axes, whole
 
 _MOST_STEPS = 4  # in one pipeline
 _FEW_TAPS = 9  # for a box to be taken an axis at a time
@@ -38,6 +39,7 @@ class _Recipe(NamedTuple):
     compares: bool = False  # whether a second output tells if the last step changed anything
 
 
+@untraced
 def binary_erosion(
     input: Any,
     structure: Any = None,
@@ -54,6 +56,7 @@ def binary_erosion(
     return _morphed("e", input, structure, iterations, mask, output, border_value, origin, axes)
 
 
+@untraced
 def binary_dilation(
     input: Any,
     structure: Any = None,
@@ -70,6 +73,7 @@ def binary_dilation(
     return _morphed("d", input, structure, iterations, mask, output, border_value, origin, axes)
 
 
+@untraced
 def binary_opening(
     input: Any,
     structure: Any = None,
@@ -86,6 +90,7 @@ def binary_opening(
     return _morphed("ed", input, structure, iterations, mask, output, border_value, origin, axes)
 
 
+@untraced
 def binary_closing(
     input: Any,
     structure: Any = None,
@@ -110,12 +115,12 @@ def _morphed(
         key = plan, place(), input.dtype, input.shape, *map(frozen, (structure, iterations, border, origin, axes))
         if call := _CALLS.peek(key):
             return call(image=input)
-    iterations, image = whole(iterations, "iterations"), lazy_or_array(input)
+    iterations, image = whole(iterations, "iterations"), lazy_or_array(arrays.detached(input))
     chunks.refuse_lazy_out(output)
-    output = None if output is None or is_type(output) else as_array(output)
+    output = None if output is None or is_type(output) else as_output(output)
     data, masks = Data(tuple(image.shape), arrays.numpy_type(image.dtype), output), {}
     if mask is not None:
-        masks = {"mask": (mask := beside(image, mask))}
+        masks = {"mask": (mask := beside(image, arrays.detached(mask)))}
         if tuple(mask.shape) != data.shape:
             raise RuntimeError(f"mask and input must have equal sizes, not {tuple(mask.shape)} and {data.shape}")
     if "c" in (data.dtype.kind, output is not None and arrays.numpy_type(output.dtype).kind):

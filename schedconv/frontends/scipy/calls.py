@@ -17,7 +17,7 @@ from ..kernel_cache import asked_device, compiled, place, used, watch
 from .algorithms import FilterRecipe, Writer
 from .filters import Data, Filter
 from .layout import AxisLayout
-from .scipy_arguments import as_array, is_type
+from .scipy_arguments import as_array, as_output, constant, is_type, on_host
 from .sweeps import Sweeps
 
 _MOST_CALLS, _MOST_KEPT_BYTES = 512, 1 << 16
@@ -79,7 +79,8 @@ class _Call(_FilterPlan):
         if self._weights:
             name, ready = self._weights
             values = {**values, name: ready(weights) if ready else weights}
-            if output is None and (type(weights) is not type(input) or not arrays.on_device(input)):
+            mixed = type(weights) is not type(input) or not arrays.on_device(input)
+            if output is None and mixed and not (arrays.needs_gradient(input) or arrays.needs_gradient(weights)):
                 output = arrays.empty(input, self._shape, self._dtype)  # or the result would be of the weights' kind
         if self._as_given:
             return kernel(image=input, out=output, **values)
@@ -110,7 +111,7 @@ def filtered(describe: Callable[..., Filter], input: Any, output: Any, weights: 
     if weights is not None:
         weights = _weights(weights)
         if type(weights) is not np.ndarray:
-            key += type(weights), weights.dtype, weights.shape
+            key += type(weights), weights.dtype, weights.shape, arrays.needs_gradient(weights)
         else:
             key += weights.dtype, weights.shape, weights.tobytes() if _is_brief(weights) else None
     target = None
@@ -119,7 +120,7 @@ def filtered(describe: Callable[..., Filter], input: Any, output: Any, weights: 
             key += ((type(output), output),)
         else:
             chunks.refuse_lazy_out(output)
-            target = output = as_array(output)
+            target = output = as_output(output, input, weights)
             key += ((type(output), output.dtype, output.shape),)
     if (call := _CALLS.peek(key)) is None:
         data = Data(tuple(input.shape), arrays.numpy_type(input.dtype), output)
@@ -127,13 +128,13 @@ def filtered(describe: Callable[..., Filter], input: Any, output: Any, weights: 
         if type(weights) is not np.ndarray or _is_brief(weights):
             _CALLS.add(key, call)
     if call.warning:
-        warnings.warn(call.warning, stacklevel=3)
+        warnings.warn(call.warning, stacklevel=4)
     return call(input, target, weights)
 
 
 def _weights(value: Any) -> Any:
-    """The weights as NumPy's, unless they are on the GPU."""
-    if type(value) is np.ndarray or arrays.on_device(value := as_array(value)):
+    """The weights as NumPy's, unless they are on the GPU or require a gradient."""
+    if type(value) is np.ndarray or arrays.on_device(value := as_array(value)) or arrays.needs_gradient(value):
         return value
     return arrays.to_host(value)
 
@@ -151,6 +152,7 @@ def frozen(value: Any) -> object:
         return value.dtype, value.shape, value.tobytes()
     if type(value) in (tuple, list):
         return tuple(map(frozen, value))
+    constant(value)
     return object()
 
 
@@ -160,9 +162,9 @@ def _lazily(describe: Callable[..., Filter], input: Any, output: Any, weights: A
     if any(map(math.isnan, input.shape)):
         raise ValueError("the input has chunks of unknown length; call its compute_chunk_sizes()")
     data = Data(input.shape, arrays.numpy_type(input.dtype), output)
-    filter = describe(data, None if weights is None else arrays.to_host(as_array(weights)), *options)
+    filter = describe(data, on_host(weights), *options)
     if filter.warning:
-        warnings.warn(filter.warning, stacklevel=4)
+        warnings.warn(filter.warning, stacklevel=5)
     plan = _FilterPlan(filter, data)
     # A border's value has no bearing on the halo, and one given at the call tests positions, which `reaches` refuses.
     recipe = plan.recipe._replace(sweeps=tuple(sweep._replace(fill=0) for sweep in plan.recipe.sweeps))

@@ -14,6 +14,7 @@ from ...errors import listing
 from ...ir.expr import DType
 from ...ir.ops import complex_type, real_type
 from ...lang import arrays
+from ...lang.arrays import untraced
 from ...library.fourier import Field
 from ...library.overlap_save import Tiling, best_tilings, convolved, passes
 from ...library.parts import axes_of
@@ -40,6 +41,7 @@ class _Recipe(NamedTuple):
     known: tuple[tuple[int, ...], ...] | None  # the taps, growths and starts, where a Dask array needs them fixed
 
 
+@untraced
 def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
     """Convolves by FFT along some axes, and broadcasts along the others. A NaN spreads to the whole of its tiles."""
     in1, in2 = _operands(in1, in2, mode)
@@ -48,11 +50,13 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any
     return _by_fft(in1, in2, mode, axes, None)
 
 
+@untraced
 def oaconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
     """The same as `fftconvolve`, which takes tiles of the size that suits the filter."""
     return fftconvolve(in1, in2, mode, axes)
 
 
+@untraced
 def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     """Convolves along all axes, in the inputs' promoted type. "auto" takes what `choose_conv_method` says."""
     in1, in2 = _operands(in1, in2, mode)
@@ -70,6 +74,7 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> An
     return _converted(direct(_converted(in1, wide), _converted(in2, wide), mode, "fill", 0, True), dtype)
 
 
+@untraced
 def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     """Correlates `in1` with the conjugate of `in2`. The arguments are those of `convolve`."""
     in1, in2 = _operands(in1, in2, mode)
@@ -77,6 +82,7 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
     return convolve(in1, in2.conj() if arrays.numpy_type(in2.dtype).kind == "c" else in2, mode, method)
 
 
+@untraced
 def choose_conv_method(in1: Any, in2: Any, mode: str = "full", measure: bool = False) -> Any:
     """Says "fft" where that is quicker and changes no integer, and else "direct". With `measure` it times both."""
     in1, in2 = _operands(in1, in2, mode)

@@ -9,24 +9,40 @@ from typing import Any
 import numpy as np
 
 from ...lang import arrays
+from ...lang.arrays import untraced
 from ...runtime import dask as chunks
 from . import ndimage_filters, warps
 from .calls import filtered
 from .filters import Data
 from .running import delivered, refuse_lazy, run
-from .scipy_arguments import TYPES, as_array, border_mode, each, fill_value, is_type, on_host, result_type, whole
+from .scipy_arguments import (
+    TYPES,
+    as_array,
+    as_output,
+    border_mode,
+    constant,
+    each,
+    fill_value,
+    is_type,
+    on_host,
+    result_type,
+    whole,
+)
 
 
+@untraced
 def spline_filter1d(input: Any, order: int = 3, axis: int = -1, output: Any = np.float64, mode: str = "mirror") -> Any:
     """The coefficients along one axis of the spline that passes through the data."""
     return filtered(ndimage_filters.spline, input, output, None, _order(order), mode, whole(axis, "axis"))
 
 
+@untraced
 def spline_filter(input: Any, order: int = 3, output: Any = np.float64, mode: str = "mirror") -> Any:
     """The coefficients of the spline that passes through the data."""
     return filtered(ndimage_filters.spline, input, output, None, _order(order, 2), mode, None)
 
 
+@untraced
 def map_coordinates(
     input: Any,
     coordinates: Any,
@@ -39,6 +55,8 @@ def map_coordinates(
     """The input's spline at the points whose coordinates lie along the first axis of `coordinates`."""
     refuse_lazy("map_coordinates", coordinates=coordinates)
     call, places = _Interpolation("map_coordinates", input, output, order, mode, cval, prefilter), as_array(coordinates)
+    if call.array is not None:
+        as_output(call.array, places)
     if (dtype := arrays.numpy_type(places.dtype)).kind == "c":
         raise TypeError("complex type not supported: coordinates are real numbers")
     if dtype not in TYPES:
@@ -51,6 +69,7 @@ def map_coordinates(
     return call("given", range(call.rank), places.shape[1:], {"coordinates": places}, coordinates=dtype)
 
 
+@untraced
 def affine_transform(
     input: Any,
     matrix: Any,
@@ -86,6 +105,7 @@ def affine_transform(
     return call.by_matrix(range(rank), shape, matrix, offsets)
 
 
+@untraced
 def shift(
     input: Any,
     shift: Any,
@@ -100,6 +120,7 @@ def shift(
     return call.scaled(call.image.shape, [(-float(n), 1.0, 0.0) for n in each(on_host(shift), "shift", call.rank)])
 
 
+@untraced
 def zoom(
     input: Any,
     zoom: Any,
@@ -117,13 +138,14 @@ def zoom(
     shape = [round(n * float(factor)) for n, factor in zip(lengths, each(on_host(zoom), "zoom", call.rank))]
     if grid_mode and mode in ("constant", "wrap"):
         warnings.warn(
-            f"It is recommended to use mode = grid-{mode} instead of {mode} when grid_mode is True.", stacklevel=2
+            f"It is recommended to use mode = grid-{mode} instead of {mode} when grid_mode is True.", stacklevel=3
         )
     ends, half = (0, 0.5) if grid_mode else (1, 0.0)
     scales = [(n - ends) / (m - ends) if m != ends else 1.0 for n, m in zip(lengths, shape)]
     return call.scaled(shape, [(half, scale, -half) for scale in scales], held=not grid_mode)
 
 
+@untraced
 def rotate(
     input: Any,
     angle: float,
@@ -143,7 +165,7 @@ def rotate(
     if len(plane := sorted({int(d) % rank for d in plane})) < 2:
         raise ValueError(f"invalid rotation plane: {axes!r} names one axis twice")
     call = _Interpolation("rotate", input, output, order, mode, cval, prefilter)
-    quarters, rest = divmod(float(angle) + 45, 90)  # so that right angles are exact
+    quarters, rest = divmod(float(constant(angle)) + 45, 90)  # so that right angles are exact
     turn = 1j ** int(quarters % 4) * complex(math.cos(rest := math.radians(rest - 45)), math.sin(rest))
     matrix, lengths = np.array([[turn.real, turn.imag], [-turn.imag, turn.real]]), np.array(input.shape)[plane]
     made = (np.abs(matrix) @ lengths + 0.5).astype(int) if reshape else lengths
@@ -164,7 +186,7 @@ class _Interpolation:
         refuse_lazy(name, input=input)
         chunks.refuse_lazy_out(output)
         self._order, self.image, self._mode = _order(order), as_array(input), mode
-        self.array = None if output is None or is_type(output) else as_array(output)
+        self.array = None if output is None or is_type(output) else as_output(output, self.image)
         self.rank, self._output = self.image.ndim, output if self.array is None else self.array
         self._data = Data(tuple(self.image.shape), arrays.numpy_type(self.image.dtype), self._output)
         border_mode(mode)
@@ -202,7 +224,7 @@ class _Interpolation:
             raise ValueError(f"negative dimensions are not allowed, and the result would have shape {shape}")
         dtype, warning = result_type(self._data._replace(shape=shape), False, True)
         if warning:
-            warnings.warn(warning, stacklevel=4)
+            warnings.warn(warning, stacklevel=5)
         if math.prod(shape) and not all(self._data.shape):
             raise ValueError(f"the input has shape {self._data.shape}, so there is nothing to interpolate")
         prefilter, target = self._prefilter and bool(axes), arrays.numpy_type(dtype)
@@ -215,4 +237,6 @@ class _Interpolation:
                 else {}
             )
         call = partial(run, warps.algorithm, warp, shapes, image=self.image, **values)
+        if self.array is None and any(map(arrays.needs_gradient, (self.image, values.get("coordinates")))):
+            return call()
         return delivered(lambda out: call(out=out), self.image, self.array, shape, dtype)

@@ -13,6 +13,7 @@ from ...ir.expr import DType
 from ...ir.ops import real_type
 from ...lang import arrays
 from ...lang.algorithm.recurrences import LONGEST_STEP
+from ...lang.arrays import untraced
 from ...library.parts import replaced
 from ...library.recursive import Cascade, is_stable, tables
 from ...runtime import dask as chunks
@@ -25,6 +26,7 @@ _FEW_LINES, _LONG_LINE = 256, 1 << 16  # which then run in pieces
 _PADDINGS = {"odd": "antireflect", "even": "reflect", "constant": "edge", None: "edge"}
 
 
+@untraced
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     """Filters along an axis by the transfer function `b / a`. Given a state `zi`, it also returns the next."""
     b, a, signal = np.atleast_1d(on_host(b)), np.atleast_1d(on_host(a)), _Signal("lfilter", x, axis)
@@ -49,6 +51,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return signal.cascade(signal.array, b, a, whole)
 
 
+@untraced
 def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     """Filters along an axis by second-order sections. Given a state `zi`, it also returns the next."""
     signal, rows = _Signal("sosfilt", x, axis), _sections(sos)
@@ -67,6 +70,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return result, final
 
 
+@untraced
 def sosfiltfilt(sos: Any, x: Any, axis: int = -1, padtype: str | None = "odd", padlen: int | None = None) -> Any:
     """Filters forwards and then backwards, which shifts no phase. Each end is first extended by `padlen` samples."""
     signal, rows = _Signal("sosfiltfilt", x, axis), _sections(sos)
@@ -84,6 +88,7 @@ def sosfiltfilt(sos: Any, x: Any, axis: int = -1, padtype: str | None = "odd", p
     return signal.cascade(signal.array, b, a, None, (_PADDINGS[padtype], edge), gain=gain)
 
 
+@untraced
 def upfirdn(h: Any, x: Any, up: int = 1, down: int = 1, axis: int = -1, mode: str = "constant", cval: Any = 0) -> Any:
     """Puts `up - 1` zeros after each sample, filters by `h`, and keeps one sample in `down`."""
     if (taps := on_host(h)).ndim != 1 or not taps.size:
@@ -95,6 +100,7 @@ def upfirdn(h: Any, x: Any, up: int = 1, down: int = 1, axis: int = -1, mode: st
     return _Signal("upfirdn", x, axis).resampled(taps, int(up), int(down), None, mode, cval)
 
 
+@untraced
 def resample_poly(
     x: Any,
     up: int,

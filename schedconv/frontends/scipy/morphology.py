@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...lang.arrays import untraced
 from . import ndimage_filters
 from .calls import filtered
 from .ndimage import warn_if_both
@@ -32,7 +33,7 @@ def _operation(name: str, plan: str, about: str) -> Callable[..., Any]:
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = about
-    return function
+    return untraced(function)
 
 
 grey_erosion = _operation("grey_erosion", "e", "The least in each window of the data less `structure`.")

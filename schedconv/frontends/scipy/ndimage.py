@@ -3,11 +3,13 @@
 import warnings
 from typing import Any
 
+from ...lang.arrays import untraced
 from . import ndimage_filters
 from .calls import filtered
 from .scipy_arguments import on_host, whole
 
 
+@untraced
 def correlate(
     input: Any,
     weights: Any,
@@ -22,6 +24,7 @@ def correlate(
     return filtered(ndimage_filters.correlation, input, output, weights, mode, cval, origin, axes, False)
 
 
+@untraced
 def convolve(
     input: Any,
     weights: Any,
@@ -36,6 +39,7 @@ def convolve(
     return filtered(ndimage_filters.correlation, input, output, weights, mode, cval, origin, axes, True)
 
 
+@untraced
 def correlate1d(
     input: Any,
     weights: Any,
@@ -49,6 +53,7 @@ def correlate1d(
     return filtered(ndimage_filters.correlation1d, input, output, weights, axis, mode, cval, origin, False)
 
 
+@untraced
 def convolve1d(
     input: Any,
     weights: Any,
@@ -62,6 +67,7 @@ def convolve1d(
     return filtered(ndimage_filters.correlation1d, input, output, weights, axis, mode, cval, origin, True)
 
 
+@untraced
 def gaussian_filter(
     input: Any,
     sigma: Any,
@@ -78,6 +84,7 @@ def gaussian_filter(
     return filtered(ndimage_filters.gaussian, input, output, None, sigma, order, mode, cval, truncate, radius, axes)
 
 
+@untraced
 def gaussian_filter1d(
     input: Any,
     sigma: float,
@@ -94,6 +101,7 @@ def gaussian_filter1d(
     return filtered(ndimage_filters.gaussian1d, input, output, None, sigma, axis, order, mode, cval, truncate, radius)
 
 
+@untraced
 def uniform_filter(
     input: Any,
     size: Any = 3,
@@ -108,6 +116,7 @@ def uniform_filter(
     return filtered(ndimage_filters.uniform, input, output, None, size, mode, cval, origin, axes)
 
 
+@untraced
 def uniform_filter1d(
     input: Any, size: int, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: int = 0
 ) -> Any:
@@ -115,6 +124,7 @@ def uniform_filter1d(
     return filtered(ndimage_filters.uniform1d, input, output, None, size, axis, mode, cval, origin)
 
 
+@untraced
 def minimum_filter(
     input: Any,
     size: Any = None,
@@ -131,6 +141,7 @@ def minimum_filter(
     return filtered(ndimage_filters.extreme, input, output, footprint, size, mode, cval, origin, axes, "min")
 
 
+@untraced
 def maximum_filter(
     input: Any,
     size: Any = None,
@@ -147,6 +158,7 @@ def maximum_filter(
     return filtered(ndimage_filters.extreme, input, output, footprint, size, mode, cval, origin, axes, "max")
 
 
+@untraced
 def minimum_filter1d(
     input: Any, size: int, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: int = 0
 ) -> Any:
@@ -154,6 +166,7 @@ def minimum_filter1d(
     return filtered(ndimage_filters.extreme1d, input, output, None, size, axis, mode, cval, origin, "min")
 
 
+@untraced
 def maximum_filter1d(
     input: Any, size: int, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: int = 0
 ) -> Any:
@@ -161,6 +174,7 @@ def maximum_filter1d(
     return filtered(ndimage_filters.extreme1d, input, output, None, size, axis, mode, cval, origin, "max")
 
 
+@untraced
 def median_filter(
     input: Any,
     size: Any = None,
@@ -178,6 +192,7 @@ def median_filter(
     return filtered(ndimage_filters.ranked, input, output, on_host(footprint), *options)
 
 
+@untraced
 def rank_filter(
     input: Any,
     rank: int,
@@ -196,6 +211,7 @@ def rank_filter(
     return filtered(ndimage_filters.ranked, input, output, on_host(footprint), *options)
 
 
+@untraced
 def percentile_filter(
     input: Any,
     percentile: float,
@@ -214,21 +230,25 @@ def percentile_filter(
     return filtered(ndimage_filters.ranked, input, output, on_host(footprint), *options)
 
 
+@untraced
 def sobel(input: Any, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0) -> Any:
     """Correlates `axis` with -1, 0, 1, and every other axis with 1, 2, 1."""
     return filtered(ndimage_filters.edges, input, output, None, axis, mode, cval, 2)
 
 
+@untraced
 def prewitt(input: Any, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0) -> Any:
     """Correlates `axis` with -1, 0, 1, and every other axis with 1, 1, 1."""
     return filtered(ndimage_filters.edges, input, output, None, axis, mode, cval, 1)
 
 
+@untraced
 def laplace(input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None) -> Any:
     """The sum of the second differences along the axes."""
     return filtered(ndimage_filters.laplacian, input, output, None, mode, cval, axes)
 
 
+@untraced
 def gaussian_laplace(
     input: Any,
     sigma: Any,
@@ -244,6 +264,7 @@ def gaussian_laplace(
     return filtered(ndimage_filters.gaussian_derivatives, input, output, None, *options)
 
 
+@untraced
 def gaussian_gradient_magnitude(
     input: Any,
     sigma: Any,
@@ -265,4 +286,4 @@ def _gaussian_options(*, truncate: float = 4.0, radius: Any = None) -> tuple[flo
 
 def warn_if_both(size: Any, footprint: Any) -> None:
     if size is not None and footprint is not None:
-        warnings.warn("ignoring size because footprint is set", stacklevel=3)
+        warnings.warn("ignoring size because footprint is set", stacklevel=4)

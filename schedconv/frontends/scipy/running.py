@@ -59,8 +59,9 @@ def lazy_or_array(value: Any) -> Any:
 def beside(first: Any, value: Any) -> Any:
     """Another argument, in a form that leaves a kernel's result of the first one's kind."""
     value = lazy_or_array(value)
-    mixed = type(value) is not type(first) and not (chunks.is_lazy(value) or chunks.is_lazy(first))
-    return arrays.to_host(value) if mixed else value
+    alike = type(value) is type(first) or (arrays.is_torch(first) and arrays.is_torch(value))
+    stays = alike or arrays.needs_gradient(value) or chunks.is_lazy(value) or chunks.is_lazy(first)
+    return value if stays else arrays.to_host(value)
 
 
 def refuse_lazy(function: str, **values: Any) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import listing
 from ...ir.expr import DType
 from ...lang.algorithm.tensors import MODES
-from ...lang.arrays import is_cupy, is_torch, needs_gradient, numpy_type, to_host
+from ...lang.arrays import autocast_type, is_cupy, is_torch, needs_gradient, numpy_type, to_host
 from .filters import Data
 
 _MODES = {mode: mode for mode in MODES} | {"grid-mirror": "reflect", "grid-wrap": "wrap", "grid-constant": "constant"}
@@ -75,7 +75,7 @@ def centre(origin: Any, length: int, flipped: bool = False) -> int:
 
 def fill_value(cval: Any, data: Data, complex_weights: bool) -> complex:
     """The checked `cval`. A whole number stays an `int`, which keeps all 64 bits."""
-    value = cval.item() if getattr(cval, "ndim", None) == 0 else cval
+    value = constant(cval).item() if getattr(cval, "ndim", None) == 0 else cval
     if isinstance(value, complex):
         if data.dtype.kind != "c":
             raise (ValueError if complex_weights else TypeError)(f"cval is complex, {cval!r}, and the input is real")
@@ -118,16 +118,32 @@ def result_type(data: Data, complex_weights: bool, promotes: bool) -> tuple[DTyp
 
 
 def as_array(value: Any) -> Any:
-    """An array of NumPy, CuPy or PyTorch as it is, and anything else as NumPy reads it."""
+    """An array of NumPy, CuPy or PyTorch as it is, and anything else as NumPy reads it. Autocast widens a tensor."""
     if type(value) is np.ndarray or is_cupy(value):
         return value
     if not is_torch(value):
         return np.asarray(value)
-    if value.requires_grad and needs_gradient(value):  # the first test spares most tensors a call
-        raise RuntimeError("a tensor requires a gradient, and the filters give none; pass tensor.detach()")
+    return value.float() if value.element_size() == 2 and autocast_type(value) else value
+
+
+def as_output(output: Any, *inputs: Any) -> Any:
+    """The array that `output=` gives, for a result of these inputs."""
+    if any(map(needs_gradient, (output, *inputs))):
+        raise RuntimeError(
+            "a tensor requires a gradient, which an array as output= cannot carry; drop that, or detach()"
+        )
+    return output if is_torch(output) else as_array(output)
+
+
+def constant(value: Any) -> Any:
+    """An argument that the host reads, and which so gets no gradient."""
+    if needs_gradient(value):
+        raise RuntimeError(
+            "only the data, the weights of a convolution and coordinates get a gradient; detach() any other argument"
+        )
     return value
 
 
 def on_host(value: Any) -> Any:
     """NumPy's array of something that decides what is compiled, or None. For one on the GPU, the host waits."""
-    return None if value is None else to_host(as_array(value))
+    return None if value is None else to_host(as_array(constant(value)))

@@ -10,6 +10,7 @@ import numpy as np
 from ...errors import listing
 from ...ir.expr import DType
 from ...lang import arrays
+from ...lang.arrays import untraced
 from ...runtime import dask as chunks
 from .calls import filtered
 from .filters import Data, Filter, Window
@@ -23,16 +24,19 @@ _BOUNDARIES = {
 _GROWTH = {"full": 1, "same": 0, "valid": -1}  # of the result, for each tap past the first
 
 
+@untraced
 def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
     """Convolves in the inputs' promoted type. `mode` is full, same or valid, and `boundary` fill, wrap or symm."""
     return _two_dimensional(in1, in2, mode, boundary, fillvalue, True)
 
 
+@untraced
 def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
     """Correlates `in1` with the conjugate of `in2`. The arguments are those of `convolve2d`."""
     return _two_dimensional(in1, in2, mode, boundary, fillvalue, False)
 
 
+@untraced
 def medfilt(volume: Any, kernel_size: Any = None) -> Any:
     """The median of an odd window on every axis, 3 long unless given, with zeros outside. A NaN spreads."""
     volume = lazy_or_array(volume)
@@ -41,10 +45,11 @@ def medfilt(volume: Any, kernel_size: Any = None) -> Any:
         raise ValueError(f"dtype={dtype} is not supported by medfilt")
     sizes = _odd_sizes(kernel_size, volume.ndim)
     if any(size > length for size, length in zip(sizes, volume.shape)):
-        warnings.warn("kernel_size exceeds volume extent: the volume will be zero-padded.", stacklevel=2)
+        warnings.warn("kernel_size exceeds volume extent: the volume will be zero-padded.", stacklevel=3)
     return median_filter(volume, sizes, mode="constant")
 
 
+@untraced
 def medfilt2d(input: Any, kernel_size: Any = 3) -> Any:
     """`medfilt` of an image."""
     if arrays.numpy_type((input := lazy_or_array(input)).dtype) not in (np.uint8, np.float32, np.float64):
@@ -81,7 +86,8 @@ def direct(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any, flipped
         result = _lazily(image, on_host(weights), mode, *options)
         return np.flip(result) if swapped and not flipped else result
     weights = weights.compute() if chunks.is_lazy(weights) else weights
-    result = filtered(_convolution, image, _room(weights, image) if swapped else None, weights, mode, *options)
+    room = _room(weights, image) if swapped and not any(map(arrays.needs_gradient, (in1, in2))) else None
+    result = filtered(_convolution, image, room, weights, mode, *options)
     return arrays.flipped(result) if swapped and not flipped else result
 
 

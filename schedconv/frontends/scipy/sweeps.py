@@ -79,7 +79,8 @@ class Sweeps:
         rank = (window.place, window.weights.tobytes()) if window.operation == "rank" else None
         weights, values = self._weights(window, work, widths)
         on_host, count, live = values is not None, math.prod(window.lengths), None
-        if window.skips_zeros and not rank and (widths or not on_host or not values.all()):
+        learnt = window.operation == "sum" and arrays.needs_gradient(window.weights)  # a zero has a gradient too
+        if window.skips_zeros and not (rank or learnt) and (widths or not on_host or not values.all()):
             live = weights
         elif widths and on_host and np.count_nonzero(values) == count:
             live = weights  # the padding is all that is zero

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
-from ...lang.arrays import copied, signature
+from ...lang.arrays import autocast_type, copied, signature
 from ...runtime.kernel import Kernel
 from ...runtime.recent import Recent
 from ..kernel_cache import place
@@ -157,7 +157,7 @@ class Conv2d:
         return f"<Conv2d {shape}, {stride=}, {padding=}, {dilation=}, {groups=}, {activation=}, {tf32=}>"
 
     def __call__(self, input: Array) -> Array:
-        if tracing.is_on():
+        if tracing.is_on() or (tracing.autocasts() and autocast_type(input)):
             weight, bias = self._weights()
             return call(convolution, (input, weight, bias), *self._options)
         key: tuple[object, ...] = place(), signature(input)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from . import geometry, norms, pools, rows, tracing
+from . import autocast, geometry, norms, pools, rows, tracing
 from .plans import LayerRecipe, planned, run
 from .tensors import ROLES
 
@@ -49,9 +49,16 @@ def _register(library: Any, schema: str, check: Callable[..., LayerRecipe]) -> N
         results = tuple(view.of(each) for (view, _), each in zip(outputs, dense))
         return results if recipe.others else results[0]
 
+    def under_autocast(*arguments: Any) -> Any:
+        arrays = autocast.cast(check, arguments[:count])
+        with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
+            return operator(*arrays, *arguments[count:])
+
     _define(library, schema, real, fake)
+    tracing.OPERATORS[check.__name__] = operator = getattr(torch.ops.schedconv, name.partition(".")[0])
+    for key in ("AutocastCPU", "AutocastCUDA"):
+        library.impl(name, under_autocast, key)
     _differentiate(library, name, parameters, check)
-    tracing.OPERATORS[check.__name__] = getattr(torch.ops.schedconv, name.partition(".")[0])
 
 
 def _differentiate(library: Any, name: str, parameters: str, check: Callable[..., LayerRecipe]) -> None:
@@ -101,6 +108,7 @@ def _define(library: Any, schema: str, real: Callable[..., Any], fake: Callable[
 # This runs inside `import torch`, which must not fail for a release older than those that we support.
 if hasattr(getattr(torch, "library", None), "register_fake"):
     _LIBRARY = torch.library.Library("schedconv", "DEF")  # the operators last as long as this
+    _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU).add(torch._C.DispatchKey.AutocastCUDA)
     for _schema, _check in _SCHEMAS.items():
         _register(_LIBRARY, _schema, _check)
     tracing.torch = torch

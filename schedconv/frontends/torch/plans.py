@@ -13,7 +13,7 @@ from ...lang.arrays import signature
 from ...runtime.autograd import gradients
 from ...runtime.recent import Recent
 from ..kernel_cache import compiled, place, used
-from . import tracing
+from . import autocast, tracing
 from .tensors import Array, ArrayView, TensorFacts, check_readable
 
 FIXED_SHAPES = 4  # of a layer's input get a kernel of their own
@@ -79,7 +79,7 @@ def call(check: Callable[..., LayerRecipe], arrays: tuple[Array, ...], *options:
     """Runs the recipe that `check(*arrays, *options)` gives, or shows the call to PyTorch if that is tracing."""
     if tracing.is_on():
         return tracing.record(check, arrays, options, run)
-    return run(check, arrays, options)
+    return run(check, autocast.cast(check, arrays) if tracing.autocasts() else arrays, options)
 
 
 def run(check: Callable[..., LayerRecipe], arrays: tuple[Array, ...], options: tuple[object, ...]) -> Any:

@@ -19,6 +19,10 @@ def is_on() -> bool:
     )
 
 
+def autocasts() -> bool:
+    return torch is not None and bool(torch._C._is_any_autocast_enabled())
+
+
 def record(
     check: Callable[..., Any], arrays: tuple[Array, ...], options: tuple[object, ...], run: Callable[..., Any]
 ) -> Any:

@@ -16,7 +16,7 @@ from ...ir.text import axis_names
 from ...lang.algorithm import functions as sc
 from ...lang.algorithm import types
 from ...lang.algorithm.conditions import all_of, conditions_of
-from ...lang.algorithm.pipeline import tensors_behind
+from ...lang.algorithm.pipeline import reads, tensors_behind
 from ...lang.algorithm.places import first_extreme
 from ...lang.algorithm.recurrences import find_recurrence
 from ...lang.algorithm.tensors import Defined
@@ -33,7 +33,7 @@ class Backward:
 
     def __init__(self, outputs: Sequence[Buffer], wanted: Sequence[Buffer], others: Sequence[Buffer]) -> None:
         self._names = {tensor.name for tensor in tensors_behind([*outputs, *wanted, *others])}
-        self._wanted, self._tensors = wanted, tensors_behind(outputs)
+        self._outputs, self._wanted, self._tensors = outputs, wanted, tensors_behind(outputs)
         self._reserved = {tensor: self.name(f"d_{tensor.name}") for tensor in dict.fromkeys(wanted)}
         self._pushes: dict[Buffer, list[tuple[Modes, Push]]] = defaultdict(list)
         self._made: dict[Buffer, Defined] = {}
@@ -59,8 +59,13 @@ class Backward:
             value = Expr(seed[axes] if seed else Const.of(1, output.dtype))
             adjoint = Adjoint(sc.cast(value, types.widened(output.dtype)))
             self._push(output[axes], axes, adjoint)
+        # A product's adjoint may be rounded to its factors' type where it has come through that type anyway.
+        came: dict[Buffer, set[DType]] = defaultdict(set, {output: {output.dtype} for output in self._outputs})
         for tensor in reversed(self._tensors):
-            self._visit(tensor, tensor.dtype)
+            own = {tensor.dtype} if tensor.dtype.itemsize == 2 else came[tensor]
+            for read in reads(tensor.body) if isinstance(tensor, Defined) else ():
+                came[read.buffer] |= own
+            self._visit(tensor, *(own if own == {_narrow_type(tensor)} else [tensor.dtype]))
         return [self._made.get(tensor) for tensor in self._wanted]
 
     def name(self, stem: str) -> str:
@@ -105,7 +110,7 @@ class Backward:
         else:
             made = self._made.get(tensor) or Defined.of(name, axes, types.convert(total._node, dtype))
             value = sc.cast(Expr(made[tensor.axes]), types.widened(tensor.dtype))
-        self._through(tensor, Adjoint(value), partial)
+        self._through(tensor, Adjoint(value), partial, dtype)
 
     def _total(self, tensor: Buffer, pushes: Sequence[tuple[Modes, Push]], axes: Sequence[Var]) -> Expr:
         """What reaches the element at these axes. A border's cells gather too, and then fold back."""
@@ -151,7 +156,7 @@ class Backward:
                     value += sc.sum(own, Axis(cell), where=(home <= Axis(axis)) & (home >= Axis(axis)))
         return Expr(ir.substitute(value._node, dict(zip(wide, axes))))
 
-    def _through(self, func: Defined, adjoint: Adjoint, partial: bool) -> None:
+    def _through(self, func: Defined, adjoint: Adjoint, partial: bool, dtype: DType) -> None:
         """Hands a Func's adjoint on to what it reads. A `partial` one has zeros that stand for no gradient at all."""
         if isinstance(whole := func.body, Reduce):
             loops, stored = func.axes + whole.axes, None
@@ -164,8 +169,8 @@ class Backward:
         for read, own in chain(body, adjoint, self.active, stored):
             idle = (adjoint.value == 0) & sc.isnan(own.value)
             self._push(read, loops, own.where(~idle) if singular else own)
-        for inner in reversed(lifted):  # a narrow Func's adjoints stay narrow, as tensor cores need
-            self._visit(inner, func.dtype if func.dtype.itemsize == 2 and inner.dtype == types.FLOAT32 else inner.dtype)
+        for inner in reversed(lifted):  # narrow adjoints stay narrow, as tensor cores need
+            self._visit(inner, dtype if dtype.itemsize == 2 and inner.dtype == types.FLOAT32 else inner.dtype)
 
     def _lifted(self, root: ir.Expr, func: Defined, loops: Sequence[Var]) -> tuple[ir.Expr, list[Defined]]:
         """The expression with a Func for each reduction in it, and those."""
@@ -234,6 +239,27 @@ def _margins(push: Push, modes: Modes, tensor: Buffer) -> list[tuple[float, floa
         (0, 0) if not mode else (math.inf,) * 2 if at.has_data else (max(-lowest(at), 0), max(highest(at - n + 1), 0))
         for mode, at, n in zip(modes, push.place, tensor.shape)
     ]
+
+
+def copy_of(func: Defined) -> Buffer | None:
+    """The array whose very values the Func has, if there is one."""
+    value = func.body
+    while isinstance(value, Op) and value.name == "cast" and value.dtype in (func.dtype, types.widened(func.dtype)):
+        (value,) = value.operands
+    same = isinstance(value, Access) and value.indices == tuple(map(index, func.axes)) and value.dtype == func.dtype
+    return value.buffer if isinstance(value, Access) and same and value.buffer.shape == func.shape else None
+
+
+def _narrow_type(func: Buffer) -> DType | None:
+    """The 16-bit type of the factors, if the Func is a float32 sum of their products, or adds to one."""
+    if not isinstance(func, Defined) or func.dtype != types.FLOAT32:
+        return None
+    terms = (ir.unguarded(node.term) for node in ir.nodes(func.body) if isinstance(node, Reduce) and node.op == "add")
+    pairs = (
+        {read.buffer for read in reads(term)} for term in terms if isinstance(term, Op) and term.name == "multiply"
+    )
+    kinds = ({tensor.dtype for tensor in pair} for pair in pairs if len(pair) == 2)
+    return next((kind for kind, *others in kinds if kind.itemsize == 2 and not others), None)
 
 
 def _is_copy(value: ir.Expr, axes: Sequence[Var]) -> bool:
