@@ -21,6 +21,7 @@ from ...lang.algorithm.places import first_extreme
 from ...lang.algorithm.recurrences import find_recurrence
 from ...lang.algorithm.tensors import Defined
 from ...lang.algorithm.values import Axis, Expr
+from .butterflies import is_one_read, mixed_axis, transposed
 from .gather import Push, gathered, named_apart
 from .rules import SINGULAR, Adjoint, active_nodes, as_condition, chain, is_continuous
 
@@ -105,7 +106,7 @@ class Backward:
         if tensor.recurrence:
             self._through_recurrence(tensor, axes, total, self.name(name) if tensor in self._reserved else name)
             return
-        if _is_copy(total._node, axes):
+        if _is_copy(total._node, axes) or (mixed_axis(tensor) and is_one_read(total._node)):
             value = Expr(ir.substitute(total._node, dict(zip(axes, tensor.axes))))
         else:
             made = self._made.get(tensor) or Defined.of(name, axes, types.convert(total._node, dtype))
@@ -158,6 +159,10 @@ class Backward:
 
     def _through(self, func: Defined, adjoint: Adjoint, partial: bool, dtype: DType) -> None:
         """Hands a Func's adjoint on to what it reads. A `partial` one has zeros that stand for no gradient at all."""
+        if mixed := mixed_axis(func):
+            for push in transposed(func, mixed, adjoint.value, self.active, self.name):
+                self._push(*push)
+            return
         if isinstance(whole := func.body, Reduce):
             loops, stored = func.axes + whole.axes, None
             body, lifted = self._lifted(whole.term, func, loops)
