@@ -262,6 +262,26 @@ def test_a_compiled_call_has_pytorchs_gradients(where, name):
     torch.testing.assert_close(gradients(compiled(nn, *arrays)), want, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose1d", "linear", "batch_norm", "group_norm", "max_pool1d"])
+def test_autocast_gives_pytorchs_types_and_gradients(where, name, traced):
+    call, arrays = CALLS[name][0], [array.requires_grad_() for array in arrays_of(name, device=where)]
+    ours = torch.compile(call, fullgraph=True, backend="aot_eager") if traced else call
+    with torch.autocast(where, torch.bfloat16):
+        got, want = (each(module, arrays[0].bfloat16(), *arrays[1:]) for each, module in ((ours, nn), (call, F)))
+    adjoint = tensor(*want.shape, seed=7).to(want)
+    found = ([each, *torch.autograd.grad(each, arrays, adjoint)] for each in (got, want))
+    torch.testing.assert_close(*found, rtol=0.03, atol=0.1)
+
+
+def test_a_layer_follows_autocast(where):
+    module, image = torch.nn.Conv2d(4, 6, 3, device=where), tensor(1, 4, 5, 5, device=where)
+    with torch.autocast(where, torch.bfloat16):
+        result = nn.Conv2d(module.weight, module.bias)(image)
+    result.sum().backward()
+    assert result.dtype is torch.bfloat16 and module.bias.grad.tolist() == [9] * 6
+
+
 @pytest.mark.parametrize("last", [False, True])
 def test_the_backward_operators_fake_kernel_is_right(last):
     arguments = *arrays_of("conv2d", last), 2, [2, 1], [1], [1], 2, False

@@ -161,3 +161,24 @@ def test_a_func_is_computed_into_a_layers_operand(device, sizes, arch):
 def test_it_is_fused_only_where_there_are_tiles_enough():
     many, few = (designer(block(56, 256, 256, 256, 256, batch)).design().choices["hidden.feeds"] for batch in (32, 1))
     assert many.value and not few.value
+
+
+def test_a_step_that_may_be_dead_closes_its_own_group_of_instructions(device):
+    func = laid_out(64, 64, 7 * 64, "NN")
+    schedule = sc.Schedule().tile(i=64, j=64).slice(k=64).split("k_slice", 4, outer="part").blocks("part")
+    schedule = (
+        schedule.tensorize("i", "j", "k").stage("left", "shared", copy="bulk").stage("right", "shared", copy="bulk")
+    )
+    text = " ".join(
+        sc.compile(func, schedule := schedule.pipeline("k_slice", 3), device="simulator", arch="sm_90").source.split()
+    )
+    assert "wgmma_commit(); wgmma_wait<1>(); } else { wgmma_wait<0>(); }" in text
+    check(func, schedule, device, "sm_90")
+
+
+@pytest.mark.parametrize(("taps", "way"), [(1, "fetched"), (3, "held")])
+def test_rows_of_results_that_share_sectors_go_through_shared_memory(device, taps, way):
+    func = layer(24, 72, taps, shape=(2, 13, 13))
+    schedule = designer(func).design({"conv.filters": way}).schedule
+    assert 'stage("conv", "shared"' in str(schedule)
+    check(func, schedule, device, "sm_90")

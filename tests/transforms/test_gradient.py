@@ -147,3 +147,13 @@ def test_a_strided_layers_gradient_is_a_transposed_layer_on_tensor_cores():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(sc.AlgorithmError, match=message):
         call()
+
+
+def test_the_adjoint_of_an_fft_takes_as_many_butterflies():
+    values = sc.Input("z", (4, 256), "complex64")
+    transform = library.fft(values)
+    back = sc.gradient(transform, values, sc.Input("adjoint", transform.shape, "complex64"))
+    rounds = [[each for each in pipeline_of(func).definitions.values() if each.mixed] for func in (transform, back)]
+    assert len(rounds[0]) == len(rounds[1]) and not any(d.reductions for d in pipeline_of(back).definitions.values())
+    adjoint = np.exp(1j * np.arange(1024.0)).reshape(4, 256).astype("complex64")
+    np.testing.assert_allclose(sc.reference(back, adjoint=adjoint), np.fft.ifft(adjoint) * 256, atol=1e-3)

@@ -233,8 +233,8 @@ def _kernel(root: Member, kind: str, goal: Goal, choices: Choices) -> Schedule:
     if rule := _RULES.get(kind):
         return rule(root, goal, choices)
     if kind == "pixel sum" and (product := find_pixel_sum(root.definition)):
-        able = suits_tensor_cores(product, goal) and not all(dim.taps for dim in product.pixels.values())
-        if able and choices.pick("tensor cores", True, (False, True)):
+        sides = product.filters.extent != 1 and not all(dim.taps for dim in product.pixels.values())
+        if sides and suits_tensor_cores(product, goal) and choices.pick("tensor cores", True, (False, True)):
             return summed_schedule(product, goal, choices)
         return outer_products_schedule(product, goal, choices)
     if kind != "plain" and (product := find_product(root.definition)):

@@ -135,9 +135,10 @@ class Backward:
             return whole
         own = [Var(axis.name, axis.extent.ceil_div(n)) for axis, n in zip(axes, strides)]
         value = gathered(push._replace(place=tuple(at // n for at, n in zip(push.place, strides))), own)
-        made = Defined.of(self.name(f"d_{tensor.name}_strided"), tuple(own), value._node)
+        made = Defined.of(self.name(f"d_{tensor.name}_strided"), tuple(own), types.convert(value._node, tensor.dtype))
         hits = (as_condition(equal(index(a) % n, at.const % n)) for a, at, n in zip(axes, push.place, strides) if n > 1)
-        return Adjoint(Expr(made[[index(axis) // n for axis, n in zip(axes, strides)]])).where(*hits).or_zero
+        value = sc.cast(Expr(made[[index(axis) // n for axis, n in zip(axes, strides)]]), whole.dtype)
+        return Adjoint(value).where(*hits).or_zero
 
     def _folded_back(self, tensor: Buffer, modes: Modes, pushes: Sequence[Push], axes: Sequence[Var]) -> Expr:
         each = zip(*(_margins(push, modes, tensor) for push in pushes))

@@ -15,9 +15,9 @@ from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, RUN_BYTES, SWI
 from ....lang.schedule.schedule import Schedule
 from ..choices import Choices, Goal
 from ..fitting import ceil_div, even_part, tiled
+from ..outer_products import outer_products_schedule
 from ..patterns import Pattern
 from ..pixel_sums import PixelSum
-from ..plain import plain_schedule
 from ..products import Contraction
 from .layer import SPARE_BYTES, TEAM, TEAM_THREADS
 from .pace import Pace
@@ -111,7 +111,7 @@ class Cut:
 def summed_schedule(product: Contraction, goal: Goal, choices: Choices) -> Schedule:
     of, definition = PixelSum(product, goal), product.definition
     if not (cuts := cuts_of(of)):
-        return plain_schedule(definition, goal, choices)
+        return outer_products_schedule(product, goal, choices)
     cut = cuts[choices.pick("cut", 0, range(min(len(cuts), _OFFERED_CUTS)))]
     schedule = tiled(Schedule(), definition.axes, cut.tile | {of.channel: max(cut.tile[of.channel], 2)})
     schedule, ring = of.sliced(schedule, cut.box, cut.share)
@@ -190,7 +190,7 @@ def _dense_boxes(of: PixelSum) -> list[dict[Var, int]]:
         length = of.goal.length(loop)
         whole = [n for n in range(1, min(length, _MOST_PIXELS) + 1) if loop.extent % n == 0]
         exact = (of.shifts or of.strided) and loop in of.terms[-2:]
-        return whole if exact else sorted({*whole, *(1 << n for n in range(8) if 1 << n < 2 * length)})
+        return whole if exact else sorted({*whole, *(1 << n for n in range(8) if 1 << n < 2 * max(length, _depth(of)))})
 
     def waste(box: dict[Var, int]) -> tuple[int, list[int]]:
         return of.slices(box) * (math.prod(box.values()) + 2 * _depth(of)), [-n for n in reversed(box.values())]
