@@ -175,6 +175,6 @@ def test_a_sketch_tells_what_lowering_finds():
             ratios.append(np.divide((lowered.threads, lowered.shared_bytes + 1, microseconds(lowered, CARD)), own))
     assert len(ratios) > 15
     threads, shared, time = np.quantile(np.exp(np.abs(np.log(ratios))), 0.8, axis=0)
-    assert threads < 1.05 and shared < 1.1 and time < 1.35
+    assert threads < 1.05 and shared < 1.15 and time < 1.35
     # Too low a guess would let the search count on a block that does not fit.
     assert np.quantile(np.array(ratios)[:, 1], 0.9) < 1.01

@@ -19,6 +19,7 @@ from ...ir.stmt import (
     Store,
     buffers_of,
     find,
+    inner,
     map_bodies,
     walk,
 )
@@ -34,14 +35,17 @@ def plainly_used(body: Body) -> set[Buffer]:
     return {buffer for stmt in walk(body) if not isinstance(stmt, Nested | Mma) for buffer in buffers_of(stmt)}
 
 
-def in_flight(body: Body) -> bool:
-    """Whether an instruction that these statements issue may outlast them."""
-    flying = False
-    for stmt in walk(body):
+def in_flight(body: Body, flying: bool = False) -> bool:
+    """Whether an instruction that these statements issue, or one that is `flying` before them, may outlast them."""
+    for stmt in body:
         if isinstance(stmt, Mma):
             flying = stmt.instruction.asynchronous
         elif isinstance(stmt, MmaWait) and not stmt.pending:
             flying = False
+        elif isinstance(stmt, If) and stmt.otherwise:
+            flying = in_flight(stmt.body, flying) or in_flight(stmt.otherwise, flying)
+        else:
+            flying = in_flight(inner(stmt), flying)
     return flying
 
 

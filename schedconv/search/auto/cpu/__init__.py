@@ -15,7 +15,7 @@ from .imaging import rank_schedule, recurrence_schedule, scatter_schedule
 from .products import product_of, product_schedule
 from .sketch import CpuFuser
 from .stencils import stencil_schedule
-from .sums import along_rows, sum_schedule
+from .sums import along_rows, down_columns, sum_schedule
 
 _RULES = {"recurrence": recurrence_schedule, "scatter": scatter_schedule, "rank": rank_schedule}
 
@@ -73,6 +73,6 @@ def _rule(member: Member, goal: Goal) -> Rule | None:
         return _plain
     if product := product_of(member, goal):
         return partial(product_schedule, product, goal)
-    if step := along_rows(member, goal):
+    if step := along_rows(member, goal) or down_columns(member, goal):
         return partial(sum_schedule, member, step, goal)
     return None if definition.axes else _plain

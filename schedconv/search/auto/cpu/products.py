@@ -61,13 +61,14 @@ def _terms(product: Contraction, goal: Goal) -> int:
     return math.prod(map(goal.length, product.definition.reduced))
 
 
-def _block(product: Contraction, rows: int, across: int, goal: Goal) -> tuple[int, int, float]:
+def _block(product: Contraction, rows: int, across: int, goal: Goal, in_rows: bool = False) -> tuple[int, int, float]:
     """For so many rows and outputs along the lanes: those of the best block, and the cycles of a step over them all."""
     lanes, room = pace.lanes_for(product.definition, goal.arch), pace.accumulators(product.definition, goal.arch)
 
     def cycles(shape: tuple[int, int]) -> float:
         height, vectors = shape
         step = max(height * vectors, pace.IN_FLIGHT + 1, (height + vectors) * 1.1) + 0.3
+        step *= lanes / 2 if in_rows and vectors * lanes > across else 1  # with no room to move back, it goes by lanes
         return ceil_div(rows, height) * ceil_div(across, vectors * lanes) * step / 2
 
     shapes = [
@@ -84,7 +85,7 @@ def _packed_cycles(product: Contraction, goal: Goal) -> float:
 
 def _planar_cycles(product: Contraction, goal: Goal) -> float:
     *others, last = product.pixels
-    row = _block(product, product.length(product.filters, goal), goal.length(last), goal)[2]
+    row = _block(product, product.length(product.filters, goal), goal.length(last), goal, in_rows=True)[2]
     unaligned = (1.1 if product.taps else 1) * (1 if product.pixels[last].stride == 1 else 2)
     return row * unaligned * math.prod(product.length(axis, goal) for axis in others) * _terms(product, goal)
 
@@ -230,7 +231,7 @@ def _in_order(product: Contraction, schedule: Schedule, cut: _Cut, goal: Goal) -
 def _along_pixels(product: Contraction, goal: Goal, choices: Choices) -> Schedule:
     """Where rows of the output are long, they go in the lanes, and each weight is spread over those."""
     definition, last = product.definition, live(product.definition.axes)[-1]
-    rows, across, _ = _block(product, product.length(product.filters, goal), goal.length(last), goal)
+    rows, across, _ = _block(product, product.length(product.filters, goal), goal.length(last), goal, in_rows=True)
     rows = choices.pick("rows", rows, (2, 3, 4, 5, 6, 7, 12))
     cut = _cut(product, rows, across, last, goal, choices)
     schedule = tiled(_by_groups(product)[0], definition.axes, cut.tile)
