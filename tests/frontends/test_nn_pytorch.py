@@ -263,7 +263,7 @@ def test_a_compiled_call_has_pytorchs_gradients(where, name):
 
 
 @pytest.mark.parametrize("traced", [False, True])
-@pytest.mark.parametrize("name", ["conv2d", "conv_transpose1d", "linear", "batch_norm", "group_norm", "max_pool1d"])
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose1d", "linear", "instance_norm", "group_norm", "max_pool1d"])
 def test_autocast_gives_pytorchs_types_and_gradients(where, name, traced):
     call, arrays = CALLS[name][0], [array.requires_grad_() for array in arrays_of(name, device=where)]
     ours = torch.compile(call, fullgraph=True, backend="aot_eager") if traced else call

@@ -127,3 +127,10 @@ def test_a_step_forward_and_back_replays_in_a_cuda_graph():
         each.detach().mul_(0.5)
     graph.replay()
     torch.testing.assert_close(got, both_ways(kernel, [each.detach().requires_grad_() for each in given]))
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_the_way_back_through_a_float16_layer_is_on_tensor_cores(keeps):
+    kernel = sc.compile(layer(128, "float16"), device="simulator", arch="sm_90")
+    back = autograd._Backward(kernel, ("image", "weights"), sc.compile, keeps)
+    assert bool(back.kept) == keeps and str(back.kernel.schedule).count("tensorize") == 3 - keeps

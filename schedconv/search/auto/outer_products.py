@@ -29,7 +29,7 @@ _SPARE_REGISTERS = 32
 class Rates:
     """The cost model's constants, in cycles unless named otherwise."""
 
-    load: float = 6  # instructions, for each from shared memory
+    load: float = 2  # instructions, for each from shared memory
     step: float = 60  # instructions of a thread, for each box
     stalls: float = 3  # warps' worth of issue slots that stay empty
     cache: float = 50  # bytes a cycle

@@ -257,10 +257,12 @@ def copy_of(func: Defined) -> Buffer | None:
 
 
 def _narrow_type(func: Buffer) -> DType | None:
-    """The 16-bit type of the factors, if the Func is a float32 sum of their products, or adds to one."""
+    """The 16-bit type of the factors, if the Func is float32 and holds or reads a sum of their products."""
     if not isinstance(func, Defined) or func.dtype != types.FLOAT32:
         return None
-    terms = (ir.unguarded(node.term) for node in ir.nodes(func.body) if isinstance(node, Reduce) and node.op == "add")
+    behind = (each.body for read in reads(func.body) if isinstance(each := read.buffer, Defined))
+    sums = (node for node in (*ir.nodes(func.body), *behind) if isinstance(node, Reduce) and node.op == "add")
+    terms = (ir.unguarded(node.term) for node in sums)
     pairs = (
         {read.buffer for read in reads(term)} for term in terms if isinstance(term, Op) and term.name == "multiply"
     )

@@ -68,10 +68,11 @@ def _way(layer: Layer) -> str:
         return "streamed"  # its tiles may be smaller, and cut the filters too
     if not (layer.stores_filters or brief) and layer.filters > 2 * GROUP:
         return "streamed"  # its tiles can be long rows, which an output too large for the caches needs
-    if layer.turns < MANY_TURNS // (1 + matrix) and not layer.taps and not short:
+    sooner = matrix and layer.channels <= 4 * layer.chunk
+    if layer.turns < MANY_TURNS // (1 + sooner) and not layer.taps and not short:
         return "streamed"  # few tiles cannot pay for the wait for all the filters
     if matrix and layer.turns <= 4:
-        return "fetched" if layer.filter_bytes <= 48 * KB else "streamed"
+        return "fetched" if layer.filter_bytes <= 48 * KB and not layer.transposes_weights else "streamed"
     if matrix and layer.uneven and not layer.ragged and layer.channels > TEAM:
         return "streamed"  # it can cut the filters evenly
     # Each small block may fetch few filters for itself. More are worth it where holding them would gain little.

@@ -20,7 +20,7 @@ TEAM, TEAM_THREADS = 64, 128  # the rows of an instruction of four warps, and th
 MANY_TURNS = 16
 WIDE_STORE = 4 * GROUP  # columns of an instruction, which let a thread store 16 bytes at once
 _WORTH_PACKING = 512  # pixels that read each weight
-_QUICKLY_PACKED = 200 * KB
+_QUICKLY_PACKED, _BRIEF = 200 * KB, 1 << 15  # bytes of weights, and pixels
 SPARE_BYTES = 3 * KB  # of shared memory, for signals and alignment
 
 
@@ -88,7 +88,8 @@ class Layer:
         """Whether it reads the weights with the filters side by side, as a data gradient has them."""
         weights = self.product.weights
         few = math.prod(map(self.goal.expected, weights.tensor.shape)) * weights.size <= _QUICKLY_PACKED
-        packs = few and len(self.product.pixels) > 1
+        brief = math.prod(map(self.goal.length, self.product.pixels)) <= _BRIEF  # so that a repack's launch would show
+        packs = few and len(self.product.pixels) > 1 and not (brief and not self.taps and self.filters % TEAM == 0)
         return bool(self.product.channels) and not packs and self._in_rows(weights, self.product.filters)
 
     def _in_rows(self, factor: Pattern, axis: Var) -> bool:

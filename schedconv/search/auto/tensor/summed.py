@@ -196,7 +196,11 @@ def _dense_boxes(of: PixelSum) -> list[dict[Var, int]]:
         return of.slices(box) * (math.prod(box.values()) + 2 * _depth(of)), [-n for n in reversed(box.values())]
 
     shapes = (each for each in itertools.product(*map(options, of.terms[-3:])) if math.prod(each) % _depth(of) == 0)
-    fitting = (each for each in shapes if math.prod(each) <= _MOST_PIXELS)
+    # A descriptor needs groups of 8 pixels, which short rows make only if those fill whole images' planes.
+    even = (
+        each for each in shapes if each[-1] not in (2, 4) or math.gcd(n := math.prod(each[-2:]), GROUP) in (n, GROUP)
+    )
+    fitting = (each for each in even if math.prod(each) <= _MOST_PIXELS)
     boxes = [dict.fromkeys(of.terms, 1) | dict(zip(of.terms[-3:], each)) for each in fitting]
     within = ([box for box in boxes if math.prod(box.values()) <= most] for most in (64, 128, _MOST_PIXELS))
     return list({tuple(box.values()): box for box in (min(each, key=waste) for each in within if each)}.values())
