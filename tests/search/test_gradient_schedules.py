@@ -2,6 +2,7 @@
 
 from random import Random
 
+import numpy as np
 import pytest
 from products import ARCHS, layer, skip_unless_runs
 
@@ -56,6 +57,17 @@ def test_a_layers_gradients_are_staged_and_right(device, name, arch):
         schedule = designer(d_weights, arch).design({"d_weights.cut": n}).schedule
         assert directive in str(first.schedule) and "pipeline" in str(schedule)
         testing.check(d_weights, schedule, device=device, arch=arch)
+
+
+@pytest.mark.gpu
+def test_a_long_filter_gradient_loses_no_term_in_its_last_steps():
+    """A block's steps all fit in the ring, and the last block has spare ones. Whole numbers make the sums exact."""
+    random = np.random.default_rng(0)
+    image, adjoint = (random.integers(-1, 2, (32, 55, 55, width)).astype("float16") for width in (128, 16))
+    kernel = sc.compile(gradients((32, 55, 55), 128, 16, 1)[1], device="cuda")
+    want = np.einsum("nyxf,nyxc->fc", adjoint, image, dtype="float32", optimize=True)
+    for _ in range(10):
+        np.testing.assert_array_equal(kernel(image=image, adjoint=adjoint)[:, 0, 0], want)
 
 
 def drawn(seed):
