@@ -162,7 +162,7 @@ def test_what_would_be_computed_many_times_over_is_stored():
 
 def test_a_sketch_tells_what_lowering_finds():
     ratios = []
-    for seed in range(20, 30):
+    for seed in range(20, 50):  # enough kernels that two or three cannot move the quantiles
         outputs, shapes = random_pipelines.draw(seed)
         chosen, sizes = design(outputs, shapes), told_sizes(pipeline_of(outputs), shapes)
         variants = Variants(pipeline_of(outputs), chosen.schedule, ARCH)
@@ -173,8 +173,8 @@ def test_a_sketch_tells_what_lowering_finds():
             assert lowered.blocks == sketch.load.blocks
             own = sketch.load.threads, sketch.load.shared_bytes + 1, sketch.microseconds
             ratios.append(np.divide((lowered.threads, lowered.shared_bytes + 1, microseconds(lowered, CARD)), own))
-    assert len(ratios) > 15
+    assert len(ratios) > 50
     threads, shared, time = np.quantile(np.exp(np.abs(np.log(ratios))), 0.8, axis=0)
-    assert threads < 1.05 and shared < 1.15 and time < 1.35
+    assert threads < 1.05 and shared < 1.1 and time < 1.35
     # Too low a guess would let the search count on a block that does not fit.
     assert np.quantile(np.array(ratios)[:, 1], 0.9) < 1.01
