@@ -52,8 +52,9 @@ class _Backward:
         self.names = [name for name in made if name not in self.passed]
         self._funcs = reading([made[name] for name in self.names], sums)
         read = {tensor.name for tensor in tensors_behind(self._funcs)}
-        self.kept = [each.name for each in sums if each.name in read]
-        self.forward = self._compiled([*(each for each in sums if each.name in read), *every]) if self.kept else None
+        kept = [each for each in sums if each.name in read]
+        self.kept = [each.name for each in kept]
+        self.forward = self._compiled([*kept, *every]) if kept else None
 
     @functools.cached_property
     def kernel(self) -> Kernel:
@@ -139,10 +140,8 @@ def _function() -> Any:
         back = _backward(kernel, wanted, compile, keeps=kernel._code.schedule is None)
         results = (back.forward or kernel)(**inputs, stream=stream, sizes=sizes)
         results = tuple(map(torch.as_tensor, results if back.forward or kernel._pipeline.several else [results]))
-        context.call, context.sizes = (
-            (kernel, names, others, wanted, compile, back),
-            by_name(kernel._sizes(sizes, inputs=inputs)),
-        )
+        context.call = kernel, names, others, wanted, compile, back
+        context.sizes = by_name(kernel._sizes(sizes, inputs=inputs))
         context.save_for_backward(*tensors, *results[: len(back.kept)])
         return results[len(back.kept) :]
 

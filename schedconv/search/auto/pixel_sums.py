@@ -25,7 +25,6 @@ class PixelSum:
         in_memory = [loop for dim in product.image.dims or () for loop in dim.taps]
         terms = live(product.definition.reduced)
         self.terms = sorted(terms, key=lambda loop: in_memory.index(loop) if loop in in_memory else -1)
-        self.groups = goal.length(product.filters) // product.group if product.group else 1
         groups = goal.length(product.filters) // product.group if product.group else 1
         image = product.image.elements({loop: goal.length(loop) for loop in (*product.pixels, *terms)})
         self.streamed_bytes = product.streamed_bytes(goal) + (groups - 1) * image * self.size

@@ -66,9 +66,8 @@ def sum_schedule(member: Member, along: Var, goal: Goal, choices: Choices) -> Sc
     # Several outputs at once share what they read alike, and keep more loads in flight.
     part = dict[Var, int]()
     room = choices.pick("rows", pace.accumulators(definition, goal.arch) * 2 // 3, (1, 2, 4, 6, 8))
-    for axis in sorted((axis for axis in reversed(axes) if axis is not along), key=lambda axis: goal.length(axis) > 4)[
-        :2
-    ]:
+    others = [axis for axis in reversed(axes) if axis is not along]
+    for axis in sorted(others, key=lambda axis: goal.length(axis) > 4)[:2]:
         part[axis] = even_part(goal.length(axis), room)
         room //= part[axis]
     if along in axes:
@@ -77,10 +76,8 @@ def sum_schedule(member: Member, along: Var, goal: Goal, choices: Choices) -> Sc
     for axis in axes[-1:]:
         each = part.get(axis, 1)
         tile[axis] = even_part(goal.length(axis), each * max(_TERMS_OF_A_TASK // work, 1), each)
-    schedule, held = (
-        Schedule().tile(**by_name(tile, axes) or {axes[-1].name: 1}) if axes else Schedule(),
-        by_name(part, axes),
-    )
+    schedule = Schedule().tile(**by_name(tile, axes) or {axes[-1].name: 1}) if axes else Schedule()
+    held = by_name(part, axes)
     schedule = schedule.per_thread(**held) if held else schedule
     loops = sorted(live(counts), key=lambda loop: loop is along)
     if loops != live(counts):
@@ -105,7 +102,7 @@ def sum_schedule(member: Member, along: Var, goal: Goal, choices: Choices) -> Sc
         schedule = schedule.split(along.name, lanes, outer=(step := fresh(f"{along.name}_step", definition)))
         schedule = schedule.threads(along.name)
         outer, steps = (step, steps // lanes) if outer == along.name else (outer, steps)
-    tasks = math.prod(-(-goal.length(axis) // tile.get(axis, 1)) for axis in axes)
+    tasks = math.prod(ceil_div(goal.length(axis), tile.get(axis, 1)) for axis in axes)
     if tasks < _FEW_TASKS and work > 4 * _TERMS_OF_A_TASK:
         block = fresh(f"{outer}_block", definition)
         schedule = schedule.split(outer, max(steps * _TERMS_OF_A_TASK // work, 1), outer=block).blocks(block)

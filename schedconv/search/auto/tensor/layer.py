@@ -61,6 +61,10 @@ class Layer:
         return bool(self.taps) and fixed and len(self.product.channels) < 2 and self.channels * self.size < VECTOR_BYTES
 
     @property
+    def can_stage_results(self) -> bool:
+        return self.stores_filters and not self.product.definition.siblings and not self.product.by_phases()
+
+    @property
     def ragged(self) -> bool:
         """Whether rows of results share sectors, and are long enough that going through shared memory pays."""
         row = self.filters * self.product.definition.buffer.dtype.itemsize

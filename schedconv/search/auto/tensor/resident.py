@@ -70,9 +70,7 @@ def resident_schedule(layer: Layer, choices: Choices) -> Schedule:
 
 
 def _stages_results(layer: Layer, usual: bool, choices: Choices) -> bool:
-    definition = layer.product.definition
-    able = layer.stores_filters and not definition.siblings and not layer.product.by_phases()
-    return able and choices.pick("staged", usual, (False, True))
+    return layer.can_stage_results and choices.pick("staged", usual, (False, True))
 
 
 def can_widen(layer: Layer) -> bool:

@@ -155,6 +155,8 @@ class Stream:
         if store in ("wide", "narrow") and not self.rounds:  # more stores, each narrower
             columns *= 1.2 if store == "wide" and self.width % WIDE_STORE else 1
             columns *= 1 + bool(layer.filters * self.result_size(layer) % SECTOR_BYTES)  # in rows that share sectors
+        if self.rounds:
+            store = "halves" if self.rounds > 1 else "staged_across" if self.across else "staged"
         return Pace(
             blocks=self.tiles(layer) * parts,
             resident=self.resident,
@@ -175,13 +177,7 @@ class Stream:
             weight_bytes=self.filters * terms,
             packed=packed,
             columns=columns,
-            store=store
-            if not self.rounds
-            else "halves"
-            if self.rounds > 1
-            else "staged_across"
-            if self.across
-            else "staged",
+            store=store,
             tests=self._tests(layer, counts) if self.across else 0,
             streamed_bytes=layer.streamed_bytes,
             partial_bytes=layer.partial_bytes(parts),

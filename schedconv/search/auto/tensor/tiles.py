@@ -103,7 +103,7 @@ def _stored(tile: Stream, layer: Layer) -> Iterator[Stream]:
     definition = layer.product.definition
     size = tile.result_size(layer)
     rows = tile.filters * size % SECTOR_BYTES == 0 and layer.filters * size % VECTOR_BYTES == 0
-    plain = layer.stores_filters and not (definition.siblings or layer.residuals) and not layer.product.by_phases()
+    plain = layer.can_stage_results and not layer.residuals
     if rows and plain and layer.goal.arch.has_wgmma and len(definition.axes) + bool(tile.share) <= BULK_RANK:
         yield replace(tile, rounds=1)
         line = tile.columns if tile.across else tile.filters
