@@ -70,6 +70,18 @@ def test_a_long_filter_gradient_loses_no_term_in_its_last_steps():
         np.testing.assert_array_equal(kernel(image=image, adjoint=adjoint)[:, 0, 0], want)
 
 
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("which", [0, 1])
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_odd_rows_may_be_padded_first(device, arch, which, layout):
+    skip_unless_runs(device, arch)
+    func = gradients((2, 6, 7), 27, 75, layout=layout)[which]
+    settings = dict.fromkeys((f"{func.name}.padded", f"{func.name}.streamed.padded"), True)
+    schedule = designer(func, arch).design(settings | {f"{func.name}.filters": "streamed"}).schedule
+    assert '"global", pad=5' in str(schedule)
+    testing.check(func, schedule, device=device, arch=arch)
+
+
 def drawn(seed):
     random = Random(seed)
     rank, groups, each = random.choice((1, 2, 2, 2, 3)), random.choice((1, 1, 2, 3, 8, 20)), (1, 1, 2, 3, 8, 12, 32)

@@ -29,8 +29,9 @@ def repack_whole(
     repack = _repack(name, [axes[d] for d in order], source[axes], (), pad)
 
     def served(read: Access) -> Expr:
-        # The spare elements would move the edge of a border along the rows.
-        plain, tests = unborder(read) if pad and read.modes[order[-1]] else (read, ())
+        # The spare elements are zeros, and would move the edge of any other border along the rows.
+        zeros = read.border and read.modes[order[-1]] == "constant" and not any(read.border.fill.bits)
+        plain, tests = unborder(read) if pad and read.modes[order[-1]] and not zeros else (read, ())
         border = plain.border and replace(plain.border, modes=tuple(plain.modes[d] for d in order))
         return or_fill(read, tests, Access(repack.buffer, tuple(plain.indices[d] for d in order), border))
 
@@ -59,14 +60,16 @@ def definition_of(repack: Repack) -> Definition:
 
 
 def schedule_for(repack: Repack, arch: Arch) -> Schedule:
-    """Where rows become columns, a warp reads and writes whole sectors, and a block whole lines of the caches."""
+    """A thread stores a vector. Where rows become columns, a warp moves whole sectors, and a block whole lines."""
     *others, last = names = [axis.name for axis in repack.axes]
     read, length = next(reads(repack.value), None), repack.axes[-1].extent
-    turned = not arch.simd_bytes and len(names) > 1 and read and read.indices[-1].atom is repack.axes[-2]
-    if not turned or not length.fixed or length.const % 4 or len({*names, *_NEW_LOOPS}) < len(names) + len(_NEW_LOOPS):
+    if arch.simd_bytes or not (read and others and length.fixed) or length.const % 4 or {*names} & {*_NEW_LOOPS}:
         return Schedule()
     elements = math.gcd(VECTOR_BYTES // repack.buffer.dtype.itemsize, length.const)
     line, run, sector, half = _NEW_LOOPS
+    if read.indices[-1].atom is not repack.axes[-2]:
+        along = read.indices[-1].atom is repack.axes[-1]
+        return Schedule().split(last, elements, outer=half).unroll(last).vectorize(last) if along else Schedule()
     schedule = Schedule().fuse(*others[-2:], into=line) if len(others) > 1 else Schedule()
     line = line if schedule else others[-1]
     schedule = schedule.split(line, _RUN, outer=run).split(last, elements, outer=half).split(half, 2, outer=sector)

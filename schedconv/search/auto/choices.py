@@ -1,5 +1,6 @@
 """What the automatic scheduler is told, and how it records each decision so that the tuner can make it otherwise."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias, TypeVar, cast
@@ -44,6 +45,9 @@ class Goal:
             sizes = {symbol: self.untold for symbol in extent.symbols} | dict(self.sizes)
             self._lengths[extent] = max(int(extent.evaluate(sizes)), 1)
         return self._lengths[extent]
+
+    def bytes(self, array: Buffer) -> int:
+        return math.prod(map(self.expected, array.shape)) * array.dtype.itemsize
 
     def for_arrays(self, arrays: Iterable[Buffer]) -> "Goal":
         """With the untold sizes such that the one of these arrays with the most of them is as large as a photograph."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from ...ir.index import Var, product
+from ...ir.hardware import SECTOR_BYTES, VECTOR_BYTES
+from ...ir.index import Index, Var, product
 from ...lang.algorithm.pipeline import Definition
 from ...lang.schedule.schedule import Schedule
 from .choices import Goal
@@ -73,3 +74,9 @@ def fresh(name: str, definition: Definition) -> str:
 
 def joined(*schedules: Schedule) -> Schedule:
     return Schedule(tuple(directive for schedule in schedules for directive in schedule._directives))
+
+
+def spare_elements(length: Index, size: int) -> int:
+    """The padding that rounds a row up to whole sectors, if it is too odd for the copy engine."""
+    odd = length.fixed and length.const * size % VECTOR_BYTES and length.const * size > SECTOR_BYTES
+    return -length.const % (SECTOR_BYTES // size) if odd else 0

@@ -1,12 +1,12 @@
 """Products whose sum runs over an image's pixels, as a filter's gradient does. Blocks share it, a box at a time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from ...ir.index import Var, index
 from ...lang.schedule.schedule import Schedule
 from .choices import Goal
-from .fitting import ceil_div, last_where, shared_by_blocks, shares
+from .fitting import ceil_div, last_where, shared_by_blocks, shares, spare_elements
 from .patterns import Pattern, live
 from .products import Contraction
 
@@ -17,7 +17,7 @@ OPEN_SHARE = 16  # slices of a block, where their number is known only at the ca
 class PixelSum:
     """The product's loops by their roles. The `shifts` are the outputs that move the image, as taps would."""
 
-    def __init__(self, product: Contraction, goal: Goal) -> None:
+    def __init__(self, product: Contraction, goal: Goal, padded: Container[Pattern] = ()) -> None:
         self.product, self.goal, self.size = product, goal, product.image.size
         plain = [axis for axis, dim in product.pixels.items() if not dim.taps]
         self.channel = max(reversed(plain), key=goal.length, default=Var("channel", index(1)))
@@ -34,6 +34,17 @@ class PixelSum:
         pairs = product.length(product.filters, goal) * goal.length(self.channel)
         self.planar = pairs <= _FEW_PAIRS and bool(product.image.dims and product.image.dims[-1].taps)
         self.factors = (product.weights, product.image)[-len(product.factors) :]
+        self._padded = padded
+
+    def spare(self, factor: Pattern) -> int:
+        """The elements that would align the factor's rows."""
+        row = self.product.filters if factor is self.product.weights else self.channel
+        return 0 if self.product.group or len(self.factors) < 2 else spare_elements(row.extent, self.size)
+
+    def alignment(self, factor: Pattern) -> int:
+        """The bytes that the factor's rows start at multiples of."""
+        row = self.product.filters if factor is self.product.weights else self.channel
+        return (self.product.length(row, self.goal) + self.spare(factor) * (factor in self._padded)) * self.size
 
     def slices(self, box: Mapping[Var, int]) -> int:
         return math.prod(ceil_div(self.goal.length(loop), n) for loop, n in box.items())
@@ -59,8 +70,12 @@ class PixelSum:
         return shared_by_blocks(schedule, [f"{name}_slice" for name in names], share, definition)
 
     def repacked(self, schedule: Schedule, factor: Pattern) -> Schedule:
-        """A factor whose channels are not last is repacked."""
+        """A factor whose channels are not last is repacked, and so is one that is to be padded."""
         axes = {self.product.filters, self.channel}
         reads = (read for read in self.product.definition.reads() if read.buffer is factor.tensor)
         order = not self.planar and last_where([not axes.isdisjoint(at.symbols) for at in next(reads).indices])
+        if pad := self.spare(factor) * (factor in self._padded):
+            return schedule.stage(
+                factor.tensor.name, "global", order=order or [*range(len(factor.tensor.shape))], pad=pad
+            )
         return schedule.stage(factor.tensor.name, "global", order=order) if order else schedule

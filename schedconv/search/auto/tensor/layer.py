@@ -11,7 +11,7 @@ from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, RUN_BYTES, SWI
 from ....lang.schedule.schedule import Schedule
 from ....lower.stages.derive import overlaps
 from ..choices import Choices, Goal
-from ..fitting import by_name, ceil_div, even_part, fresh, last_where, tiled
+from ..fitting import by_name, ceil_div, even_part, fresh, last_where, spare_elements, tiled
 from ..patterns import Pattern, live, patterns_of
 from ..products import Contraction
 
@@ -25,8 +25,8 @@ SPARE_BYTES = 3 * KB  # of shared memory, for signals and alignment
 
 
 class Layer:
-    def __init__(self, product: Contraction, goal: Goal) -> None:
-        self.product, self.goal = product, goal
+    def __init__(self, product: Contraction, goal: Goal, padded: bool = False) -> None:
+        self.product, self.goal, self.padded = product, goal, padded
         self.image, self.weights = product.image.tensor.name, product.weights.tensor.name
         self.size = product.image.size
         self.depth = DEPTH_BYTES // self.size
@@ -91,7 +91,7 @@ class Layer:
     def transposes_weights(self) -> bool:
         """Whether it reads the weights with the filters side by side, as a data gradient has them."""
         weights = self.product.weights
-        few = math.prod(map(self.goal.expected, weights.tensor.shape)) * weights.size <= _QUICKLY_PACKED
+        few = self.goal.bytes(weights.tensor) <= _QUICKLY_PACKED
         brief = math.prod(map(self.goal.length, self.product.pixels)) <= _BRIEF  # so that a repack's launch would show
         packs = few and len(self.product.pixels) > 1 and not (brief and not self.taps and self.filters % TEAM == 0)
         return bool(self.product.channels) and not packs and self._in_rows(weights, self.product.filters)
@@ -104,7 +104,15 @@ class Layer:
     @cached_property
     def alignment(self) -> int:
         """The bytes that the image's rows of channels start at multiples of."""
-        return SWIZZLES[-1] if self.transposes_image else math.gcd(self.channels * self.size, SWIZZLES[-1])
+        row = self.channels + self.spare * self.padded
+        return SWIZZLES[-1] if self.transposes_image else math.gcd(row * self.size, SWIZZLES[-1])
+
+    @cached_property
+    def spare(self) -> int:
+        """The elements that would align those rows."""
+        product = self.product
+        whole = len(product.channels) == 1 and len(product.factors) == 2 and not (product.group or product.hop)
+        return spare_elements(self.channel.extent, self.size) if whole and not self.transposes_image else 0
 
     @cached_property
     def must_pack(self) -> bool:
@@ -206,9 +214,12 @@ class Layer:
 
         An image in any other layout is repacked first, which costs less than reading it element by element.
         """
-        if self.product.channels_last or as_it_lies:
+        if (self.product.channels_last and not self.padded) or as_it_lies:
             return schedule
         order = last_where([self.channel in dim.taps for dim in self.product.image.dims or ()])
+        if self.padded:
+            axes = [*range(len(self.product.image.tensor.shape))]
+            return schedule.stage(self.image, "global", order=order or axes, pad=self.spare)
         return schedule.stage(self.image, "global", order=order)
 
     def taps_first(self, schedule: Schedule) -> Schedule:

@@ -24,6 +24,7 @@ class RingRates:
     cache: float = 66.4  # while all are asking
     alone: float = 109
     adding: float = 15.1  # of partial results
+    repacking: float = 8
     residual: float = 21.3  # of what the stores read
     memory: float = 1.61  # for a byte, times the card's GB/s
     # Times the bytes:
@@ -171,3 +172,8 @@ class Pace(NamedTuple):
         memory = self.streamed_bytes / goal.card.gigabytes_per_second * rates.memory
         adding = self.partial_bytes and rates.second_launch + self.partial_bytes / chip / rates.adding
         return float(rates.launch + rates.far * (self.images > 1) + (busy**1.3 + memory**1.3) ** (1 / 1.3) + adding)
+
+
+def repack_cycles(size: float, goal: Goal) -> float:
+    """The time of a kernel that copies so many bytes ahead of a product."""
+    return size and RING_RATES.second_launch + size / goal.multiprocessors / RING_RATES.repacking

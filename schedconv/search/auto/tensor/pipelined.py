@@ -7,6 +7,7 @@ from ..choices import Choices
 from ..fitting import ceil_div, even_part, fresh, shared_by_blocks
 from ..plain import plain_schedule
 from .layer import WARP_ROWS, Layer
+from .pace import repack_cycles
 from .streams import Stream
 from .tiles import streams_of
 
@@ -19,6 +20,10 @@ def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
     product, goal, channel = layer.product, layer.goal, layer.channel.name
     if not (streams := streams_of(layer)):
         return plain_schedule(product.definition, goal, choices)
+    if layer.spare and (others := streams_of(padded := Layer(product, goal, padded=True))):
+        copy = repack_cycles(goal.bytes(product.image.tensor), goal) * product.channels_last
+        pays = others[0].pace(padded).cycles(goal) + copy < streams[0].pace(layer).cycles(goal)
+        layer, streams = (padded, others) if choices.pick("padded", pays, (False, True)) else (layer, streams)
     stream = streams[choices.pick("tile", 0, range(min(len(streams), _OFFERED_TILES)))]
     counts, (depth, slices) = stream.counts(layer), _depths(stream, layer, choices)
 

@@ -20,7 +20,7 @@ from ..patterns import Pattern
 from ..pixel_sums import PixelSum
 from ..products import Contraction
 from .layer import SPARE_BYTES, TEAM, TEAM_THREADS
-from .pace import Pace
+from .pace import Pace, repack_cycles
 
 _OFFERED_CUTS = 24
 _SPARE_ROW_BYTES = 32
@@ -95,9 +95,7 @@ class Cut:
             image_bytes=self.pixels(of, product.image) * self.tile[of.channel] * of.size,
             row_bytes=self.tile[of.channel] * of.size,
             row_pixels=self.box[of.terms[-1]],
-            alignment=math.gcd(
-                *(product.length(a, goal) * of.size for a in (of.channel, product.filters)), SWIZZLES[-1]
-            ),
+            alignment=math.gcd(*map(of.alignment, (product.image, product.weights)), SWIZZLES[-1]),
             weight_bytes=self.pixels(of, product.weights) * self.tile[product.filters] * of.size,
             packed=False,
             columns=2 * teams * each * width,
@@ -112,6 +110,11 @@ def summed_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sched
     of, definition = PixelSum(product, goal), product.definition
     if not (cuts := cuts_of(of)):
         return outer_products_schedule(product, goal, choices)
+    if odd := [factor for factor in of.factors if of.spare(factor)]:
+        others = cuts_of(padded := PixelSum(product, goal, odd))
+        copies = sum(repack_cycles(goal.bytes(factor.tensor), goal) for factor in odd)
+        pays = others[0].pace(padded).cycles(goal) + copies < cuts[0].pace(of).cycles(goal)
+        of, cuts = (padded, others) if choices.pick("padded", pays, (False, True)) else (of, cuts)
     cut = cuts[choices.pick("cut", 0, range(min(len(cuts), _OFFERED_CUTS)))]
     schedule = tiled(Schedule(), definition.axes, cut.tile | {of.channel: max(cut.tile[of.channel], 2)})
     schedule, ring = of.sliced(schedule, cut.box, cut.share)
