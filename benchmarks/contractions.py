@@ -102,8 +102,11 @@ def measure(number: int) -> dict[str, float] | str:
             torch.cuda.synchronize()
         ours = kernel.bind(**bound)
         with turn:
-            if not (off := error(ours(**sets[0]), want)) <= MOST_ERROR:
-                return f"off by {off}"
+            # Some of cuDNN's float16 filter gradients are off by 2%, so float32 has the last word.
+            if not error(got := ours(**sets[0]), want) <= MOST_ERROR:
+                wide, given = ({name: each.float() for name, each in arrays.items()} for arrays in (bound, sets[0]))
+                if not (off := error(got, work.finish(work.peer(**wide, **given), **wide))) <= MOST_ERROR:
+                    return f"off by {off}"
         watches = {"ours": captured(ours, sets), "peer": captured(peer, sets)}
         with turn:
             row = {side: watch() for side, watch in watches.items()}

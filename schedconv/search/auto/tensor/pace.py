@@ -33,6 +33,7 @@ class RingRates:
     scattered: float = 0.5  # more, over the pixels of a row of the box
     split: float = 2.45  # whose rows start inside sectors
     unaligned: float = 7.84  # that threads copy
+    one_by_one: float = 2.5  # again, if those cannot do so asynchronously
     copiers: float = 0.436  # the power by which more teams shorten that
     # A step of the ring:
     latency: float = 646
@@ -57,6 +58,7 @@ class RingRates:
     apart: float = 0.0505  # the power of the tile's images
     beside: float = 1.27  # for each other resident block
     cramped: float = 0.0356  # more of the whole time, as for `short`
+    starved: float = 1.15  # times the whole time, where a long ring holds few bytes ahead
     tile: float = 851
     far: float = 221  # before the first box of several images arrives
     residual_latency: float = 854
@@ -71,7 +73,7 @@ SYNC_RATES = replace(
     **dict.fromkeys(("cache", "alone"), 43),
     **dict.fromkeys(("turn", "halo_turn"), 470),
     **dict.fromkeys(("wide", "narrow", "across", "turned", "pairs"), 16),
-    **dict.fromkeys(("packed", "tested", "beside"), 1),
+    **dict.fromkeys(("packed", "tested", "beside", "starved"), 1),
     **dict.fromkeys(
         (
             "short",
@@ -124,6 +126,7 @@ class Pace(NamedTuple):
     residual_bytes: int = 0  # that a tile's stores read
     images: int = 1  # of a box
     summed: bool = False  # whether the ring walks over pixels
+    strided: bool = False  # whether its boxes skip pixels, and so arrive later
     masked: bool = False  # whether `ldmatrix` loads a transposed operand, and zeroes its dead steps
 
     def cycles(self, goal: Goal, rates: RingRates | None = None) -> float:
@@ -143,7 +146,9 @@ class Pace(NamedTuple):
         )
         shortness = max(SWIZZLES[-1] / self.row_bytes - 1, 0)
         slow *= 1 + rates.short * shortness + rates.scattered / self.row_pixels
-        moved = self.image_bytes * slow + self.weight_bytes * (rates.packed if self.packed else 1)
+        slow *= rates.one_by_one if self.alignment < 4 else 1
+        others = slow if self.summed and self.alignment < 16 else rates.packed if self.packed else 1
+        moved = self.image_bytes * slow + self.weight_bytes * others
         fetching = moved * max(min(self.blocks / chip, 1) / rates.cache, 1 / rates.alone)
         turns = ceil_div(self.blocks, chip)
         steps = self.steps * (turns / self.resident if self.lasting else 1)
@@ -169,6 +174,7 @@ class Pace(NamedTuple):
         rounds, rest = divmod(turns, self.resident)
         busy = rounds * tiles(self.resident) + (tiles(rest) if rest else 0) + rates.tile * self.lasting
         busy *= 1 + rates.cramped * shortness
+        busy *= rates.starved if (self.strided and self.depth < 4 < self.steps) or (self.lasting and shortness) else 1
         memory = self.streamed_bytes / goal.card.gigabytes_per_second * rates.memory
         adding = self.partial_bytes and rates.second_launch + self.partial_bytes / chip / rates.adding
         return float(rates.launch + rates.far * (self.images > 1) + (busy**1.3 + memory**1.3) ** (1 / 1.3) + adding)

@@ -89,6 +89,7 @@ class Cut:
             refills=0,
             instructions=teams * each * math.prod(self.box.values()) / _depth(of),
             summed=True,
+            strided=of.strided,
             masked=self.has_halo(of) and not self.across,
             width=width if goal.arch.has_wgmma else 1.8 * width,
             by_fragments=not _transposes(of),
