@@ -1,6 +1,10 @@
-"""Times what surrounds a kernel: compiling it, loading it from the cache, and calling it; and its memory."""
+"""Times what surrounds a kernel: compiling it, loading it from the cache, and calling it; and its memory.
+
+With the argument `lenet`, it times only the calls of that network.
+"""
 
 import importlib.util
+import itertools
 import os
 import statistics
 import subprocess
@@ -40,6 +44,35 @@ def host_microseconds(call: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
+def lenet() -> None:
+    """Plain calls with PyTorch's tensors, whose results are held as a loop holds them."""
+    from network_workloads import WORKLOADS
+
+    import schedconv.onnx
+
+    workload = WORKLOADS["lenet"]
+    network = schedconv.onnx.load(workload.model(workload.module()))
+    kernel, images = network.kernel, [workload.images(1, seed).cuda() for seed in range(50)]
+
+    def loop(call: Callable[[object], object], count: int) -> Callable[[], object]:
+        inputs, last = itertools.cycle(images[:count]), [None]
+        return lambda: last.__setitem__(0, call(next(inputs)))
+
+    print("\n| LeNet's inputs, in turn | network (us) | its kernel (us) |\n|---|---|---|")
+    for count in (1, 4, len(images)):
+        times = (host_microseconds(loop(call, count)) for call in (network, lambda image: kernel(image=image)))
+        print(f"| {count} | {' | '.join(f'{taken:.1f}' for taken in times)} |")
+
+    launcher = kernel._launcher({size.name: 1 for size in kernel._pipeline.sizes}, 0)
+    result, blocks = network(images[0]), [cp.empty(launcher.scratch_bytes, "uint8") for _ in range(50)]
+    pointers, moving = [images[0].data_ptr(), result.data_ptr()], itertools.cycle([block.data.ptr for block in blocks])
+    print(f"\n| its {len(launcher.plan.steps)} kernels, from bare addresses | host time (us) |\n|---|---|")
+    print(f"| as a graph | {host_microseconds(partial(launcher, pointers, blocks[0].data.ptr, 0)):.1f} |")
+    print(f"| with every node rewritten | {host_microseconds(lambda: launcher(pointers, next(moving), 0)):.1f} |")
+    launcher.plan.graphs = None
+    print(f"| one by one | {host_microseconds(lambda: launcher(pointers, next(moving), 0)):.1f} |")
+
+
 def main() -> None:
     print(f"{card()}\n\n| filter | first result, new (s) | from the cache (s) |\n|---|---|---|")
     for taps in SCHEDULES:
@@ -69,10 +102,15 @@ def main() -> None:
     large = cp.ones((SIDE, SIDE), "float32")
     ours, peer = partial(kernel, image=large, weights=weights), partial(ndimage.correlate, large, on_gpu)
     print(f"\nDevice memory beyond the output: {extra_bytes(ours)} bytes; cupyx: {extra_bytes(peer)} bytes")
+    if importlib.util.find_spec("torch") and importlib.util.find_spec("onnx"):
+        lenet()
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
+    if sys.argv[1:] == ["lenet"]:
+        print(card())
+        lenet()
+    elif len(sys.argv) > 1:
         print(first_result_seconds(int(sys.argv[1])))
     else:
         main()

@@ -18,7 +18,7 @@ from ..lang.schedule.schedule import Schedule
 from ..lower.stages.repack import only_repacked, pipeline_for
 from ..search.auto import automatic
 from ..search.auto.choices import Goal
-from .target import Runner, Target
+from .target import Kept, Runner, Target
 
 
 class Binder:
@@ -79,7 +79,7 @@ class Binder:
             variants = automatic(part, Goal(arch, self._target.card(arch), sizes))
             runner = self._packers[key] = self._target.runner(variants)
         inputs = {buffer.name: getattr(bound[buffer.name], "array", bound[buffer.name]) for buffer in part.inputs}
-        values = runner(inputs, {}, None, None, by_name(sizes))
+        values = runner(inputs, Kept(), None, None, by_name(sizes))
         if arch.simd_bytes and values.dtype.kind == "c":  # a CPU's temporary has all its real parts first
             values = np.stack([values.real, values.imag]).reshape(-1).view(values.dtype).reshape(values.shape)
         return self._runner.keep(values, part.output)
@@ -94,5 +94,5 @@ class Binder:
                 variants = Variants(pipeline, Schedule(), self._variants.arch)
                 runner = self._packers[repack.buffer.name] = self._target.runner(variants)
             sizes = {size.name: known[size] for size in pipeline.sizes}
-            packed = runner({repack.source.name: source.array}, {}, None, None, sizes)
+            packed = runner({repack.source.name: source.array}, Kept(), None, None, sizes)
         return self._runner.keep(packed, repack.buffer)

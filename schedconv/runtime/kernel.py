@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Never
+from typing import TYPE_CHECKING, Any, Never, cast
 
 from ..analysis.cards import Card, find_card
 from ..analysis.cpu_report import make_cpu_report
@@ -42,10 +42,13 @@ from .dask import call_lazily, is_lazy, refuse_lazy_out, unlabelled
 from .dask.parcels import COMPILING, Recipe
 from .devices import SIMULATOR, usable_target
 from .simulator.runner import SimulatedRunner
-from .target import Device
+from .target import Device, Kept
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from .cuda.gpu import GpuRunner
+    from .cuda.launcher import Launcher
 
 
 def compile(
@@ -93,7 +96,7 @@ class Kernel:
         """Unless it is `pinned` to its target, each process that unpickles the kernel finds its own."""
         self._code, self._pipeline, self._asked = code.checked(), code.pipeline, code.target.device if pinned else None
         constants = code.pipeline.constants
-        self._bound = self._constants = code.binder.bind({}, constants) if constants else {}
+        self._bound = self._constants = Kept(code.binder.bind({}, constants) if constants else {})
         self._unbound = {buffer.name for buffer in code.pipeline.given}
 
     @property
@@ -269,18 +272,24 @@ class Kernel:
         try:
             result = self._code.runner(inputs, self._bound, out, stream, sizes)
         except ArgumentError:
-            if not (cast := autocast(self, inputs)):
+            if not (converted := autocast(self, inputs)):
                 raise
-            result = self._code.runner(inputs | cast, self._bound, out, stream, sizes)
+            result = self._code.runner(inputs | converted, self._bound, out, stream, sizes)
         if out is not None:
             mark_written(out)
         return result
+
+    def _launcher(self, sizes: Mapping[Any, int], device: int) -> Launcher:
+        """What launches the kernel at these sizes, given bare addresses, on the current GPU, which is `device`."""
+        if self.device != "cuda":
+            raise ArgumentError(f'a launcher needs device="cuda", and this kernel runs on "{self.device}"')
+        return cast("GpuRunner", self._code.runner).launcher(self._sizes(sizes), self._bound, device)
 
     def _holding(self, bound: dict[str, Any]) -> Kernel:
         """A kernel with these inputs bound. It shares the variants and the loaded code."""
         kernel = object.__new__(Kernel)
         vars(kernel).update(vars(self))
-        kernel._bound, kernel._unbound = bound, {b.name for b in self._pipeline.inputs} - bound.keys()
+        kernel._bound, kernel._unbound = Kept(bound), {b.name for b in self._pipeline.inputs} - bound.keys()
         return kernel
 
     def bind(self, /, *arrays: Any, **inputs: Any) -> Kernel:

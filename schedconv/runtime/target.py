@@ -14,10 +14,16 @@ from ..ir.hardware import Arch, find_arch
 Device: TypeAlias = Literal["cuda", "cpu", "simulator", "host"]
 
 
+class Kept(dict[str, Any]):
+    """The bound arrays of one kernel, by name. They never change, so its runner may note here how calls repeat."""
+
+    repeats: Any = None
+
+
 class Runner(Protocol):
     """Builds the variants of one kernel, allocates for its calls, and launches them."""
 
-    def __call__(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, stream: Any, sizes: Any) -> Any:
+    def __call__(self, inputs: Mapping[str, Any], kept: Kept, out: Any, stream: Any, sizes: Any) -> Any:
         """Makes a call, with the bound inputs in `kept`."""
 
     def keep(self, value: Any, buffer: Buffer, unread: bool = False) -> Any:

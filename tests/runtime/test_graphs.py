@@ -206,15 +206,13 @@ def test_bound_kernels_and_threads_take_turns_with_one_graph(cp):
 
 @pytest.mark.gpu
 def test_a_chain_joins_the_callers_own_graph(cp, driver_calls):
-    if hasattr(cp, "STAND_IN"):
-        pytest.skip("the stand-in has no streams to capture")
     kernel, (first, _), (second, want) = sc.compile(CHAIN, TILED).bind(taps=TAPS), case(0), case(1)
     with cp.cuda.Stream(non_blocking=True) as stream:
         out = kernel(values=(values := cp.asarray(first)))
         stream.begin_capture()
         kernel(values=values, out=out)
         captured = stream.end_capture()
-        values.set(second)
+        values[...] = cp.asarray(second)
         captured.launch(stream)
         stream.synchronize()
     np.testing.assert_array_equal(out.get(), want)
@@ -257,6 +255,10 @@ def test_the_gpus_tests_of_graphs_networks_and_transfers_pass_on_a_stand_in():
     tests = Path(__file__).parents[1]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "stand_in", "-p", "no:cacheprovider", "-m", "gpu"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tests / "support"), str(tests.parent), *sys.path])}
-    files = __file__, tests / "frontends/test_onnx.py", tests / "runtime/test_transfers.py"
+    files = (
+        __file__,
+        tests / "frontends/test_onnx.py",
+        *(tests / f"runtime/test_{name}.py" for name in ("transfers", "launcher")),
+    )
     done = subprocess.run([*command, *files], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0 and int(done.stdout.split(" passed")[0].split()[-1]) >= 15, done.stdout
+    assert done.returncode == 0 and int(done.stdout.split(" passed")[0].split()[-1]) >= 45, done.stdout

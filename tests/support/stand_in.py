@@ -1,7 +1,7 @@
 """A pytest plugin that stands in for CuPy and CUDA's driver, so that the runtime's own logic can run with no GPU.
 
-Kernels are the host build, called with the parameters that the runtime packed. Work is done as it is queued, so this
-says nothing of the order of streams, and nothing of speed. It does hold streams, events and code to their own GPU.
+Kernels are the host build, called with the parameters that the runtime packed. Work is done as it is queued, unless it
+is captured, so this says nothing of the order of streams, or of speed. It holds streams, events and code to their GPU.
 CALLS counts what the driver was asked, and MACHINE is for tests to change.
 """
 
@@ -24,6 +24,8 @@ from schedconv.runtime.simulator.host import HostProgram
 
 CALLS, LIVE = Counter(), Counter()
 THINGS = [None]  # that handles stand for
+CAPTURES = {}  # the work that each capturing stream has been given
+POOL = defaultdict(list)  # freed memory, by size, which is given out again as a real pool's is
 H100 = {"capability": 90, "MultiProcessorCount": 2, "MaxSharedMemoryPerBlockOptin": 227 << 10}
 H100 |= {"MemoryClockRate": 1e6, "GlobalMemoryBusWidth": 64, "ClockRate": 1e6}
 MACHINE = SimpleNamespace(gpus=[H100, H100], current=0, driver=13000, pinned=(), busy=False)
@@ -38,10 +40,12 @@ class Array:
     def __init__(self, shape, dtype, elements=None, gpu=None):
         if elements is None:
             size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-            room = np.full(size + 512, 0xFF, "uint8")
+            memory = POOL[size].pop() if POOL[size] else bytearray(size + 512)
+            (room := np.frombuffer(memory, "uint8"))[...] = 0xFF
             elements = np.ndarray(shape, dtype, room, -room.ctypes.data % 512)
             LIVE["bytes"] += size
             weakref.finalize(room, LIVE.subtract, bytes=size)
+            weakref.finalize(room, POOL[size].append, memory)
         self.elements = elements
         self.data = SimpleNamespace(ptr=elements.ctypes.data, device_id=MACHINE.current if gpu is None else gpu)
         self._c_contiguous = elements.flags.c_contiguous
@@ -116,12 +120,23 @@ class Stream:
         assert STREAMS.on[MACHINE.current].pop() is self
 
     def is_capturing(self):
-        return False
+        return self.ptr in CAPTURES
+
+    def begin_capture(self):
+        CAPTURES[self.ptr] = []
+
+    def end_capture(self):
+        work = CAPTURES.pop(self.ptr)
+        return SimpleNamespace(launch=lambda stream: [each() for each in work])
 
     def synchronize(self, *_):
         pass
 
     wait_event = synchronize
+
+
+def queue(work, stream):
+    CAPTURES[stream].append(work) if stream in CAPTURES else work()
 
 
 def gpu_of(stream):
@@ -150,7 +165,7 @@ def is_pinned(address):
 
 def copy_async(to, source, size, kind, stream):
     """Pinned memory is read later, when it may hold anything."""
-    ctypes.memset(to, 0xFF, size) if is_pinned(source) else ctypes.memmove(to, source, size)
+    queue(lambda: ctypes.memset(to, 0xFF, size) if is_pinned(source) else ctypes.memmove(to, source, size), stream)
 
 
 class Module:
@@ -192,7 +207,7 @@ def launch_kernel(function, *rest):
     CALLS["launchKernel"] += 1
     CALLS["launch on", MACHINE.current, rest[7]] += 1
     assert gpu_of(rest[7]) == MACHINE.current, "the stream is not of the current GPU"
-    queued(function, rest[:7], rest[8])()
+    queue(queued(function, rest[:7], rest[8]), rest[7])
 
 
 class Driver:
@@ -265,6 +280,7 @@ def rewrite_node(executable, node, parameters):
 
 
 def launch_graph(executable, stream):
+    assert stream not in CAPTURES, "a graph cannot be launched into a capture"
     for run in THINGS[executable].values():
         run()
     return (0,)
@@ -315,6 +331,7 @@ cuda = module(
         pointerGetAttributes=lambda address: SimpleNamespace(type=int(is_pinned(address))),
         getDeviceProperties=lambda _: {"name": b"stand-in"},
         memcpyAsync=copy_async,
+        streamIsCapturing=CAPTURES.__contains__,
     ),
     nvrtc=SimpleNamespace(
         **dict.fromkeys(("destroyProgram", "getProgramLog"), nothing),

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import sys
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +18,7 @@ from ...lang.algorithm.arguments import refuse_type
 from ...lang.arrays import is_torch, to_host, torch_type, type_name
 from .streams import stream_at
 
+BYTE = np.dtype("uint8")
 _DLPACK_DEVICES = (2, 13)  # CUDA memory, and managed CUDA memory
 
 
@@ -33,13 +37,26 @@ class DeviceArray:
         self.array, self.pointer, self.device = array, memory.ptr, memory.device_id
         self.shape, self.contiguous = array.shape, array._c_contiguous  # `flags` would build an object
 
+    @classmethod
+    def empty(cls, shape: tuple[int, ...], dtype: DType, device: int) -> DeviceArray:
+        return cls(cls.maker(shape, dtype, device)())
+
     @staticmethod
-    def empty(shape: tuple[int, ...], dtype: DType, device: int) -> DeviceArray:
-        return DeviceArray(cupy.ndarray(shape, dtype))
+    def maker(shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
+        """What allocates the library's own arrays on the current GPU, which is `device`."""
+        return functools.partial(cupy.ndarray, shape, dtype)
+
+    @staticmethod
+    def address(array: Any) -> Any:
+        return array.data.ptr
 
     @staticmethod
     def current_stream(device: int) -> Any:
         return cupy.cuda.get_current_stream(device)
+
+    @staticmethod
+    def current_handle(device: int) -> Any:
+        return cupy.cuda.get_current_stream(device).ptr
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -76,15 +93,26 @@ class TorchArray(DeviceArray):
         self.device = array.get_device()
 
     @staticmethod
-    def empty(shape: tuple[int, ...], dtype: DType, device: int) -> DeviceArray:
-        return TorchArray(sys.modules["torch"].empty(shape, dtype=torch_type(dtype), device=device))
+    def maker(shape: tuple[int, ...], dtype: DType, device: int) -> Callable[[], Any]:
+        if direct := _direct_allocator():
+            strides = tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
+            return functools.partial(direct, tuple(map(int, shape)), tuple(map(int, strides)), torch_type(dtype))
+        return functools.partial(sys.modules["torch"].empty, shape, dtype=torch_type(dtype), device=device)
+
+    @staticmethod
+    def address(array: Any) -> Any:
+        return array.data_ptr()
 
     @staticmethod
     def current_stream(device: int) -> Any:
+        return stream_at(TorchArray.current_handle(device), device)
+
+    @staticmethod
+    def current_handle(device: int) -> Any:
         torch = sys.modules["torch"]
         # The public way builds a Stream object, which costs a fifth of a call.
         raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-        return stream_at(raw(device) if raw else torch.cuda.current_stream(device).cuda_stream, device)
+        return raw(device) if raw else torch.cuda.current_stream(device).cuda_stream
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -95,6 +123,14 @@ class TorchArray(DeviceArray):
 
     def assign(self, other: DeviceArray) -> None:
         self.array.detach().copy_(other.array)
+
+
+@functools.cache
+def _direct_allocator() -> Any:
+    """Inductor's way round the dispatcher, if there is one. It cannot be told a GPU, so it serves a machine of one."""
+    torch = sys.modules["torch"]
+    guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+    return getattr(guards, "_empty_strided_cuda", None) if torch.cuda.device_count() == 1 else None
 
 
 def device_array(value: Any, name: str, buffer: Buffer) -> DeviceArray | None:

@@ -10,28 +10,28 @@ from ...codegen.variants import Variants
 from ...errors import ArgumentError
 from ...ir.expr import Buffer
 from ...ir.hardware import ARCHS, VECTOR_BYTES
+from ...ir.index import Size
 from ...ir.program import Call, Program
 from ...lang.algorithm.arguments import host_array
 from ...lang.algorithm.shapes import given_sizes, shape_of
 from ...lang.arrays import has_gpu_tensor
-from ...lower.arena import plan_arena
 from ..outputs import given_outs
 from ..recent import Recent
-from .arrays import DeviceArray, device_array
+from ..target import Kept
+from .arrays import BYTE, DeviceArray, device_array
 from .call import Arguments
 from .device import card_arch, machine_arch
-from .launch import Module, Plan, Steps, allocate
+from .launch import Module
+from .launcher import CAPTURED, Launcher, Plan
 from .nvrtc import builds_apart
 from .repeat import Repeats
-from .step import Step
+from .step import Values
 from .streams import ANY_DEVICE, IN_USE, current_in_both, device_of, given_stream, mark
 from .timing import each_microseconds
 from .transfers import copy_to
 
 _MOST_PLANS = 256
 _current_device = cupy.cuda.runtime.getDevice
-# A CUDA graph may be replayed at any time, and holds no reference to the code and memory that it uses.
-_CAPTURED: list[object] = []
 
 
 class GpuRunner:
@@ -40,7 +40,6 @@ class GpuRunner:
         self._variants, self._pipeline = variants, variants.pipeline
         self._plans: Recent[Plan] = Recent(_MOST_PLANS)
         self._modules: dict[Hashable, Module] = {}
-        self._repeats = Repeats(variants.pipeline)
         self._fewest_in_a_graph = 5  # kernels; of fewer, a call with new arrays would rewrite most
 
     def expect_repeats(self) -> None:
@@ -58,11 +57,11 @@ class GpuRunner:
             with cupy.cuda.using_allocator(None):
                 kept = DeviceArray.empty(source.shape, buffer.dtype, device.id)
             stream = (array or kept).current_stream(device.id)
-            copy_to(kept.pointer, source, kept.array.nbytes, stream)
+            copy_to(kept.pointer, getattr(source, "pointer", source), kept.array.nbytes, stream)
             stream.synchronize()
             return kept
 
-    def __call__(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, stream: Any, sizes: Any) -> Any:
+    def __call__(self, inputs: Mapping[str, Any], kept: Kept, out: Any, stream: Any, sizes: Any) -> Any:
         if stream is None:
             return self._call(inputs, kept, out, None, sizes)
         if (device := device_of(stream)) not in (ANY_DEVICE, _current_device()):
@@ -73,10 +72,10 @@ class GpuRunner:
         with current_in_both(current) if has_gpu_tensor((*inputs.values(), *outs)) else current:
             return self._call(inputs, kept, out, stream, sizes)
 
-    def _call(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, asked: Any, sizes: Any) -> Any:
+    def _call(self, inputs: Mapping[str, Any], kept: Kept, out: Any, asked: Any, sizes: Any) -> Any:
         """The stream that was `asked` for, if any, is current."""
         own_stream = asked is not None
-        if (result := self._repeats.run(inputs, kept, out, sizes, own_stream)) is not None:
+        if kept.repeats and (result := kept.repeats.run(inputs, out, sizes, own_stream)) is not None:
             return result
         call = Arguments(self._pipeline, inputs, kept, None if out is None else given_outs(out, self._pipeline))
         if call.device != _current_device():
@@ -90,16 +89,15 @@ class GpuRunner:
         capturing = stream.is_capturing()
         if capturing and (call.host_out or not call.given):
             raise ArgumentError("a call in a CUDA graph cannot return host arrays; pass device arrays")
-        plan = self._plan(call, kept, sizes)
-        results = call.make_results(plan.shapes)
+        launcher = Launcher(self._plan(call, kept, sizes), kept, call.device)
+        results = call.make_results(launcher.plan.shapes)
         plain = call.is_plain(inputs)
 
         # Arrays of a second library may be in use on that library's stream, before the call and after.
         other = call.second_library.current_stream(call.device) if call.second_library and not capturing else None
         if other:
             stream.wait_event(mark(other))
-        if plan.module:
-            self._run(plan, plan.module, call, kept, stream, capturing)
+        _run(launcher, call, stream.ptr, capturing)
         for target, result in call.indirect:
             if other:  # either library may be the one that copies
                 other.wait_event(mark(stream))
@@ -107,32 +105,37 @@ class GpuRunner:
         if other:
             other.wait_event(mark(stream))
         if capturing:
-            _CAPTURED.append((call.scratch, kept))
+            CAPTURED.append(call.scratch)
         elif own_stream or call.foreign or IN_USE.held:
             # An allocator reuses a dropped array at once, trusting that only its current stream used it.
             IN_USE.hold(stream, call.device, call.given if own_stream else call.foreign)
         if call.host_out or call.namespace or not call.given:
             results = call.hand_back(results, inputs)
-        elif plan.module and not self._pipeline.several and plain:
-            self._repeats.learn(inputs, kept, out, sizes, call.given, (plan, plan.module, call.library, call.device))
+        elif plain:
+            kept.repeats = kept.repeats or Repeats(self._pipeline, kept)
+            kept.repeats.learn(inputs, out, sizes, call.given, launcher)
         return tuple(results) if self._pipeline.several else results[0]
 
     def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> dict[str, float]:
         """Makes the call's launches one by one, so that each finds the caches as a call leaves them."""
         call = Arguments(self._pipeline, inputs, kept, None)
         with cupy.cuda.Device(call.device):
-            plan, stream = self._plan(call, kept, sizes), call.library.current_stream(call.device)
-            call.make_results(plan.shapes)
-            if (module := plan.module) is None:
+            launcher = Launcher(self._plan(call, kept, sizes), kept, call.device)
+            call.make_results(launcher.plan.shapes)
+            if not launcher.plan.steps:
                 return {}
-            with stream:
-                self._run(plan, module, call, kept, stream, False)
-                launches = [
-                    partial(s.launch, module.functions[s.number].ptr, call.values, stream.ptr) for s in plan.steps.each
-                ]
-                names = (plan.program.launches[step.number].output.name for step in plan.steps.each)
-                whole = partial(module.run, plan.steps, call.values, kept, stream, False)
-                return dict(zip(names, each_microseconds(launches, whole)))
+            with call.library.current_stream(call.device) as stream:
+                key = _run(launcher, call, stream.ptr, False)
+                names, launches = zip(*launcher.each(key, stream.ptr))
+                return dict(zip(names, each_microseconds(launches, partial(launcher.launch, key, stream.ptr, False))))
+
+    def launcher(self, sizes: Mapping[Size, int], kept: Mapping[str, Any], device: int) -> Launcher:
+        """The launcher for aligned arrays on the current GPU, which is `device`."""
+        on_device = {name: array for name, array in kept.items() if isinstance(array, DeviceArray)}
+        if others := {array.device for array in on_device.values()} - {device}:
+            raise ArgumentError(f"the bound arrays lie on GPU {min(others)}, and the call is for GPU {device}")
+        call = Call(sizes, {}, frozenset(kept.keys() - on_device.keys()))
+        return Launcher(self._new_plan(call, kept, device), kept, device)
 
     def _plan(self, call: Arguments, kept: Mapping[str, Any], given: Any) -> Plan:
         known = () if given is None else given_sizes(self._pipeline, given).items()
@@ -143,16 +146,13 @@ class GpuRunner:
         arrays = call.values | {output.name: direct for output, direct in zip(self._pipeline.outputs, call.direct)}
         offsets = {name: a.pointer % VECTOR_BYTES for name, a in arrays.items() if isinstance(a, DeviceArray)}
         on_host = frozenset(call.values) - frozenset(offsets)
-        program = self._variants.program(Call(sizes, offsets, on_host))
-        shapes = [shape_of(output, sizes) for output in program.outputs]
-        live = program.live(sizes, kept)
-        module = self._module(program, live, call.device) if any(map(all, shapes)) else None
-        each = [Step(program, number, sizes, module.resident[number]) for number in live] if module else []
-        steps = Steps(each, as_graph=len(each) >= self._fewest_in_a_graph)
-        read = {name for step in steps.each for name in step.names}
-        wanted = (b for b in program.inputs if b.space == "constant" or (b.space == "global" and b.name in read))
-        sent = [buffer for buffer in wanted if buffer.name in on_host]
-        return self._plans.add(key, Plan(program, module, steps, shapes, sent, plan_arena(program, sizes, kept)))
+        return self._plans.add(key, self._new_plan(Call(sizes, offsets, on_host), kept, call.device))
+
+    def _new_plan(self, call: Call, kept: Mapping[str, Any], device: int) -> Plan:
+        program = self._variants.program(call)
+        has_work = any(all(shape_of(output, call.sizes)) for output in program.outputs)
+        module = self._module(program, program.live(call.sizes, kept), device) if has_work else None
+        return Plan(program, module, call, kept, self._fewest_in_a_graph)
 
     def _module(self, program: Program, live: Sequence[int], device: int) -> Module:
         source = self._variants.source(program)
@@ -161,19 +161,16 @@ class GpuRunner:
             self._modules[key] = Module(program, source, live)
         return self._modules[key]
 
-    def _run(
-        self, plan: Plan, module: Module, call: Arguments, kept: Mapping[str, Any], stream: Any, capturing: bool
-    ) -> None:
-        values = call.values
-        if capturing:
-            if module.symbols:  # replays cannot take turns with calls
-                module = Module(plan.program, self._variants.source(plan.program), list(module.functions))
-            call.scratch.append(module)
-            for name in (buffer.name for buffer in plan.sent):  # a graph reads the host at each replay
-                values[name] = values[name].copy()
-                call.scratch.append(values[name])
-        call.scratch += allocate(plan, values, call.library, call.device, stream)
-        module.run(plan.steps, values, kept, stream, alone=capturing)
+
+def _run(launcher: Launcher, call: Arguments, stream: int, capturing: bool) -> Values:
+    """Allocates the temporaries and launches. Returns the call's key."""
+    scratch = 0
+    if launcher.scratch_bytes:
+        call.scratch.append(block := call.library.empty((launcher.scratch_bytes,), BYTE, call.device))
+        scratch = block.pointer
+    pointers = [getattr(array, "pointer", array) for array in map(call.values.__getitem__, launcher.names)]
+    launcher.launch(key := launcher.key(pointers, scratch, stream, capturing), stream, capturing)
+    return key
 
 
 def _check_card(variants: Variants) -> None:

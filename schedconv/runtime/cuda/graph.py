@@ -5,12 +5,17 @@ It is built node by node, and not captured, so that a call with other arrays onl
 
 import threading
 import weakref
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
+from itertools import compress
+from operator import ne
 from typing import Any
 
 from cuda.bindings import driver
 
-from .step import Step, Values, call_driver, with_shape
+from .step import CONTEXT, Step, Values, call_driver, with_shape
+
+MOST_GRAPHS = 8  # of one chain
 
 
 def _node_parameters(step: Step, function: int) -> Any:
@@ -29,45 +34,73 @@ def _add_early_edge(graph: Any, before: Any, after: Any) -> None:
 
 
 class Graph:
-    def __init__(self, steps: Sequence[Step], functions: Sequence[int], values: Values) -> None:
-        self._steps, self._lock = steps, threading.Lock()
-        self._parameters = list(map(_node_parameters, steps, functions))
-        self._users: dict[str, list[int]] = {}
-        for n, step in enumerate(steps):
-            for name in step.names:
-                self._users.setdefault(name, []).append(n)
-        self._marks = self._mark(values)
+    """One executable graph, and the values that its nodes hold."""
+
+    def __init__(self, steps: Sequence[Step], parameters: Sequence[Any], values: Values) -> None:
+        self._steps, self._parameters, self.values = steps, parameters, values
         # Nodes are known by their handles in the graph, so that must last as long as its executable.
         graph = call_driver("cuGraphCreate", 0)
         weakref.finalize(self, driver.cuGraphDestroy, graph).atexit = False
         self._nodes: list[Any] = []
         for n, step in enumerate(steps):
             behind = [] if step.starts_early else self._nodes[-1:]
-            self._nodes.append(self._write(n, values, "cuGraphAddKernelNode", graph, behind, len(behind)))
+            self._nodes.append(self._write(n, "cuGraphAddKernelNode", graph, behind, len(behind)))
             if n and step.starts_early:
                 _add_early_edge(graph, *self._nodes[-2:])
-        self._executable = call_driver("cuGraphInstantiate", graph, 0)
+        self.executable = call_driver("cuGraphInstantiate", graph, 0)
         # The driver lets launches that are under way finish.
-        weakref.finalize(self, driver.cuGraphExecDestroy, self._executable).atexit = False
+        weakref.finalize(self, driver.cuGraphExecDestroy, self.executable).atexit = False
 
-    def launch(self, values: Values, stream: int) -> None:
-        """Launches the graph. Rewriting a node leaves alone the launches that are queued already."""
-        marks = self._mark(values)
-        with self._lock:
-            if marks != self._marks:
-                changed = zip(self._users.values(), marks, self._marks)
-                stale = {n for users, new, old in changed if new != old for n in users}
-                self._marks = [None] * len(marks)  # should a rewrite fail halfway
-                for n in stale:
-                    self._write(n, values, "cuGraphExecKernelNodeSetParams", self._executable, self._nodes[n])
-                self._marks = marks
-            call_driver("cuGraphLaunch", self._executable, stream)
+    def rewrite(self, stale: Iterable[int], values: Values) -> None:
+        """Gives some nodes new values, which leaves alone the launches that are queued already."""
+        self.values = values
+        for n in stale:
+            self._write(n, "cuGraphExecKernelNodeSetParams", self.executable, self._nodes[n])
 
-    def _mark(self, values: Values) -> list[int | bytes | None]:
-        """All that the parameters depend on: where each array lies, or what it holds if it is passed by value."""
-        arrays = map(values.__getitem__, self._users)
-        return [array.pointer if hasattr(array, "pointer") else array.tobytes() for array in arrays]
-
-    def _write(self, n: int, values: Values, call: str, *arguments: Any) -> Any:
-        with self._steps[n].packed(values):
+    def _write(self, n: int, call: str, *arguments: Any) -> Any:
+        step = self._steps[n]
+        with step.lock:
+            step.pack(self.values)
             return call_driver(call, *arguments, self._parameters[n])
+
+
+class Graphs:
+    """The graphs of one chain, by the values of their calls.
+
+    New values rewrite a spare graph. Those that come back, as a loop's do, get a graph of their own.
+    """
+
+    def __init__(self, steps: Sequence[Step], functions: Sequence[int], slots: int) -> None:
+        self._steps, self._lock = steps, threading.Lock()
+        self._parameters = list(map(_node_parameters, steps, functions))
+        self._users: list[list[int]] = [[] for _ in range(slots)]
+        for n, step in enumerate(steps):
+            for slot in step.slots:
+                self._users[slot].append(n)
+        self._graphs: dict[Values, Graph] = {}
+        self._spare: Values = ()  # its key
+        self._lost: deque[Values] = deque(maxlen=MOST_GRAPHS)  # the last keys whose graphs were taken
+
+    def launch(self, key: Values, bound: Values, stream: int) -> None:
+        """The call's values are `key + bound`, and the key's last one stands for all of `bound`."""
+        vars(CONTEXT)  # gives a new thread its context
+        with self._lock:
+            graph = self._graphs.get(key) or self._graph_for(key, key + bound)
+            call_driver("cuGraphLaunch", graph.executable, stream)
+
+    def _graph_for(self, key: Values, values: Values) -> Graph:
+        if key not in self._lost:
+            old, self._spare = self._spare, key
+        elif len(self._graphs) < MOST_GRAPHS:
+            old = ()
+        else:
+            old = next(other for other in self._graphs if other != self._spare)
+        # It is out of the table meanwhile, so a rewrite that fails halfway leaves no wrong graph there.
+        if graph := self._graphs.pop(old, None):
+            self._lost.append(old)
+            changed = map(ne, key if key[-1] == old[-1] else values, graph.values)
+            graph.rewrite(set().union(*compress(self._users, changed)), values)
+        else:
+            graph = Graph(self._steps, self._parameters, values)
+        self._graphs[key] = graph
+        return graph

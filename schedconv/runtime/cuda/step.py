@@ -1,11 +1,11 @@
 """One launch of one kernel, and the packing of its parameters."""
 
-import contextlib
 import ctypes
 import struct
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
 import cupy
@@ -17,7 +17,8 @@ from ...ir.program import Program
 from ...ir.stmt import TensorMap
 from . import tensor_map
 
-Values = Mapping[str, Any]  # each buffer's DeviceArray, or its NumPy array where the host holds it
+Values = tuple[Any, ...]  # of a call, by slot: each array's address, or its bytes if it is passed by value
+Place = tuple[int, int]  # of an array: a slot, and how far past that address it lies
 
 
 class _Context(threading.local):
@@ -58,9 +59,12 @@ def _early_launch(shape: tuple[int, ...]) -> Any:
 class Step:
     """One launch at given sizes. It packs the parameters itself, which is quicker than CuPy's general way."""
 
-    def __init__(self, program: Program, number: int, sizes: Mapping[Size, int], resident: int) -> None:
+    def __init__(
+        self, program: Program, number: int, sizes: Mapping[Size, int], resident: int, places: Mapping[str, Place]
+    ) -> None:
         launch = program.launches[number]
-        self.number, self.names, self._lock = number, [buffer.name for buffer in launch.arrays], threading.Lock()
+        self.number, self.slots = number, {places[buffer.name][0] for buffer in launch.arrays}
+        self.lock = threading.Lock()  # for the table of parameters
         self.shape = (*launch.grid_at(sizes, resident), launch.threads, 1, 1, launch.dynamic_bytes)
         self.starts_early = launch.starts_early
         self._config = _early_launch(self.shape) if self.starts_early else None
@@ -72,28 +76,24 @@ class Step:
         for item, code, start in zip(items, formats, ends):
             if isinstance(item, Size):
                 struct.pack_into(f"={code}", self._packed, start, sizes[item])
-        self._getters = [_getter(item, sizes) for item in items if not isinstance(item, Size)]
+        self._getters = [_getter(item, sizes, places) for item in items if not isinstance(item, Size)]
         self._pack = struct.Struct("=" + "".join(formats[: len(self._getters)])).pack_into
-        places = (ctypes.addressof(self._packed) + ends[items.index(item)] for item in launch.parameters)
-        self._table = (ctypes.c_void_p * len(items))(*places)
+        addresses = (ctypes.addressof(self._packed) + ends[items.index(item)] for item in launch.parameters)
+        self._table = (ctypes.c_void_p * len(items))(*addresses)
         self.table_address = ctypes.addressof(self._table)
 
     def launch(self, function: int, values: Values, stream: int) -> None:
         launch = CONTEXT.launch
-        with self._lock:
-            self._pack(self._packed, 0, *[get(values) for get in self._getters])
+        with self.lock:
+            self.pack(values)
             if (config := self._config) is None:
                 launch(function, *self.shape, stream, self.table_address, 0)
             else:
                 config.hStream = stream
                 call_driver("cuLaunchKernelEx", config, function, self.table_address, 0)
 
-    @contextlib.contextmanager
-    def packed(self, values: Values) -> Iterator[None]:
-        """Holds these values in the table of parameters meanwhile."""
-        with self._lock:
-            self._pack(self._packed, 0, *[get(values) for get in self._getters])
-            yield
+    def pack(self, values: Values) -> None:
+        self._pack(self._packed, 0, *[get(values) for get in self._getters])
 
 
 def _format(item: TensorMap | Buffer | Size, wide: bool) -> str:
@@ -104,13 +104,12 @@ def _format(item: TensorMap | Buffer | Size, wide: bool) -> str:
     return "Q" if item.space == "global" else f"{item.nbytes}s"
 
 
-def _getter(item: TensorMap | Buffer, sizes: Mapping[Size, int]) -> Callable[[Values], int | bytes]:
+def _getter(
+    item: TensorMap | Buffer, sizes: Mapping[Size, int], places: Mapping[str, Place]
+) -> Callable[[Values], int | bytes]:
     if isinstance(item, TensorMap):
-        name, itemsize = item.buffer.name, item.buffer.dtype.itemsize
-        shape = tuple(extent.evaluate(sizes) for extent in item.shape)
-        return lambda values: tensor_map.encode(
-            values[name].pointer, itemsize, shape, item.box, item.steps, item.swizzle
-        )
-    if item.space == "global":
-        return lambda values: values[item.name].pointer
-    return lambda values: values[item.name].tobytes()
+        (slot, offset), shape = places[item.buffer.name], tuple(extent.evaluate(sizes) for extent in item.shape)
+        layout = item.buffer.dtype.itemsize, shape, item.box, item.steps, item.swizzle
+        return lambda values: tensor_map.encode(values[slot] + offset, *layout)
+    slot, offset = places[item.name]
+    return (lambda values: values[slot] + offset) if offset else itemgetter(slot)

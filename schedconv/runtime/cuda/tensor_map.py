@@ -20,7 +20,7 @@ _L2_PROMOTION_128_BYTES = 2
 _LAST_FAULTY_DRIVER, _LARGE_BYTES, _LARGE_BIT = 13010, 128 << 10, 85
 
 
-@functools.lru_cache(1024)
+@functools.lru_cache(8192)
 def encode(pointer: int, itemsize: int, shape: _Each, box: _Each, steps: _Each, swizzle: int) -> bytes:
     """Shapes are outermost first here, and innermost first for the driver."""
     room = np.zeros(BYTES + _ALIGNMENT, np.uint8)

@@ -96,9 +96,9 @@ def _through_ring(array: NDArray[Any], pointer: int, stream: Any, upward: bool) 
 
 
 def copy_to(pointer: int, value: Any, size: int, stream: Any) -> None:
-    """Queues a copy to the GPU. A host array may be changed or dropped as soon as this returns."""
-    if isinstance(value, DeviceArray):
-        _runtime.memcpyAsync(pointer, value.pointer, size, _runtime.memcpyDeviceToDevice, stream.ptr)
+    """Queues a copy from a device address, or from a host array, which may be changed or dropped at once."""
+    if isinstance(value, int):
+        _runtime.memcpyAsync(pointer, value, size, _runtime.memcpyDeviceToDevice, stream.ptr)
     elif size and not _through_ring(value, pointer, stream, upward=True):
         # The driver takes pageable memory at once, but reads pinned memory only when the stream gets to the copy.
         if _runtime.pointerGetAttributes(address := value.ctypes.data).type != _runtime.memoryTypeUnregistered:
