@@ -1,24 +1,33 @@
 """Decides which Funcs share one loop nest: outputs side by side, and Funcs that are computed with their readers."""
 
+from collections import defaultdict
+
 from ..errors import listing
 from ..ir.expr import Buffer
 from ..lang.algorithm.pipeline import Definition
 from ..lang.schedule.directives import ComputeAtDirective, ComputeWithDirective
-from ..transforms.join import absorb, join_funcs
+from ..transforms.join import Nests, absorb
 from .inline import NEEDS_ALL_STEPS
 from .plan import Plan
+
+_MOST_ARRAYS = 96  # of a nest that outputs join unasked. Their addresses must fit among a kernel's parameters
 
 
 def join_outputs(plan: Plan, funcs: dict[Buffer, Definition]) -> dict[Buffer, Definition]:
     """An output that no directive is aimed at joins the nest of an earlier one, if it can. Producers stay first."""
-    outputs = plan.pipeline.outputs
-    waiting = [output for output in outputs[1:] if not (plan.aimed_at(output) or output in plan.placements)]
-    # One output can be the link between two others, so a failure is tried again after each success.
-    while True:
-        pairs = ((a, b) for b in waiting for a in outputs[: outputs.index(b)] if a in funcs and b in funcs)
-        if not (joined := next(filter(None, (join_funcs(funcs, *pair) for pair in pairs)), None)):
-            return funcs
-        funcs = joined
+    nests, alike = Nests(funcs), defaultdict[object, list[Buffer]](list)
+    free = {output for output in plan.pipeline.outputs if not (plan.aimed_at(output) or output in plan.placements)}
+    for changed in plan.pipeline.outputs:
+        (hosts := alike[changed.shape]).append(changed)
+        # One output can be the link between two others, so a nest that has grown is tried again with each.
+        while True:
+            at = hosts.index(changed)
+            pairs = [*((host, changed) for host in hosts[:at]), *((changed, guest) for guest in hosts[at + 1 :])]
+            if not (pair := next((p for p in pairs if p[1] in free and nests.join(*p, _MOST_ARRAYS)), None)):
+                break
+            changed, guest = pair
+            hosts.remove(guest)
+    return nests.in_order()
 
 
 def join_readers(plan: Plan, funcs: dict[Buffer, Definition]) -> dict[Buffer, Definition]:
@@ -33,7 +42,7 @@ def join_readers(plan: Plan, funcs: dict[Buffer, Definition]) -> dict[Buffer, De
         if directive.func:
             continue
         guest = funcs.pop(func)
-        for host in [host for host in funcs.values() if any(read.buffer is func for read in host.reads())]:
+        for host in [host for host in funcs.values() if func in host.tensors]:
             if not (joined := absorb(host, guest)) and (host.recurrence or guest.recurrence):
                 raise directive.error(
                     f"{host.buffer.name} and {func.name} must have one shape and no reductions, step the same way, and "
@@ -46,30 +55,29 @@ def join_readers(plan: Plan, funcs: dict[Buffer, Definition]) -> dict[Buffer, De
                     'axes has; use compute_at("registers") or inline()'
                 )
             funcs[host.buffer] = joined
+    nests = Nests(funcs)
     for func, directive in plan.placements.items():
-        if isinstance(directive, ComputeWithDirective) and directive.func and func in funcs:
-            funcs = _join_stored(plan, funcs, func, directive)
+        if isinstance(directive, ComputeWithDirective) and directive.func and func in nests.funcs:
+            _join_stored(plan, nests, func, directive)
+    funcs = nests.in_order()
     for func, definition in funcs.items():
         if definition.recurrence and (fusion := plan.fusion(func)):
             raise fusion.error(f"{func.name} {NEEDS_ALL_STEPS}")
     return funcs
 
 
-def _join_stored(
-    plan: Plan, funcs: dict[Buffer, Definition], func: Buffer, directive: ComputeWithDirective
-) -> dict[Buffer, Definition]:
+def _join_stored(plan: Plan, nests: Nests, func: Buffer, directive: ComputeWithDirective) -> None:
     def has_kernel(other: Buffer) -> bool:
         return other is not func and not isinstance(
             plan.placements.get(other), ComputeWithDirective | ComputeAtDirective
         )
 
-    hosts = {other.name: other for other in funcs if has_kernel(other)}
+    hosts = {other.name: other for other in nests.funcs if has_kernel(other)}
     if directive.func not in hosts:
         raise directive.error(f"{directive.func!r} is none of the other Funcs that have a kernel: {listing(hosts)}")
-    if not (joined := join_funcs(funcs, hosts[directive.func], func)):
+    if not nests.join(hosts[directive.func], func):
         raise directive.error(
             f"{func.name} and {directive.func} must have one shape, any reductions of the two must run over axes of "
             "the same names and extents, neither may be a recurrence or a rank, and neither may need the other but in "
             "its result, at the same point"
         )
-    return joined

@@ -1,9 +1,11 @@
 """Joins two Funcs into one definition, so that one loop nest computes both."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-from graphlib import CycleError, TopologicalSorter
+from functools import partial, reduce
+from graphlib import TopologicalSorter
+from operator import or_
 
 from ..ir import expr as ir
 from ..ir.expr import Access, Buffer, Expr, Named
@@ -12,9 +14,56 @@ from ..lang.algorithm.pipeline import Definition, reads, replace_reads
 from ..lang.algorithm.recurrences import LONGEST_STEP, Carried, Recurrence, offsets_of, state_of
 
 
+class Nests:
+    """Funcs, given producers first, whose nests are joined pair by pair."""
+
+    def __init__(self, funcs: Mapping[Buffer, Definition]) -> None:
+        self.funcs, self._joined = dict(funcs), False
+        # Sets of nests are masks of bits, so that a pair which would make a cycle is known without a search.
+        self._bits = {func: 1 << n for n, func in enumerate(funcs)}
+        self._makers = {made: func for func, definition in funcs.items() for made in definition.outputs}
+        self._behind: dict[Buffer, int] = {}  # all that each nest needs
+        for func, definition in funcs.items():
+            self._behind[func] = self._all_behind(definition)
+
+    def join(self, first: Buffer, second: Buffer, most_arrays: float = math.inf) -> bool:
+        """Makes `second` a sibling in the nest of `first`, if one nest can compute both with so many arrays."""
+        host, guest, both = self.funcs[first], self.funcs[second], self._bits[first] | self._bits[second]
+        if any(self._behind[func] & both for each in (host, guest) for func in self._needs(each)):
+            return False
+        if len({*host.outputs, *guest.outputs, *host.tensors, *guest.tensors}) > most_arrays:
+            return False
+        joined = _side_by_side(host, guest)
+        if not joined or not set(joined.outputs).isdisjoint(joined.tensors):  # one needs the other at another point
+            return False
+        del self.funcs[second], self._behind[second]
+        self.funcs[first], self._joined = joined, True
+        self._makers |= dict.fromkeys(guest.outputs, first)
+        self._behind[first] = behind = self._all_behind(joined)
+        gained = behind | self._bits[first]
+        self._behind |= {func: own | gained for func, own in self._behind.items() if own & both}
+        return True
+
+    def in_order(self) -> dict[Buffer, Definition]:
+        """The Funcs that have a nest, producers first."""
+        needs = {func: self._needs(definition) for func, definition in self.funcs.items()}
+        return {func: self.funcs[func] for func in (TopologicalSorter(needs).static_order() if self._joined else needs)}
+
+    def _needs(self, definition: Definition) -> list[Buffer]:
+        return [self._makers[tensor] for tensor in definition.tensors if tensor in self._makers]
+
+    def _all_behind(self, definition: Definition) -> int:
+        return reduce(or_, (self._bits[func] | self._behind[func] for func in self._needs(definition)), 0)
+
+
 def join_funcs(funcs: Mapping[Buffer, Definition], first: Buffer, second: Buffer) -> dict[Buffer, Definition] | None:
     """The Funcs with `second` as a sibling in the nest of `first`, producers first. None if no nest computes both."""
-    host, guest = funcs[first], funcs[second]
+    nests = Nests(funcs)
+    return nests.in_order() if nests.join(first, second) else None
+
+
+def _side_by_side(host: Definition, guest: Definition) -> Definition | None:
+    first, second = host.buffer, guest.buffer
     if (
         first.shape != second.shape
         or host.recurrence
@@ -39,17 +88,7 @@ def join_funcs(funcs: Mapping[Buffer, Definition], first: Buffer, second: Buffer
         return node
 
     (_, result), *siblings = ((buffer, ir.rewrite(result, at_hand)) for buffer, result in results.items())
-    joined = Definition(first, host.axes, reductions, host.accumulators + guest.accumulators, result, tuple(siblings))
-    kept = {func: joined if func is first else definition for func, definition in funcs.items() if func is not second}
-    makers = {made: func for func, d in kept.items() for made in d.outputs}
-    needs = {
-        func: [makers[read.buffer] for read in definition.reads() if read.buffer in makers]
-        for func, definition in kept.items()
-    }
-    try:
-        return {func: kept[func] for func in TopologicalSorter(needs).static_order()}
-    except CycleError:  # one needs the other at another point
-        return None
+    return Definition(first, host.axes, reductions, host.accumulators + guest.accumulators, result, tuple(siblings))
 
 
 def _common_taps(host: Definition, guest: Definition) -> dict[Var, Var] | None:

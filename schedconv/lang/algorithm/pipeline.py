@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -90,8 +91,16 @@ class Definition:
         return replace(made, recurrence=self.recurrence.map(change)) if self.recurrence else made
 
     def reads(self) -> Iterator[Access]:
-        for root in self.exprs:
-            yield from tensor_reads(root)
+        return iter(self._reads)
+
+    @cached_property
+    def _reads(self) -> tuple[Access, ...]:
+        return tuple(read for root in self.exprs for read in tensor_reads(root))
+
+    @cached_property
+    def tensors(self) -> tuple[Buffer, ...]:
+        """The inputs and Funcs that it reads."""
+        return tuple({read.buffer: None for read in self._reads})
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +150,7 @@ def pipeline_of(func: object) -> Pipeline:
     outputs = tuple(one._buffer for one in given if isinstance(one, Func))
     if not given or len(outputs) < len(given):
         raise AlgorithmError(f"expected an sc.Func to compute, or a tuple of them, not {func!r}")
-    if twice := [output.name for n, output in enumerate(outputs) if output in outputs[:n]]:
+    if twice := [output.name for output, count in Counter(outputs).items() if count > 1]:
         raise AlgorithmError(f"{twice[0]} is among the outputs twice; name it once")
     tensors = tensors_behind(outputs)
     names: set[str] = set()
