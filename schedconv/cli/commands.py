@@ -23,7 +23,7 @@ from ..runtime.target import Device
 from ..tools import comparison, tuner
 from ..tools.checking import usual_inputs
 from ..tools.conv_file import ConvFile, load
-from ..tools.progress import progress
+from ..progress import progress
 from .inputs import Given, read_words
 from .models import ModelOptions, is_model, model_options, run_model
 from .outputs import check_picture, check_targets, deliver, save_picture

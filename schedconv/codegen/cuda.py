@@ -23,8 +23,9 @@ from .networks import network_body, network_name
 from .statements import Source, StatementPrinter, heading
 
 
-def print_cuda(program: Program, linkage: str = 'extern "C"') -> Source:
+def print_cuda(program: Program, linkage: str = 'extern "C"', numbered: bool = False) -> Source:
     printer = _Printer(program.wide)
+    printer.names.numbered = numbered
     kernels = tuple(printer.names.declare(launch, f"{launch.output.name}_kernel") for launch in program.launches)
     declarations, symbols, structs = [], {}, {}
     for buffer in program.inputs:
@@ -63,8 +64,8 @@ class _Printer(CudaValues, StatementPrinter):
         shape = f"Launch on a grid of ({show_indices(grid)}) blocks of {launch.threads} threads."
         if launch.persistent:
             shape = f"Launch as many blocks of {launch.threads} threads as fit the chip, up to {show_indices(grid)}."
-        yield from map(comment, textwrap.wrap(shape, WIDTH - 3))
-        if launch.dynamic_shared:
+        yield from () if self.names.numbered else map(comment, textwrap.wrap(shape, WIDTH - 3))
+        if launch.dynamic_shared:  # in a numbered text too, since a loaded function has one such size
             yield comment(f"A block needs {launch.shared_bytes} bytes of dynamic shared memory.")
         with self.names.scope():
             yield f"{linkage} __global__ void __launch_bounds__({launch.threads})"

@@ -18,6 +18,7 @@ memcpy assert offsetof errno linux unix NULL
 NAN INFINITY stdin stdout stderr BUFSIZ CSIGNAL MAXFLOAT NFDBITS NZERO math_errhandling sched_priority L_ctermid
 L_cuserid L_tmpnam P_tmpdir WCONTINUED WEOF WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED"""
 _LONGEST = 60
+NAMELESS = "schedconv_kernel"  # the first thing that a numbered text declares
 _RESERVED = {*_KEYWORDS.split(), *_BUILT_IN.split(), *HELPERS}
 # Maths functions, vector types, type names, and the spellings that CUDA and the C library keep for macros.
 _RESERVED_FORMS = re.compile(
@@ -53,6 +54,7 @@ class Names:
         self._reserved = re.compile(reserved)
         self._given: dict[Hashable, str] = {}
         self._taken: set[str] = set()
+        self.numbered = False  # whether a number takes the place of each wish, but for the printer's own words
 
     def __getitem__(self, thing: Hashable) -> str:
         return self._given[thing]
@@ -61,6 +63,8 @@ class Names:
         return thing in self._given
 
     def declare(self, thing: Hashable, wish: str) -> str:
+        if self.numbered and not isinstance(thing, str):
+            wish = f"v{len(self._taken)}" if self._taken else NAMELESS
         stem = name = f"my_{word}_" if self._reserved.fullmatch(word := identifier(wish)) else word
         count = 1
         while name in self._taken:

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..ir import stmt as ir
 from ..ir.expr import Access, Buffer, Const, Known, Op
@@ -11,7 +11,7 @@ from ..ir.program import Program
 from ..ir.stmt import Body, Stmt
 from .expressions import ExprPrinter
 from .lines import WIDTH, wrapped
-from .names import comment
+from .names import NAMELESS, comment
 
 _BRACES = str.maketrans("[]", "{}")
 _LONE = ir.For | ir.If | ir.Store | ir.Copying | ir.LoadMatrices | ir.Mma  # what needs no braces round it
@@ -28,13 +28,17 @@ class Source:
     declarations: tuple[str, ...]
     structs: dict[str, str]  # the type of each array that is passed by value
     definitions: tuple[str, ...]
+    # A file for each launch that is built alone, by its number. Kernels that are equal but for names have equal files.
+    nameless: dict[int, str] = field(default_factory=dict)
 
-    def alone(self, number: int) -> str:
-        """A file with only this kernel."""
-        return "\n".join([*self.helpers.values(), *self.declarations, self.definitions[number]]) + "\n"
+    def function(self, number: int) -> str:
+        """What a launch's function is called in the machine code."""
+        return NAMELESS if number in self.nameless else self.kernels[number]
 
 
 def heading(program: Program) -> Iterator[str]:
+    if not program.heading:
+        return
     title, *directives = program.heading
     lines = ["  Schedule()"]
     for directive in directives:
@@ -69,6 +73,8 @@ class StatementPrinter(ExprPrinter):
     def _body(self, body: Body, indent: str) -> Iterator[str]:
         for stmt in body:
             match stmt:
+                case ir.Section() if self.names.numbered:
+                    yield from self._body(stmt.body, indent)
                 case ir.Section():
                     if indent == "  ":
                         yield ""

@@ -8,6 +8,7 @@ from ..errors import ArgumentError
 from ..ir.hardware import MAX_GRID, Arch
 from ..ir.index import Size
 from ..ir.program import Call, Program
+from ..ir.stmt import all_accesses
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.shapes import by_name, find_sizes, shape_of
 from ..lang.schedule.schedule import Schedule
@@ -18,6 +19,7 @@ from .remembered import is_large, remembered
 from .statements import Source
 
 MOST_BYTES = 2**56
+_MOST_IN_ONE_FILE = 8  # kernels, for NVRTC, which is slow to start
 
 
 class Variants:
@@ -33,7 +35,14 @@ class Variants:
         return lower(self.pipeline, self.schedule, self.arch, call, watch)
 
     def print(self, program: Program) -> Source:
-        return print_c(program) if self.arch.simd_bytes else print_cuda(program)
+        printer = print_c if self.arch.simd_bytes else print_cuda
+        source, files = printer(program), dict[str, str]()  # so that equal ones are held once
+        if self.arch.simd_bytes or len(program.launches) > _MOST_IN_ONE_FILE:
+            for number, launch in enumerate(program.launches):
+                if not (source.symbols and any(each.buffer.space == "constant" for each in all_accesses(launch.body))):
+                    text = printer(program.alone(number), numbered=True).text
+                    source.nameless[number] = files.setdefault(text, text)
+        return source
 
     def _program_for(self, call: Call) -> Program:
         if not is_large(self.pipeline):

@@ -182,5 +182,10 @@ class Program:
                 found += [number] * all(extent.evaluate(sizes) for extent in launch.output.shape)
         return found[::-1]
 
+    def alone(self, number: int) -> Program:
+        """One launch, as a program that only a printer can use. All its arrays stand as inputs."""
+        launch = self.launches[number]
+        return Program((launch,), launch.arrays, (), (), {}, (), self.wide, {}, (), "")
+
     def serves(self, call: Call) -> bool:
         return all(call.meets(condition) == answer for condition, answer in self.conditions.items())

@@ -48,8 +48,8 @@ def test_each_kernel_builds_alone_for_any_card(network, arch):
     variants = check(network(), dtype="float16", arch=arch).kernel._variants
     source, wanted = variants.source(variants.usual), variants.usual.live({variants.pipeline.sizes[0]: 1}, ())
     codes = nvrtc.compile_kernels(source, variants.usual.target(arch), wanted)
-    built = {source.kernels[n]: code for numbers, code in codes.items() for n in numbers}
-    assert all(name.encode() in built[name] for name in source.kernels)
+    built = {n: code for numbers, code in codes.items() for n in numbers}
+    assert all(source.function(n).encode() in built[n] for n in range(len(source.kernels)))
 
 
 def test_norms_biases_activations_and_residuals_need_no_kernel():

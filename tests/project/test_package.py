@@ -12,8 +12,9 @@ from schedconv import library
 from schedconv.runtime.cpu.compiler import why_no_compiler
 
 ROOT = Path(__file__).parents[2]
-ORDER = ["errors", "files", "cache", "ir", "lang", "library", "transforms", "lower", "codegen", "analysis", "search"]
-ORDER += ["runtime", "tools", "__init__", "frontends", "ndimage", "signal", "nn", "onnx", "testing", "cli", "__main__"]
+ORDER = ["errors", "files", "cache", "progress", "ir", "lang", "library", "transforms", "lower", "codegen", "analysis"]
+ORDER += ["search", "runtime", "tools", "__init__", "frontends", "ndimage", "signal", "nn", "onnx", "testing"]
+ORDER += ["cli", "__main__"]
 
 
 def imports(path):

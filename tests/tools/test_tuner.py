@@ -42,7 +42,7 @@ from schedconv.search.auto import Designer
 from schedconv.search.auto.choices import Choices
 from schedconv.search.auto.design import Design
 from schedconv.tools import tuner
-from schedconv.tools.progress import progress
+from schedconv.progress import progress
 from schedconv.tools.tuner import contest, crop, workers
 from schedconv.tools.tuner.build import Built, Job
 from schedconv.tools.tuner.judge import Entry

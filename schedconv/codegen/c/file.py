@@ -28,8 +28,9 @@ def arguments(program: Program) -> tuple[list[Buffer], list[Size]]:
     return [*program.inputs, *program.outputs, *program.temporaries], list(used)
 
 
-def print_c(program: Program, linkage: str = "") -> Source:
+def print_c(program: Program, linkage: str = "", numbered: bool = False) -> Source:
     printer = _Printer()
+    printer.names.numbered = numbered
     arrays, sizes = arguments(program)
     places: dict[object, str] = {buffer: f"arrays[{n}]" for n, buffer in enumerate(arrays)}
     places |= {size: f"sizes[{n}]" for n, size in enumerate(sizes)}
@@ -49,7 +50,7 @@ class _Printer(CValues, StatementPrinter):
         self.stored = {stmt.target.buffer for stmt in ir.find(launch.body, ir.Store)}
         needs = f" Each core needs {launch.shared_bytes} bytes of scratch memory." * bool(launch.shared)
         count = f"The tasks are numbered from 0 up to {show_index(launch.grid[0])}, and may run in any order.{needs}"
-        yield from map(comment, textwrap.wrap(count, WIDTH - 3))
+        yield from () if self.names.numbered else map(comment, textwrap.wrap(count, WIDTH - 3))
         with self.names.scope():
             self.names.declare("lane", "lane")  # which `EACH_LANE` declares
             own = [f"idx {self.names.declare(BLOCK_INDEX[0], 'task')}"]

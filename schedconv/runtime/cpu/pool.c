@@ -2,11 +2,11 @@
 typedef long long idx;
 typedef void Kernel(void* const* arrays, const idx* sizes, char* scratch, idx first, idx last);
 
-typedef struct { Kernel* kernel; idx tasks, threads; } Step;
+// A kernel takes `count` arrays, which have these `places` among the call's. So equal layers can share one.
+typedef struct { Kernel* kernel; idx tasks, threads, count; const idx *places, *sizes; } Step;
 typedef struct {
   const Step* step;
   void* const* arrays;
-  const idx* sizes;
   char* scratch;
   idx scratch_bytes, threads;
   _Alignas(64) idx next;
@@ -46,7 +46,7 @@ static void work(Job* job, idx number) {
   for (idx first = __atomic_load_n(&job->next, __ATOMIC_RELAXED); first < tasks;) {
     const idx last = first + (tasks - first - 1) / (3 * job->threads) + 1;
     if (__atomic_compare_exchange_n(&job->next, &first, last, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
-      job->step->kernel(job->arrays, job->sizes, job->scratch + number * job->scratch_bytes, first, last);
+      job->step->kernel(job->arrays, job->step->sizes, job->scratch + number * job->scratch_bytes, first, last);
       first = last;
     }
   }
@@ -83,16 +83,17 @@ static void share(Pool* pool, Job* job) {
 }
 
 // Runs the steps in order, on at most so many threads. While another call has the pool, a step runs on this one alone.
-void run(Pool* pool, const Step* steps, idx count, void* const* arrays, const idx* sizes, char* scratch,
-         idx scratch_bytes, idx threads) {
+void run(Pool* pool, const Step* steps, idx count, void* const* all, char* scratch, idx scratch_bytes, idx threads) {
   if (threads > 1) __atomic_add_fetch(&pool->calls, 1, __ATOMIC_RELAXED);
   for (const Step* step = steps; step < steps + count; ++step) {
-    Job job = {step, arrays, sizes, scratch, scratch_bytes, step->threads < threads ? step->threads : threads, 0};
+    void* arrays[step->count + 1];
+    for (idx n = 0; n < step->count; ++n) arrays[n] = all[step->places[n]];
+    Job job = {step, arrays, scratch, scratch_bytes, step->threads < threads ? step->threads : threads, 0};
     if (job.threads > 1 && turn(&pool->busy, 0, 1)) {
       share(pool, &job);
       __atomic_store_n(&pool->busy, 0, __ATOMIC_RELEASE);
     } else {
-      step->kernel(arrays, sizes, scratch, 0, step->tasks);
+      step->kernel(arrays, step->sizes, scratch, 0, step->tasks);
     }
   }
   if (threads > 1) __atomic_sub_fetch(&pool->calls, 1, __ATOMIC_RELAXED);

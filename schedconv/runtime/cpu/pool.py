@@ -19,7 +19,10 @@ MOST_THREADS = 1024
 class Step(ctypes.Structure):
     """One kernel of a call, and the most threads that its work is worth."""
 
-    _fields_ = (("kernel", c_void_p), ("tasks", c_int64), ("threads", c_int64))
+    _fields_ = (
+        *(("kernel", c_void_p), ("tasks", c_int64), ("threads", c_int64)),
+        *(("count", c_int64), ("places", ctypes.POINTER(c_int64)), ("sizes", ctypes.POINTER(c_int64))),
+    )
 
 
 class _Worker(ctypes.Structure):
@@ -57,7 +60,7 @@ def _held_lock() -> int:
 def _library() -> ctypes.CDLL:
     library = load(compiler().build(Path(__file__).with_name("pool.c").read_text("ascii")))
     library.run.restype = None
-    library.run.argtypes = c_void_p, c_void_p, c_int64, c_void_p, c_void_p, c_void_p, c_int64, c_int64
+    library.run.argtypes = c_void_p, c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_int64
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # its threads never end, so it must stay loaded
     return library
 

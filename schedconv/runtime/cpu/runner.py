@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from ...analysis.tasks import statements_run
 from ...codegen.c import arguments
+from ...codegen.names import NAMELESS
 from ...codegen.variants import Variants
 from ...ir.expr import Buffer, DType
 from ...ir.hardware import CACHE_LINE, KB
@@ -21,6 +21,7 @@ from ...ir.program import Call, Program
 from ...lang.algorithm.arguments import host_array
 from ...lang.algorithm.shapes import by_name, given_sizes, shape_of
 from ...lower.arena import plan_arena
+from ..building import build_all
 from ..outputs import HostResults, refuse_stream
 from ..recent import Recent
 from .compiler import compiler, load
@@ -28,7 +29,6 @@ from .pool import POOL, Step, runner, usable_cores
 
 _STATEMENTS_OF_A_THREAD = 40_000  # that take longer than it does to wake one
 _STATEMENTS_OF_A_SHARE = 4_000  # that are worth handing to a thread that is awake
-_KERNELS_OF_A_FILE = 4
 _MOST_PLANS = 64
 _ALIGNED_BYTES = 32 * KB  # from which it pays to start a result on a cache line
 _MOST_SPARE_BYTES = 8 * KB * KB
@@ -60,14 +60,14 @@ def _held(shape: Sequence[int], dtype: DType) -> Held:
     return array
 
 
-def build_kernels(variants: Variants, program: Program, numbers: Sequence[int]) -> list[tuple[bytes, list[str]]]:
-    """The libraries of these launches, with the names of the kernels in each. Several are built at once."""
-    source, build = variants.source(program), compiler().build
-    files = [numbers[start : start + _KERNELS_OF_A_FILE] for start in range(0, len(numbers), _KERNELS_OF_A_FILE)]
-    texts = ["\n".join([*source.helpers.values(), *(source.definitions[n] for n in file)]) + "\n" for file in files]
-    with ThreadPoolExecutor(usable_cores() if len(files) > 1 else 1) as pool:
-        codes = [each.result() for each in [pool.submit(copy_context().run, build, text) for text in texts]]
-    return [(code, [source.kernels[n] for n in file]) for code, file in zip(codes, files)]
+def build_kernels(variants: Variants, program: Program, numbers: Sequence[int]) -> list[bytes]:
+    """The library of each of these launches."""
+    texts = [variants.source(program).nameless[number] for number in numbers]
+    return list(map(build_all(texts, compiler().build, usable_cores()).__getitem__, texts))
+
+
+def _integers(values: Sequence[int]) -> Any:
+    return (ctypes.c_int64 * len(values))(*values)
 
 
 class _Plan:
@@ -75,6 +75,8 @@ class _Plan:
 
     def __init__(self, program: Program, sizes: Mapping[Size, int], ready: Collection[str], kernels: list[Any]) -> None:
         launches = [program.launches[number] for number in program.live(sizes, ready)]
+        buffers, _ = arguments(program)
+        places = {buffer: n for n, buffer in enumerate(buffers)}
         self.names, self._kernels = [launch.output.name for launch in launches], kernels
         self.steps = (Step * len(launches))()
         work = [int(statements_run(launch, sizes)) for launch in launches]
@@ -82,14 +84,12 @@ class _Plan:
         for step, launch, kernel, own in zip(self.steps, launches, kernels, work):
             step.kernel, step.tasks = ctypes.cast(kernel, ctypes.c_void_p), launch.grid[0].evaluate(sizes)
             step.threads = max(min(awake, own // _STATEMENTS_OF_A_SHARE, step.tasks), 1)
+            step.count, step.places = len(launch.arrays), _integers([places[array] for array in launch.arrays])
+            step.sizes = _integers([sizes[item] for item in launch.parameters if isinstance(item, Size)])
         self.threads = max((step.threads for step in self.steps), default=1)
         self.scratch = max((launch.shared_bytes for launch in launches), default=0)
         self.shapes = [shape_of(output, sizes) for output in program.outputs]
-        buffers, passed = arguments(program)
-        self.sizes, self.pointers = (
-            (ctypes.c_int64 * len(passed))(*map(sizes.__getitem__, passed)),
-            ctypes.c_void_p * len(buffers),
-        )
+        self.pointers = ctypes.c_void_p * len(buffers)
         arena = plan_arena(program, sizes, ready)
         self.temporaries = [(each.name, arena.offsets.get(each.name)) for each in program.temporaries]
         self.arena, self.run = arena.nbytes, runner()
@@ -137,7 +137,7 @@ class CpuRunner:
             *[array.address if type(array) is Held else array.ctypes.data for array in arrays + results.arrays],
             *[kept[name].address if at is None else memory.address + at for name, at in plan.temporaries],
         )
-        rest = pointers, plan.sizes, memory.address + plan.arena, plan.scratch, threads
+        rest = pointers, memory.address + plan.arena, plan.scratch, threads
         if times is None:
             plan.run(POOL.address, plan.steps, len(plan.steps), *rest)
         for name, step in () if times is None else zip(plan.names, plan.steps):
@@ -162,6 +162,7 @@ class CpuRunner:
         if (key := (program, live := tuple(program.live(sizes, kept)))) not in self._kernels:
             with ThreadPoolExecutor(1) as beside:
                 beside.submit(runner)
-                built = [(load(code), names) for code, names in build_kernels(self._variants, program, live)]
-            self._kernels[key] = [library[name] for library, names in built for name in names]
+                codes = build_kernels(self._variants, program, live)
+            loaded = {code: load(code)[NAMELESS] for code in set(codes)}
+            self._kernels[key] = [loaded[code] for code in codes]
         return _Plan(program, sizes, kept, self._kernels[key])

@@ -29,7 +29,7 @@ class Module:
         for numbers, code in compile_kernels(source, program.target(machine_arch()), wanted).items():
             module = cupy.cuda.Module()
             module.load(code)
-            self.functions |= {number: module.get_function(source.kernels[number]) for number in numbers}
+            self.functions |= {number: module.get_function(source.function(number)) for number in numbers}
         for number, function in self.functions.items():
             if (launch := program.launches[number]).dynamic_shared:
                 cupy.cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED, launch.shared_bytes)

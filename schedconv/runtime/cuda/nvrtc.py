@@ -7,9 +7,9 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,10 @@ from ...cache import cached
 from ...codegen.statements import Source
 from ...errors import Error
 from ...ir.hardware import ARCHS
+from ..building import build_all
 from .driver import how_to_add_cuda
 
-_MOST_IN_ONE_FILE, _MOST_THREADS = 8, 16
+_CORES = min(os.cpu_count() or 1, 16)
 _OLDEST = (12, 8)  # for bulk copies to a block's own shared memory
 _LOADING = threading.Lock()
 _USAGE = re.compile(r"Function properties for (\w+)\s.*?(\d+) bytes spill stores.*\s.*Used (\d+) registers")
@@ -78,26 +79,37 @@ def compile_cubin(source: str, arch: str) -> bytes:
 
 
 def compile_kernels(source: Source, arch: str, wanted: Sequence[int]) -> dict[tuple[int, ...], bytes]:
-    """Code for the kernels of these numbers at least. Many are built apart, on all cores, unless they share symbols."""
-    arch = _target_for(arch)
-    if not builds_apart(source):
-        return {tuple(range(len(source.kernels))): compile_cubin(source.text, arch)}
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:  # NVRTC runs outside Python's lock
-        codes = {(n,): pool.submit(copy_context().run, compile_cubin, source.alone(n), arch) for n in wanted}
-    return {numbers: code.result() for numbers, code in codes.items()}
+    """Code for the kernels of these numbers at least. The last holds the `__constant__` symbols."""
+    files = _files(source, wanted)
+    codes = build_all(files, partial(compile_cubin, arch=_target_for(arch)), _CORES)
+    return {tuple(numbers): codes[text] for text, numbers in files.items()}
 
 
 def builds_apart(source: Source) -> bool:
-    return len(source.kernels) > _MOST_IN_ONE_FILE and not source.symbols
+    return bool(source.nameless)
+
+
+def _files(source: Source, wanted: Iterable[int]) -> dict[str, list[int]]:
+    """The texts to build, each with the launches that it serves."""
+    files: dict[str, list[int]] = defaultdict(list)
+    for number in filter(source.nameless.__contains__, wanted):
+        files[source.nameless[number]].append(number)
+    rest = [number for number in range(len(source.kernels)) if number not in source.nameless]
+    if rest or source.symbols:
+        parts = *source.helpers.values(), *source.declarations, *(source.definitions[number] for number in rest)
+        files["\n".join(parts) + "\n" if source.nameless else source.text] = rest
+    return files
 
 
 def usage_of_kernels(source: Source, arch: str) -> dict[str, Usage]:
     """Each kernel's registers, or nothing with no compiler. `compile_kernels` then finds the code in the cache."""
     if why_no_compiler(arch):
         return {}
-    texts = map(source.alone, range(len(source.kernels))) if builds_apart(source) else [source.text]
-    counted = (each for text in texts for each in _USAGE.findall(_compile(text, arch, log=True).decode()))  # by ptxas
-    return {name: Usage(int(registers), int(spilled)) for name, spilled, registers in counted}
+    files, found = _files(source, range(len(source.kernels))), dict[str, Usage]()
+    for text, log in build_all(files, partial(_compile, arch=arch, log=True), _CORES).items():
+        counts = {name: Usage(int(used), int(spilled)) for name, spilled, used in _USAGE.findall(log.decode())}
+        found |= {source.kernels[n]: counts[source.function(n)] for n in files[text] if source.function(n) in counts}
+    return found
 
 
 def _compile(source: str, arch: str, log: bool) -> bytes:

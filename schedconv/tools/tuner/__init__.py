@@ -28,7 +28,7 @@ from ...search import records
 from ...search.auto import automatic, designer_for
 from ...search.auto.choices import Goal
 from ..comparison import named_schedules
-from ..progress import progress
+from ...progress import progress
 from .build import FATES, Job
 from .contest import Contest, clock
 from .judge import Entry, Judge

@@ -1,11 +1,29 @@
 """A progress bar in a terminal or a notebook, and nothing elsewhere."""
 
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from types import ModuleType
+from typing import TypeVar
 
+T = TypeVar("T")
 _INTERVAL = 0.2
+_PATIENCE = 0.5  # seconds, of work that shows no bar
+_SCREEN = threading.Lock()  # which holds one bar at a time
+
+
+def counted(title: str, items: Collection[T]) -> Iterator[T]:
+    """The items, with a bar once the work on them has taken a while. An error ends it only in a `for` statement."""
+    start, show = time.monotonic(), None
+    with ExitStack() as bar:
+        for done, item in enumerate(items):
+            if not show and time.monotonic() > start + _PATIENCE:
+                show = bar.enter_context(progress(title, len(items)))
+            if show:
+                show(done, f"{done} of {len(items)}")
+            yield item
 
 
 @contextmanager
@@ -13,9 +31,16 @@ def progress(title: str, total: float) -> Iterator[Callable[[float, str], None]]
     """Gives the function that redraws it, from how much is done and a status. A thread would disturb timings."""
     in_notebook = hasattr(sys.stderr, "parent_header")
     display = sys.modules.get("IPython.display") if in_notebook else None
-    if not (display or (sys.stderr and sys.stderr.isatty())):
+    if not (display or (sys.stderr and sys.stderr.isatty())) or not _SCREEN.acquire(blocking=False):
         yield lambda done, status: None
         return
+    try:
+        yield from _drawn(title, total, display)
+    finally:
+        _SCREEN.release()
+
+
+def _drawn(title: str, total: float, display: ModuleType | None) -> Iterator[Callable[[float, str], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn
 
