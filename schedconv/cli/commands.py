@@ -17,13 +17,13 @@ from ..lang.algorithm.pipeline import Outputs, pipeline_of
 from ..lang.algorithm.shapes import by_name, given_sizes, told_sizes
 from ..lang.schedule.schedule import Schedule
 from ..lower import CPU_PASSES, PASSES
+from ..progress import progress
 from ..runtime.devices import SIMULATOR, TARGETS, checking_device, target_of
 from ..runtime.kernel import Kernel, compile
 from ..runtime.target import Device
 from ..tools import comparison, tuner
 from ..tools.checking import usual_inputs
 from ..tools.conv_file import ConvFile, load
-from ..progress import progress
 from .inputs import Given, read_words
 from .models import ModelOptions, is_model, model_options, run_model
 from .outputs import check_picture, check_targets, deliver, save_picture

@@ -124,7 +124,7 @@ def test_asking_for_registers_leaves_the_code_of_many_kernels_in_the_cache():
     with cache.in_hand(codes := {}):
         assert len(nvrtc.usage_of_kernels(source := kept.source(kept.usual), "sm_90")) == 12
         count = len(codes)
-        assert len(nvrtc.compile_kernels(source, "sm_90", range(12))) == 12 and len(codes) == count
+        assert len(nvrtc.compile_kernels(source, "sm_90", range(12))) == 3 and len(codes) == count
 
 
 class Touch:

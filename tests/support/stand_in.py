@@ -176,7 +176,8 @@ class Module:
 
     def get_function(self, name):
         assert f"\n{name}(" in self.text
-        number = self.source.kernels.index(name)
+        equal = [number for number, text in self.source.nameless.items() if self.text.startswith(text)]
+        number = equal[0] if equal else self.source.kernels.index(name)
         return SimpleNamespace(ptr=handle((self.host, self.program, number, MACHINE.current)))
 
     def get_global_var(self, symbol):

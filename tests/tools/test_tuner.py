@@ -35,6 +35,7 @@ from schedconv.lang.algorithm.pipeline import pipeline_of
 from schedconv.lang.algorithm.shapes import given_sizes
 from schedconv.lower.stages.footprint import View
 from schedconv.lower.stages.repack import pipeline_for
+from schedconv.progress import progress
 from schedconv.runtime.cuda import nvrtc
 from schedconv.runtime.devices import SIMULATOR, TARGETS
 from schedconv.runtime.simulator.runner import SimulatedRunner
@@ -42,7 +43,6 @@ from schedconv.search.auto import Designer
 from schedconv.search.auto.choices import Choices
 from schedconv.search.auto.design import Design
 from schedconv.tools import tuner
-from schedconv.progress import progress
 from schedconv.tools.tuner import contest, crop, workers
 from schedconv.tools.tuner.build import Built, Job
 from schedconv.tools.tuner.judge import Entry

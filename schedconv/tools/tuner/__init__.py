@@ -20,6 +20,7 @@ from ...lang.algorithm.pipeline import Outputs, Pipeline, pipeline_of
 from ...lang.algorithm.shapes import by_name, refuse_options, shape_of
 from ...lang.arrays import type_name
 from ...lang.schedule.schedule import Schedule
+from ...progress import progress
 from ...runtime.code import Code
 from ...runtime.devices import checking_device
 from ...runtime.kernel import Kernel, compile
@@ -28,7 +29,6 @@ from ...search import records
 from ...search.auto import automatic, designer_for
 from ...search.auto.choices import Goal
 from ..comparison import named_schedules
-from ...progress import progress
 from .build import FATES, Job
 from .contest import Contest, clock
 from .judge import Entry, Judge
