@@ -25,7 +25,7 @@ from ..tools import comparison, tuner
 from ..tools.checking import usual_inputs
 from ..tools.conv_file import ConvFile, load
 from .inputs import Given, read_words
-from .models import ModelOptions, is_model, model_options, run_model
+from .models import ModelOptions, dtype_option, export_model, is_model, model_options, run_model, shape_option
 from .outputs import check_picture, check_targets, deliver, save_picture
 from .terminal import print_code, print_json, print_table, write
 
@@ -49,7 +49,9 @@ class _Job:
     @functools.cached_property
     def file(self) -> ConvFile:
         if is_model(self.path):
-            raise ArgumentError(f"{self.path} is an ONNX model, which only run takes; this command needs a .conv file")
+            raise ArgumentError(
+                f"{self.path} is an ONNX model, which only run and export take; this needs a .conv file"
+            )
         return load(self.path)
 
     @property
@@ -74,11 +76,14 @@ class _Job:
 
     def unrun(self, schedule: str | None, sizes: dict[str, int] | None = None, device: Device | None = None) -> Kernel:
         """One that will not be called, and so needs no GPU."""
+        return self.kernel(schedule, self.device_for(device), sizes)
+
+    def device_for(self, device: Device | None) -> Device:
+        """The one that has the code of `device`, and is here."""
         if device == "cpu":
-            return self.kernel(schedule, device, sizes)
+            return device
         here = target_of(checking_device(None))
-        target = here if self.arch in (None, here.arch()) else SIMULATOR
-        return self.kernel(schedule, target.device, sizes)
+        return (here if self.arch in (None, here.arch()) else SIMULATOR).device
 
     def sizes(self, given: Given) -> dict[str, int]:
         shapes = {name: array.shape for name, array in given.inputs().items()}
@@ -94,7 +99,7 @@ class _Job:
 @click.version_option(__version__)
 @click.pass_context
 def commands(context: click.Context) -> None:
-    """Reads, measures, tunes, runs and exports the kernels of a .conv file. Runs ONNX models too."""
+    """Reads, measures, tunes, runs and exports the kernels of a .conv file. Runs and exports ONNX models."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
 
@@ -316,18 +321,38 @@ def tune(job: _Job, words: tuple[str, ...], **options: Any) -> int:
 @click.option(
     "-o", "--output", "folder", type=click.Path(path_type=Path), default=".", help="A folder. Default: this one."
 )
-@click.option("--name", help="Of the files and the function. Default: the output's.")
+@click.option("--name", help="Of the files and the function. Default: the output's, or a model's file's.")
 @_for
+@dtype_option
+@shape_option
+@click.option("--batch", type=click.IntRange(1), help="Model: the batch to choose its schedule for. Default: 1.")
 def export(
-    job: _Job, words: tuple[str, ...], schedule: str | None, folder: Path, name: str | None, device: Device | None
+    job: _Job,
+    words: tuple[str, ...],
+    schedule: str | None,
+    folder: Path,
+    name: str | None,
+    device: Device | None,
+    **options: Any,
 ) -> None:
-    """Writes a .cu or .c file, and a C header. Inputs that are given are built in."""
-    if (given := job.read(words)).sizes or given.runs != (1,):
+    """Writes a .cu or .c file, and a C header.
+
+    A kernel's inputs that are given are built in. An ONNX model's weights go into a third file.
+    """
+    if is_model(job.path):
+        if words or schedule is not None:
+            what = words[0] if words else "--schedule"
+            raise ArgumentError(f"a model has its own weights and an automatic schedule; leave out {what}")
+        paths = export_model(job.path, folder, name, job.device_for(device), job.arch, **options)
+    elif extra := [option for option, value in options.items() if value]:
+        raise ArgumentError(f"--{extra[0]} is for an .onnx file; leave it out")
+    elif (given := job.read(words)).sizes or given.runs != (1,):
         raise ArgumentError(
             "an exported kernel takes its sizes at the call, and only an input of its declared axes can be built in"
         )
-    source, header = job.unrun(schedule, None, device).bind(**given.inputs()).export(folder, name)
-    if job.json:
-        print_json({"source": source, "header": header})
     else:
-        write(f"{source}\n{header}\n")
+        paths = job.unrun(schedule, None, device).bind(**given.inputs()).export(folder, name)
+    if job.json:
+        print_json(dict(zip(("source", "header", "weights"), paths)))
+    else:
+        write("".join(f"{path}\n" for path in paths))

@@ -1,4 +1,4 @@
-"""`schedconv run` on an ONNX model."""
+"""`schedconv run` and `schedconv export` on an ONNX model."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
+from ..codegen.export.files import name_after
 from ..errors import ArgumentError, optional
 from ..ir.expr import Buffer
 from ..lang.algorithm.pipeline import pipeline_of
@@ -28,13 +29,19 @@ if TYPE_CHECKING:
 
 _TOP = 5
 _MOST_PHOTOS = 64  # in one call, which bounds the GPU's memory
+dtype_option = click.option(
+    "--dtype", type=click.Choice(["float16", "bfloat16", "float32"]), help="Model: the type to run in."
+)
+shape_option = click.option(
+    "--shape", multiple=True, metavar="NAME=N,3,224,224", help="Model: fixes an input's open lengths."
+)
 _OPTIONS = (
     click.option("--top", type=click.IntRange(1), help=f"Model: how many classes to print. Default: {_TOP}."),
     click.option("--labels", type=click.Path(path_type=Path), help="Model: its classes' names, one a line."),
     click.option("--mean", help="Model: taken off pixels from 0 to 1. Default: ImageNet's, or 0 for grey."),
     click.option("--std", help="Model: then divides them. Default: ImageNet's, or 1 for grey."),
-    click.option("--dtype", type=click.Choice(["float16", "bfloat16", "float32"]), help="Model: the type to run in."),
-    click.option("--shape", multiple=True, metavar="NAME=N,3,224,224", help="Model: fixes an input's open lengths."),
+    dtype_option,
+    shape_option,
     click.option("--profile", is_flag=True, help="Model: also print what each kernel costs."),
 )
 
@@ -74,7 +81,7 @@ def run_model(
     arch: str | None,
     json: bool,
 ) -> None:
-    net = _load(file, options, device, arch)
+    net = _load(file, options.dtype, options.shape, device, arch)
     files, outputs = files_of(words, [each._buffer for each in net.inputs]), pipeline_of(net.outputs).outputs
     sources = [path for each in files.values() for path in each]
     check_targets(paths, outputs, [file, *sources])
@@ -113,13 +120,30 @@ def run_model(
         print_table(printed["profile"])
 
 
-def _load(file: Path, options: ModelOptions, device: Device | None, arch: str | None) -> Network:
+def export_model(
+    file: Path,
+    folder: Path,
+    name: str | None,
+    device: Device | None,
+    arch: str | None,
+    dtype: str | None,
+    shape: Sequence[str],
+    batch: int | None,
+) -> tuple[Path, ...]:
+    net = _load(file, dtype, shape, device, arch)
+    if batch and not pipeline_of(net.outputs).sizes:
+        raise ArgumentError(f"--batch is for a model whose batch is open, and that of {file} is fixed; leave it out")
+    kernel = net.for_batch(batch or 1).kernel
+    return kernel.export(folder, name_after(file.stem) if name is None else name, weights_file=True)
+
+
+def _load(file: Path, dtype: str | None, shape: Sequence[str], device: Device | None, arch: str | None) -> Network:
     optional("onnx", "an ONNX model", "onnx")
     from ..onnx import load
 
-    shapes = read_shapes(options.shape)
+    shapes = read_shapes(shape)
     try:
-        return load(file, options.dtype, shapes=shapes or None, device=device, arch=arch)
+        return load(file, dtype, shapes=shapes or None, device=device, arch=arch)
     except ArgumentError as error:  # which may name the Python argument
         message = re.sub(r"shapes=\{'(.*)': .*\}", r"--shape \1=N,3,224,224", str(error))
         raise ArgumentError(message.replace("shapes=", "--shape")) from None

@@ -227,11 +227,16 @@ class Kernel:
         name = tensor.name if isinstance(tensor, Tensor) else tensor
         return draw_tile(trace_tile(self._variants, self._sizes(sizes, lengths), name, block))
 
-    def export(self, folder: str | os.PathLike[str], name: str | None = None) -> tuple[Path, Path]:
-        """Writes `name`.cu or .c, and `name`.h, with a C function that runs the kernels, and returns their paths."""
+    def export(
+        self, folder: str | os.PathLike[str], name: str | None = None, *, weights_file: bool = False
+    ) -> tuple[Path, ...]:
+        """Writes `name`.cu or .c, and `name`.h, with a C function that runs the kernels, and returns their paths.
+
+        With `weights_file`, the bound arrays go into a third file, `name`.weights, which another function loads.
+        """
         funcs = {func.name for func in self._pipeline.definitions}  # which the exported code makes for itself
         bound = {key: value for key, value in self._shown_bound().items() if key not in funcs}
-        return export(self._variants, _on_host(bound), as_path(folder, "the folder"), name)
+        return export(self._variants, _on_host(bound), as_path(folder, "the folder"), name, weights_file)
 
     def _shapes(self, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
         """The shapes of these inputs, and of those that are bound."""

@@ -1,4 +1,4 @@
-"""`schedconv run` on ONNX models, as a user types it."""
+"""`schedconv run` and `schedconv export` on ONNX models, as a user types it."""
 
 import json
 import sys
@@ -9,10 +9,12 @@ import numpy as np
 import onnx
 import pytest
 import tifffile
+from onnx_models import Graph
 from PIL import Image
 from scipy.special import expit, softmax
 from test_cli import BLUR, cli  # noqa: F401
 
+import schedconv.onnx
 from schedconv.cli import models
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
@@ -263,9 +265,40 @@ def test_a_models_option_is_refused_for_a_kernel(run, option):
     assert f"{option.partition('=')[0]} is for an .onnx file" in run.err
 
 
-@pytest.mark.parametrize("command", ["show", "report", "check", "compare", "tune", "export"])
-def test_only_run_takes_a_model(cli, command):  # noqa: F811
-    assert "only run takes" in cli(command, "model.ONNX", "--json", code=2)["error"]
+@pytest.mark.parametrize("command", ["show", "report", "check", "compare", "tune"])
+def test_only_run_and_export_take_a_model(cli, command):  # noqa: F811
+    assert "only run and export take" in cli(command, "model.ONNX", "--json", code=2)["error"]
+
+
+@pytest.mark.parametrize("options", [("--arch", "sm_86"), pytest.param(("--device", "cpu"), marks=pytest.mark.cpu)])
+def test_a_model_is_exported_with_its_weights_beside_it(cli, options):  # noqa: F811
+    (g := Graph()).Conv(g.input(1, 16, 8, 8, open_batch=True, name="image"), g.filters(16, 16, 3, 3))
+    g.inputs[0].type.tensor_type.shape.dim[2].dim_param = "rows"
+    onnx.save(model := g.model(), "my net.onnx")
+    assert "--shape image=" in cli("export", "my net.onnx", "--json", code=2)["error"]
+    words = "--shape", "image=N,16,40,8", "--dtype", "float16", "--batch", 64, "-o", "out", "--json"
+    paths = cli("export", "my net.onnx", *words, *options)
+    assert list(paths) == ["source", "header", "weights"] and Path(paths["weights"]) == Path("out/my_net.weights")
+    where = {"device": "cpu"} if "cpu" in options else {"device": "simulator", "arch": "sm_86"}
+    net = schedconv.onnx.load(model, "float16", shapes={"image": (None, 16, 40, 8)}, **where)
+    wanted = net.for_batch(64).kernel.export("wanted", "my_net", weights_file=True)
+    assert [Path(path).read_bytes() for path in paths.values()] == [path.read_bytes() for path in wanted]
+
+
+@pytest.mark.parametrize(
+    ("words", "error"),
+    [
+        (("fixed.onnx", "--batch=2"), "that of fixed.onnx is fixed"),
+        (("fixed.onnx", "x=1"), "leave out x=1"),
+        (("fixed.onnx", "-s", "auto"), "leave out --schedule"),
+        (("fixed.onnx", "--name", "a b"), "ASCII letters"),
+        (("missing.onnx",), "missing.onnx"),
+        *(((BLUR, option), "is for an .onnx file") for option in ("--batch=2", "--dtype=float16", "--shape=x")),
+    ],
+)
+def test_an_export_refuses_what_is_not_for_its_file(cli, words, error):  # noqa: F811
+    save("fixed.onnx", "Relu", x=(2, 3))
+    assert error in cli("export", *words, "-o", "out", "--json", code=2)["error"] and not Path("out").exists()
 
 
 def test_the_missing_extra_is_named(run, monkeypatch):

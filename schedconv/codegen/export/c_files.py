@@ -21,6 +21,7 @@ from ..variants import Variants
 from .choices import ExportedForm, choices_for
 from .interface import MARK, Interface, bound_array
 from .support import SUPPORT
+from .weights import WeightsFile
 
 _RUN = """\
 #ifdef _OPENMP
@@ -43,8 +44,10 @@ static inline size_t whole_lines(size_t bytes) { return (bytes + 63) / 64 * 64; 
 _TAKEN = "run Kernel whole_lines malloc free omp_get_max_threads memory start scratch arrays sizes"
 
 
-def c_files(variants: Variants, bound: Mapping[str, NDArray[Any]], name: str) -> dict[str, str]:
-    """The text of the .c and of the .h, by file name. The `bound` arrays are written into the first."""
+def c_files(
+    variants: Variants, bound: Mapping[str, NDArray[Any]], name: str, weights_file: bool
+) -> tuple[dict[str, str], WeightsFile | None]:
+    """The text of the .c and of the .h, by file name. The `bound` arrays go into the first, or a file of their own."""
     shapes = {key: array.shape for key, array in bound.items()}
     known = bound_sizes(variants.pipeline, shapes)
     choices = choices_for(variants, known, bound)
@@ -53,24 +56,31 @@ def c_files(variants: Variants, bound: Mapping[str, NDArray[Any]], name: str) ->
     launches = tuple(launch for choice in choices for launch in choice.program.launches)
     program = replace(choices[0].program, launches=launches, temporaries=tuple(temporaries))
     source, launcher, function = print_c(program, "static "), _Launcher(), f"{name}_launch"
-    launcher.declare(variants.pipeline, known, shapes, [*_TAKEN.split(), *source.kernels])
     read = {buffer.name for launch in launches for buffer in launch.arrays}
-    held = {key: launcher.names.declare((key, "held"), f"{key}_bound") for key in bound if key in read}
+    arrays = {key: array for key, array in bound.items() if key in read}
+    code = [repr(sorted(shapes.items())), *source.definitions]
+    launcher.weights = weights = WeightsFile(name, arrays, code, None) if weights_file else None
+    launcher.declare(variants.pipeline, known, shapes, [*_TAKEN.split(), *source.kernels])
+    if weights:
+        held, data = {key: f"({place})" for key, place in weights.places.items()}, [weights.struct()]
+    else:
+        held = {key: launcher.names.declare((key, "held"), f"{key}_bound") for key in arrays}
+        data = ["\n".join(bound_array(held[key], bound[key], f"static const _Alignas({CACHE_LINE})")) for key in held]
     body = list(launcher.body(program, choices, dict(zip(launches, source.kernels)), held))
     command = f"cc {' '.join(FLAGS)} -march=native -c {name}.c"
     notes = f"Build with GCC or Clang: {command}. With -fopenmp, the tasks are shared among OpenMP's threads."
     top = [MARK, *heading(program), *map(comment, textwrap.wrap(notes, WIDTH - 3)), f'#include "{name}.h"']
-    parts = ["\n".join(top), "\n".join(source.helpers.values()), *source.definitions]
-    parts += ["\n".join(bound_array(held[key], bound[key], f"static const _Alignas({CACHE_LINE})")) for key in held]
+    parts = ["\n".join(top), "\n".join(source.helpers.values()), *source.definitions, *data]
     parts += [
         "#include <errno.h>\n#include <stdlib.h>",
         _RUN,
         *(f"static {SUPPORT[key]}" for key in sorted(launcher.needed)),
     ]
     parts.append("\n".join([*wrapped(f"{launcher.signature(function)} {{", ""), *body, "}"]))
+    parts += [weights.loader()] if weights else []
     about = "Returns 0; or EINVAL, having done nothing, {refusals}; or ENOMEM. Threads may call it at once."
     header = launcher.header(name, launcher.signature(function), (), "", "", about)
-    return {f"{name}.c": "\n\n".join(parts) + "\n", f"{name}.h": header}
+    return {f"{name}.c": "\n\n".join(parts) + "\n", f"{name}.h": header}, weights
 
 
 class _Launcher(Interface, CValues):

@@ -19,6 +19,7 @@ from ..names import comment
 from ..variants import MOST_BYTES
 from .conditions import size_conditions
 from .support import SUPPORT
+from .weights import LOADED, WeightsFile
 
 MARK = "// Exported by schedconv, which replaces this file when it exports again."
 _REFUSALS = (
@@ -46,6 +47,7 @@ class Interface(ExprPrinter):
     """Arrays are known by name here, since each program has buffers of its own."""
 
     refusal: str  # the statement that ends a call with wrong arguments
+    weights: WeightsFile | None = None  # if the bound arrays are not in the source
 
     def declare(
         self, pipeline: Pipeline, known: Mapping[Size, int], bound: Mapping[str, tuple[int, ...]], taken: Iterable[str]
@@ -53,7 +55,7 @@ class Interface(ExprPrinter):
         """Names the parameters, with none of the words that are `taken`."""
         self.pipeline, self.known, self.bound = pipeline, known, bound
         self.needed: set[str] = set()  # of the support code
-        for word in (*taken, *SUPPORT):
+        for word in (*taken, *SUPPORT, *[LOADED] * bool(self.weights)):
             self.names.declare(object(), word)
         self.given = [buffer for buffer in (*pipeline.inputs, *pipeline.outputs) if buffer.name not in bound]
         self.free = [size for size in pipeline.sizes if size not in known]
@@ -71,7 +73,7 @@ class Interface(ExprPrinter):
         return bool(buffer.shape) or buffer in self.pipeline.outputs
 
     def parameters(self) -> list[str]:
-        parameters = []
+        parameters = [f"const {self.weights.name}_weights* {LOADED}"] if self.weights else []
         for buffer in self.given:
             if buffer.dtype.kind == "c" and not self.is_pointer(buffer):
                 raise ArgumentError(
@@ -96,6 +98,8 @@ class Interface(ExprPrinter):
 
     def checks(self) -> Iterator[str]:
         yield comment("Refuse sizes that the algorithm is not defined for, and arrays that are missing or overlap.")
+        if self.weights:
+            yield f"if (!{LOADED}) {self.refusal}"
         if self.free:
             names = [self.names[size] for size in self.free]
             yield f"if ({' || '.join(f'{name} < 0 || {name} > 1ll << 48' for name in names)}) {self.refusal}"
@@ -127,6 +131,7 @@ class Interface(ExprPrinter):
             'extern "C" {',
             "#endif",
             "",
+            *(self.weights.declarations() if self.weights else ()),
             comment(f"Computes {self.pipeline.name}{how}."),
         ]
         lines.append(comment(f"Arrays are dense{f', row-major and {where}' if where else ' and row-major'}:"))

@@ -13,6 +13,7 @@ from ..lines import wrapped
 from ..statements import Source
 from .choices import ExportedForm
 from .interface import Interface, goes_as_bits
+from .weights import LOADED
 
 _RESPELLED = "int64", "uint64", "complex64", "complex128"  # whose pointers have another type in the header
 
@@ -23,13 +24,12 @@ class Launcher(Interface, CudaValues):
     def __init__(self, arch: Arch) -> None:
         super().__init__(wide=True)
         self._arch = arch
-        self.fetched: list[str] = []  # the bound arrays that it reads
 
     def signature(self, name: str) -> str:
         return f"cudaError_t {name}({', '.join([*self.parameters(), 'cudaStream_t stream'])})"
 
     def body(self, choices: Sequence[ExportedForm], held: Mapping[str, str]) -> Iterator[str]:
-        """The launcher's statements. `held` names the array in the file that holds each bound value."""
+        """The launcher's statements. `held` says where each bound array that is read lies."""
         for size, length in self.known.items():
             yield f"  [[maybe_unused]] constexpr int64_t {self.names[size]} = {length};"
         for text in (*self.checks(), *self._set_up(choices[0].program, choices[0].source, held)):
@@ -46,7 +46,10 @@ class Launcher(Interface, CudaValues):
                 yield "  }"
 
     def _set_up(self, program: Program, source: Source, held: Mapping[str, str]) -> Iterator[str]:
-        read = {buffer.name for launch in program.launches for buffer in launch.arrays}
+        if self.weights:
+            yield "int device;"
+            yield "RETURN_IF_FAILED(cudaGetDevice(&device));"
+            yield f"if (device != {LOADED}->device) return cudaErrorInvalidDevice;"
         for buffer in program.temporaries:
             name = self.names.declare(buffer.name, buffer.name)
             if buffer.name not in self.bound:
@@ -57,11 +60,11 @@ class Launcher(Interface, CudaValues):
         for buffer in (*program.inputs, *program.temporaries):
             name, kind = self.names[buffer.name], source.structs.get(buffer.name) or self.ctype(buffer.dtype)
             if buffer.name in held and buffer.space == "parameter":
-                self.fetched.append(buffer.name)
                 yield f"{kind} {name};"
                 yield f"memcpy(&{name}, {held[buffer.name]}, sizeof {name});"
-            elif buffer.name in held and (buffer.name in read or buffer.space == "constant"):
-                self.fetched.append(buffer.name)
+            elif buffer.name in held and self.weights:
+                yield f"{kind}* const {name} = ({kind}*)({held[buffer.name]});"
+            elif buffer.name in held:
                 yield f"{kind}* {name};"
                 yield f"RETURN_IF_FAILED(cudaGetSymbolAddress((void**)&{name}, {held[buffer.name]}));"
         if source.symbols:
