@@ -14,13 +14,13 @@ from ..runtime.target import Device
 _MOST_KERNELS = 512
 
 
-class _Watching(NamedTuple):
+class Watching(NamedTuple):
     device: Device | None = None
     quick_arch: Callable[[], str | None] = TARGETS["cuda"].quick_arch  # of that device's target
     lists: tuple[list[Kernel], ...] = ()  # of each `watch` that is open
 
 
-_WATCHING: ContextVar[_Watching] = ContextVar("watching", default=_Watching())  # noqa: B039
+_WATCHING: ContextVar[Watching] = ContextVar("watching", default=Watching())  # noqa: B039
 
 
 @contextmanager
@@ -39,9 +39,13 @@ def watch(*, device: Device | None = None) -> Iterator[list[Kernel]]:
         _WATCHING.reset(token)
 
 
-def used(kernel: Kernel) -> Kernel:
-    """Shows a kernel to whoever watches."""
-    for kernels in _WATCHING.get().lists:
+def watching() -> Watching:
+    return _WATCHING.get()
+
+
+def used(kernel: Kernel, by: Watching | None = None) -> Kernel:
+    """Shows a kernel to whoever watches in this thread, or else `by` another."""
+    for kernels in (by or _WATCHING.get()).lists:
         if kernel not in kernels:
             kernels.append(kernel)
     return kernel

@@ -1,7 +1,5 @@
 """Layers that scale a value by its neighbours, with PyTorch's conventions."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 import schedconv as sc
@@ -51,14 +49,7 @@ def softmax(values: Source, axis: int = -1, *, then: Then = None, name: str | No
     rest = sc.axes(**{f"n{d if len(lengths) > 1 else ''}": length for d, length in enumerate(lengths)})
     along, here = ((*rest[:axis], one, *rest[axis:]) for one in (k, j))
     name = name or unused_name("softmax", values)
-    return define(name, here, shares(values, here, along, name), then)
-
-
-def shares(values: Source, here: Point, along: Point, name: str, define: Callable[..., sc.Func] = define) -> sc.Expr:
-    """The softmax at the point `here`. `along` is that point, with axes to reduce over in place of some of its own."""
-    rest = tuple(axis for axis, other in zip(here, along) if other is axis)
-    terms = [other for axis, other in zip(here, along) if other is not axis]
     real = "float64" if values.dtype == "float64" else "float32"  # a difference of integers could wrap
-    top = define(f"{name}_top", rest, sc.max(sc.cast(values[along], real), terms))
-    total = define(f"{name}_total", rest, sc.sum(sc.exp(values[along] - top[rest]), terms))
-    return sc.exp(values[here] - top[rest]) / total[rest]
+    top = define(f"{name}_top", rest, sc.max(sc.cast(values[along], real), k))
+    total = define(f"{name}_total", rest, sc.sum(sc.exp(values[along] - top[rest]), k))
+    return define(name, here, sc.exp(values[here] - top[rest]) / total[rest], then)

@@ -42,12 +42,7 @@ def max_pool_with_indices(
     """
     top = max_pool(image, size, stride, padding, dilation=dilation, ceil_mode=ceil_mode, layout=layout, name=name)
     pool = _pool(image, size, stride, padding, dilation, ceil_mode, layout)
-    # One minimum finds both: a NaN ranks below any maximum, and the later it is the lower.
-    element, nowhere = pool.element(), sc.cast(2**62, "int64")
-    place, is_top = pool.locate(element == top[pool.axes])
-    rank = sc.min(sc.select(element != element, -1 - place, sc.select(is_top, place, nowhere)), pool.window)
-    found = sc.select(rank < 0, -1 - rank, sc.select(rank < nowhere, rank, -1))
-    return top, define(f"{top.name}_indices", pool.axes, found)
+    return top, define(f"{top.name}_indices", pool.axes, pool.place_of(top[pool.axes]))
 
 
 def average_pool(
@@ -99,6 +94,14 @@ class Pool:
     def elements(self, with_padding: bool) -> sc.Expr:
         """How many of the window's lie in the image, or in the padded image."""
         return product(slide.elements(x, with_padding) for slide, x in zip(self._slides, self.point[2:]))
+
+    def place_of(self, top: sc.Expr) -> sc.Expr:
+        """Where in its flattened channel the window has its first maximum or its last NaN; -1 for only padding."""
+        # One minimum finds both: a NaN ranks below any maximum, and the later it is the lower.
+        element, nowhere = self.element(), sc.cast(2**62, "int64")
+        place, is_top = self.locate(element == top)
+        rank = sc.min(sc.select(element != element, -1 - place, sc.select(is_top, place, nowhere)), self.window)
+        return sc.select(rank < 0, -1 - rank, sc.select(rank < nowhere, rank, -1))
 
     def locate(self, condition: sc.Expr) -> tuple[sc.Expr, sc.Expr]:
         """Where the element is in its flattened channel, and whether it meets the condition and is no padding."""

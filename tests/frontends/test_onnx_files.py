@@ -174,16 +174,16 @@ def test_any_changed_byte_gives_a_network_or_one_of_our_errors(graph):
     assert 0 < loaded < structure.sum()
 
 
-def test_every_unsupported_node_is_listed():
+def test_each_missing_operator_is_listed_once_with_its_count():
     g = Graph()
-    x = g.Relu(g.Tanh(g.input(2, 3), name="first"))
-    x = g.Transpose(g.Tanh(x, name="second"), name="turn")
-    g.nodes.append(helper.make_node("Relu", [x], ["end"], "own", domain="com.example"))
-    with pytest.raises(sc.AlgorithmError) as caught:
+    x = g.input(2, 3)
+    for _ in range(500):
+        x = g.Relu(g.Sinh(x))
+    g.nodes.append(helper.make_node("Relu", [g.Hardmax(x)], ["end"], "own", domain="com.example"))
+    with pytest.raises(
+        sc.AlgorithmError, match=r": Sinh \(500 nodes\), Hardmax \(1 node\), com.example.Relu \(1 node\)$"
+    ):
         load(g.model())
-    assert "4 unsupported nodes: Tanh 'first', Tanh 'second', Transpose 'turn', com.example.Relu 'own'" in str(
-        caught.value
-    )
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,13 @@ def test_every_unsupported_node_is_listed():
         (lambda g, x: g.Dropout(x, np.float32(0.5), np.True_), "training mode"),
         (lambda g, x: g.Add(x, g.normal(5)), "do not broadcast"),
         (lambda g, x: g.Add(x, np.int64(1)), "must have one type"),
-        (lambda g, x: g.Reshape(x, np.int64([1, 108])), "for every batch; fix the batch with shapes="),
+        (lambda g, x: g.Reshape(x, np.int64([1, 100])), r"shape \(N, 3, 6, 6\) cannot take the shape \(1, 100\)"),
+        (lambda g, x: g.Gather(x, np.int64([3]), axis=1), "from 3 to 3, outside axis 1"),
+        (lambda g, x: g.Transpose(x, perm=[0, 1, 1, 2]), "names an axis twice"),
+        (lambda g, x: g.Split(x, np.int64([1, 1]), axis=1, outputs=2), "do not make up axis 1"),
+        (lambda g, x: g.DepthToSpace(x, blocksize=2), "no image that blocks of 2 divide"),
+        (lambda g, x: g.Resize(x, "", np.float32([1, 1, 0, 2])), "scales must be above 0"),
+        (lambda g, x: g.Pad(x, np.int64([1, 1])), "must be 8 lengths"),
         (lambda g, x: g.Reshape(x, g.input(2, dtype="int64")), "its shape must be a constant"),
         (lambda g, x: g.Softmax(x, axis=4), "axis 4 of a tensor that has 4"),
         (lambda g, x: g.MatMul(x, g.normal(5, 2)), "cannot be multiplied"),
@@ -223,10 +229,10 @@ def test_an_old_opset_is_refused_with_a_way_out():
         load(g.model(g.Relu(g.input(3))))
 
 
-def test_open_lengths_other_than_the_batch_need_shapes():
+def test_a_model_that_fits_only_some_lengths_needs_shapes():
     model = small().model()
     model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "height"
-    with pytest.raises(sc.ArgumentError, match=r"\('batch', 3, 'height', 6\).*shapes="):
+    with pytest.raises(sc.AlgorithmError, match=r"cannot be multiplied. That is with height at 1024; shapes="):
         load(model)
     assert_close(run(model, shapes={"input0": (None, None, 6, 6)}), WANT)
     assert load(model, shapes={"input0": [2, 3, 6, 6]}).inputs[0].shape == (2, 3, 6, 6)

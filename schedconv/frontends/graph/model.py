@@ -1,18 +1,19 @@
 """A model as plain data. Its operators and attributes keep the names of its source."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ...errors import AlgorithmError, Error
 from ...ir.expr import DType
+from ...ir.index import Index
+from .shapes import Order
 
 Array = NDArray[Any]
-Dimension = int | str | None  # a length, the name of an open one, or nothing known
+Dimension = int | Index | str | None  # a length, the name of an open one, or nothing known
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,16 @@ class Node:
         try:
             yield
         except Error as error:
-            raise AlgorithmError(f"node {self}: {error}") from None
+            raise NodeError(self, error) from None
+
+
+class NodeError(AlgorithmError):
+    def __init__(self, node: Node, cause: object) -> None:
+        super().__init__(f"node {node}: {cause}")
+        self.node, self.cause = node, str(cause)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AlgorithmError, self.args
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,8 @@ class Declared:
     name: str
     dtype: DType
     shape: tuple[Dimension, ...] | None
+    order: Order | None = None  # of its axes in memory, if not their own
+    held: DType | None = None  # the type of its array, if that is a narrower one
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,12 @@ class Model:
     constants: Mapping[str, Array]
     metadata: Mapping[str, str]
 
-    def uses(self) -> Counter[str]:
-        """How often each value is read, by nodes and as an output."""
-        return Counter((*(name for node in self.nodes for name in node.inputs), *self.outputs))
+    def pruned(self) -> "Model":
+        """The model with only the nodes and constants that its outputs need."""
+        needed, nodes = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(filter(None, node.inputs))
+                nodes.append(node)
+        constants = {name: array for name, array in self.constants.items() if name in needed}
+        return replace(self, nodes=tuple(reversed(nodes)), constants=constants)

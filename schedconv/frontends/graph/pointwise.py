@@ -1,110 +1,154 @@
-"""The operators that combine or move single elements."""
+"""The operators that combine single elements."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 import numpy as np
 
 import schedconv as sc
 
-from ...errors import AlgorithmError, listing
 from ...ir.expr import DType
-from ...ir.index import index
 from ...ir.ops import is_float
 from ...lang.algorithm.types import widened
-from ...lang.algorithm.values import wrap_extent
-from .folding import scale_and_shift
-from .shapes import Shape, as_shape, axis_of, broadcast, fixed, planar, shown
-from .values import Builder, Open, Reshaped, Stored, Value, axes_for, order_of, shape_of, stretched
+from .builder import Builder
+from .model import Array
+from .shapes import Shape, channels_last, planar
+from .values import Foldable, Open, Point, Reshaped, Value, axes_for, compact, shape_of
+from .views import with_shape
 
 
 def combine(
     build: Builder, name: str, function: Callable[..., sc.Expr], dtype: DType, *operands: Value, role: str = "constant"
-) -> Open:
+) -> Value:
     """Goes on with the expression of an open operand that has the result's shape, and reads the others."""
-    shape = broadcast(*map(shape_of, operands))
-    whole = [build.opened(v, name) if isinstance(v, Reshaped) else v for v in operands]
-    hosts = [value for value in whole if isinstance(value, Open) and value.shape == shape]
-    if (host := max(hosts, key=lambda value: (value.product, value.reduces), default=None)) is None:
-        orders = [order_of(v) for v in whole if len(v.shape) == len(shape) and not isinstance(v, np.ndarray)]
-        host = Open(name, axes_for(shape), sc.cast(0, dtype), next(iter(orders), planar(len(shape))), dtype)
-    elements = [host.value if value is host else _element(build, host, value, role) for value in whole]
-    return replace(host, value=function(*elements), dtype=dtype)
+    shape = build.sizes.broadcast(*map(shape_of, operands))
+    if sources := _before_reshape(build, name, operands, shape):
+        return with_shape(build, name, combine(build, name, function, dtype, *sources, role=role), shape)
+    whole = [not isinstance(value, np.ndarray) and value.shape == shape for value in operands]
+    opened = {value: build.opened(value, name) for value, is_whole in zip(operands, whole) if is_whole}
+    operands = tuple(opened[value] if is_whole else value for value, is_whole in zip(operands, whole))
+    blank = Open(name, axes_for(shape), sc.cast(0, dtype), _usual_order(operands, shape), dtype)
+    host = max(opened.values(), key=_rank, default=blank)
+    elements = [_element(build, host, value, role) for value in operands]
+    own = name if host.is_view else host.name
+    return Open(own, host.axes, function(*elements), host.order, dtype, host.product)
+
+
+def _rank(value: Open) -> tuple[bool, int, bool, bool]:
+    return value.product, len(value.sums), value.order != planar(len(value.order)), not value.is_view
+
+
+def _usual_order(operands: Sequence[Value], shape: Shape) -> tuple[int, ...]:
+    orders = (value.order for value in operands if hasattr(value, "order") and len(value.shape) == len(shape))
+    return next(orders, planar(len(shape)) if len(shape) < 4 else channels_last(len(shape)))
+
+
+def _before_reshape(build: Builder, name: str, operands: Sequence[Value], shape: Shape) -> list[Value] | None:
+    """The operands in the shape from which one was reshaped, if all can be, and that lets them join its store."""
+    waiting = [value for value in operands if isinstance(value, Reshaped) and value.shape == shape]
+    if not waiting:
+        return None
+    summed = [value.source for value in waiting if isinstance(value.source, Open) and value.source.sums]
+    before, found = (summed[0] if summed else waiting[0].source).shape, []
+    for value in operands:
+        own = shape_of(value)
+        tail = own[next((d for d, length in enumerate(own) if length != 1), len(own)) :]
+        if not tail or tail == before[-len(tail) :] == shape[-len(tail) :]:
+            found.append(with_shape(build, name, value, before if own == shape else tail))
+        elif own == shape and (summed or (isinstance(value, Reshaped) and value.source.shape == before)):
+            found.append(with_shape(build, name, value, before))
+        else:
+            return None
+    return (
+        found if not any(isinstance(value, Reshaped) and value.shape == before for value in found) or summed else None
+    )
 
 
 def _element(build: Builder, host: Open, value: Value, role: str) -> sc.Expr:
-    point = host.axes
-    if isinstance(value, Open) and not value.reduces and value.shape == host.shape:
-        return value[point]
-    if not isinstance(value, np.ndarray):
-        return build.stored(value, host.name)[stretched(point, shape_of(value))]
+    if isinstance(value, np.ndarray):
+        return _of_constant(build, host, compact(value), role)
+    if isinstance(value, Open) and value.shape == host.shape:
+        together = value.sums <= host.sums and all(map(operator.is_, value.axes, host.axes))
+        return value.value if together else build.readable(value, host.name)[host.axes]
+    point = stretched(build, host.axes, shape_of(value))
+    return build.readable(build.shared(value, host.name), host.name)[point]
+
+
+def _of_constant(build: Builder, host: Open, value: Array, role: str) -> sc.Expr:
     if value.size == 1:
-        return sc.cast(np.asarray(value, widened(value.dtype)).item(), widened(value.dtype))
-    skipped = len(point) - value.ndim
+        return literal(value)
+    skipped = len(host.axes) - value.ndim
     live = [axis for axis in host.order if axis >= skipped and value.shape[axis - skipped] != 1]
     elements = value.squeeze().transpose([sorted(live).index(axis) for axis in live])
-    return build.constant(f"{host.name}_{role}", elements, value.dtype)[tuple(point[axis] for axis in live)]
+    return build.constant(f"{host.name}_{role}", elements, value.dtype)[tuple(host.axes[axis] for axis in live)]
 
 
-def common_type(*operands: Value | None) -> DType:
-    types = dict.fromkeys(value.dtype for value in operands if value is not None)
-    if len(types) > 1:
-        raise AlgorithmError(f"its inputs must have one type, and have {listing(types)}")
-    return next(iter(types))
+def literal(value: Array) -> sc.Expr:
+    dtype = widened(value.dtype) if is_float(value.dtype) else value.dtype
+    return sc.cast(np.asarray(value, dtype).item(), dtype)
 
 
-def layer_type(values: Value, *weights: Value | None) -> DType:
-    """The type of a layer's operands.
-
-    Constant floats may be of any width, since folded ones are wider than a 16-bit model's.
-    """
-
-    def may_differ(each: Value | None) -> bool:
-        return isinstance(each, np.ndarray) and is_float(each.dtype) and is_float(values.dtype)
-
-    return common_type(values, *(each for each in weights if not may_differ(each)))
+def stretched(build: Builder, point: Sequence[sc.Axis], shape: Shape) -> Point:
+    """Where a tensor of this shape is read, when it is broadcast to the point."""
+    pairs = zip(point[len(point) - len(shape) :], shape)
+    return [at if length == at._var.extent or not build.sizes.equal(length, 1) else 0 for at, length in pairs]
 
 
-def batch_norm(build: Builder, name: str, value: Value, *statistics: Value, epsilon: float) -> Value:
-    channels = (*shape_of(value), index(1), index(1))[1]
-    if wrong := [shown(shape_of(each)) for each in statistics if shape_of(each) != (channels,)]:
-        raise AlgorithmError(f"its input has shape {shown(shape_of(value))}, which statistics of {wrong[0]} do not fit")
-    column = (channels, *as_shape([1] * (len(value.shape) - 2)))
-    columns = [with_shape(name, each, column) for each in statistics]
-    if len(known := [each for each in columns if isinstance(each, np.ndarray)]) == len(columns):
-        factors = (part.astype(widened(value.dtype)) for part in scale_and_shift(epsilon, *known))
-        return combine(build, name, lambda element, scale, shift: element * scale + shift, value.dtype, value, *factors)
-
-    def normalised(element: sc.Expr, gain: sc.Expr, offset: sc.Expr, mean: sc.Expr, variance: sc.Expr) -> sc.Expr:
-        return (element - mean) / sc.sqrt(variance + epsilon) * gain + offset
-
-    return combine(build, name, normalised, value.dtype, value, *columns)
-
-
-def with_shape(name: str, value: Value, shape: Shape) -> Value:
-    if isinstance(value, np.ndarray):
-        return value.reshape(fixed(shape, "a constant's shape"))
-    source = value.source if isinstance(value, Reshaped) else value
-    return source if source.shape == shape else Reshaped(name, source, shape)
+def cast(build: Builder, name: str, value: Value, dtype: DType) -> Value:
+    if value.dtype == dtype:
+        return value
+    if isinstance(value, np.ndarray) and (is_float(dtype) or not is_float(value.dtype)):
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(compact(value).astype(dtype), value.shape)
+    if isinstance(value, Reshaped):
+        return with_shape(build, name, cast(build, name, value.source, dtype), value.shape)
+    source = build.opened(value, name)
+    if dtype.kind == "b":
+        return replace(source, value=source.value != 0, dtype=dtype, held=None, layer=None)
+    if dtype.itemsize > source.dtype.itemsize and is_float(dtype) == is_float(source.dtype):
+        held = source.held or build.held_as(source.dtype)
+        return replace(source, value=sc.cast(source.value, dtype), dtype=dtype, held=held)
+    return replace(source, value=sc.cast(source.value, dtype), dtype=dtype, held=None, layer=None)
 
 
-def concat(build: Builder, name: str, *parts: Value, axis: int) -> Value:
-    dtype, found = common_type(*parts), [shape_of(part) for part in parts]
-    axis = axis_of(axis, len(found[0]))
-    if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in found}) > 1:
-        raise AlgorithmError(f"the shapes {listing(map(shown, found))} differ on axes other than {axis}")
-    *starts, end = accumulate((shape[axis] for shape in found), initial=index(0))
-    over = axes_for((*found[0][:axis], end, *found[0][axis + 1 :]))
-    sources = [build.stored(part, f"{name}_part") for part in parts]
+def arithmetic(build: Builder, name: str, function: Callable[..., sc.Expr], dtype: DType, a: Value, b: Value) -> Value:
+    """Python's operator on two values. A constant for each filter of a layer goes into its weights or its bias."""
+    if isinstance(a, np.ndarray) and function in (operator.add, operator.mul):
+        a, b = b, a
+    shape = build.sizes.broadcast(shape_of(a), shape_of(b))
+    if sources := _before_reshape(build, name, (a, b), shape):
+        return with_shape(build, name, arithmetic(build, name, function, dtype, *sources), shape)
+    if isinstance(a, Open) and a.layer and isinstance(b, np.ndarray) and a.dtype == dtype:
+        numbers = _by_filter(a, a.layer, b)
+        if numbers is not None and (folded := _folded(build, a, a.layer, function, numbers)):
+            return folded
+    return combine(build, name, function, dtype, a, b)
 
-    def element(source: Stored, start: sc.Expr | int) -> sc.Expr:
-        # A select reads both of its sides, so each needs a border.
-        point = (*over[:axis], over[axis] - start, *over[axis + 1 :])
-        bordered = sc.border(source.tensor, ["constant" if each == axis else None for each in source.order])
-        return bordered[source.at(point)]
 
-    value = element(sources[0], 0)
-    for source, start in zip(sources[1:], map(wrap_extent, starts[1:])):
-        value = sc.select(over[axis] < start, value, element(source, start))
-    return Open(name, over, value, sources[0].order, dtype)
+def _by_filter(value: Open, layer: Foldable, constant: Array) -> Array | None:
+    after = len(value.axes) - 1 - next(d for d, axis in enumerate(value.axes) if axis is layer.filters)
+    fits = (
+        after < constant.ndim <= len(value.axes) and constant.size == constant.shape[-1 - after] == layer.filters.extent
+    )
+    return numbers if fits and np.isfinite(numbers := constant.astype(np.float64).ravel()).all() else None
+
+
+def _folded(build: Builder, value: Open, layer: Foldable, function: object, numbers: Array) -> Open | None:
+    constants, bias = build.constants, build.constants[layer.bias] if layer.bias else None
+    if function in (operator.add, operator.sub):
+        shift = numbers if function is operator.add else -numbers
+        if layer.bias and bias:
+            constants[layer.bias] = replace(bias, elements=bias.elements + shift)
+            return value
+        offsets = build.constant(f"{value.name}_bias", shift, widened(value.dtype))
+        return replace(value, value=value.value + offsets[layer.filters], layer=replace(layer, bias=offsets.name))
+    if function is not operator.mul and not (function is operator.truediv and numbers.all()):
+        return None
+    scale = numbers if function is operator.mul else 1 / numbers
+    if (weights := constants[layer.weights].scaled(layer.spread(scale))) is None:
+        return None
+    constants[layer.weights] = weights
+    if layer.bias and bias:
+        constants[layer.bias] = replace(bias, elements=bias.elements * scale)
+    return value

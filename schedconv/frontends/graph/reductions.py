@@ -1,124 +1,136 @@
-"""The operators that reduce along axes: products of matrices, means and normalisations."""
+"""The operators that reduce along axes."""
 
-import functools
-import operator
-from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import schedconv as sc
 
-from ...errors import AlgorithmError
+from ...ir import expr as ir
 from ...ir.expr import DType
-from ...ir.index import product
+from ...ir.index import Div, Mod, index, product
 from ...ir.ops import is_float
+from ...lang.algorithm.types import widened
 from ...lang.algorithm.values import wrap_extent
-from ...library.normalise import shares, squares_around
-from .model import Array
-from .pointwise import combine, layer_type
-from .shapes import broadcast, fixed, planar, shown
-from .values import Builder, Open, Reshaped, Value, axes_for, shape_of, stretched
+from ...library.parts import replaced
+from .builder import Builder
+from .values import INT64, Open, Point, Stored, Value, axes_for
+from .views import with_shape
 
-Turned = tuple[bool, bool]  # whether each factor is transposed
-_WIDEST_WINDOW = 2**20
+Reducer = Callable[[sc.Expr, Sequence[sc.Axis], sc.Expr | int], sc.Expr]  # of a term, its axes and their points
 
 
-def gemm(
-    build: Builder, name: str, left: Value, right: Value, bias: Value | None, alpha: float, beta: float, turned: Turned
+@dataclass(frozen=True)
+class Terms:
+    """A value's elements, as the terms of a reduction along some axes."""
+
+    source: Open
+    over: tuple[sc.Axis, ...]  # the axes that stay
+    along: Sequence[int]
+
+    @staticmethod
+    def of(build: Builder, name: str, value: Value, along: Sequence[int]) -> "Terms":
+        source = build.readable(value, f"{name}_values")
+        return Terms(source, tuple(axis for d, axis in enumerate(axes_for(source.shape)) if d not in along), along)
+
+    @property
+    def count(self) -> sc.Expr | int:
+        return wrap_extent(product(self.source.shape[axis] for axis in self.along))
+
+    def point(self, inner: Point) -> Point:
+        """The source's, with the reduced axes as they are in `inner`."""
+        outer = iter(self.over)
+        return [at if d in self.along else next(outer) for d, at in enumerate(inner)]
+
+    def walk(self) -> tuple[sc.Expr, list[sc.Axis]]:
+        """An element, and new axes to reduce it over, in memory's order. One that a reshape merged is split again."""
+        window = axes_for(self.source.shape, "w")
+        element, axes = self.source[self.point(window)], []
+        for axis in (window[d] for d in self.source.order if d in self.along):
+            element, parts = _split(element, axis)
+            axes += parts
+        address = next((n.address for n in ir.nodes(element._node) if isinstance(n, ir.Access) and n.indices), index(0))
+        if all(address.terms.get(axis._var) or axis.extent == 1 for axis in axes if isinstance(axis.extent, int)):
+            axes.sort(key=lambda axis: -abs(address.terms.get(axis._var, 1 << 62)))
+        return element, axes
+
+    def result(self, name: str, value: sc.Expr, dtype: DType) -> Open:
+        kept = [d for d in range(len(self.source.axes)) if d not in self.along]
+        return Open(name, self.over, value, tuple(kept.index(d) for d in self.source.order if d in kept), dtype)
+
+    def kept(self, build: Builder, name: str, result: Value) -> Value:
+        """A result with a length of 1 on each reduced axis."""
+        shape = tuple(index(1) if d in self.along else length for d, length in enumerate(self.source.shape))
+        return with_shape(build, name, result, shape)
+
+
+def _split(element: sc.Expr, axis: sc.Axis) -> tuple[sc.Expr, list[sc.Axis]]:
+    atoms = (atom for node in ir.nodes(element._node) for at in ir.own_indices(node) for atom in at.atoms())
+    divisors = (a.divisor for a in atoms if isinstance(a, Div | Mod) and a.index.atom is axis._var and a.divisor.fixed)
+    extent = axis._var.extent
+    if (size := min((each.const for each in divisors if extent % each == 0), default=None)) is None:
+        return element, [axis]
+    outer, inner = sc.axes(**{f"{axis.name}_outer": wrap_extent(extent // size), axis.name: size})
+    element = sc.Expr(ir.substitute(element._node, {axis._var: index(outer._var) * size + inner._var}))
+    element, parts = _split(element, outer)
+    return element, [*parts, inner]
+
+
+def reduce(
+    build: Builder, name: str, value: Value, along: Sequence[int], keep: bool, by: Reducer, dtype: DType | None = None
 ) -> Value:
-    """`alpha * left @ right + beta * bias`."""
-    dtype = layer_type(left, right, bias)
-    total = matmul(build, name, left, right, turned)
-    if bias is None or beta == 0:
-        return replace(total, value=_weighted_sum(dtype, [alpha], total.value))
-    if broadcast(total.shape, shape_of(bias)) != total.shape:
-        raise AlgorithmError(f"a bias of shape {shown(shape_of(bias))} does not fit its result, {shown(total.shape)}")
-    return combine(build, name, functools.partial(_weighted_sum, dtype, [alpha, beta]), dtype, total, bias, role="bias")
+    terms = Terms.of(build, name, value, along)
+    result = terms.result(name, by(*terms.walk(), terms.count), dtype or value.dtype)
+    return terms.kept(build, name, result) if keep else result
 
 
-def _weighted_sum(dtype: DType, factors: Sequence[float], *terms: sc.Expr) -> sc.Expr:
-    """Integers stay integers under whole factors. Under others they are float64, as in ONNX's reference."""
-    numbers: Sequence[sc.Expr | float] = factors
-    if not is_float(dtype):
-        if all(factor.is_integer() for factor in factors):
-            numbers = [sc.cast(np.uint64(int(factor) % 2**64).astype(dtype), dtype) for factor in factors]
-        else:
-            terms = tuple(sc.cast(term, "float64") for term in terms)
-    scaled = (term if factor == 1 else term * number for term, factor, number in zip(terms, factors, numbers))
-    return functools.reduce(operator.add, scaled)
+def total(element: sc.Expr, axes: Sequence[sc.Axis], count: object) -> sc.Expr:
+    return sc.sum(element, axes)
 
 
-def matmul(build: Builder, name: str, left: Value, right: Value, turned: Turned = (False, False)) -> Open:
-    """A matrix product. Both factors are stored with the summed axis last."""
-    dtype, (turn_left, turn_right) = layer_type(left, right), turned
-    orders = [planar(len(value.shape)) for value in (left, right)]
-    orders = [(*o[:-2], *o[:-3:-1]) if turn else o for o, turn in zip(orders, (turn_left, not turn_right))]
-    a, b = (tuple(shape_of(value)[axis] for axis in order) for value, order in zip((left, right), orders))
-    if not (a and b) or a[-1] != b[-1]:
-        raise AlgorithmError(f"the shapes {shown(shape_of(left))} and {shown(shape_of(right))} cannot be multiplied")
-    if isinstance(left, Reshaped) and isinstance(right, np.ndarray) and len(a) == len(b) == 2 and not turn_left:
-        left, right = _as_it_lies(build, left, right.transpose(orders[1]))
-        orders[1] = planar(2)
-    rows = build.factor(left, orders[0], f"{name}_rows", dtype)
-    columns = build.factor(right, orders[1], f"{name}_weights", dtype)
-    batch = sc.axes(**{f"b{d}": wrap_extent(length) for d, length in enumerate(broadcast(a[:-2], b[:-2]))})
-    n, f = (sc.axes(**{loop: wrap_extent(s[-2])}) if len(s) > 1 else () for loop, s in (("n", a), ("f", b)))
-    (k,) = sc.axes(k=wrap_extent(a[-1]))
-    term = columns[(*stretched(batch, b[:-2]), *f, k)] * rows[(*stretched(batch, a[:-2]), *n, k)]
-    over = (*batch, *n, *f)
-    return Open(name, over, sc.sum(term, k), planar(len(over)), dtype, product=True)
+def largest(element: sc.Expr, axes: Sequence[sc.Axis], count: object) -> sc.Expr:
+    return sc.max(element, axes)
 
 
-def _as_it_lies(build: Builder, rows: Reshaped, weights: Array) -> tuple[Value, Value]:
-    """Images are flattened with their channels last, and the weights are put in that order instead."""
-    source = rows.source
-    if source.shape[:1] != rows.shape[:1] or source.order[:1] != (0,):
-        return rows, weights
-    images = weights.reshape(len(weights), *fixed(source.shape[1:], "a flattened image's size"))
-    return build.reshape(rows, source.order), images.transpose(source.order).reshape(weights.shape)
+def least(element: sc.Expr, axes: Sequence[sc.Axis], count: object) -> sc.Expr:
+    return sc.min(element, axes)
 
 
-def mean(build: Builder, name: str, value: Value, along: Sequence[int], keep: bool) -> Open:
-    source = build.stored(value, f"{name}_values")
-    shape, summed = source.shape, [axis for axis in source.order if axis in along]
-    window = axes_for(shape, "w")
-    over = axes_for(tuple(product(()) if axis in summed else length for axis, length in enumerate(shape)))
-    element = source[[window[axis] if axis in summed else at for axis, at in enumerate(over)]]
-    terms, count = [window[axis] for axis in summed], wrap_extent(product(shape[axis] for axis in summed))
-    average = sc.sum(element, terms) / count if is_float(source.dtype) else _whole_mean(element, terms, count)
-    kept = [axis for axis in range(len(shape)) if keep or axis not in summed]
-    order = tuple(kept.index(axis) for axis in source.order if axis in kept)
-    return Open(name, tuple(over[axis] for axis in kept), average, order, source.dtype)
+def mean(element: sc.Expr, axes: Sequence[sc.Axis], count: sc.Expr | int) -> sc.Expr:
+    """That of integers is exact, and rounded towards zero.
 
-
-def _whole_mean(element: sc.Expr, terms: Sequence[sc.Axis], count: sc.Expr | int) -> sc.Expr:
-    """The mean of integers: exact, and rounded towards zero.
-
-    Quotients and remainders are summed apart, since no type holds the whole sum.
+    Their quotients and remainders are summed apart, since no type holds the whole sum.
     """
+    if is_float(element.dtype):
+        return sc.sum(element, axes) / count
     wide = "uint64" if element.dtype.kind == "u" else "int64"
     element, divisor = sc.cast(element, wide), sc.cast(count, wide)
-    rest = sc.sum(element % divisor, terms)
-    floor = sc.sum(element // divisor, terms) + rest // divisor
+    rest = sc.sum(element % divisor, axes)
+    floor = sc.sum(element // divisor, axes) + rest // divisor
     return floor if wide == "uint64" else sc.select((floor < 0) & (rest % divisor != 0), floor + 1, floor)
 
 
-def response_norm(build: Builder, name: str, image: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
-    if len(image.shape) < 2 or not 0 < size <= _WIDEST_WINDOW:
-        raise AlgorithmError(f"it cannot take {size} channels at a time of {shown(shape_of(image))}")
-    source = build.stored(image, f"{name}_image")
-    over = axes_for(source.shape)
-    base = squares_around(source.tensor, source.at(over), over[1], size, (size - 1) // 2) * (alpha / size) + bias
-    # A general power spends most of its instructions on signs and extremes, which a positive bias rules out.
-    scale = sc.exp(sc.log(base) * -beta) if bias > 0 <= alpha else base**-beta
-    return Open(name, over, source[over] * scale, source.order, source.dtype)
+def place_of_extreme(
+    build: Builder, name: str, value: Value, axis: int, keep: bool, find: Callable[..., sc.Expr], last: bool = False
+) -> Value:
+    """The first place that `sc.argmax` or `sc.argmin` finds, or the `last`."""
+    terms = Terms.of(build, name, value, [axis])
+    step = (window := axes_for(terms.source.shape, "w"))[axis]
+    found = find(terms.source[terms.point([step.extent - 1 - step if last else at for at in window])], step)
+    result = terms.result(name, step.extent - 1 - found if last else found, INT64)
+    return terms.kept(build, name, result) if keep else result
 
 
-def softmax(build: Builder, name: str, value: Value, along: Sequence[int]) -> Value:
-    # A rounded score of 10 would move its share by a per cent.
-    source = build.stored(value, f"{name}_scores", wide=True)
-    over, window = axes_for(source.shape), axes_for(source.shape, "w")
-    terms = [window[axis] if axis in along else at for axis, at in enumerate(over)]
-    share = shares(source.tensor, source.at(over), source.at(terms), name, build.define)
-    return Open(name, over, share, source.order, source.dtype)
+def multiplied(build: Builder, name: str, value: Value, along: Sequence[int], keep: bool) -> Value:
+    """The product along some axes. The language has no such reduction, so each is the end of a running product."""
+    terms = Terms.of(build, name, value, along)
+    source = terms.source
+    for axis in along:
+        func, order = sc.Func(build.fresh(f"{name}_running"), widened(value.dtype)), source.order
+        build.funcs[func.name] = func
+        back = replaced(source.axes, axis, source.axes[axis] - 1)
+        before = sc.border(func, "constant", 1)[tuple(back[d] for d in order)]
+        func[tuple(source.axes[d] for d in order)] = before * source.value
+        ends, over = Stored(func, order, value.dtype), axes_for(replaced(source.shape, axis, index(1)))
+        last = ends.bordered(["constant"] * len(over), 1)[replaced(over, axis, source.axes[axis].extent - 1)]
+        source = Open(name, over, last, order, value.dtype)
+    return source if keep else with_shape(build, name, source, tuple(axis._var.extent for axis in terms.over))

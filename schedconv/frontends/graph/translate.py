@@ -1,86 +1,128 @@
 """Turns a model into Inputs and Funcs, a node at a time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import schedconv as sc
 
-from ...errors import ArgumentError, listing
-from ...ir.expr import DType
-from .model import Declared, Model
-from .shapes import planar
-from .values import Builder, Open, Reshaped, Stored, Value
+from ...ir.index import Size, product
+from ...lang.algorithm.pipeline import pipeline_of
+from ...lang.algorithm.values import wrap_extent
+from .builder import Builder
+from .model import Array, Model, Node
+from .shapes import Shape, as_shape, planar
+from .sizes import MustBeFixed, Sizes
+from .values import Open, Reshaped, Stored, Value, compact, shape_of
 
-BATCH = "N"
-InputShape = tuple[sc.Expr | int, ...]
-Write = Callable[..., Value | Sequence[Value]]  # a node's results, from a builder, the node and its inputs
+_FEW_ELEMENTS = 1 << 16  # of a folded constant, which may outgrow those that it comes from
 
 
-class Algorithm(NamedTuple):
+class Dialect(NamedTuple):
+    """The operators of one source of models."""
+
+    write: Callable[..., Any]  # a node's result, or a tuple of them, from a builder, the node and its inputs
+    pointwise: Container[str]
+    measuring: Container[str]  # those that read only their input's shape
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A model's Funcs. They serve every call whose sizes pass the guards."""
+
     inputs: tuple[sc.Input, ...]
-    outputs: tuple[sc.Func, ...]
-    funcs: Mapping[str, sc.Func]
+    outputs: tuple[Any, ...]  # what the caller's `output` made of each
+    build: Builder
 
 
-def input_shapes(model: Model, given: object) -> list[InputShape]:
-    names = [declared.name for declared in model.inputs]
-    given = {} if given is None else given
-    if not isinstance(given, Mapping) or not given.keys() <= set(names):
-        raise ArgumentError(
-            f"shapes= takes a dictionary for some of the inputs, {listing(map(repr, names))}; not {given!r}"
-        )
-    return [_input_shape(declared, given.get(declared.name)) for declared in model.inputs]
+def translate(
+    model: Model,
+    dialect: Dialect,
+    sizes: Mapping[Size, int],
+    builder: Callable[[Sizes], Builder],
+    output: Callable[[Builder, Value, int], tuple[Any, Value]],
+) -> Translation:
+    """Writes the nodes for a call of these sizes, and leaves open as many as can be.
+
+    `output` stores the output of some number. It gives what its caller wants of that, and the value for later readers.
+    """
+    fixed: set[Size] = set()
+    while True:
+        try:
+            return _translate(model, dialect, builder(Sizes(sizes, fixed)), output)
+        except MustBeFixed as need:
+            assert not need.sizes <= fixed
+            fixed = fixed | need.sizes
 
 
-def _input_shape(declared: Declared, asked: Any) -> InputShape:
-    shape = declared.shape
-    if asked is not None:
-        if not isinstance(asked, tuple | list) or not all(
-            n is None or (isinstance(n, int | np.integer) and n > 0) for n in asked
-        ):
-            raise ArgumentError(
-                f"a shape in shapes= has whole numbers above 0, or None for the model's own, not {asked!r}"
-            )
-        own = (None,) * len(asked) if shape is None else shape
-        if len(asked) != len(own) or any(isinstance(old, int) and n not in (None, old) for old, n in zip(own, asked)):
-            raise ArgumentError(f"input {declared.name!r} has shape {shape}, and cannot take the shape {tuple(asked)}")
-        shape = tuple(old if n is None else int(n) for old, n in zip(own, asked))
-    if shape is None or not all(isinstance(length, int) for length in shape[1:]):
-        raise ArgumentError(
-            f"input {declared.name!r} has {'no shape' if shape is None else f'shape {shape}'}, and only the first axis "
-            f"may stay open; pass one such as shapes={{{declared.name!r}: (None, 3, 224, 224)}}"
-        )
-    return tuple(length if isinstance(length, int) else sc.sizes(BATCH)[0] for length in shape)
-
-
-def translate(model: Model, write: Write, shapes: Sequence[InputShape], build: Builder, edges: DType) -> Algorithm:
-    """Writes a model's nodes as Funcs. The model's float32 is held as `edges` in inputs and outputs."""
-    values: dict[str, Value] = dict(model.constants)
-    inputs, outputs, uses = [], {}, model.uses()
-
-    def at_edge(dtype: DType) -> DType:
-        return edges if dtype == np.float32 else dtype
-
-    def output(value: Value, name: str) -> Stored:
-        value = build.opened(value, name)
-        order = planar(len(value.axes))
-        return Stored(build.store(value, order, at_edge(value.dtype)), order, value.dtype, at_edge=True)
-
-    for declared, shape in zip(model.inputs, shapes):
-        inputs.append(sc.Input(build.fresh(declared.name), shape, at_edge(declared.dtype)))
-        values[declared.name] = Stored(inputs[-1], planar(len(shape)), declared.dtype, at_edge=True)
+def _translate(model: Model, dialect: Dialect, build: Builder, output: Any) -> Translation:
+    values: dict[str, Any] = dict(model.constants)
+    inputs, outputs, (several, together) = [], {}, _readers(model, dialect)
+    places = {name: n for n, name in reversed(list(enumerate(model.outputs)))}
+    for declared in model.inputs:
+        shape: Shape = tuple(map(build.sizes.known, as_shape(declared.shape)))  # type: ignore[arg-type]
+        order, held = declared.order or planar(len(shape)), declared.held or declared.dtype
+        inputs.append(sc.Input(build.fresh(declared.name), [wrap_extent(shape[axis]) for axis in order], held))
+        values[declared.name] = Stored(inputs[-1], order, declared.dtype, at_edge=True)
     for node in model.nodes:
+        build.node = node
         with node.blamed():
-            results = write(build, node, *map(values.get, node.inputs))
-            for name, value in zip(node.outputs, results if isinstance(results, tuple) else (results,)):
-                if name in model.outputs:
-                    value = outputs[name] = output(value, name)
-                elif uses[name] > 1 and name and isinstance(value, Open | Reshaped):
-                    value = build.stored(value, name)
+            for name, value in zip(node.outputs, _results(build, dialect, node, [values.get(n) for n in node.inputs])):
+                if name in places:
+                    outputs[places[name]], value = output(build, value, places[name])
+                if name in together:
+                    value = _unfoldable(value)
+                elif name in several and isinstance(value, Open | Reshaped):
+                    value = _unfoldable(build.shared(value, name))
                 if name:
                     values[name] = value
     # What no node made, or is listed a second time, is copied.
-    funcs = [(outputs.pop(name, None) or output(values[name], name)).tensor for name in model.outputs]
-    return Algorithm(tuple(inputs), tuple(func for func in funcs if isinstance(func, sc.Func)), build.funcs)
+    found = [outputs[n] if n in outputs else output(build, values[name], n)[0] for n, name in enumerate(model.outputs)]
+    return Translation(tuple(inputs), tuple(found), build)
+
+
+def _unfoldable(value: Any) -> Any:
+    if isinstance(value, Reshaped):
+        return replace(value, source=_unfoldable(value.source))
+    return replace(value, layer=None) if isinstance(value, Open) and value.layer else value
+
+
+def _readers(model: Model, dialect: Dialect) -> tuple[set[str], set[str]]:
+    """The values that are read more than once, and those of them whose readers all meet again in one expression."""
+    groups: dict[str, list[Node | None]] = defaultdict(list)  # for each reader, the last node of its expression
+    for name in model.outputs:
+        groups[name].append(None)
+    for node in (node for node in reversed(model.nodes) if node.operator not in dialect.measuring):
+        after = {*groups[node.outputs[0]]}
+        last = (after.pop() if len(after) == 1 else None) or node
+        for name in filter(None, node.inputs):
+            groups[name].append(last if node.operator in dialect.pointwise else None)
+    several = {name for name, readers in groups.items() if readers[1:]}
+    return several, {name for name in several if len({*groups[name]}) == 1 and groups[name][0]}
+
+
+def _results(build: Builder, dialect: Dialect, node: Node, inputs: Sequence[Any]) -> Sequence[Any]:
+    """A node of constants is worked out now, by the reference, from the same operator."""
+
+    def written(build: Builder) -> tuple[Any, ...]:
+        results = dialect.write(build, node, *inputs)
+        return results if isinstance(results, tuple) else (results,)
+
+    if all(each is None or isinstance(each, np.ndarray) for each in inputs):
+        most = max(sum(compact(each).size for each in inputs if each is not None), _FEW_ELEMENTS)
+        results = written(scratch := Builder(build.sizes))
+        pending = {n: each for n, each in enumerate(results) if isinstance(each, Stored | Open | Reshaped)}
+        if all(product(shape_of(each)).range[1] <= most for each in pending.values()):
+            arrays = {n: _evaluated(scratch, each) for n, each in pending.items()}
+            if all(array is not None for array in arrays.values()):
+                return [arrays.get(n, each) for n, each in enumerate(results)]
+    return written(build)
+
+
+def _evaluated(build: Builder, value: Value) -> Array | None:
+    """None for one that depends on an open size."""
+    func = build.store(build.opened(value, "constant"), planar(len(value.shape)), value.dtype)
+    return None if pipeline_of(func).sizes else np.asarray(sc.reference(func, sizes=None, **build.weights([func])))

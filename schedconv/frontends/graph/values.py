@@ -1,34 +1,33 @@
 """A model's tensors on their way to being Funcs.
 
 A result stays open, as an expression, until something needs it in memory. So pointwise operators join the store of the
-layer before them, and each array lies in the order that its reader wants.
+layer before them, views are arithmetic on indices, and each array lies in the order that its reader wants.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 import schedconv as sc
 
-from ...codegen.names import plain_word
-from ...errors import AlgorithmError
+from ...errors import AlgorithmError, listing
 from ...ir import expr as ir
 from ...ir.expr import DType
-from ...ir.index import Index, flatten, index
+from ...ir.index import Index
 from ...ir.ops import is_float
-from ...lang.algorithm.tensors import RESERVED
-from ...lang.algorithm.types import widened
 from ...lang.algorithm.values import as_index, build, operand, wrap_extent
-from ...library.parts import Source, define
+from ...library.parts import Source
 from .model import Array
-from .shapes import Order, Shape, as_shape, fixed, planar
+from .shapes import Order, Shape, as_shape, planar
 
 T = TypeVar("T")
 Point: TypeAlias = Sequence[sc.Expr | int]  # in the model's order of axes
+INT64: DType = np.dtype("int64")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +48,19 @@ class Stored:
     def __getitem__(self, point: Point) -> sc.Expr:
         return self.tensor[self.at(point)]
 
+    def bordered(self, modes: Sequence[str | None], fill: object = 0) -> Stored:
+        return Stored(sc.border(self.tensor, self.at(modes), fill), self.order, self.dtype)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Foldable:
+    """A layer whose constants can take in a scale or a shift of each filter's results."""
+
+    filters: sc.Axis
+    weights: str
+    spread: Callable[[Array], Array]  # from a number for each filter to one for each weight, by broadcasting
+    bias: str | None = None
+
 
 @dataclass(frozen=True, eq=False)
 class Open:
@@ -58,27 +70,39 @@ class Open:
     order: Order  # that suits it
     dtype: DType
     product: bool = False  # whether it needs its own axes, as tensor cores do
+    held: DType | None = None  # the narrower type that it was cast from, and may be stored in
+    layer: Foldable | None = None  # while it is just that layer's result, and has one reader
 
     def __post_init__(self) -> None:
         """A float keeps its extra bits until it is stored. An integer wraps at each node, whatever its sum's type."""
-        if not is_float(self.dtype):
+        if not is_float(self.dtype) and self.value.dtype != self.dtype:
             object.__setattr__(self, "value", sc.cast(self.value, self.dtype))
 
     @property
     def shape(self) -> Shape:
         return tuple(axis._var.extent for axis in self.axes)
 
-    @property
-    def reduces(self) -> bool:
-        return any(isinstance(node, ir.Reduce) for node in ir.nodes(self.value._node))
+    @cached_property
+    def sums(self) -> frozenset[ir.Expr]:
+        """Its reductions, of any kind."""
+        return frozenset(node for node in ir.nodes(self.value._node) if isinstance(node, ir.Reduce))
+
+    @cached_property
+    def is_view(self) -> bool:
+        """Whether it costs no more than one read, so that each reader may as well have a copy of it."""
+        nodes = list(ir.nodes(self.value._node))
+        plain = (isinstance(n, ir.Access) or (isinstance(n, ir.Op) and n.name == "cast") for n in nodes)
+        return all(plain) or not any(isinstance(node, ir.Access | ir.Reduce) for node in nodes)
 
     def __getitem__(self, point: Point) -> sc.Expr:
-        places = {axis._var: _index(at) for axis, at in zip(self.axes, point)}
-        return build(lambda node: ir.substitute(node, places), self.value)
+        places = {axis._var: position(at) for axis, at in zip(self.axes, point) if at is not axis}
+        return build(lambda node: ir.substitute(node, places), self.value) if places else self.value
 
 
 @dataclass(frozen=True, eq=False)
 class Reshaped:
+    """A reshape that waits, since the next may undo it, and a product's store can join only in its own shape."""
+
     name: str
     source: Stored | Open
     shape: Shape
@@ -88,6 +112,7 @@ class Reshaped:
         return self.source.dtype
 
 
+# An array is a constant. One of objects holds lengths, of which some are open.
 Value: TypeAlias = Stored | Open | Reshaped | Array
 
 
@@ -99,115 +124,25 @@ def order_of(value: Value) -> Order:
     return value.order if isinstance(value, Stored | Open) else planar(len(value.shape))
 
 
+def common_type(*operands: Value | None) -> DType:
+    types = dict.fromkeys(INT64 if value.dtype == object else value.dtype for value in operands if value is not None)
+    if len(types) > 1:
+        raise AlgorithmError(f"its inputs must have one type, and have {listing(types)}")
+    return next(iter(types))
+
+
+def compact(elements: Array) -> Array:
+    """The constant without the repeats of a broadcast."""
+    return elements[(..., *(slice(None if stride else 1) for stride in elements.strides))]
+
+
 def axes_for(shape: Shape, prefix: str = "") -> tuple[sc.Axis, ...]:
     """Axes for a shape, named as the library names an image's."""
     names = ["n", "c", *"zyx"[5 - len(shape) :]] if 2 <= len(shape) <= 5 else [f"i{d}" for d in range(len(shape))]
     return sc.axes(**{prefix + name: wrap_extent(length) for name, length in zip(names, shape)})
 
 
-def stretched(point: Point, shape: Shape) -> Point:
-    """Where a tensor of this shape is read, when it is broadcast to the point."""
-    return [0 if length == 1 else at for at, length in zip(point[len(point) - len(shape) :], shape)]
-
-
-def _index(position: sc.Expr | int) -> Index:
-    found = as_index(operand(position))
+def position(at: sc.Expr | int) -> Index:
+    found = as_index(operand(at))
     assert found is not None
     return found
-
-
-class Builder:
-    """Makes the Inputs and Funcs. The model's float32 is held as `compute`, and constants are added to `weights`."""
-
-    def __init__(self, compute: DType, weights: dict[str, Array]) -> None:
-        self.compute, self.weights = compute, weights
-        self.funcs: dict[str, sc.Func] = {}
-        self._taken = set(RESERVED)
-        self._made: dict[tuple[Stored, Order], Stored] = {}
-
-    def fresh(self, wish: str) -> str:
-        """Names are plain words from the start, so that a schedule can be typed, and matches the CUDA."""
-        stem = plain_word(wish)
-        name = next(
-            name for n in range(len(self._taken) + 1) if (name := f"{stem}_{n + 1}" if n else stem) not in self._taken
-        )
-        self._taken.add(name)
-        return name
-
-    def held_as(self, dtype: DType) -> DType:
-        return self.compute if dtype == np.float32 else dtype
-
-    def define(self, wish: str, over: Iterable[sc.Axis], value: sc.Expr) -> sc.Func:
-        func = define(self.fresh(wish), tuple(over), value)
-        self.funcs[func.name] = func
-        return func
-
-    def constant(self, wish: str, elements: Array, dtype: DType) -> sc.Input:
-        name = self.fresh(wish)
-        if name not in self.weights:
-            try:
-                with np.errstate(over="raise", under="ignore", invalid="ignore"):
-                    self.weights[name] = elements.astype(dtype, order="C")
-            except FloatingPointError:
-                largest = np.abs(elements[np.isfinite(elements)]).max()
-                raise AlgorithmError(
-                    f'a weight of {largest:.3g} is too large for {dtype}; use dtype="bfloat16", or a float32 model'
-                ) from None
-            self.weights[name].flags.writeable = False
-        return sc.Input(name, elements.shape, dtype)
-
-    def store(self, value: Open, order: Order, dtype: DType) -> sc.Func:
-        return self.define(value.name, (value.axes[axis] for axis in order), sc.cast(value.value, dtype))
-
-    def opened(self, value: Value, wish: str) -> Open:
-        if isinstance(value, Open):
-            return value
-        if isinstance(value, Reshaped):
-            return self.reshape(value, planar(len(value.source.shape)))
-        source, over = self.stored(value, wish), axes_for(shape_of(value))
-        return Open(wish, over, source[over], source.order, source.dtype)
-
-    def stored(self, value: Value, wish: str, wide: bool = False) -> Stored:
-        """The value in memory, in any order and type.
-
-        With `wide`, an open float keeps the bits that it was computed in.
-        """
-        if isinstance(value, Stored):
-            return value
-        if isinstance(value, np.ndarray):
-            return Stored(self.constant(wish, value, value.dtype), planar(value.ndim), value.dtype)
-        value = self.opened(value, wish)
-        dtype = widened(value.dtype) if wide else self.held_as(value.dtype)
-        return Stored(self.store(value, value.order, dtype), value.order, value.dtype)
-
-    def factor(self, value: Value, order: Order, wish: str, dtype: DType) -> Source:
-        """An operand of a product whose type in the model is `dtype`, as tensor cores want it."""
-        dtype = self.held_as(dtype)
-        if isinstance(value, np.ndarray):
-            return self.constant(wish, value.transpose(order), dtype)
-        if not isinstance(value, Stored):
-            value = self.opened(value, wish)
-            if value.order == order or not value.reduces:
-                return self.store(value, order, dtype)
-            value = self.stored(value, wish)
-        if value.order == order and not (value.at_edge and dtype != value.dtype):
-            return value.tensor
-        if (value, order) not in self._made:
-            copy = self.store(self.opened(value, f"{value.tensor.name}_arranged"), order, dtype)
-            self._made[value, order] = Stored(copy, order, value.dtype)
-        return self._made[value, order].tensor
-
-    def reshape(self, value: Reshaped, order: Order) -> Open:
-        """Takes the source with its axes in `order`. Any source but a product is computed in the new shape."""
-        source, over = value.source, axes_for(value.shape)
-        if isinstance(source, Open) and source.product:
-            source = self.stored(source, source.name)
-        rest, point = flatten(tuple(map(_index, over)), value.shape), [index(0)] * len(order)
-        live = [axis for axis in order if source.shape[axis] != 1]
-        for axis in reversed(live[1:]):
-            (length,) = fixed([source.shape[axis]], "an inner axis of a tensor that is reshaped")
-            rest, point[axis] = (rest // length, rest % length) if length else (rest, index(0))
-        for axis in live[:1]:
-            point[axis] = rest
-        name = source.name if isinstance(source, Open) else value.name
-        return Open(name, over, source[[wrap_extent(at) for at in point]], planar(len(over)), value.dtype)

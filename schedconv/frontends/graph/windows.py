@@ -1,6 +1,8 @@
 """The operators that slide a window over an image: convolutions and pools."""
 
+import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,33 +10,93 @@ import numpy as np
 import schedconv as sc
 
 from ... import library
-from ...lang.algorithm.types import widened
-from ...library.parts import Layout, product
+from ...errors import AlgorithmError
+from ...ir.expr import DType
+from ...ir.index import index
+from ...ir.ops import is_float
+from ...lang.algorithm.values import wrap_extent
+from ...library.parts import Layout, all_of, product
 from ...library.pooling import Pool
 from ...library.windows import Slide, arguments_of
-from .pointwise import layer_type
-from .shapes import Order, channels_last, planar
-from .values import Builder, Open, Stored, Value, order_of
+from .builder import Builder
+from .model import Array
+from .pointwise import arithmetic
+from .products import layer_type
+from .reductions import mean, reduce
+from .shapes import Order, Shape, as_shape, channels_last, planar, shown
+from .values import INT64, Foldable, Open, Stored, Value, axes_for, order_of, position, shape_of
+from .views import with_shape
+
+
+def plane_of(image: Value) -> list[sc.Expr | int]:
+    """The lengths of an image's spatial axes."""
+    if not 3 <= len(shape := shape_of(image)) <= 5:
+        raise AlgorithmError(f"its input has shape {shown(shape)}, and needs a batch, channels and 1 to 3 more axes")
+    return list(map(wrap_extent, shape[2:]))
+
+
+def check_room(build: Builder, slides: Sequence[Slide]) -> None:
+    for slide in slides:
+        if build.sizes.less(position(slide.length) + sum(slide.padding) + (slide.stride - 1) * slide.ceil, slide.span):
+            raise AlgorithmError(
+                f"a window of {slide.span} does not fit an axis of {slide.length} with the padding {slide.padding}"
+            )
 
 
 def conv(
-    build: Builder, name: str, image: Value, weights: Value, bias: Value | None, slides: Sequence[Slide], **options: Any
-) -> Value:
-    """A convolution. Its `options` are the library's `groups`, and for a transposed one `output_padding`."""
-    order, dtype = channels_last(len(image.shape)), layer_type(image, weights, bias)
-    if isinstance(bias, np.ndarray):
-        bias = bias.astype(widened(dtype))
-    pixels = build.factor(image, order, f"{name}_image", dtype)
-    filters = build.factor(weights, order, f"{name}_weights", dtype)
-    offsets = None if bias is None else build.stored(bias, f"{name}_bias").tensor
-    options |= arguments_of(slides) | {"layout": _letters(order), "name": "layer"}
-    if "output_padding" in options:
-        plain = pixels.dtype.itemsize == 2  # for tensor cores
-        layer = library.conv_transpose(pixels, filters, offsets, plain=plain, **options)
+    build: Builder,
+    name: str,
+    image: Value,
+    weights: Value,
+    slides: Sequence[Slide],
+    groups: int,
+    extras: Sequence[int] | None = None,
+    result: DType | None = None,
+) -> Open:
+    """A convolution, or with the `extras` that pad its output, a transposed one.
+
+    Integers that are to give another type of `result` may differ in theirs.
+    """
+    order = channels_last(len(image.shape))
+    dtypes = (image.dtype, weights.dtype) if result else [layer_type(image, weights)] * 2
+    build.sizes.fixed([shape_of(image)[1], *shape_of(weights)])
+    kind = kind_of(image, groups)
+    pixels = build.factor(image, order, f"{name}_image", dtypes[0], kind)
+    filters = build.factor(weights, order, f"{name}_weights", dtypes[1], kind)
+    options: dict[str, Any] = arguments_of(slides) | {"layout": _letters(order), "name": "layer", "groups": groups}
+    if extras is None:
+        check_room(build, slides)
+        layer, spread = library.conv_layer(pixels, filters, **options), partial(_by_first_axis, len(order))
     else:
-        layer = library.conv_layer(pixels, filters, offsets, **options)
-    n, *points, f = layer.axes
-    return Open(name, (n, f, *points), sc.Expr(layer._buffer.body), order, image.dtype, product=True)
+        plain = pixels.dtype.itemsize == 2 or kind in build.tf32  # for tensor cores
+        layer = library.conv_transpose(pixels, filters, output_padding=extras, plain=plain, **options)
+        spread = partial(_by_last_axis, len(order), groups, shape_of(weights)[0].const)
+    (n, *points, f), dtype = layer.axes, result or image.dtype
+    constant = isinstance(weights, np.ndarray) and is_float(dtype)
+    folding = Foldable(f, filters.name.removesuffix("_tf32"), spread) if constant else None
+    return Open(name, (n, f, *points), sc.Expr(layer._buffer.body), order, dtype, product=True, layer=folding)
+
+
+def kind_of(image: Value, groups: int) -> str:
+    """A depthwise layer has no use for tensor cores, and so none for TF32."""
+    return "depthwise" if shape_of(image)[1] == groups else "conv"
+
+
+def _by_first_axis(rank: int, numbers: Array) -> Array:
+    return numbers.reshape(-1, *[1] * (rank - 1))
+
+
+def _by_last_axis(rank: int, groups: int, channels: int, numbers: Array) -> Array:
+    return numbers.reshape(groups, *[1] * (rank - 2), -1).repeat(channels // groups, 0)
+
+
+def biased(build: Builder, name: str, layer: Value, bias: Value | None) -> Value:
+    if bias is None:
+        return layer
+    if (shape := shape_of(bias)) != shape_of(layer)[1:2]:
+        raise AlgorithmError(f"a bias of shape {shown(shape)} does not fit its result, {shown(shape_of(layer))}")
+    column = with_shape(build, name, bias, (*shape, *as_shape([1] * (len(layer.shape) - 2))))
+    return arithmetic(build, name, operator.add, layer_type(layer, bias), layer, column)
 
 
 def _letters(order: Order) -> str:
@@ -43,36 +105,61 @@ def _letters(order: Order) -> str:
     return "".join(usual[axis] for axis in order)
 
 
-def _pool(build: Builder, name: str, image: Value, slides: Sequence[Slide]) -> tuple[Pool, Stored]:
-    order = order_of(image)
-    if order not in (planar(len(order)), channels_last(len(order))):
-        order = channels_last(len(order))
-        image = Stored(build.factor(image, order, f"{name}_image", image.dtype), order, image.dtype)
+def pool_of(build: Builder, name: str, image: Value, slides: Sequence[Slide]) -> tuple[Pool, Stored]:
+    check_room(build, slides)
     source = build.stored(image, f"{name}_image")
+    if (order := order_of(source)) not in (planar(len(order)), channels_last(len(order))):
+        order = channels_last(len(order))
+        source = Stored(build.factor(source, order, f"{name}_image", image.dtype), order, image.dtype)
     return Pool(source.tensor, Layout(_letters(order)), slides), source
 
 
-def average_pool(build: Builder, name: str, image: Value, slides: Sequence[Slide], padded: bool) -> Value:
+def average_pool(
+    build: Builder, name: str, image: Value, slides: Sequence[Slide], padded: bool, divisor: int | None = None
+) -> Value:
     """The mean of each window, in which the padding counts if it is `padded`."""
-    pool, source = _pool(build, name, image, slides)
-    count = sc.maximum(pool.elements(padded), 1)  # a dilated window may miss the image
+    pool, source = pool_of(build, name, image, slides)
+    count = divisor or sc.maximum(pool.elements(padded), 1)  # a dilated window may miss the image
     return Open(name, pool.point, sc.sum(pool.element(), pool.window) / count, source.order, source.dtype)
 
 
-def max_pool(build: Builder, name: str, image: Value, slides: Sequence[Slide], indices: str | None) -> Sequence[Value]:
-    """The maxima, and the place of each window's first in the whole tensor if `indices` orders pixels: "C" or "F"."""
-    pool, source = _pool(build, name, image, slides)
+def adaptive_pool(build: Builder, name: str, image: Value, counts: Shape) -> Value:
+    """The means of so many windows along each spatial axis, which cover it as evenly as can be."""
+    shape = shape_of(image)
+    if all(count == 1 for count in counts):
+        return reduce(build, name, image, range(2, len(shape)), True, mean)
+    pairs = list(zip(build.sizes.fixed(shape[2:]), build.sizes.fixed(counts)))
+    if all(length == count for length, count in pairs):
+        return image
+    if all(length % count == 0 for length, count in pairs):
+        return average_pool(build, name, image, [Slide(n, n // m, n // m, (0, 0), 1) for n, m in pairs], False)
+    over, source = axes_for((*shape[:2], *counts)), build.stored(image, f"{name}_image")
+    window = axes_for((*shape[:2], *(index(-(-n // m) + 1) for n, m in pairs)), "w")[2:]
+    starts = [at * n // m for at, (n, m) in zip(over[2:], pairs)]
+    ends = [(at * n + n + m - 1) // m for at, (n, m) in zip(over[2:], pairs)]
+    places = list(map(operator.add, starts, window))
+    element = source.bordered(["constant"] * len(shape))[(*over[:2], *places)]
+    total = sc.sum(element, window, where=all_of(map(operator.lt, places, ends)))
+    return Open(name, over, total / product(map(operator.sub, ends, starts)), source.order, source.dtype)
+
+
+def max_pool(build: Builder, name: str, image: Value, slides: Sequence[Slide], places: bool) -> tuple[Value, ...]:
+    """The maxima, and with `places` where each lies in its flattened channel, as the library has it."""
+    pool, source = pool_of(build, name, image, slides)
     top = Open(name, pool.point, pool.largest(), source.order, source.dtype)
-    if not indices:
+    if not places:
         return (top,)
     held = Stored(build.store(top, top.order, source.tensor.dtype), top.order, top.dtype, source.at_edge)
-    pool, _ = _pool(build, name, source, slides)
-    over, elements = pool.point, product(slide.length for slide in slides)
-    place, is_top = pool.locate(~(pool.element() < held[over]))
-    first = sc.min(sc.select(is_top, place, elements), pool.window)
-    if indices == "F":
-        rest, first = first, sc.cast(0, "int64")
-        for slide in reversed(slides):
-            rest, first = rest // slide.length, first * slide.length + rest % slide.length
-    plane = sc.cast(over[0] * over[1].extent + over[1], "int64")
-    return held, Open(f"{name}_indices", over, plane * elements + first, source.order, np.dtype("int64"))
+    pool, _ = pool_of(build, name, source, slides)
+    elements = product(position(slide.length) for slide in slides)
+    narrow = np.dtype("int16") if elements.fixed and elements.const < 1 << 15 else None
+    return held, Open(f"{name}_indices", pool.point, pool.place_of(held[pool.point]), source.order, INT64, held=narrow)
+
+
+def at_places(build: Builder, name: str, image: Value, slides: Sequence[Slide], places: Value) -> Value:
+    """The element of each window that `max_pool` found. Its gradient is that pool's."""
+    pool, source = pool_of(build, name, image, slides)
+    place, inside = pool.locate(sc.cast(1, "bool"))
+    wanted = build.readable(places, f"{name}_indices")[pool.point]
+    chosen = sc.select(inside & (place == wanted), pool.element(), 0)
+    return Open(name, pool.point, sc.sum(chosen, pool.window), source.order, source.dtype)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -12,27 +14,30 @@ import numpy as np
 
 import schedconv as sc
 
-from ...errors import ArgumentError, Error, ScheduleError, listing, optional
+from ...errors import AlgorithmError, ArgumentError, Error, ScheduleError, listing, optional
 from ...ir.expr import DType
 from ...ir.hardware import find_arch
-from ...lang.algorithm.pipeline import tensors_behind
-from ...lang.algorithm.types import FLOAT32, find_type
+from ...ir.index import Size
+from ...lang.algorithm.pipeline import pipeline_of
+from ...lang.algorithm.shapes import by_name
+from ...lang.algorithm.types import FLOAT32, find_type, is_tf32
 from ...lang.arrays import is_torch_type, type_name
 from ...runtime.dask.parcels import COMPILING
 from ...runtime.devices import target_of, usable_target
+from ...runtime.recent import Recent
 from ...runtime.target import Device
-from ...search.auto import designer_for
-from ...search.auto.choices import Goal
+from ..graph.builder import Builder
+from ..graph.editing import edited
 from ..graph.model import Array, Model
-from ..graph.translate import BATCH, InputShape, input_shapes, translate
-from ..graph.values import Builder
-from .editing import aimed_at, with_own_directives, with_partners
-from .folding import simplified
-from .operators import write
+from ..graph.shapes import planar
+from ..graph.translate import translate
+from ..graph.values import Stored, Value
+from .inputs import BATCH, USUAL_LENGTH, sizes_of, with_shapes
+from .operators import ONNX, check_operators, plain
 
 _TYPES = ("float32", "float16", "bfloat16")
 _BATCHES = {1: 1, 4: 4, 16: 32, 64: 128, 256: math.inf}  # that schedules are chosen for, and the most that each serves
-_type_name = cache(type_name)  # NumPy takes as long to spell a type as a kernel takes to launch
+_MOST_CALLS, _MOST_ALGORITHMS = 256, 32
 
 
 def load(
@@ -43,20 +48,21 @@ def load(
     device: Device | None = None,
     arch: str | None = None,
 ) -> Network:
-    """A network from an ONNX model: a path, the file's bytes, or an `onnx.ModelProto`.
+    """A network from an ONNX model: a path, the file's bytes, an `onnx.ModelProto`, or what PyTorch's exporter returns.
 
     With `dtype="float16"` or "bfloat16", the model's float32 weights and activations are held in that type, and
-    multiplied on tensor cores. `shapes` fixes open lengths of inputs, by their names. `device` and `arch` are those of
-    `sc.compile`.
+    multiplied on tensor cores. "tf32" holds them as they are, and truncates the factors. `shapes` fixes open lengths
+    of inputs, by their names. `device` and `arch` are those of `sc.compile`.
     """
     optional("onnx", "schedconv.onnx", "onnx")
     from .reading import read_model
 
-    compute = _compute_type(dtype)
+    compute = FLOAT32 if is_tf32(dtype) else _compute_type(dtype)
     if arch is not None:
         (usable_target(device).find_arch if device == "cpu" else find_arch)(arch)
-    model = simplified(read_model(model_or_path))
-    network = Network(model, input_shapes(model, shapes), compute, device, arch)
+    check_operators(model := read_model(model_or_path).pruned())
+    network = Network(with_shapes(model, shapes), compute, is_tf32(dtype), device, arch)
+    network._check()
     usable_target(device)  # so that an error or a warning points at this call
     return network
 
@@ -67,34 +73,66 @@ def _compute_type(dtype: Any) -> DType:
     except Error:
         found = None
     if found is None or found.name not in _TYPES:
-        raise ArgumentError(f"dtype must be {listing(_TYPES)} or None, not {dtype!r}")
+        raise ArgumentError(f"dtype must be {listing(_TYPES)}, tf32 or None, not {dtype!r}")
     return found
+
+
+class _Algorithm:
+    """The model's Funcs, with its float32 held as `edges` in inputs and outputs, for the sizes that pass its guards."""
+
+    def __init__(self, model: Model, compute: DType, tf32: bool, edges: DType, sizes: Mapping[Size, int]) -> None:
+        def output(build: Builder, value: Value, number: int) -> tuple[sc.Func, Value]:
+            found = build.opened(plain(build, value), model.outputs[number])
+            order = planar(len(found.axes))
+            func = build.store(found, order, edges if found.dtype == FLOAT32 else found.dtype)
+            return func, value if isinstance(value, np.ndarray) else Stored(func, order, found.dtype, at_edge=True)
+
+        inputs = tuple(replace(each, held=edges) if each.dtype == FLOAT32 else each for each in model.inputs)
+        kinds = ("conv", "matmul") if tf32 else ()
+        made = translate(replace(model, inputs=inputs), ONNX, sizes, lambda own: Builder(own, compute, kinds), output)
+        self.edges, self.sizes, self.inputs, self.outputs = edges, made.build.sizes, made.inputs, made.outputs
+        self.pipeline, self.weights = pipeline_of(self.outputs), made.build.weights(self.outputs)
+        self.read = {each.name for each in (*self.pipeline.inputs, *self.pipeline.funcs)}
+        self.funcs = {name: func for name, func in made.build.funcs.items() if name in self.read}
+        self.held: dict[int | None, dict[str, Any]] = {}  # the weights on each GPU, which its kernels share
+
+    def share_weights(self, other: _Algorithm) -> None:
+        """Takes another's arrays, on the host and on the GPUs, if each name has the same values in both."""
+        pairs = [(array, other.weights.get(name)) for name, array in self.weights.items()]
+        if all(
+            b is not None and (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes() for a, b in pairs
+        ):
+            self.weights, self.held = {name: other.weights[name] for name in self.weights}, other.held
 
 
 class Network:
     """A model as ordinary Funcs, made by `schedconv.onnx.load`. Call it with its inputs in the model's order."""
 
-    def __init__(
-        self, model: Model, shapes: Sequence[InputShape], compute: DType, device: Device | None, arch: str | None
-    ) -> None:
-        self._model, self._shapes, self._compute, self._device, self._arch = model, shapes, compute, device, arch
-        self._weights = weights = dict[str, Array]()
-        self._algorithm = cache(lambda edges: translate(model, write, shapes, Builder(compute, weights), edges))
-        self._own = self._algorithm(FLOAT32)
-        self._read = {tensor.name for tensor in tensors_behind([func._buffer for func in self._own.outputs])}
-        self._batched = [n for n, shape in enumerate(shapes) if shape and not isinstance(shape[0], int)]
-        self._batched = [n for n in self._batched if self._own.inputs[n].name in self._read]
-        self._floats = [n for n, declared in enumerate(model.inputs) if declared.dtype == FLOAT32]
+    def __init__(self, model: Model, compute: DType, tf32: bool, device: Device | None, arch: str | None) -> None:
+        self._model, self._compute, self._tf32, self._device, self._arch = model, compute, tf32, device, arch
+        shapes = [[USUAL_LENGTH] * len(each.shape or ()) for each in model.inputs]
+        self._usual = {size: 1 if size == BATCH else n for size, n in sizes_of(model.inputs, shapes).items()}
         self._batch: int | None = None
         self._schedule: sc.Schedule | None = None
-        self._kernels: dict[tuple[DType, int, int | None], sc.Kernel] = {}
-        self._held: dict[int | None, dict[str, Any]] = {}  # the weights on each GPU, which its kernels share
+        self._algorithms: list[_Algorithm] = []
+        self._kernels: dict[Hashable, sc.Kernel] = {}
+        self._calls: Recent[tuple[sc.Kernel, list[tuple[str, int]], dict[str, int] | None]] = Recent(_MOST_CALLS)
         self._target = target_of(device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the model alone. Another process makes its own Funcs and kernels, for its own device."""
-        made_from = self._model, self._shapes, self._compute, self._device, self._arch
+        made_from = self._model, self._compute, self._tf32, self._device, self._arch
         return Network, made_from, {"_batch": self._batch, "_schedule": self._schedule}
+
+    def _check(self) -> None:
+        try:
+            _ = self._own
+        except AlgorithmError as error:
+            if others := listing(size.name for size in self._usual if size != BATCH) * (self._usual.keys() > {BATCH}):
+                raise AlgorithmError(
+                    f"{error}. That is with {others} at {USUAL_LENGTH}; shapes= can fix others"
+                ) from None
+            raise
 
     def _with(self, batch: int | None, schedule: sc.Schedule | None) -> Network:
         """A copy of the network, changed.
@@ -103,8 +141,18 @@ class Network:
         """
         network = object.__new__(Network)
         kernels = self._kernels if self._schedule is schedule is None else {}
-        vars(network).update(vars(self), _batch=batch, _schedule=schedule, _kernels=kernels)
+        vars(network).update(vars(self), _batch=batch, _schedule=schedule, _kernels=kernels, _calls=Recent(_MOST_CALLS))
+        vars(network).pop("_own", None)
         return network
+
+    @property
+    def _sizes(self) -> dict[Size, int]:
+        """Those that its Funcs and its kernel are shown for."""
+        return {size: self._batch or n if size == BATCH else n for size, n in self._usual.items()}
+
+    @cached_property
+    def _own(self) -> _Algorithm:
+        return self._algorithm(FLOAT32, self._sizes)
 
     def __repr__(self) -> str:
         inputs, outputs = (listing(f"{t.name} {t.shape}" for t in tensors) for tensors in (self.inputs, self.outputs))
@@ -121,12 +169,12 @@ class Network:
     @property
     def funcs(self) -> Mapping[str, sc.Func]:
         """The Funcs, by the names that the schedule uses, producers first."""
-        return {name: func for name, func in self._own.funcs.items() if name in self._read}
+        return dict(self._own.funcs)
 
     @property
     def weights(self) -> Mapping[str, Array]:
         """The values of the Funcs' other inputs: folded, converted, and with their channels last."""
-        return {name: array for name, array in self._weights.items() if name in self._read}
+        return dict(self._own.weights)
 
     @property
     def metadata(self) -> Mapping[str, str]:
@@ -138,7 +186,7 @@ class Network:
 
         An open batch has it scheduled for 1, unless `for_batch` said otherwise.
         """
-        return self._kernel(FLOAT32, self._batch or 1)
+        return self._kernel(self._own, self._sizes, self._target.locate(()))
 
     @property
     def schedule(self) -> sc.Schedule:
@@ -155,71 +203,77 @@ class Network:
         schedule = sc.Schedule.parse(schedule) if isinstance(schedule, str) else schedule
         if not isinstance(schedule, sc.Schedule):
             raise ScheduleError(f"expected an sc.Schedule, or the text of one, not {schedule!r}")
-        first, edited = self.outputs[0].name, None
         if layer is not None:
-            edited = aimed_at(schedule, first, name := self._func_name(layer))
-            schedule = with_partners(self.schedule, first, name, schedule, self._unfused)
-            schedule = with_own_directives(self.schedule, first, name, schedule)
+            if (name := layer.name if isinstance(layer, sc.Func) else layer) not in list(self.funcs):
+                raise ScheduleError(f"unknown layer {name!r}; the Funcs are {listing(self.funcs)}")
+            schedule = edited(self.kernel, name, schedule).schedule
         network = self._with(self._batch, schedule)
-        try:
-            network._kernel(FLOAT32, 1)  # so that a mistake shows here
-        except ScheduleError as error:
-            if edited is None or error._kernel is None or error._kernel in edited:
-                raise
-            raise ScheduleError(
-                f"{error}. The directives of {error._kernel} were made for the old schedule of {name}; "
-                f'replace them too, by going on with .on("{error._kernel}")'
-            ) from None
+        _ = network.kernel  # so that a mistake shows here
         return network
 
-    def _unfused(self, funcs: set[str]) -> sc.Schedule:
-        variants = self.kernel._variants
-        sizes = dict.fromkeys(variants.pipeline.sizes, self._batch or 1)
-        designer = designer_for(variants.pipeline, Goal(variants.arch, self.kernel._code.card, sizes))
-        return designer.design(refusals=dict.fromkeys(funcs, 1)).schedule
-
-    def _func_name(self, layer: sc.Func | str) -> str:
-        if (name := layer.name if isinstance(layer, sc.Func) else layer) not in list(self.funcs):
-            raise ScheduleError(f"unknown layer {name!r}; the Funcs are {listing(self.funcs)}")
-        return name
+    def export(self, folder: str | Path, name: str | None = None) -> tuple[Path, ...]:
+        """Writes the kernel's source and header, with the weights in a binary file beside them."""
+        return self.kernel.export(folder, name, weights_file=True)
 
     def __call__(self, *arrays: Any, out: Any = None, stream: Any = None) -> Any:
         """Returns an array of the inputs' kind, or `out`; a tuple for several outputs."""
-        kernel, inputs = self._choose(arrays)
-        return kernel(**inputs, out=out, stream=stream)
+        kernel, names, sizes = self._choose(arrays)
+        return kernel(**{name: arrays[n] for name, n in names}, out=out, stream=stream, sizes=sizes)
 
     def profile(self, *arrays: Any) -> sc.Profile:
         """Each kernel's time in a call with these arrays, beside its floor."""
-        kernel, inputs = self._choose(arrays)
-        return kernel.profile(**inputs)
+        kernel, names, sizes = self._choose(arrays)
+        return kernel.profile(**{name: arrays[n] for name, n in names}, sizes=sizes)
 
-    def _choose(self, arrays: Sequence[Any]) -> tuple[sc.Kernel, dict[str, Any]]:
-        inputs = self._own.inputs
-        if len(arrays) != len(inputs):
-            wanted = listing(f"{tensor.name} {tensor.shape}" for tensor in inputs)
-            raise ArgumentError(f"the network takes {wanted}, and was given {len(arrays)} arrays")
-        edges, batch = FLOAT32, self._batch or 1
-        if self._floats and _type_name(getattr(arrays[self._floats[0]], "dtype", None)) == _type_name(self._compute):
-            edges = self._compute
-        if self._batched and not self._batch:
-            count = next(iter(getattr(arrays[self._batched[0]], "shape", ())), 1)
-            batch = next(n for n, most in _BATCHES.items() if count <= most)
-        named = {tensor.name: array for tensor, array in zip(inputs, arrays) if tensor.name in self._read}
-        return self._kernel(edges, batch, named.values()), named
-
-    def _kernel(self, edges: DType, batch: int, arrays: Iterable[Any] = ()) -> sc.Kernel:
+    def _choose(self, arrays: Sequence[Any]) -> tuple[sc.Kernel, list[tuple[str, int]], dict[str, int] | None]:
+        """A call's kernel, the name and place of each array that it reads, and the sizes that those do not tell."""
         gpu = self._target.locate(arrays)
-        key = edges, 0 if self._schedule is not None or not self._batched else batch, gpu
-        if key not in self._kernels:
-            with COMPILING, self._target.select(gpu):
-                if key not in self._kernels:
-                    self._kernels[key] = self._compile(edges, batch, self._held.setdefault(gpu, {}))
-        return self._kernels[key]
+        key = gpu, *[(getattr(array, "dtype", None), _shape(array)) for array in arrays]
+        if known := self._calls.peek(key):
+            return known
+        if len(arrays) != len(declared := self._model.inputs):
+            wanted = listing(f"{tensor.name} {tensor.shape}" for tensor in self.inputs)
+            raise ArgumentError(f"the network takes {wanted}, and was given {len(arrays)} arrays")
+        first = next((array for array, each in zip(arrays, declared) if each.dtype == FLOAT32), None)
+        narrow = type_name(getattr(first, "dtype", None)) == self._compute.name
+        sizes = self._sizes | sizes_of(declared, list(map(_shape, arrays)))
+        algorithm = self._algorithm(self._compute if narrow else FLOAT32, sizes)
+        names = [(tensor.name, n) for n, tensor in enumerate(algorithm.inputs) if tensor.name in algorithm.read]
+        told = {length.atom for _, n in names for length in algorithm.inputs[n]._buffer.shape}
+        untold = {size.name: sizes[size] for size in algorithm.pipeline.sizes if size not in told}
+        return self._calls.add(key, (self._kernel(algorithm, sizes, gpu), names, untold or None))
 
-    def _compile(self, edges: DType, batch: int, held: dict[str, Any]) -> sc.Kernel:
-        outputs = self._algorithm(edges).outputs
-        funcs = outputs if len(outputs) > 1 else outputs[0]
-        sizes = {BATCH: batch} if self._batched else None
-        kernel = sc.compile(funcs, self._schedule, device=self._device, arch=self._arch, sizes=sizes)
-        kernel._code.runner.expect_repeats()
-        return kernel._holding(kernel._code.binder.bind({}, self.weights, held))
+    def _algorithm(self, edges: DType, sizes: Mapping[Size, int]) -> _Algorithm:
+        with COMPILING:
+            known = self._algorithms
+            if not (found := next((a for a in known if a.edges == edges and a.sizes.serves(sizes)), None)):
+                known.append(found := _Algorithm(self._model, self._compute, self._tf32, edges, sizes))
+                found.share_weights(known[0])
+                for old in known[1:-_MOST_ALGORITHMS]:
+                    known.remove(old)
+                    for key in [key for key in self._kernels if key[0] is old]:  # type: ignore[index]
+                        del self._kernels[key]
+            return found
+
+    def _kernel(self, algorithm: _Algorithm, sizes: Mapping[Size, int], gpu: int | None) -> sc.Kernel:
+        """One serves a class of batches, and other open sizes whose product is within a factor of 4."""
+        sizes = {size: sizes[size] for size in algorithm.pipeline.sizes}
+        if BATCH in sizes:
+            sizes[BATCH] = self._batch or next(n for n, most in _BATCHES.items() if sizes[BATCH] <= most)
+        scale = math.prod(n for size, n in sizes.items() if size != BATCH).bit_length() // 2
+        key = algorithm, gpu, *(() if self._schedule is not None else (sizes.get(BATCH), scale))
+        with COMPILING, self._target.select(gpu):
+            if key not in self._kernels:
+                funcs = algorithm.outputs if algorithm.outputs[1:] else algorithm.outputs[0]
+                kernel = sc.compile(funcs, self._schedule, device=self._device, arch=self._arch, sizes=by_name(sizes))
+                kernel._code.runner.expect_repeats()
+                bound = kernel._code.binder.bind({}, algorithm.weights, algorithm.held.setdefault(gpu, {}))
+                self._kernels[key] = kernel._holding(bound)
+            return self._kernels[key]
+
+
+def _shape(array: Any) -> tuple[int, ...]:
+    """That of an array or of nested lists. The kernel refuses what is neither."""
+    if isinstance(array, list | tuple):
+        return len(array), *(_shape(array[0]) if array else ())
+    return getattr(array, "shape", ())

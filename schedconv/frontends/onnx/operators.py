@@ -2,7 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -11,70 +12,97 @@ import numpy as np
 import schedconv as sc
 
 from ... import library
+from ...errors import AlgorithmError, listing
 from ...ir.ops import is_float
-from ..graph import reductions
-from ..graph.model import Node
-from ..graph.pointwise import batch_norm, combine, common_type, concat, with_shape
-from ..graph.shapes import axis_of, flattened, integers, planar, reshaped, shown
-from ..graph.translate import Write
-from ..graph.values import Builder, Open, Value, axes_for, shape_of
-from . import windows
+from ...library import activations
+from ..graph import norms, quantized
+from ..graph.builder import Builder
+from ..graph.model import Model, Node
+from ..graph.pointwise import arithmetic, cast, combine
+from ..graph.quantized import Quantized
+from ..graph.shapes import shown
+from ..graph.translate import Dialect
+from ..graph.values import Value, common_type, shape_of
+from ..graph.views import expand, tile, with_shape
+from . import lengths, reductions, resampling, views, windows
 
-GEMM_OF_ANY_RANK = 29  # the opset from which its first factor need not be a matrix
-_TRAINING = "it is in training mode; export the model for inference"
-# ONNX defines these only on floats, and their results are seldom whole.
-_ON_FLOATS = ("AveragePool", "GlobalAveragePool", "LRN", "Softmax", "BatchNormalization", "Sigmoid")
+Write = Callable[..., Any]
+_BOOL = np.dtype(bool)
+_MOST_LISTED = 20  # operators, in a refusal
 
 
-def write(build: Builder, node: Node, first: Value, *others: Value | None) -> Value | Sequence[Value]:
+def check_operators(model: Model) -> None:
+    missing = Counter(node.operator[:80] for node in model.nodes if node.operator not in OPERATORS)
+    if missing:
+        counts = [f"{name} ({count} node{'s' * (count > 1)})" for name, count in missing.most_common(_MOST_LISTED)]
+        more = f" and {len(missing) - len(counts)} more" * (len(missing) > len(counts))
+        raise AlgorithmError(f"the model has operators that are not supported: {listing(counts)}{more}")
+
+
+def _write(build: Builder, node: Node, *given: Any) -> Any:
     """The results of a node."""
-    if node.operator in _ON_FLOATS and not is_float(first.dtype):
-        raise sc.AlgorithmError(f"it takes floats, and its input is {first.dtype}")
-    return OPERATORS[node.operator](build, node, first, *others)
+    whole = node.operator in ("Conv", "Gemm", "MatMul", "Shape", "Size")
+    inputs = [each if whole else reductions.real(build, each) for each in given]
+    if node.operator in _ON_FLOATS and not is_float(inputs[0].dtype):
+        raise AlgorithmError(f"it takes floats, and its input is {inputs[0].dtype}")
+    if (results := lengths.folded(build, node, *inputs)) is None:
+        lengths.fix_unread(build, node, inputs)
+        results = OPERATORS[node.operator](build, node, *inputs)
+    return tuple(map(lengths.settled, results)) if isinstance(results, tuple) else lengths.settled(results)
 
 
-def _direct(function: Write) -> Write:
-    """An operator that the graph has as it is, with keywords named as the attributes are."""
-    return lambda build, node, *inputs: function(build, node.name, *inputs, **node.attributes)
+def plain(build: Builder, value: Any) -> Value:
+    """A node's result as the graph's value, for an output."""
+    if lengths.is_open(value):
+        build.sizes.fixed(lengths.lengths(value.ravel(), "value"))
+    found: Value = reductions.real(build, value)
+    return found
 
 
-def _elementwise(function: Callable[..., sc.Expr]) -> Write:
-    return lambda build, node, *inputs: combine(build, node.name, function, common_type(*inputs), *inputs)
+def _each(function: Callable[..., sc.Expr], *attributes: str, result: Any = None) -> Write:
+    """A function of elements of one type, and then of some attributes."""
+
+    def write(build: Builder, node: Node, *inputs: Value) -> Value:
+        dtype, options = common_type(*inputs), [node.get(name) for name in attributes]
+        return combine(build, node.name, lambda *elements: function(*elements, *options), result or dtype, *inputs)
+
+    return write
 
 
-def _global_average_pool(build: Builder, node: Node, image: Value) -> Value:
-    return reductions.mean(build, node.name, image, range(2, len(image.shape)), keep=True)
+def _chain(function: Callable[[sc.Expr, sc.Expr], sc.Expr]) -> Write:
+    return _each(lambda *elements: functools.reduce(function, elements))
 
 
-def _reduce_mean(build: Builder, node: Node, value: Value, listed: Value | None = None) -> Value:
-    rank, named = len(value.shape), node.get("axes") if listed is None else integers(listed, "axes")
-    if not named and node.get("noop_with_empty_axes"):
-        return value
-    along = [axis_of(axis, rank) for axis in named or range(rank)]
-    return reductions.mean(build, node.name, value, along, node.get("keepdims"))
+def _arithmetic(function: Callable[..., sc.Expr], on_integers: Callable[..., sc.Expr] | None = None) -> Write:
+    def write(build: Builder, node: Node, left: Value, right: Value) -> Value:
+        dtype = common_type(left, right)
+        return arithmetic(
+            build, node.name, function if is_float(dtype) else on_integers or function, dtype, left, right
+        )
+
+    return write
 
 
-def _gemm(build: Builder, node: Node, left: Value, right: Value, bias: Value | None = None) -> Value:
-    if (len(left.shape) != 2 and node.version < GEMM_OF_ANY_RANK) or len(right.shape) != 2:
-        raise sc.AlgorithmError(f"it multiplies matrices, not {shown(shape_of(left))} and {shown(shape_of(right))}")
-    turned = bool(node.get("transA")), bool(node.get("transB"))
-    return reductions.gemm(build, node.name, left, right, bias, node.get("alpha"), node.get("beta"), turned)
+def _power(build: Builder, node: Node, base: Value, exponent: Value) -> Value:
+    if isinstance(exponent, np.ndarray) and exponent.size == 1 and exponent.item() in range(1, 5):
+        return combine(build, node.name, lambda x, _: x ** int(exponent.item()), base.dtype, base, exponent)
+    if is_float(base.dtype):
+        return combine(build, node.name, operator.pow, base.dtype, base, exponent)
+    by = (lambda x, y: sc.cast(x, "float64") ** y) if is_float(exponent.dtype) else activations.whole_power
+    return combine(build, node.name, by, base.dtype, base, exponent)
 
 
-def _softmax(build: Builder, node: Node, value: Value) -> Value:
-    """A softmax. Before opset 13, it runs over all the axes from `axis` on."""
-    first = axis_of(node.get("axis"), rank := len(value.shape))
-    return reductions.softmax(build, node.name, value, [first] if node.version >= 13 else range(first, rank))
+def _modulo(left: sc.Expr, right: sc.Expr, as_in_c: int) -> sc.Expr:
+    return activations.truncated_remainder(left, right) if as_in_c else left % right
 
 
-def is_training(norm: Node) -> bool:
-    return bool(norm.get("training_mode") or any(norm.outputs[1:]))
+def _where(build: Builder, node: Node, test: Value, *sides: Value) -> Value:
+    return combine(build, node.name, sc.select, common_type(*sides), test, *sides)
 
 
-def _batch_norm(build: Builder, node: Node, *inputs: Value) -> Value:
-    if is_training(node):
-        raise sc.AlgorithmError(_TRAINING)
-    return batch_norm(build, node.name, *inputs, epsilon=node.get("epsilon"))
+def _gelu(build: Builder, node: Node, value: Value) -> Value:
+    by_tanh = views.one_of(node, "approximate", {"none": False, "tanh": True})
+    return combine(build, node.name, lambda element: activations.gelu(element, by_tanh), value.dtype, value)
 
 
 def _clip(build: Builder, node: Node, value: Value, low: Value | None = None, high: Value | None = None) -> Value:
@@ -90,48 +118,147 @@ def _clip(build: Builder, node: Node, value: Value, low: Value | None = None, hi
             bound = np.array(getattr(ml_dtypes.finfo(dtype), name), dtype)  # type: ignore[no-untyped-call]
         if bound is not None:
             if any(length != 1 for length in shape_of(bound)) or len(bound.shape) > max(len(value.shape), 1):
-                raise sc.AlgorithmError(f"its {name} must be one number, and has shape {shown(shape_of(bound))}")
-            value = combine(build, node.name, step, dtype, value, with_shape(node.name, bound, ()))
+                raise AlgorithmError(f"its {name} must be one number, and has shape {shown(shape_of(bound))}")
+            value = combine(build, node.name, step, dtype, value, with_shape(build, node.name, bound, ()))
     return value
 
 
-def _dropout(build: Builder, node: Node, value: Value, ratio: Any = None, training: Any = None) -> Sequence[Value]:
+def _dropout(build: Builder, node: Node, value: Value, ratio: Any = None, training: Any = None) -> tuple[Value, Value]:
     if training is not None and (not isinstance(training, np.ndarray) or training.any()):
-        raise sc.AlgorithmError(_TRAINING)
-    dtype, shape = np.dtype(bool) if node.version >= 10 else value.dtype, shape_of(value)
-    return value, Open(f"{node.name}_mask", axes_for(shape), sc.cast(1, dtype), planar(len(shape)), dtype)
+        raise AlgorithmError(reductions.TRAINING)
+    return value, expand(
+        build, f"{node.name}_mask", np.array(1, _BOOL if node.version >= 10 else value.dtype), shape_of(value)
+    )
 
 
-def flatten(node: Node, value: Value) -> Value:
-    return with_shape(node.name, value, flattened(shape_of(value), node.get("axis")))
+def _scales(build: Builder, node: Node, value: Value, *numbers: Value) -> list[Value]:
+    return [
+        quantized.spread(build, node.name, value, each, node.get("axis", 1), node.get("block_size", 0))
+        for each in numbers
+    ]
 
 
-def reshape(node: Node, value: Value, shape: Value) -> Value:
-    wanted = reshaped(shape_of(value), integers(shape, "shape"), node.get("allowzero", False))
-    return with_shape(node.name, value, wanted)
+def _quantize(build: Builder, node: Node, value: Value, scale: Value, zero: Value | None = None) -> Value:
+    zero = np.array(0, node.get("output_dtype") or np.uint8) if zero is None else zero
+    if zero.dtype.kind not in "iu":
+        raise AlgorithmError(f"it must quantize to integers, not {zero.dtype}")
+    return quantized.quantize(build, node.name, value, *_scales(build, node, value, scale, zero))
 
 
-OPERATORS: dict[str, Write] = {
-    "Conv": windows.conv,
-    "ConvTranspose": windows.conv_transpose,
-    "MaxPool": windows.max_pool,
-    "AveragePool": windows.average_pool,
-    "GlobalAveragePool": _global_average_pool,
-    "ReduceMean": _reduce_mean,
-    "LRN": _direct(reductions.response_norm),
-    "Gemm": _gemm,
-    "MatMul": _direct(reductions.matmul),
-    "Softmax": _softmax,
-    "BatchNormalization": _batch_norm,
-    "Relu": _elementwise(library.relu),
-    "Clip": _clip,
-    "Sigmoid": _elementwise(lambda element: 1 / (1 + sc.exp(-element))),
-    "Add": _elementwise(operator.add),
-    "Sum": _elementwise(lambda *terms: functools.reduce(operator.add, terms)),
-    "Mul": _elementwise(operator.mul),
-    "Concat": _direct(concat),
-    "Flatten": lambda build, node, value: flatten(node, value),
-    "Reshape": lambda build, node, value, shape: reshape(node, value, shape),
-    "Dropout": _dropout,
-    "Identity": lambda build, node, value: value,
+def _dequantize(build: Builder, node: Node, value: Value, scale: Value, zero: Value | None = None) -> Quantized:
+    if common_type(value, zero).kind not in "iu" or not is_float(scale.dtype):
+        raise AlgorithmError(f"it takes integers and a scale of floats, not {value.dtype} and {scale.dtype}")
+    scale, zero = _scales(build, node, value, scale, np.array(0, value.dtype) if zero is None else zero)
+    return Quantized(node.name, build.shared(value, node.name), scale, zero, node.get("output_dtype") or scale.dtype)
+
+
+_OF_FLOATS: dict[str, Write] = {
+    "Sqrt": _each(sc.sqrt),
+    "Reciprocal": _each(lambda x: 1 / x),
+    "Exp": _each(sc.exp),
+    "Log": _each(sc.log),
+    "Erf": _each(sc.erf),
+    "Sin": _each(sc.sin),
+    "Cos": _each(sc.cos),
+    "Atan": _each(lambda x: sc.atan2(x, 1)),
+    "Tanh": _each(sc.tanh),
+    "Floor": _each(sc.floor),
+    "Ceil": _each(sc.ceil),
+    "Round": _each(sc.round),
+    "IsNaN": _each(sc.isnan, result=_BOOL),
+    "Sigmoid": _each(sc.sigmoid),
+    "Swish": _each(lambda x, alpha: x * sc.sigmoid(x * alpha), "alpha"),
+    "Gelu": _gelu,
+    "LeakyRelu": _each(activations.leaky_relu, "alpha"),
+    "Elu": _each(activations.elu, "alpha"),
+    "Selu": _each(activations.elu, "alpha", "gamma"),
+    "HardSigmoid": _each(activations.hard_sigmoid, "alpha", "beta"),
+    "HardSwish": _each(lambda x: x * activations.hard_sigmoid(x)),
+    "Softplus": _each(activations.softplus),
+    "Mish": _each(lambda x: x * sc.tanh(activations.softplus(x))),
+    "BatchNormalization": reductions.batch_norm,
 }
+_POINTWISE: dict[str, Write] = _OF_FLOATS | {
+    "Add": _arithmetic(operator.add),
+    "Sub": _arithmetic(operator.sub),
+    "Mul": _arithmetic(operator.mul),
+    "Div": _arithmetic(operator.truediv, activations.truncated_quotient),
+    "Mod": _each(_modulo, "fmod"),
+    "Pow": _power,
+    "Neg": _each(operator.neg),
+    "Abs": _each(abs),
+    "Sign": _each(activations.sign),
+    "Sum": _chain(operator.add),
+    "Min": _chain(sc.minimum),
+    "Max": _chain(sc.maximum),
+    "Relu": _each(library.relu),
+    "PRelu": _each(activations.leaky_relu),
+    "Clip": _clip,
+    "Equal": _each(operator.eq, result=_BOOL),
+    "Less": _each(operator.lt, result=_BOOL),
+    "LessOrEqual": _each(operator.le, result=_BOOL),
+    "Greater": _each(operator.gt, result=_BOOL),
+    "GreaterOrEqual": _each(operator.ge, result=_BOOL),
+    "Not": _each(operator.invert),
+    "And": _each(operator.and_),
+    "Or": _each(operator.or_),
+    "Xor": _each(operator.xor),
+    "Where": _where,
+    "Cast": lambda build, node, value: cast(build, node.name, value, node.get("to")),
+    "CastLike": lambda build, node, value, like: cast(build, node.name, value, like.dtype),
+    "Identity": lambda build, node, value: value,
+    "QuantizeLinear": _quantize,
+}
+_REDUCING_FLOATS: dict[str, Write] = {
+    "AveragePool": windows.average_pool,
+    "GlobalAveragePool": reductions.global_pool,
+    "LRN": lambda build, node, image: norms.response_norm(build, node.name, image, **node.attributes),
+    "Softmax": reductions.softmax,
+    "LogSoftmax": reductions.softmax,
+    "LayerNormalization": reductions.layer_norm,
+    "InstanceNormalization": reductions.instance_norm,
+    "GroupNormalization": reductions.group_norm,
+    "GridSample": resampling.grid_sample,
+}
+# ONNX defines these only on floats, or their results are seldom whole.
+_ON_FLOATS = _OF_FLOATS.keys() | _REDUCING_FLOATS.keys()
+OPERATORS: dict[str, Write] = (
+    _POINTWISE
+    | _REDUCING_FLOATS
+    | {
+        "Conv": windows.conv,
+        "ConvTranspose": windows.conv_transpose,
+        "MaxPool": windows.max_pool,
+        "GlobalMaxPool": reductions.global_pool,
+        **dict.fromkeys((*reductions.REDUCERS, "ReduceProd", "ReduceLogSumExp"), reductions.reduce),
+        "ArgMax": reductions.place,
+        "ArgMin": reductions.place,
+        "Gemm": reductions.gemm,
+        "MatMul": reductions.product_of,
+        "Resize": resampling.resize,
+        "Upsample": resampling.resize,
+        "DequantizeLinear": _dequantize,
+        "Dropout": _dropout,
+        "Constant": views.constant,
+        "ConstantOfShape": views.filled,
+        "Range": views.counted,
+        "Shape": lengths.shape,
+        "Size": lengths.size,
+        "Flatten": views.flatten,
+        "Reshape": views.reshape,
+        "Squeeze": views.squeeze,
+        "Unsqueeze": views.unsqueeze,
+        "Transpose": views.transpose,
+        "Slice": views.sliced,
+        "Split": views.split,
+        "Concat": views.concat,
+        "Pad": views.pad,
+        "Gather": views.gather,
+        "GatherElements": views.gather_elements,
+        "Expand": lambda build, node, value, shape: expand(build, node.name, value, lengths.lengths(shape, "shape")),
+        "Tile": lambda build, node, value, counts: tile(build, node.name, value, lengths.lengths(counts, "repeats")),
+        "DepthToSpace": views.depth_to_space,
+        "SpaceToDepth": views.space_to_depth,
+    }
+)
+ONNX = Dialect(_write, _POINTWISE, ("Shape", "Size"))

@@ -18,10 +18,12 @@ from ..graph.model import Array, Declared, Model, Node
 
 _FIRST_OPSET = 9
 _OWN_DOMAINS = ("", "ai.onnx")
+_TYPES = ("to", "output_dtype")  # attributes that name one
 
 
 def read_model(source: object) -> Model:
     """Reads a model with all of its nodes, whatever their operators."""
+    source = getattr(source, "model_proto", source)  # of what `torch.onnx.export` returns
     path = None if isinstance(source, onnx.ModelProto | bytes | bytearray) else as_path(source, "a model")
     proto, title = _parse(source, path), str(path or "the model")
     versions = [entry.version for entry in proto.opset_import if entry.domain in _OWN_DOMAINS]
@@ -120,6 +122,13 @@ class _Reader:
                 if known.default_value.type
             }
             attributes |= {attribute.name: self._attribute(attribute) for attribute in proto.attribute}
+            with node.blamed():
+                codes = {
+                    name: attributes[name]
+                    for name in _TYPES
+                    if attributes.get(name) or name in attributes.keys() & {"to"}
+                }
+                attributes |= {name: _type(code, "its result") for name, code in codes.items() if isinstance(code, int)}
         return node
 
     def _checked(self, proto: Any, node: Node) -> Any:

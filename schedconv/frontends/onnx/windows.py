@@ -1,69 +1,101 @@
 """Reads the attributes of ONNX's convolutions and pools, as a slide for each spatial axis."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import schedconv as sc
 
 from ...errors import AlgorithmError, listing
+from ...ir.index import product
+from ...lang.algorithm.values import wrap_extent
 from ...library.windows import Slide
-from ..graph import windows
-from ..graph.model import Node
-from ..graph.shapes import fixed, shown
-from ..graph.values import Builder, Value, shape_of
+from ..graph import quantized, views, windows
+from ..graph.builder import Builder
+from ..graph.model import Array, Node
+from ..graph.quantized import Quantized
+from ..graph.values import Open, Value, position, shape_of
+from .reductions import real
 
 _AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 _LARGEST = 2**31  # of a stride, a dilation or a padding
 
 
-def conv(build: Builder, node: Node, image: Value, weights: Value, bias: Value | None = None) -> Value:
-    return windows.conv(build, node.name, image, weights, bias, _fitted(node, image, weights), groups=node.get("group"))
+def conv(build: Builder, node: Node, image: Any, weights: Any, bias: Any = None) -> Value:
+    slides, groups, layer = _fitted(build, node, image, weights), node.get("group"), None
+
+    def on_integers(pixels: Value, filters: Array) -> Value:
+        own = slides
+        if zero := image.zero.item():
+            pixels = views.pad(
+                build, f"{node.name}_padded", pixels, [(0, 0)] * 2 + [s.padding for s in slides], "constant", zero
+            )
+            own = [slide._replace(length=slide.length + sum(slide.padding), padding=(0, 0)) for slide in slides]
+        return windows.conv(build, node.name, pixels, filters, own, groups, result=quantized.INT32)
+
+    if isinstance(image, Quantized) and isinstance(weights, Quantized):
+        layer = quantized.integer_layer(build, node.name, image, weights, 0, on_integers, after=len(slides))
+    if layer is None:
+        layer = windows.conv(build, node.name, real(build, image), real(build, weights), slides, groups)
+    return windows.biased(build, node.name, layer, real(build, bias))
 
 
 def conv_transpose(build: Builder, node: Node, image: Value, weights: Value, bias: Value | None = None) -> Value:
-    slides = _stated(node, image, weights)
+    slides = _stated(build, node, image, weights)
     extras = _numbers(node, "output_padding", rank := len(slides), 0)
     if asked := node.get("output_shape"):
+        build.sizes.fixed(shape_of(image)[2:])
         lengths = _checked("output_shape", asked[2:] if len(asked) == rank + 2 else asked, rank, 1)
         slides = [_padded(node, s, s.spread + sum(s.padding) + more - n) for s, more, n in zip(slides, extras, lengths)]
         extras = [length - slide.spread for slide, length in zip(slides, lengths)]
     elif _mode(node).startswith("SAME"):
         slides = [_padded(node, slide, slide.span + extra - slide.stride) for slide, extra in zip(slides, extras)]
-    if any(slide.spread + extra <= 0 for slide, extra in zip(slides, extras)):
+    if not all(build.sizes.less(0, position(slide.spread + extra)) for slide, extra in zip(slides, extras)):
         raise AlgorithmError(f"the padding {[slide.padding for slide in slides]} leaves nothing of its result")
-    return windows.conv(build, node.name, image, weights, bias, slides, groups=node.get("group"), output_padding=extras)
+    return windows.biased(
+        build, node.name, windows.conv(build, node.name, image, weights, slides, node.get("group"), extras), bias
+    )
 
 
 def average_pool(build: Builder, node: Node, image: Value) -> Value:
-    return windows.average_pool(build, node.name, image, _fitted(node, image), bool(node.get("count_include_pad")))
+    return windows.average_pool(
+        build, node.name, image, _fitted(build, node, image), bool(node.get("count_include_pad"))
+    )
 
 
-def max_pool(build: Builder, node: Node, image: Value) -> Sequence[Value]:
-    order = "F" if node.get("storage_order") else "C"
-    return windows.max_pool(build, node.name, image, _fitted(node, image), order if any(node.outputs[1:]) else None)
+def max_pool(build: Builder, node: Node, image: Value) -> tuple[Value, ...]:
+    """Its indices are places in the whole tensor, with the pixels in C's order or in Fortran's."""
+    slides = _fitted(build, node, image)
+    top, *found = windows.max_pool(build, node.name, image, slides, any(node.outputs[1:]))
+    if not found or not isinstance(places := found[0], Open):
+        return (top,)
+    first, (n, c, *_) = places.value, places.axes
+    if node.get("storage_order"):
+        rest, first = first, sc.cast(0, "int64")
+        for slide in reversed(slides):
+            rest, first = rest // slide.length, first * slide.length + rest % slide.length
+    whole = sc.cast(n * c.extent + c, "int64") * wrap_extent(product(shape_of(image)[2:])) + first
+    return top, Open(places.name, places.axes, whole, places.order, np.dtype("int64"))
 
 
-def _stated(node: Node, image: Value, weights: Value | None) -> list[Slide]:
+def _stated(build: Builder, node: Node, image: Value, weights: Value | None) -> list[Slide]:
     """The slides with the padding that the node lists, which is none under an `auto_pad`."""
-    if not 3 <= len(shape := shape_of(image)) <= 5:
-        raise AlgorithmError(f"its input has shape {shown(shape)}, and needs a batch, channels and 1 to 3 more axes")
-    lengths, rank = fixed(shape[2:], "an image's size"), len(shape) - 2
+    rank = len(lengths := windows.plane_of(image))
     strides, gaps, taps = (_numbers(node, name, rank, 1) for name in ("strides", "dilations", "kernel_shape"))
     if weights is not None:
-        found = fixed(shape_of(weights), "the weights' shape")
-        if len(found) != len(shape) or 0 in found or node.get("kernel_shape", taps := found[2:]) != taps:
+        found = build.sizes.fixed(shape_of(weights))
+        if len(found) != rank + 2 or 0 in found or node.get("kernel_shape", taps := found[2:]) != taps:
             raise AlgorithmError(f"weights of shape {tuple(found)} do not fit its input or its kernel_shape")
     pads = _numbers(node, "pads", 2 * rank, 0) if _mode(node) == "NOTSET" else [0] * 2 * rank
     return list(map(Slide, lengths, taps, strides, zip(pads, pads[rank:]), gaps, [bool(node.get("ceil_mode"))] * rank))
 
 
-def _fitted(node: Node, image: Value, weights: Value | None = None) -> list[Slide]:
-    """The slides of a convolution or a pool, each with room for a window."""
-    slides = _stated(node, image, weights)
+def _fitted(build: Builder, node: Node, image: Value, weights: Value | None = None) -> Sequence[Slide]:
+    """The slides of a convolution or a pool."""
+    slides = _stated(build, node, image, weights)
     if _mode(node).startswith("SAME"):
-        slides = [_padded(node, s, (s.length - 1) // s.stride * s.stride + s.span - s.length) for s in slides]
-    for slide in slides:
-        if not slide.fits:
-            raise AlgorithmError(
-                f"a window of {slide.span} does not fit an axis of {slide.length} with the padding {slide.padding}"
-            )
+        return [_padded(node, s, s.span - 1 - build.sizes.number(position(s.length - 1) % s.stride)) for s in slides]
     return slides
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from ...errors import ScheduleError
 from ...lang.schedule.directives import (
     ComputeAtDirective,
     Directive,
@@ -13,8 +14,32 @@ from ...lang.schedule.directives import (
     StageDirective,
 )
 from ...lang.schedule.schedule import Schedule
+from ...runtime.code import Code
+from ...runtime.kernel import Kernel
+from ...search.auto import designer_for
+from ...search.auto.choices import Goal
 
 _OfAll = PlaceDirective | OverlapDirective  # whatever they are aimed at
+
+
+def edited(kernel: Kernel, layer: str, own: Schedule) -> Kernel:
+    """An unbound kernel whose schedule has `own` for this Func, and for any other that `own` aims at."""
+    code, whole, first = kernel._code, kernel.schedule, kernel._pipeline.output.name
+
+    def apart(funcs: set[str]) -> Schedule:
+        designer = designer_for(code.pipeline, Goal(code.arch, code.card, code.sizes))
+        return designer.design(refusals=dict.fromkeys(funcs, 1)).schedule
+
+    schedule = _with_own_directives(whole, first, layer, _with_partners(whole, first, layer, own, apart))
+    try:
+        return Kernel(Code(code.pipeline, schedule, code.sizes, code.target, code.arch))
+    except ScheduleError as error:
+        if error._kernel is None or error._kernel in _aimed_at(own, first, layer):
+            raise
+        raise ScheduleError(
+            f"{error}. The directives of {error._kernel} were made for the old schedule of {layer}; "
+            f'replace them too, by going on with .on("{error._kernel}")'
+        ) from None
 
 
 def _aims(schedule: Schedule, output: str, start: str) -> Iterator[tuple[str, Directive]]:
@@ -25,15 +50,15 @@ def _aims(schedule: Schedule, output: str, start: str) -> Iterator[tuple[str, Di
         yield aim, directive
 
 
-def aimed_at(own: Schedule, output: str, start: str) -> set[str]:
+def _aimed_at(own: Schedule, output: str, start: str) -> set[str]:
     return {start, *(aim for aim, _ in _aims(own, output, start))}
 
 
-def with_partners(
+def _with_partners(
     whole: Schedule, output: str, start: str, own: Schedule, apart: Callable[[set[str]], Schedule]
 ) -> Schedule:
     """`own`, with directives for each Func that shares its teams with an edited one. `apart` unfuses Funcs."""
-    edited, partners, aims = aimed_at(own, output, start), set(), [output]
+    edited, partners, aims = _aimed_at(own, output, start), set(), [output]
     for aim, directive in _aims(whole, output, output):
         aims += [aim] * (aim != aims[-1])
         if isinstance(directive, ComputeAtDirective) and directive.per == "team" and edited & {*aims[-2:]}:
@@ -45,12 +70,12 @@ def with_partners(
     return own
 
 
-def with_own_directives(whole: Schedule, output: str, start: str, own: Schedule) -> Schedule:
+def _with_own_directives(whole: Schedule, output: str, start: str, own: Schedule) -> Schedule:
     """The schedule with the user's directives in it.
 
     `own` begins with the Func `start`, and replaces the directives of each Func that it aims at.
     """
-    edited = aimed_at(own, output, start)
+    edited = _aimed_at(own, output, start)
     places = {aim: d for aim, d in _aims(own, output, start) if isinstance(d, PlacementDirective)}
 
     def stays(aim: str, directive: Directive) -> bool:

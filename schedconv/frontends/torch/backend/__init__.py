@@ -1,0 +1,59 @@
+"""`torch.compile(model, backend="schedconv")`. PyTorch finds `compile_graph` through the package's entry point."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from ....errors import AlgorithmError, listing
+from .operators import DECOMPOSED, OPERATORS
+from .partition import Role, partitioned
+from .settings import Settings
+
+
+def compile_graph(
+    module: Any, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Any:
+    """The `options` are "strict", "freeze" and "schedules". Every `mode` means the same."""
+    settings, visible = Settings.of(options or {}), []
+
+    def cut(joint: Any, inputs: Any, **details: Any) -> Any:
+        visible.append(details["num_fwd_outputs"])
+        return min_cut_rematerialization_partition(joint, inputs, **details)
+
+    def compiler(kind: str) -> Callable[[Any, Any], Any]:
+        def compiled(graph: Any, examples: Any) -> Any:
+            facts = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
+            static = getattr(facts, "static_input_indices", None) or ()
+            role = Role(kind, visible[0] if kind == "forward" else None, () if kind == "backward" else static)
+            run, lacking = partitioned(graph, role, settings)
+            if lacking:
+                message = f"these operators of the {kind} graph stay with PyTorch: {listing(lacking)}"
+                if settings.strict:
+                    raise AlgorithmError(f"{message}. Without strict they would run there")
+                warnings.warn(f"schedconv: {message}", stacklevel=1)
+            return run
+
+        return compiled
+
+    return aot_autograd(
+        fw_compiler=compiler("forward"),
+        bw_compiler=compiler("backward"),
+        inference_compiler=compiler("inference"),
+        partition_fn=cut,
+        decompositions=_decompositions(),
+        keep_inference_input_mutations=True,
+    )(module, examples)
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Any]:
+    """PyTorch's own, of the operators that the table lacks."""
+    more = get_decompositions([getattr(torch.ops.aten, name) for name in DECOMPOSED if hasattr(torch.ops.aten, name)])
+    rules = {**core_aten_decompositions(), **more}
+    return {target: rule for target, rule in rules.items() if target.overloadpacket.__name__ not in OPERATORS}

@@ -1,0 +1,169 @@
+"""ATen's operators on single elements, with its promotion of types."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import schedconv as sc
+
+from .... import library
+from ....ir.expr import DType
+from ....ir.index import Index
+from ....ir.ops import is_float
+from ....lang.algorithm.types import widened
+from ....lang.algorithm.values import wrap_extent
+from ....library import activations
+from ...graph import views
+from ...graph.builder import Builder
+from ...graph.pointwise import arithmetic, cast, combine
+from ...graph.shapes import Shape
+from ...graph.values import Open, Value
+
+Write = Callable[..., Any]  # a node's results, from its `Op` and its arguments
+
+
+@dataclass(frozen=True)
+class Op:
+    """A node that is being written."""
+
+    build: Builder
+    name: str
+    dtype: DType  # of its first result
+    shape: Shape
+    wanted: tuple[bool, ...]  # for each result, whether it is read
+    strides: Callable[[], Shape]  # of its first argument in eager PyTorch, and then its offset
+
+    def tensor(self, value: Any, dtype: DType | None = None) -> Value:
+        """An operand of arithmetic in this type, or else the result's. A float keeps its bits."""
+        dtype = self.dtype if dtype is None else dtype
+        own = widened(dtype) if is_float(dtype) else dtype
+        if isinstance(value, Index | sc.Expr):
+            return Open(self.name, (), sc.cast(wrap_extent(value) if isinstance(value, Index) else value, own), (), own)
+        if isinstance(value, bool | int | float):
+            with np.errstate(all="ignore"):
+                return np.array(value).astype(own)
+        return value if is_float(value.dtype) and own == np.float32 else cast(self.build, self.name, value, own)
+
+    def combine(self, function: Callable[..., sc.Expr], *operands: Any) -> Value:
+        return combine(self.build, self.name, function, self.dtype, *map(self.tensor, operands))
+
+    def result(self, value: Value) -> Value:
+        return cast(self.build, self.name, value, self.dtype)
+
+
+def _each(function: Callable[..., sc.Expr]) -> Write:
+    return lambda op, *operands: op.combine(function, *operands)
+
+
+def _rounding(function: Callable[[sc.Expr], sc.Expr]) -> Write:
+    return lambda op, value: op.combine(function, value) if is_float(op.dtype) else value
+
+
+def _arithmetic(function: Callable[..., sc.Expr]) -> Write:
+    def write(op: Op, left: Any, right: Any, alpha: Any = 1) -> Value:
+        if alpha != 1:
+            return op.combine(lambda a, b, scale: function(a, b * scale), left, right, alpha)
+        return arithmetic(op.build, op.name, function, op.dtype, op.tensor(left), op.tensor(right))
+
+    return write
+
+
+def _truncated(value: sc.Expr) -> sc.Expr:
+    return sc.select(value < 0, sc.ceil(value), sc.floor(value))
+
+
+def _divide(op: Op, left: Any, right: Any, rounding_mode: str | None = None) -> Any:
+    if rounding_mode is None:
+        return _arithmetic(operator.truediv)(op, left, right)
+    if not is_float(op.dtype):
+        return op.combine(
+            operator.floordiv if rounding_mode == "floor" else activations.truncated_quotient, left, right
+        )
+    return op.combine(
+        lambda a, b: sc.round((a - a % b) / b) if rounding_mode == "floor" else _truncated(a / b), left, right
+    )
+
+
+def _power(op: Op, base: Any, exponent: Any) -> Value:
+    if isinstance(exponent, int | float) and exponent in range(1, 5):
+        return op.combine(lambda x: x ** int(exponent), base)
+    roots: dict[float, Any] = {0.5: sc.sqrt, -0.5: sc.rsqrt, -1: lambda x: 1 / x, -2: lambda x: 1 / (x * x)}
+    if isinstance(exponent, int | float) and exponent in roots and is_float(op.dtype):
+        return op.combine(roots[exponent], base)
+    return op.combine(operator.pow if is_float(op.dtype) else activations.whole_power, base, exponent)
+
+
+def _test(function: Callable[..., sc.Expr]) -> Write:
+    """A number is compared in the type of the floats that it meets, and otherwise by value."""
+
+    def write(op: Op, value: Value, *others: Any) -> Value:
+        def operand(other: Any) -> Value:
+            if isinstance(other, bool | int | float):
+                with np.errstate(all="ignore"):
+                    return np.array(other).astype(
+                        value.dtype if is_float(value.dtype) else "f4" if type(other) is float else "i8"
+                    )
+            return (
+                op.tensor(other, np.dtype("int64" if isinstance(other, Index) else "float64"))
+                if isinstance(other, Index | sc.Expr)
+                else other
+            )
+
+        return combine(op.build, op.name, function, op.dtype, value, *map(operand, others))
+
+    return write
+
+
+def _clamp(op: Op, value: Value, min: Any = None, max: Any = None) -> Value:
+    for step, bound in ((sc.maximum, min), (sc.minimum, max)):
+        value = value if bound is None else op.combine(step, value, bound)
+    return value
+
+
+def _copy(op: Op, target: Value, source: Value, non_blocking: bool = False) -> Value:
+    return views.expand(op.build, op.name, op.result(source), op.shape)
+
+
+POINTWISE: dict[str, Write] = {
+    "add": _arithmetic(operator.add),
+    "sub": _arithmetic(operator.sub),
+    "mul": _arithmetic(operator.mul),
+    "div": _divide,
+    "pow": _power,
+    "remainder": _each(operator.mod),
+    "fmod": _each(activations.truncated_remainder),
+    "neg": _each(operator.neg),
+    "abs": _each(abs),
+    "sign": _each(lambda x: sc.select(sc.isnan(x), 0, activations.sign(x))),
+    "reciprocal": _each(lambda x: 1 / x),
+    "log2": _each(lambda x: sc.log(x) / math.log(2)),
+    "log10": _each(lambda x: sc.log(x) / math.log(10)),
+    "atan": _each(lambda x: sc.atan2(x, 1)),
+    **{name: _each(getattr(sc, name)) for name in ("sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos")},
+    **{name: _each(getattr(sc, name)) for name in ("tanh", "sigmoid", "erf", "atan2", "minimum", "maximum")},
+    **{name: _rounding(getattr(sc, name)) for name in ("floor", "ceil", "round")},
+    "trunc": _rounding(_truncated),
+    "relu": _each(library.relu),
+    "gelu": lambda op, x, approximate="none": op.combine(lambda x: activations.gelu(x, approximate == "tanh"), x),
+    "elu": lambda op, x, alpha=1, scale=1, steepness=1: op.combine(activations.elu, x, alpha, scale, steepness),
+    "leaky_relu": lambda op, x, slope=0.01: op.combine(activations.leaky_relu, x, slope),
+    "hardtanh": lambda op, x, low=-1, high=1: _clamp(op, x, low, high),
+    "clamp": _clamp,
+    **{name: _test(getattr(operator, name)) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    "isnan": _test(sc.isnan),
+    "isinf": _test(lambda x: abs(x) == math.inf),
+    **{
+        f"{kind}_{name}": _each(getattr(operator, f"__{name}__"))
+        for kind in ("logical", "bitwise")
+        for name in ("and", "or", "xor")
+    },
+    **dict.fromkeys(("logical_not", "bitwise_not"), _each(operator.invert)),
+    "where": lambda op, test, *sides: combine(op.build, op.name, sc.select, op.dtype, test, *map(op.tensor, sides)),
+    **dict.fromkeys(("_to_copy", "convert_element_type"), lambda op, value, *dtype, **options: op.result(value)),
+    **dict.fromkeys(("clone", "alias", "detach", "lift_fresh_copy"), lambda op, value, memory_format=None: value),
+    "copy": _copy,
+}
