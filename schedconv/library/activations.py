@@ -5,10 +5,16 @@ import math
 import schedconv as sc
 
 
+def sigmoid(value: sc.Expr) -> sc.Expr:
+    """`sc.sigmoid` to within its last bits. A division would put a branch in each of a layer's stores."""
+    root = sc.rsqrt(1 + sc.exp(-value))
+    return root * root
+
+
 def gelu(value: sc.Expr, approximate: bool = False) -> sc.Expr:
     """The value times the normal distribution up to it. The `approximate` form has a tanh for the error function."""
     if approximate:
-        return value * sc.sigmoid(value * (1 + 0.044715 * value * value) * math.sqrt(8 / math.pi))
+        return value * sigmoid(value * (1 + 0.044715 * value * value) * math.sqrt(8 / math.pi))
     return value * 0.5 * (1 + sc.erf(value * math.sqrt(0.5)))
 
 

@@ -42,7 +42,7 @@ def max_pool_with_indices(
     """
     top = max_pool(image, size, stride, padding, dilation=dilation, ceil_mode=ceil_mode, layout=layout, name=name)
     pool = _pool(image, size, stride, padding, dilation, ceil_mode, layout)
-    return top, define(f"{top.name}_indices", pool.axes, pool.place_of(top[pool.axes]))
+    return top, define(f"{top.name}_indices", pool.axes, sc.cast(pool.place_of(top[pool.axes]), "int64"))
 
 
 def average_pool(
@@ -98,14 +98,15 @@ class Pool:
     def place_of(self, top: sc.Expr) -> sc.Expr:
         """Where in its flattened channel the window has its first maximum or its last NaN; -1 for only padding."""
         # One minimum finds both: a NaN ranks below any maximum, and the later it is the lower.
-        element, nowhere = self.element(), sc.cast(2**62, "int64")
-        place, is_top = self.locate(element == top)
+        place, is_top = self.locate((element := self.element()) == top)
+        nowhere = sc.cast(1 << 8 * place.dtype.itemsize - 2, place.dtype)
         rank = sc.min(sc.select(element != element, -1 - place, sc.select(is_top, place, nowhere)), self.window)
         return sc.select(rank < 0, -1 - rank, sc.select(rank < nowhere, rank, -1))
 
     def locate(self, condition: sc.Expr) -> tuple[sc.Expr, sc.Expr]:
         """Where the element is in its flattened channel, and whether it meets the condition and is no padding."""
-        place = sc.cast(0, "int64")
+        count = product(slide.length for slide in self._slides)
+        place = sc.cast(0, "int32" if isinstance(count, int) and count < 2**24 else "int64")
         for slide, position in zip(self._slides, self._positions):
             place = place * slide.length + position
             condition = condition & (position >= 0) & (position < slide.length)

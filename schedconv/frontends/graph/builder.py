@@ -113,7 +113,10 @@ class Builder:
         if order is None or len({*order}) < len(order):
             return None
         return Stored(
-            self.funcs.get(buffer.name) or _input_of(buffer), order, value.dtype, buffer.name not in self.funcs
+            self.funcs[buffer.name] if buffer.name in self.funcs else _input_of(buffer),
+            order,
+            value.dtype,
+            buffer.name not in self.funcs,
         )
 
     def factor(self, value: Value, order: Order, wish: str, dtype: DType, kind: str = "") -> Source:

@@ -89,6 +89,9 @@ def moments(build: Builder, name: str, value: Value, along: Sequence[int]) -> tu
         centre = kept("centre", sc.maximum(sc.minimum(a, b), sc.minimum(sc.maximum(a, b), c)))
     else:
         centre = average("centre", 1)
+        if narrow:  # so its rounding is far below theirs
+            spread = average("square", 2, centre)
+            return terms, terms.result(f"{name}_mean", centre, real), terms.result(f"{name}_variance", spread, real)
     error = average("error", 1, centre)
     spread = sc.maximum(average("square", 2, centre) - error * error, 0)
     return terms, terms.result(f"{name}_mean", centre + error, real), terms.result(f"{name}_variance", spread, real)

@@ -49,20 +49,24 @@ def _before_reshape(build: Builder, name: str, operands: Sequence[Value], shape:
     waiting = [value for value in operands if isinstance(value, Reshaped) and value.shape == shape]
     if not waiting:
         return None
-    summed = [value.source for value in waiting if isinstance(value.source, Open) and value.source.sums]
+    # The best source is the same on the way down, so this never turns back.
+    summed = sorted(
+        (v.source for v in waiting if isinstance(v.source, Open) and v.source.sums), key=_rank, reverse=True
+    )
+    own_sums = (value for value in operands if isinstance(value, Open) and value.sums and value.shape == shape)
+    if any(not summed or _rank(value) >= _rank(summed[0]) for value in own_sums):
+        return None
     before, found = (summed[0] if summed else waiting[0].source).shape, []
     for value in operands:
         own = shape_of(value)
         tail = own[next((d for d, length in enumerate(own) if length != 1), len(own)) :]
-        if not tail or tail == before[-len(tail) :] == shape[-len(tail) :]:
-            found.append(with_shape(build, name, value, before if own == shape else tail))
-        elif own == shape and (summed or (isinstance(value, Reshaped) and value.source.shape == before)):
+        if own == shape and (summed or (isinstance(value, Reshaped) and value.source.shape == before)):
             found.append(with_shape(build, name, value, before))
+        elif own != shape and (not tail or tail == before[-len(tail) :] == shape[-len(tail) :]):
+            found.append(with_shape(build, name, value, tail))
         else:
             return None
-    return (
-        found if not any(isinstance(value, Reshaped) and value.shape == before for value in found) or summed else None
-    )
+    return found
 
 
 def _element(build: Builder, host: Open, value: Value, role: str) -> sc.Expr:

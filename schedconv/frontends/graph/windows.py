@@ -161,5 +161,5 @@ def at_places(build: Builder, name: str, image: Value, slides: Sequence[Slide], 
     pool, source = pool_of(build, name, image, slides)
     place, inside = pool.locate(sc.cast(1, "bool"))
     wanted = build.readable(places, f"{name}_indices")[pool.point]
-    chosen = sc.select(inside & (place == wanted), pool.element(), 0)
+    chosen = sc.select(inside & (place == sc.cast(wanted, place.dtype)), pool.element(), 0)
     return Open(name, pool.point, sc.sum(chosen, pool.window), source.order, source.dtype)

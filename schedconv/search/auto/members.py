@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,6 +27,7 @@ from .products import find_pixel_sum, find_product
 FEW_CHANNELS = 4  # that a thread takes whole, as those of a colour image
 _CHEAP_INSTRUCTIONS = 100  # for an element, of a Func that may as well be computed at each read
 _TABLE_USES, _TABLE_INSTRUCTIONS = 16, 8  # of an element, from which it is cheaper to look up
+SMALL_FUNC = 1 << 18  # elements, up to which a launch costs as much as a pointwise kernel's work
 _MANY_FILTERS = 8
 _ONCE = 1.2  # reads for each element
 _MOST_USES = 64  # that are followed through an inlined Func
@@ -76,8 +77,14 @@ def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
     shared = (*_worth_sharing(pipeline, goal), *_factors(pipeline, goal), *_summands(pipeline, goal)) if share else ()
     for func in dict.fromkeys((*shared, *_rounds(pipeline), *_outputs_apart(pipeline, goal))):
         schedule = schedule.on(func.name).compute_root()
-    plan = make_plan(pipeline, schedule, goal.arch)
-    funcs, guests = dict(join_outputs(plan, inline_funcs(plan, {}))), defaultdict[Buffer, list[Buffer]](list)
+    while True:
+        plan = make_plan(pipeline, schedule, goal.arch)
+        funcs = dict(join_outputs(plan, apart := inline_funcs(plan, {})))
+        if not (strangers := [func for nest in funcs.values() for func in _strangers(nest, apart, goal)]):
+            break
+        for func in strangers:
+            schedule = schedule.on(func.name).compute_root()
+    guests = defaultdict[Buffer, list[Buffer]](list)
     readers: dict[Buffer, set[Buffer]] = defaultdict(set)
     for func in reversed(list(funcs)):
         if share and func not in pipeline.outputs and len(readers[func]) == 1:
@@ -89,6 +96,16 @@ def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
         for read in funcs[func].reads():
             readers[read.buffer].add(func)
     return [Member(d, patterns_of(d), tuple(guests[func])) for func, d in funcs.items()]
+
+
+def _strangers(nest: Definition, apart: Mapping[Buffer, Definition], goal: Goal) -> list[Buffer]:
+    """The outputs that would share a large nest, and no array, with its first. They would only hold each other up."""
+    if not nest.siblings or not all(map(goal.knows, nest.axes)) or _points(nest.axes, goal) <= SMALL_FUNC:
+        return []
+    first, *left = ({func, *(t for t in apart[func].tensors if len(t.shape) > 1)} for func in nest.outputs)
+    for arrays in left * len(left):
+        first |= arrays if first & arrays else set()
+    return [func for func in nest.outputs if func not in first]
 
 
 def _rounds(pipeline: Pipeline) -> list[Buffer]:
@@ -178,12 +195,20 @@ def _is_shared(definition: Definition, uses: Sequence[_Use], tabled: bool, goal:
     looked_up = any(at.has_data for use in uses for at in use.indices)
     if (tabled or looked_up) and reuse >= _TABLE_USES and repeated >= _TABLE_INSTRUCTIONS * reuse:
         return True
+    if reuse >= _TABLE_USES and len(own) > 1 and any(_is_hindered(use, definition) for use in uses):
+        return True
     if any(_is_window([use for use, read in zip(own, definition.reads()) if read.buffer is t]) for t in tensors):
         return True
     hosts = {use.host: [other for other in uses if other.host is use.host] for use in uses}
     if any(_is_window(each) for host, each in hosts.items() if not find_product(host)):
         return not cheap or any(mode == "constant" for _, mode in folds)
     return len(hosts) > 1 and len(tensors) > 1 and not any(host.reductions for host in hosts)
+
+
+def _is_hindered(use: _Use, inlined: Definition) -> bool:
+    """Whether reads that few points differ in would fill a product's registers, or break up a reduction's vectors."""
+    summed = bool(use.host.reduced) and use.host.reduced[0] in use.loops
+    return not {*use.host.tensors}.isdisjoint(inlined.tensors) if summed else bool(find_product(use.host))
 
 
 def _is_window(uses: Sequence[_Use]) -> bool:

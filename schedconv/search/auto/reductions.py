@@ -8,7 +8,7 @@ from ...ir.hardware import VECTOR_BYTES, WARP
 from ...ir.index import Div, Var
 from ...lang.algorithm.pipeline import Definition, Pipeline
 from ...lang.schedule.schedule import Schedule
-from ...transforms.join import join_funcs
+from ...transforms.join import Nests
 from .choices import Choices, Goal
 from .fitting import ceil_div, fresh
 from .members import Member
@@ -44,18 +44,25 @@ def is_long_reduction(member: Member, goal: Goal) -> bool:
 
 
 def siblings(members: Sequence[Member], among: Sequence[Member], pipeline: Pipeline) -> Iterator[tuple[Member, ...]]:
-    """Groups of long reductions over the same arrays, which one pass can make. Each starts with their joint nest."""
-    funcs, left = {member.func: member.definition for member in members}, [m for m in among if not m.guests]
+    """Groups of long reductions that one pass can make, with the pointwise outputs that follow from their results.
+
+    Each starts with their joint nest.
+    """
+    nests, left = Nests({member.func: member.definition for member in members}), list(among)
+    followers = [m for m in members if m.func in pipeline.outputs[1:] and not (m.definition.reductions or m.kind)]
+    arrays = {member: _summed(member) for member in among}
     while left:
-        group = [host := left.pop()]
-        for other in [
-            other for other in left if _summed(other) == _summed(host) and other.func not in pipeline.outputs
-        ]:
-            if joined := join_funcs(funcs, host.func, other.func):
-                funcs = joined
+        group = [host := left.pop(max(range(len(left)), key=lambda n: (len(arrays[left[n]]), n)))]
+        for other in [other for other in left if arrays[other] <= arrays[host] and other.func is not pipeline.output]:
+            if nests.join(host.func, other.func):
                 group.append(left.pop(left.index(other)))
+        for other in followers[:]:
+            if not {*nests.funcs[host.func].outputs}.isdisjoint(other.definition.tensors) and nests.join(
+                host.func, other.func
+            ):
+                group.append(followers.pop(followers.index(other)))
         if group[1:]:
-            yield Member(funcs[host.func], patterns_of(funcs[host.func])), *group
+            yield Member(nests.funcs[host.func], patterns_of(nests.funcs[host.func])), *group
 
 
 def _summed(member: Member) -> set[Buffer]:

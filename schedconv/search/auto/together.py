@@ -1,35 +1,43 @@
 """Gives one nest to pointwise Funcs that would each have a kernel and read the same temporaries, as adjoints do."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ...ir.expr import Buffer
+from ...ir.index import product
 from ...lang.algorithm.pipeline import Pipeline
-from ...transforms.join import join_funcs
-from .members import Member
+from ...transforms.join import Nests
+from .members import SMALL_FUNC, Member
 from .patterns import patterns_of
+
+_MOST_ARRAYS = 96  # of a nest, whose addresses are a kernel's parameters
 
 
 def side_by_side(
     members: Sequence[Member], pipeline: Pipeline, roots: Callable[[], Collection[Member]]
 ) -> list[Member] | None:
     """The members with such Funcs joined, or None if there are none. `roots` tells which would have kernels."""
-    funcs = {member.func: member.definition for member in members}
-    sources = {
-        member: {p.tensor for p in member.patterns if p.tensor in funcs and p.tensor.shape == member.func.shape}
-        for member in members
-        if _is_pointwise(member) and member.func not in pipeline.outputs
-    }
-    if not any(a is not b and sources[a] & sources[b] for a in sources for b in sources):
+    nests = Nests(funcs := {member.func: member.definition for member in members})
+    sources: dict[Member, set[Buffer | None]] = {}
+    early: set[Buffer] = set()  # small Funcs of the inputs alone, as a norm's scales are. None stands for their source
+    for member in (member for member in members if _is_pointwise(member) and member.func not in pipeline.outputs):
+        read, shape = {p.tensor for p in member.patterns if p.tensor in funcs}, member.func.shape
+        if read <= early and product(shape).range[1] <= SMALL_FUNC:
+            early.add(member.func)
+        sources[member] = {tensor for tensor in read if tensor.shape == shape} | (
+            {None} if member.func in early else set()
+        )
+    if max(Counter((m.func.shape, each) for m in sources for each in sources[m]).values(), default=0) < 2:
         return None
     apart, groups = roots(), dict[Buffer, list[Buffer]]()
     left = [member for member in sources if member in apart]
     while left:
         host = left.pop()
-        for other in [other for other in reversed(left) if sources[other] & sources[host]]:
-            if joined := join_funcs(funcs, host.func, other.func):
-                funcs = joined
+        for other in [m for m in reversed(left) if m.func.shape == host.func.shape and sources[m] & sources[host]]:
+            if nests.join(host.func, other.func, _MOST_ARRAYS):
                 groups.setdefault(host.func, []).append(left.pop(left.index(other)).func)
+    funcs = nests.in_order()
     if not groups:
         return None
 
