@@ -1,7 +1,8 @@
 """Lowers an algorithm and a schedule to a `Program`. The passes stand here in order."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 from ..errors import ScheduleError
@@ -14,6 +15,8 @@ from ..ir.text import outline, show_index
 from ..lang.algorithm.pipeline import Definition, Pipeline
 from ..lang.schedule.directives import ComputeAtDirective, InlineDirective
 from ..lang.schedule.schedule import Schedule
+from ..progress import counted
+from .alike import Funcs, Inputs, Kernels, Lowered
 from .cpu.lanes import make_lanes
 from .cpu.pairs import split_complex
 from .cpu.prefetch import prefetch_stages
@@ -84,13 +87,6 @@ def usual_call(pipeline: Pipeline) -> Call:
     return Call(dict.fromkeys(pipeline.sizes, _USUAL_SIZE), {}, names)
 
 
-@dataclass(frozen=True)
-class _Lowered:
-    launch: Launch
-    wide: bool
-    outline: str
-
-
 def lower(pipeline: Pipeline, schedule: Schedule, arch: Arch, call: Facts, watch: Watcher | None = None) -> Program:
     plan = make_plan(pipeline, schedule, arch)
     try:
@@ -104,10 +100,10 @@ def refused_after(kernel: str, pipeline: Pipeline, schedule: Schedule, arch: Arc
     """The kernels after this one that `lower` would refuse too. It stops at the first."""
     plan, variant = make_plan(pipeline, schedule, arch), Variant(usual_call(pipeline))
     inputs, funcs = _prepare(plan, variant)
-    roots = _roots(plan, funcs := with_parts(plan, funcs))
-    for func in roots[[root.name for root in roots].index(kernel) + 1 :]:
+    maker = Kernels(_lower_func, plan, with_parts(plan, funcs), inputs, variant)
+    for func in counted("lowering", maker.roots[[root.name for root in maker.roots].index(kernel) + 1 :]):
         try:
-            _lower_kernel(KernelBuilder(func, plan, funcs, inputs, [], variant), None)
+            maker.lower(func)
         except (ScheduleError, RecursionError):
             yield plan.wholes.get(func, func).name
 
@@ -128,7 +124,7 @@ class KernelLowerer:
                 self._prepared[aimed] = _prepare(plan, self._variant)
             inputs, funcs = self._prepared[aimed]
             funcs, names = with_parts(plan, funcs), [output.name for output in outputs]
-            roots = (root for root in _roots(plan, funcs) if [output.name for output in funcs[root].outputs] == names)
+            roots = (f for f, own in funcs.items() if not plan.fusion(f) and [out.name for out in own.outputs] == names)
             if (func := next(roots, None)) is None:
                 return None
             return _lower_kernel(KernelBuilder(func, plan, funcs, inputs, [], self._variant), None).launch
@@ -142,39 +138,23 @@ def _prepare(plan: Plan, variant: Variant) -> _Prepared:
     return inputs, join_readers(plan, join_outputs(plan, inline_funcs(plan, inputs)))
 
 
-def _roots(plan: Plan, funcs: Iterable[Buffer]) -> list[Buffer]:
-    """The Funcs that get a kernel."""
-    return [func for func in funcs if not plan.fusion(func)]
-
-
 def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
     pipeline, schedule, arch = plan.pipeline, plan.schedule, plan.arch
     inputs, funcs = _prepare(plan, variant)
-    repacks: list[Repack] = []
-    kernels: list[_Lowered] = []
-    for func in _roots(plan, funcs := with_parts(plan, funcs)):
-        earlier = len(repacks)
+    maker = Kernels(partial(_lower_func, watch=watch), plan, with_parts(plan, funcs), inputs, variant)
+    kernels: list[Lowered] = []
+    for func in counted("lowering", maker.roots):
         try:
-            kernel = _lower_kernel(KernelBuilder(func, plan, funcs, inputs, repacks, variant), watch)
+            kernels += maker.lower(func, alike=not watch)
         except ScheduleError as error:
             error._kernel = plan.wholes.get(func, func).name
             raise
-        for repack in repacks[earlier:]:
-            own = funcs | {repack.buffer: definition_of(repack)}
-            plan.loops[repack.buffer] = loop_directives(schedule_for(repack, arch))
-            kernels.append(_lower_kernel(KernelBuilder(repack.buffer, plan, own, inputs, repacks, variant), watch))
-        if func in plan.cleared:
-            plain, starts = cleared(plan, funcs[func])
-            kernels.append(
-                _lower_kernel(KernelBuilder(func, plain, funcs | {func: starts}, inputs, [], variant), watch)
-            )
-        kernels.append(kernel)
     made = {buffer: None for kernel in kernels for buffer in kernel.launch.outputs}
     return Program(
         launches=tuple(kernel.launch for kernel in kernels),
         inputs=tuple(inputs.values()),
         temporaries=tuple(buffer for buffer in made if buffer not in pipeline.outputs),
-        repacks=tuple(repacks),
+        repacks=tuple(maker.repacks),
         wholes=plan.wholes,
         outputs=pipeline.outputs,
         wide=any(kernel.wide for kernel in kernels),
@@ -184,7 +164,29 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
     )
 
 
-def _lower_kernel(builder: KernelBuilder, watch: Watcher | None) -> _Lowered:
+def _lower_func(
+    func: Buffer,
+    plan: Plan,
+    funcs: Funcs,
+    inputs: Inputs,
+    repacks: list[Repack],
+    variant: Variant,
+    watch: Watcher | None = None,
+) -> list[Lowered]:
+    """The Func's kernel, after those that repack its inputs or clear its bins."""
+    earlier, before = len(repacks), list[Lowered]()
+    kernel = _lower_kernel(KernelBuilder(func, plan, funcs, inputs, repacks, variant), watch)
+    for repack in repacks[earlier:]:
+        own = {**funcs, repack.buffer: definition_of(repack)}
+        plan.loops[repack.buffer] = loop_directives(schedule_for(repack, plan.arch))
+        before.append(_lower_kernel(KernelBuilder(repack.buffer, plan, own, inputs, repacks, variant), watch))
+    if func in plan.cleared:
+        plain, starts = cleared(plan, funcs[func])
+        before.append(_lower_kernel(KernelBuilder(func, plain, {**funcs, func: starts}, inputs, [], variant), watch))
+    return [*before, kernel]
+
+
+def _lower_kernel(builder: KernelBuilder, watch: Watcher | None) -> Lowered:
     builder = assemble(builder)
     blocks = builder.top.counters
 
@@ -197,7 +199,7 @@ def _lower_kernel(builder: KernelBuilder, watch: Watcher | None) -> _Lowered:
     bound = ", ".join(f"{var.name} in range({show_index(var.extent)})" for var in blocks)
     text = "\n".join([f"blocks {bound}:" if blocks else "one block:", *outline(body, "  ")]) + "\n"
     launch, wide = (_for_cpu if builder.plan.arch.simd_bytes else _for_gpu)(builder, body, after)
-    return _Lowered(replace(launch, stages=builder.staged), wide, text)
+    return Lowered(replace(launch, stages=builder.staged), wide, text)
 
 
 def _for_gpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch, bool]:

@@ -52,24 +52,21 @@ class Plan:
     placements: dict[Buffer, PlacementDirective]  # where a Func is computed
     places: dict[Buffer, PlaceDirective]  # where an input lives
     rings: dict[Buffer, list[PipelineDirective]]
+    labels: dict[str, tuple[str, ...]]  # of each tensor's axes
     results: dict[Buffer, StageDirective] = field(default_factory=dict)  # the stage of a Func's own
     wholes: dict[Buffer, Buffer] = field(default_factory=dict)  # the Func that each array of partial results is for
     cleared: set[Buffer] = field(default_factory=set)  # the arrays that a kernel scatters into
-
-    @cached_property
-    def labels(self) -> dict[str, tuple[str, ...]]:
-        """Names for each tensor's axes: a Func's own, and for an input those of its first read."""
-        definitions = self.pipeline.definitions
-        labels = {func.name: tuple(axis.name for axis in each.axes) for func, each in definitions.items()}
-        for read in (read for each in definitions.values() for read in each.reads()):
-            labels.setdefault(read.buffer.name, axis_labels(read.indices))
-        return labels
 
     @cached_property
     def overlaps(self) -> bool:
         """Whether kernels start early. A block's wait would not cover the copy to a `__constant__` symbol."""
         asked = any(isinstance(directive, OverlapDirective) for directive in self.schedule._directives)
         return asked and self.arch.has_early_launch and all(each.space != "constant" for each in self.places.values())
+
+    @cached_property
+    def numbers(self) -> dict[int, int]:
+        """The place of each directive in the schedule, by its id."""
+        return {id(directive): n for n, directive in enumerate(self.schedule._directives)}
 
     def fusion(self, func: Buffer) -> ComputeAtDirective | None:
         """The directive that fuses the Func into its readers' kernel, if one does."""
@@ -102,7 +99,7 @@ class Plan:
 
 
 def make_plan(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Plan:
-    plan = Plan(pipeline, arch, schedule, defaultdict(list), [], {}, {}, defaultdict(list))
+    plan = Plan(pipeline, arch, schedule, defaultdict(list), [], {}, {}, defaultdict(list), _labels(pipeline))
     inputs, funcs = ({buffer.name: buffer for buffer in kind} for kind in (pipeline.inputs, pipeline.definitions))
     tensors = inputs | funcs
     func: Buffer = pipeline.output
@@ -131,6 +128,15 @@ def make_plan(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Plan:
             case _:
                 assert_never(directive)
     return plan
+
+
+def _labels(pipeline: Pipeline) -> dict[str, tuple[str, ...]]:
+    """Names for each tensor's axes: a Func's own, and for an input those of its first read."""
+    labels = {func.name: tuple(axis.name for axis in each.axes) for func, each in pipeline.definitions.items()}
+    for read in (read for each in pipeline.definitions.values() for read in each.reads()):
+        if read.buffer.name not in labels:
+            labels[read.buffer.name] = axis_labels(read.indices)
+    return labels
 
 
 def loop_directives(schedule: Schedule) -> list[LoopDirective]:

@@ -25,6 +25,10 @@ class Variant:
         call = self._call
         return call is None or all(self.answers.setdefault(c, call.meets(c)) for c in conditions)
 
+    def would_say(self, condition: Condition) -> bool:
+        """The answer, which is not recorded."""
+        return self._call is None or self._call.meets(condition)
+
 
 def multiple_of(value: Index, size: int) -> list[Condition]:
     """Conditions on the sizes under which `value` is a multiple of `size` in every iteration."""

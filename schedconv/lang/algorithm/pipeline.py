@@ -16,6 +16,7 @@ from ...ir.ops import choice_of, is_float
 from .recurrences import Recurrence
 from .sums import without_unused_bits
 from .tensors import Defined, Func
+from .types import BOOL
 
 Outputs: TypeAlias = Func | Sequence[Func]
 _MOST_MIXED = 32
@@ -192,12 +193,12 @@ def tensors_behind(outputs: Sequence[Buffer]) -> list[Buffer]:
     # The tensors become a graph that `ir.nodes` can walk, with one read standing for each.
     stand_ins: dict[Buffer, Expr] = {output: output[()] for output in outputs}
 
-    def below(node: Expr) -> list[Expr]:
+    def below(node: Expr) -> Sequence[Expr]:
         if not (isinstance(node, Access) and isinstance(node.buffer, Defined)):
-            return []
+            return ir.children(node)
         return [stand_ins.setdefault(read.buffer, read) for read in tensor_reads(node.buffer.body)]
 
-    found = (read for output in outputs for read in ir.nodes(stand_ins[output], below))
+    found = ir.nodes(ir.Op("all", tuple(stand_ins.values()), BOOL), below)
     return list({read.buffer: None for read in found if isinstance(read, Access)})
 
 

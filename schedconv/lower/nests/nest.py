@@ -9,6 +9,7 @@ from itertools import chain, repeat
 from ...ir import expr as ir
 from ...ir.bounds import Predicates, unproven
 from ...ir.expr import Access, Buffer, Const, Expr
+from ...ir.forms import SHORT_NAME
 from ...ir.index import Index, Var, index
 from ...ir.regions import all_values, somewhere
 from ...ir.stmt import FULLY, Alias, Body, Section, Stmt, Store, Team, ThreadFor, find, guarded
@@ -24,7 +25,6 @@ from .totals import make_totals
 from .vectorize import vector_lanes, vector_store
 
 _WORTH_TRANSPOSING = 4  # elements in a store
-_LONGEST_STEM = 10  # letters of a Func's name that its coordinates repeat
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ def _aliases(loops: Loops, points: Points, serial: set[Var]) -> Body:
     """Names the tile, and the coordinates of the thread's first output."""
     named = [("tile", loops.tile_number), *((var.name, value) for var, value in loops.tiles.items())]
     aliases: Body = tuple(Alias(name, value) for name, value in named if not value.symbols & serial)
-    stem = loops.func if len(loops.func) <= _LONGEST_STEM else "out"
+    stem = loops.func if len(loops.func) <= SHORT_NAME else "out"
     for axis, value in zip(loops.definition.axes, points.coordinates):
         first = value.rebuild(lambda atom: 0 if index(atom).symbols & serial else atom)
         aliases += (Alias(f"{stem if first == value else 'first'}_{axis.name}", first),)

@@ -113,8 +113,7 @@ class KernelBuilder:
 
     @property
     def staged(self) -> tuple[Staged, ...]:
-        numbers = {id(directive): n for n, directive in enumerate(self.plan.schedule._directives)}
-        return tuple(Staged(b, held.tensor, numbers[id(held.cause)]) for b, held in self.held.items())
+        return tuple(Staged(b, held.tensor, self.plan.numbers[id(held.cause)]) for b, held in self.held.items())
 
     @property
     def forms(self) -> dict[Var, Form]:

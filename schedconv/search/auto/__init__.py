@@ -1,9 +1,10 @@
 """Automatic schedules: a search over stencils and rules for the other kinds, which write ordinary directives."""
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence, Set
-from functools import partial
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from functools import cache, partial
+from itertools import islice
 from typing import NamedTuple
 
 from ...codegen.remembered import is_large, remembered
@@ -43,6 +44,7 @@ from .tensor.summed import summed_schedule
 from .together import side_by_side, stored
 
 _PLACED_BYTES = 24 * KB
+_MOST_BEHIND = 24  # members whose producers are offered to a row's kernel
 _FEW_PIXELS = 4
 _FEW_OUTPUTS = 128  # of a multiprocessor, which are summed sooner than a ring could take its steps
 _FEW_TERMS = 1 << 16  # of all of those
@@ -70,8 +72,9 @@ def automatic(pipeline: Pipeline, goal: Goal) -> Variants:
     if not is_large(pipeline):
         return _first_accepted(pipeline, goal)
     question = "automatic", goal.arch, goal.card, by_name(goal.sizes)
-    schedule = remembered(pipeline, question, lambda: _first_accepted(pipeline, goal).schedule)
-    return Variants(pipeline, schedule, goal.arch)
+    made = cache(partial(_first_accepted, pipeline, goal))
+    schedule = remembered(pipeline, question, lambda: made().schedule)
+    return made() if made.cache_info().currsize else Variants(pipeline, schedule, goal.arch)
 
 
 def designer_for(pipeline: Pipeline, goal: Goal) -> Designs:
@@ -119,7 +122,8 @@ class Designer:
         return self._studies[share]
 
     def _study(self, members: Sequence[Member]) -> Study:
-        kinds = {member: _kind(member, members, self._goal) for member in members}
+        funcs = {member.func: member for member in members}
+        kinds = {member: _kind(member, funcs, self._goal) for member in members}
         placed = _small_weights(self._pipeline, kinds)
         return Study(kinds, placed, Fuser(members, stored(members, self._pipeline), placed, self._goal))
 
@@ -164,11 +168,13 @@ def _joint_kernels(
     pipeline: Pipeline, kinds: Mapping[Member, str], willing: Set[Member], goal: Goal, choices: Choices
 ) -> dict[tuple[Member, ...], Rule]:
     """The groups, other than of stencils, that share a kernel: consumers first, and each with its rule."""
-    members = list(kinds)
+    members, readers = list(kinds), _readers(kinds)
+    funcs, order = {member.func: member for member in members}, {member: n for n, member in enumerate(members)}
     found = chains([member for member in members if kinds[member] != "plain"], willing, pipeline, goal)
     willing -= {member for group in found for member in group}
     for member in (member for member in members if member in willing):
-        name, group = member.func.name, (member, *totals_of(member, members, pipeline, goal))
+        near = sorted(_only_for(member, funcs, readers), key=order.__getitem__)
+        name, group = member.func.name, (member, *totals_of(member, near, pipeline, goal))
         if len(group) > 1 and choices.pick(f"{name}.by rows", True, (False, True)):
             found[group] = partial(rows_schedule, group, goal)
     alone = [m for m in members if m in willing and kinds[m] == "reduction" and not any(m in group for group in found)]
@@ -177,7 +183,7 @@ def _joint_kernels(
             found[joint[1:]] = partial(siblings_schedule, joint, goal)
     layers = {m: Layer(p, goal) for m in members if kinds[m] == "tensor" and (p := find_product(m.definition))}
     for member in (member for member in members if layers and member.func not in pipeline.outputs):
-        reader, *others = [reader for reader in members if reader.pattern_of(member.func)] or [member]
+        reader, *others = readers[member.func] or [member]
         if others or reader.kind or reader not in willing or any({member, reader} & {*group} for group in found):
             continue
         layer, name = layers.get(member), member.func.name
@@ -191,7 +197,24 @@ def _joint_kernels(
     return found
 
 
-def _kind(member: Member, members: Sequence[Member], goal: Goal) -> str:
+def _readers(members: Iterable[Member]) -> dict[Buffer, list[Member]]:
+    readers = defaultdict(list)
+    for member in members:
+        for pattern in member.patterns:
+            readers[pattern.tensor].append(member)
+    return readers
+
+
+def _only_for(root: Member, funcs: Mapping[Buffer, Member], readers: Mapping[Buffer, Sequence[Member]]) -> list[Member]:
+    """The root, and the nearest of the members that only it needs. No others can join its kernel."""
+    found = [root]
+    for member in islice(found, _MOST_BEHIND):
+        behind = (funcs[pattern.tensor] for pattern in member.patterns if pattern.tensor in funcs)
+        found += [each for each in behind if each not in found and all(r in found for r in readers[each.func])]
+    return found
+
+
+def _kind(member: Member, members: Mapping[Buffer, Member], goal: Goal) -> str:
     definition = member.definition
     if any(loop.extent == 0 for loop in definition.axes + definition.reduced):
         return "plain"
@@ -208,7 +231,7 @@ def _kind(member: Member, members: Sequence[Member], goal: Goal) -> str:
     # Where the outputs alone fill the chip, a reduction over a Func may take that in, a step at a time.
     many = math.prod(map(goal.length, definition.axes)) >= _MANY_OUTPUTS * goal.multiprocessors
     terms = {pattern.tensor for pattern in member.patterns if pattern.in_terms}
-    fusing = many and any(other.func in terms and not find_product(other.definition) for other in members)
+    fusing = many and any(func in members and not find_product(members[func].definition) for func in terms)
     if is_long_reduction(member, goal) and not fusing:
         return "reduction"
     return "stencil" if definition.axes else "plain"
@@ -244,9 +267,9 @@ def _kernel(root: Member, kind: str, goal: Goal, choices: Choices) -> Schedule:
 
 def _small_weights(pipeline: Pipeline, kinds: Mapping[Member, str]) -> list[Buffer]:
     """The inputs of which all threads read the same element at once, as constant memory wants."""
-    placed, room = [], _PLACED_BYTES
+    placed, room, all_readers = [], _PLACED_BYTES, _readers(kinds)
     for tensor in pipeline.inputs:
-        readers = [(member, pattern) for member in kinds if (pattern := member.pattern_of(tensor))]
+        readers = [(member, pattern) for member in all_readers[tensor] if (pattern := member.pattern_of(tensor))]
         moving = (axis for m, p in readers for axis in m.definition.axes if axis in p.loops)
         alike = all(kinds[m] in ("stencil", "recurrence") for m, _ in readers)
         alike &= all(axis.extent.range[1] <= FEW_CHANNELS for axis in moving)

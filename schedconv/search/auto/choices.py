@@ -77,25 +77,34 @@ class Choices:
     def __init__(
         self, settings: Mapping[str, Hashable], made: dict[str, Choice], prefix: str = "", modest: bool = False
     ) -> None:
-        self._settings, self._made, self._prefix, self._modest = settings, made, prefix, modest
+        self._settings, self._made, self._prefix, self.modest = settings, made, prefix, modest
 
     def within(self, name: str, modest: bool = False) -> "Choices":
         """The same choices, under a name's prefix.
 
         The rings and the unrolled code of a `modest` kernel are shorter than usual.
         """
-        return Choices(self._settings, self._made, f"{self._prefix}{name}.", modest or self._modest)
+        return Choices(self._settings, self._made, f"{self._prefix}{name}.", modest or self.modest)
 
     def pick(self, name: str, rule: T, others: Iterable[T]) -> T:
         options = list(dict.fromkeys((*others, rule)))
         if all(isinstance(option, int) for option in options):
             cast(list[int], options).sort()
-        if self._modest and name in _COSTLY:
+        if self.modest and name in _COSTLY:
             rule = options[max(options.index(rule) - 1, 0)]
         wanted = self._settings.get(self._prefix + name, rule)
         value = options[options.index(wanted)] if wanted in options else rule
         self._made[self._prefix + name] = Choice(value, tuple(options))
         return value
+
+    @property
+    def all_usual(self) -> bool:
+        """Whether the settings leave every decision under the prefix to its rule."""
+        return not any(name.startswith(self._prefix) for name in self._settings)
+
+    def record(self, made: Mapping[str, Choice]) -> None:
+        """Takes decisions that were made with no prefix."""
+        self._made |= {self._prefix + name: choice for name, choice in made.items()}
 
     def engine(self, rule: Engine) -> Engine:
         return self.pick("copy", rule, _ENGINES)

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 from ...ir.expr import Buffer
+from ...ir.forms import FEWEST_KERNELS, form_of
 from ...lang.algorithm.pipeline import Pipeline
 from ...lang.schedule.directives import InlineDirective, OnDirective
 from ...lang.schedule.schedule import Schedule
+from ...progress import counted
 from .choices import Choice, Choices
 from .fitting import joined
 from .members import Member
@@ -43,17 +46,38 @@ def kernels_by(
 ) -> Schedule:
     """Each root's directives, from the output back, and those of the Funcs that are inlined or computed with one."""
     pieces, order = [], {member: n for n, member in enumerate(members)}
-    for n, root in enumerate(sorted(rules, key=lambda root: (root.func is not pipeline.output, -order[root]))):
-        start = Schedule().on(root.func.name) if n else Schedule()
+    roots = sorted(rules, key=lambda root: (root.func is not pipeline.output, -order[root]))
+    known: dict[Hashable, bytes] = {}
+    for root in counted("scheduling", roots):
+        start = Schedule() if root is roots[0] else Schedule().on(root.func.name)
         written = pipeline.definitions[root.func]
         pieces.append(
             start if root.func in pipeline.outputs or written.reductions or written.recurrence else start.compute_root()
         )
-        pieces.append(rules[root](choices.within(root.func.name, modest=root.func.name in refused)))
+        own = choices.within(root.func.name, modest=root.func.name in refused)
+        pieces.append(_once(rules[root], own, known) if len(roots) >= FEWEST_KERNELS else rules[root](own))
     pieces += [Schedule().on(guest.name).compute_with() for member in members for guest in member.guests]
     pieces += [Schedule().on(each.name).compute_with(m.func.name) for m in members for each in m.beside]
     kept = {made for member in members for made in (*member.definition.outputs, *member.guests)}
     return _with_inlining(joined(*pieces), pipeline, kept)
+
+
+def _once(rule: Rule, choices: Choices, known: dict[Hashable, bytes]) -> Schedule:
+    """What the rule gives, from an equal layer if one is `known`."""
+    form = (
+        isinstance(rule, partial)
+        and choices.all_usual
+        and form_of((rule.func, rule.args, rule.keywords, choices.modest))
+    )
+    if not form:
+        return rule(choices)
+    if form.key not in known:
+        (function, arguments, keywords, modest), twin = form.twin()
+        schedule = function(*arguments, Choices({}, made := dict[str, Choice](), modest=modest), **keywords)
+        known[form.key] = twin.pack((schedule, made))
+    schedule, made = form.unpack(known[form.key])
+    choices.record(made)
+    return cast(Schedule, schedule)
 
 
 def as_automatic(*pieces: Schedule) -> Schedule:
@@ -65,7 +89,7 @@ def _with_inlining(schedule: Schedule, pipeline: Pipeline, kept: Set[Buffer]) ->
     aims = (each for each, after in pairwise(schedule._directives) if isinstance(after, InlineDirective))
     asked = {each.func for each in aims if isinstance(each, OnDirective)}
     for func, definition in pipeline.definitions.items():
-        if func not in kept and any(read.buffer.name in asked for read in definition.reads()):
+        if func not in kept and any(tensor.name in asked for tensor in definition.tensors):
             asked.add(func.name)
             schedule = schedule.on(func.name).inline()
     return schedule

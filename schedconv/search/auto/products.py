@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 from ...ir.index import Div, Var, index
 from ...lang.algorithm.pipeline import Definition
@@ -15,6 +16,7 @@ from .patterns import Dim, Pattern, live, patterns_apart, patterns_of
 _MOST_SHIFTS, _FEW_TERMS = 31, 64
 _LONG_WINDOW = 64
 LONG_HOP = 16  # from which a box of frames would hold mostly elements that a slice of them does not read
+_FACTORS: WeakKeyDictionary[Definition, list[Pattern]] = WeakKeyDictionary()  # since many rules ask of each Func
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,12 @@ def _rank(factor: Pattern, definition: Definition) -> tuple[int, int, bool]:
 
 
 def _factors(definition: Definition) -> list[Pattern]:
+    if definition not in _FACTORS:
+        _FACTORS[definition] = _find_factors(definition)
+    return _FACTORS[definition]
+
+
+def _find_factors(definition: Definition) -> list[Pattern]:
     """The weights and the image, if the terms read just two things that the axes move, or that and an array."""
     if definition.ranks or not definition.accumulators or not definition.axes or scatterable(definition):
         return []

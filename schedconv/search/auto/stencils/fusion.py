@@ -2,12 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ....ir.expr import Buffer
+from ....ir.forms import FEWEST_KERNELS, form_of
+from ....progress import counted
 from ..choices import Choices, Goal
 from ..members import Member
 from .blocks import Tiling
@@ -63,7 +65,9 @@ class Merger(ABC, Generic[S]):
         self, members: Sequence[Member], may_fuse: Callable[[Member], bool], choices: Choices
     ) -> dict[Member, S | None]:
         """By each kernel's root. One that the search finds no tiling for is None."""
-        alone = {member: self._sketch((self._stencil(member),)) for member in members}
+        alone: dict[Member, S | None] = {}
+        for member in counted("scheduling", members):
+            alone[member] = self._sketch((self._stencil(member),))
         kernels = {member.func: sketch for member, sketch in alone.items() if sketch and may_fuse(member)}
         homes = {func: func for func in kernels}  # the root of each Func's kernel
 
@@ -127,7 +131,21 @@ class Fuser(Merger[Sketch]):
         self, members: Sequence[Member], outputs: Collection[Buffer], placed: Collection[Buffer], goal: Goal
     ) -> None:
         super().__init__(members, outputs, placed, goal)
-        self.sketcher, self._best = Sketcher(), cache(self._polish)
+        self.sketcher, self._best = Sketcher(), cache(partial(self._once, self._polish))
+        self._tilings: dict[Hashable, bytes] = {}
+
+    def _once(self, search: Callable[..., Sketch | None], group: Group, *starts: Tiling) -> Sketch | None:
+        """What the search finds, by the tiling of an equal group if one was searched."""
+        definitions = [each.definition for each in group.key]
+        placed = [tensor for each in definitions for tensor in each.tensors if tensor in group.placed]
+        if len(self._members) < FEWEST_KERNELS or not (form := form_of((definitions, placed, starts))):
+            return search(group, *starts)
+        if (key := (search, form.key)) in self._tilings:
+            tiling = form.unpack(self._tilings[key])
+            return self.sketcher.sketch(group, tiling) if tiling else None
+        found = search(group, *starts)
+        self._tilings[key] = form.pack(found and found.tiling)
+        return found
 
     def _searched(self, group: Group, *parts: Sketch) -> Sketch | None:
         starts = [first_tiling(group)] if group.is_sound else []
@@ -136,6 +154,9 @@ class Fuser(Merger[Sketch]):
             shapes = [starts[0], replace(parts[0].tiling, staged=group.reused)]
             places = near, near | {parts[1].group.root.func}
             starts += [each for s in shapes for n in places if is_usual(group, each := replace(s, near=n))]
+        return self._once(self._rough, group, *starts)
+
+    def _rough(self, group: Group, *starts: Tiling) -> Sketch | None:
         return best_sketch(self.sketcher, group, starts, _ROUNDS)
 
     def _polished(self, sketch: Sketch) -> Sketch | None:
