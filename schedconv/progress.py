@@ -10,7 +10,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 _INTERVAL = 0.2
-_PATIENCE = 0.5  # seconds, of work that shows no bar
+_PATIENCE, _FEW = 0.5, 8  # the seconds and the items that need no bar
 _SCREEN = threading.Lock()  # which holds one bar at a time
 
 
@@ -19,7 +19,7 @@ def counted(title: str, items: Collection[T]) -> Iterator[T]:
     start, show = time.monotonic(), None
     with ExitStack() as bar:
         for done, item in enumerate(items):
-            if not show and time.monotonic() > start + _PATIENCE:
+            if not show and len(items) > _FEW and time.monotonic() > start + _PATIENCE:
                 show = bar.enter_context(progress(title, len(items)))
             if show:
                 show(done, f"{done} of {len(items)}")

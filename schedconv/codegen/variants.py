@@ -13,6 +13,7 @@ from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.shapes import by_name, find_sizes, shape_of
 from ..lang.schedule.schedule import Schedule
 from ..lower import Watcher, lower, usual_call
+from ..progress import counted
 from .c import print_c
 from .cuda import print_cuda
 from .remembered import is_large, remembered
@@ -38,8 +39,9 @@ class Variants:
         printer = print_c if self.arch.simd_bytes else print_cuda
         source, files = printer(program), dict[str, str]()  # so that equal ones are held once
         if self.arch.simd_bytes or len(program.launches) > _MOST_IN_ONE_FILE:
-            for number, launch in enumerate(program.launches):
-                if not (source.symbols and any(each.buffer.space == "constant" for each in all_accesses(launch.body))):
+            for number in counted("printing", range(len(program.launches))):
+                read = all_accesses(program.launches[number].body) if source.symbols else ()
+                if not any(each.buffer.space == "constant" for each in read):  # which one file must hold for all
                     text = printer(program.alone(number), numbered=True).text
                     source.nameless[number] = files.setdefault(text, text)
         return source

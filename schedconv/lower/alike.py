@@ -72,7 +72,7 @@ class Kernels:
 
     def _from_twin(self, func: Buffer) -> list[Lowered] | None:
         """None if the Func must be lowered itself, as for an error's own words."""
-        if not (form := form_of(excerpt := self._excerpts.of(func))):
+        if not (form := form_of(excerpt := self._excerpts.of(func, self.repacks))):
             return None
         known = _known(form.key)
         if not (found := next((each for each in known if self._serves(form.unpack(each.answers))), None)):
@@ -81,7 +81,7 @@ class Kernels:
             except (ScheduleError, RecursionError):
                 return None
         kernels, repacks = form.unpack(found.kernels)
-        if not self._names.isdisjoint(repack.buffer.name for repack in repacks):  # the twin did not know it is taken
+        if not self._names.isdisjoint(repack.buffer.name for repack in repacks):  # by a name of the user's
             return None
         self.repacks += repacks
         self._variant.answers |= form.unpack(found.answers)
@@ -93,9 +93,9 @@ class Kernels:
 
     def _lower_twin(self, form: Form) -> _Known:
         excerpt, twin = form.twin()
-        variant, repacks = Variant(_TwinCall(twin, form, self._variant)), list[Repack]()
+        variant, repacks = Variant(_TwinCall(twin, form, self._variant)), list(excerpt.repacks)
         kernels = self._lower_func(excerpt.root, excerpt.plan, excerpt.funcs, excerpt.inputs, repacks, variant)
-        return _Known(twin.pack(variant.answers), twin.pack((kernels, repacks)))
+        return _Known(twin.pack(variant.answers), twin.pack((kernels, repacks[len(excerpt.repacks) :])))
 
 
 def _renumbered(launch: Launch, numbers: list[int]) -> Launch:

@@ -1,11 +1,12 @@
 """Cuts a plan down to what bears on one Func's kernels. Those of equal layers are then equal but for their names."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from ..ir.expr import Buffer
-from ..lang.algorithm.pipeline import Definition, Pipeline
+from ..ir.program import Repack
+from ..lang.algorithm.pipeline import Definition, Pipeline, tensor_reads
 from ..lang.schedule.directives import Directive, OverlapDirective
 from ..lang.schedule.schedule import Schedule
 from .plan import Plan
@@ -18,6 +19,7 @@ class Excerpt:
     root: Buffer
     funcs: dict[Buffer, Definition]
     inputs: dict[Buffer, Buffer]
+    repacks: list[Repack]  # that earlier kernels have of these tensors
     labels: dict[Buffer, tuple[str, ...]]
     bare: Plan  # with no labels, and with no causes in its schedule
 
@@ -33,7 +35,7 @@ class Excerpt:
 
 
 class Excerpts:
-    """Makes each excerpt in a time that does not grow with the algorithm."""
+    """The excerpts of one plan, with the indices that spare each a search of the whole."""
 
     def __init__(self, plan: Plan, funcs: Mapping[Buffer, Definition], inputs: Mapping[Buffer, Buffer]) -> None:
         self._plan, self._funcs, self._inputs = plan, funcs, inputs
@@ -48,11 +50,11 @@ class Excerpts:
         # Each place at which any Func is fused is a site in all nests.
         self._sites = {(at.at, at.per): func for func in plan.placements if (at := plan.fusion(func))}.values()
 
-    def of(self, root: Buffer) -> Excerpt:
+    def of(self, root: Buffer, repacks: Iterable[Repack]) -> Excerpt:
         plan, funcs, nests = self._plan, self._funcs, [root]
         for nest in nests:
             nests += [tensor for tensor in funcs[nest].tensors if plan.fusion(tensor) and tensor not in nests]
-        used = {self._unplaced.get(t, t) for nest in nests for t in (*funcs[nest].outputs, *funcs[nest].tensors)}
+        used = {self._unplaced.get(t, t) for nest in nests for t in _arrays(funcs[nest])}
         # How other kernels stage these tensors counts too.
         stagings = [plan.stagings[n] for n in sorted({n for tensor in used for n in self._stagings[tensor]})]
         stagings = [each for each in stagings if each.reader in nests or each.tensor in used]
@@ -79,4 +81,12 @@ class Excerpts:
             plan.cleared & {root},
         )
         labels = {tensor: plan.labels[tensor.name] for tensor in tensors if tensor.name in plan.labels}
-        return Excerpt(root, {func: funcs[func] for func in (*nests, *wholes)}, inputs, labels, own)
+        earlier = [each for each in repacks if self._unplaced.get(each.source, each.source) in used]
+        return Excerpt(root, {func: funcs[func] for func in (*nests, *wholes)}, inputs, earlier, labels, own)
+
+
+def _arrays(definition: Definition) -> Iterator[Buffer]:
+    """All that a nest stores or reads. The pieces of a running sum read their starts too."""
+    yield from (*definition.outputs, *definition.tensors)
+    for carried in definition.recurrence.carried if definition.recurrence else ():
+        yield from (read.buffer for read in tensor_reads(carried.start))

@@ -59,10 +59,10 @@ def training(stems):
     return pipeline_of((maps, *sc.gradient(maps, weights, sc.Input("adjoint", maps.shape, "float16"))))
 
 
-def chain(count, repack=False):
+def chain(count, repack=False, first="values"):
     """Each link has a kernel and an input of its own, and all read the taps."""
     (W,) = sc.sizes("W")
-    (x, k), link, taps = sc.axes(x=W, k=4), sc.Input("values", (W,), "float32"), sc.Input("taps", (2, 4), "float32")
+    (x, k), link, taps = sc.axes(x=W, k=4), sc.Input(first, (W,), "float32"), sc.Input("taps", (2, 4), "float32")
     schedule = sc.Schedule()
     for n in range(count):
         link, last, own = sc.Func(f"link{n:02}"), link, sc.Input(f"own{n:02}", (W,), "float32")
@@ -126,11 +126,23 @@ def test_another_variant_lowers_only_the_kernels_whose_answers_differ():
         assert unaligned == seen(pipeline, schedule, ARCH, call)
 
 
-def test_repacks_of_one_tensor_keep_names_of_their_own():
-    pipeline, schedule = chain(10, repack=True)
+@pytest.mark.parametrize("first", ["values", "taps_packed3"])
+def test_repacks_of_one_tensor_keep_names_of_their_own(first):
+    pipeline, schedule = chain(10, repack=True, first=first)
     shared = seen(pipeline, schedule, ARCH)
     with alone():
         assert shared == seen(pipeline, schedule, ARCH) and "taps_packed9" in shared[0]
+
+
+def test_the_pieces_of_running_sums_find_their_starts():
+    (x,), total = sc.axes(x=1 << 20), sc.Input("values", (1 << 20,), "int32")
+    for n in range(4):
+        total, last = sc.Func(f"total{n}", "int32"), total
+        total[x] = sc.border(total, "constant")[x - 1] + last[(1 << 20) - 1 - x]
+    schedule = auto.Designer(pipeline := pipeline_of(total), GOAL).design().schedule
+    shared = seen(pipeline, schedule, ARCH)
+    with alone():
+        assert alike._known.cache_info().hits and shared == seen(pipeline, schedule, ARCH)
 
 
 def test_a_refusal_names_the_real_func():

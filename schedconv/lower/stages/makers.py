@@ -237,7 +237,8 @@ def _repacked(builder: KernelBuilder, directive: StageDirective, nest: Nest, at:
 def _packed_name(builder: KernelBuilder, source: Buffer) -> str:
     pipeline, repacked = builder.plan.pipeline, (repack.buffer for repack in builder.repacks)
     taken = {buffer.name for buffer in (*pipeline.inputs, *pipeline.definitions, *repacked)}
-    return next(name for n in count() if (name := f"{source.name}_packed{n or ''}") not in taken)
+    earlier = sum(repack.source is source for repack in builder.repacks)  # whose names a twin cannot see
+    return next(name for n in count(earlier) if (name := f"{source.name}_packed{n or ''}") not in taken)
 
 
 def _buffer(

@@ -78,9 +78,12 @@ def _hand_over(plan: Plan, whole: Definition, passes: Sequence[Definition]) -> N
         plan.loops[each.buffer], plan.rings[each.buffer] = loops, rings
         plan.results.update({each.buffer: results} if results else {})
     for staging in plan.stagings:
+        if staging.reader is not func:
+            stagings.append(staging)
+            continue
         name = staging.tensor.name
         takers = (each for each in passes if name not in read or any(r.buffer.name == name for r in each.reads()))
-        stagings += [replace(staging, reader=each.buffer) for each in takers] if staging.reader is func else [staging]
+        stagings += [replace(staging, reader=each.buffer) for each in takers]
     plan.stagings[:] = stagings
 
 

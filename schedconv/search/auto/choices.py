@@ -41,6 +41,8 @@ class Goal:
         return self.expected(axis.extent)
 
     def expected(self, extent: Index) -> int:
+        if extent.fixed:
+            return max(extent.const, 1)
         if extent not in self._lengths:
             sizes = {symbol: self.untold for symbol in extent.symbols} | dict(self.sizes)
             self._lengths[extent] = max(int(extent.evaluate(sizes)), 1)

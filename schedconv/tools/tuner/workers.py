@@ -105,7 +105,7 @@ def _start() -> subprocess.Popen[bytes]:
         [sys.executable, "-P", "-W", "ignore", "-c", _PROGRAM],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env=environment | {"OPENBLAS_NUM_THREADS": "1"},
+        env=environment | {"OPENBLAS_NUM_THREADS": "1", "TERM": "dumb"},  # which shows no progress bar
         start_new_session=True,
     )
 
