@@ -1,7 +1,7 @@
 """Picks the program that serves a call, lowering another when none does."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..errors import ArgumentError
@@ -13,6 +13,7 @@ from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.shapes import by_name, find_sizes, shape_of
 from ..lang.schedule.schedule import Schedule
 from ..lower import Watcher, lower, usual_call
+from ..lower.gpu.gangs import with_gangs
 from ..progress import counted
 from .c import print_c
 from .cuda import print_cuda
@@ -29,6 +30,7 @@ class Variants:
     def __init__(self, pipeline: Pipeline, schedule: Schedule, arch: Arch) -> None:
         self.pipeline, self.schedule, self.arch = pipeline, schedule, arch
         self._sources: dict[Program, Source] = {}
+        self._ganged: dict[tuple[Program, tuple[int, ...]], Program] = {}
         self.usual = self._program_for(usual_call(pipeline))
         self._programs = [self.usual]
 
@@ -59,6 +61,20 @@ class Variants:
         if program not in self._sources:
             self._sources[program] = self.print(program)
         return self._sources[program]
+
+    def ganged(self, program: Program, live: Sequence[int]) -> Program:
+        """The program that a GPU runs for these launches."""
+        if (key := (program, tuple(live))) not in self._ganged:
+            made = self._ganged[key] = with_gangs(program, live)
+            if made is not program and (old := self.source(program)).nameless and not old.symbols:
+                texts = {program.launches[number]: text for number, text in old.nameless.items()}
+                files = (
+                    texts.get(each) or print_cuda(made.alone(n), numbered=True).text
+                    for n, each in enumerate(made.launches)
+                )
+                nameless = dict(enumerate(files))
+                self._sources[made] = replace(old, kernels=tuple(map(str, nameless)), nameless=nameless)
+        return self._ganged[key]
 
     def sizes(self, shapes: Mapping[str, tuple[int, ...]], given: object) -> dict[Size, int]:
         return self.within_memory(find_sizes(self.pipeline, shapes, given))

@@ -119,7 +119,7 @@ def make_plan(pipeline: Pipeline, schedule: Schedule, arch: Arch) -> Plan:
                 pass
             case PipelineDirective():
                 plan.rings[func].append(directive)
-            case ComputeAtDirective() | ComputeWithDirective() | InlineDirective() if func in pipeline.outputs:
+            case ComputeAtDirective() | ComputeWithDirective(func=None) | InlineDirective() if func in pipeline.outputs:
                 raise directive.error(f"{func.name} is an output; first aim at a Func that it reads, with on(func)")
             case ComputeAtDirective() | ComputeWithDirective() | InlineDirective() | ComputeRootDirective():
                 _set_once(plan.placements, func, directive)

@@ -120,7 +120,7 @@ class GpuRunner:
         """Makes the call's launches one by one, so that each finds the caches as a call leaves them."""
         call = Arguments(self._pipeline, inputs, kept, None)
         with cupy.cuda.Device(call.device):
-            launcher = Launcher(self._plan(call, kept, sizes), kept, call.device)
+            launcher = Launcher(self._plan(call, kept, sizes, apart=True), kept, call.device)
             call.make_results(launcher.plan.shapes)
             if not launcher.plan.steps:
                 return {}
@@ -137,19 +137,20 @@ class GpuRunner:
         call = Call(sizes, {}, frozenset(kept.keys() - on_device.keys()))
         return Launcher(self._new_plan(call, kept, device), kept, device)
 
-    def _plan(self, call: Arguments, kept: Mapping[str, Any], given: Any) -> Plan:
+    def _plan(self, call: Arguments, kept: Mapping[str, Any], given: Any, apart: bool = False) -> Plan:
         known = () if given is None else given_sizes(self._pipeline, given).items()
-        key = (call.device, *call.layouts, *kept, *known)
+        key = (apart, call.device, *call.layouts, *kept, *known)
         if plan := self._plans.peek(key):
             return plan
         sizes = self._variants.sizes({name: array.shape for name, array in call.values.items()}, given)
         arrays = call.values | {output.name: direct for output, direct in zip(self._pipeline.outputs, call.direct)}
         offsets = {name: a.pointer % VECTOR_BYTES for name, a in arrays.items() if isinstance(a, DeviceArray)}
         on_host = frozenset(call.values) - frozenset(offsets)
-        return self._plans.add(key, self._new_plan(Call(sizes, offsets, on_host), kept, call.device))
+        return self._plans.add(key, self._new_plan(Call(sizes, offsets, on_host), kept, call.device, apart))
 
-    def _new_plan(self, call: Call, kept: Mapping[str, Any], device: int) -> Plan:
+    def _new_plan(self, call: Call, kept: Mapping[str, Any], device: int, apart: bool = False) -> Plan:
         program = self._variants.program(call)
+        program = program if apart else self._variants.ganged(program, program.live(call.sizes, kept))
         has_work = any(all(shape_of(output, call.sizes)) for output in program.outputs)
         module = self._module(program, program.live(call.sizes, kept), device) if has_work else None
         return Plan(program, module, call, kept, self._fewest_in_a_graph)

@@ -46,6 +46,7 @@ class SimulatedRunner:
         arrays |= {output.name: array for output, array in zip(pipeline.outputs, results.arrays)}
         offsets = {name: array.ctypes.data % VECTOR_BYTES for name, array in arrays.items()}
         program = self._variants.program(Call(sizes, offsets, frozenset(values)))
+        program = self._variants.ganged(program, program.live(sizes, kept))
         arrays |= _temporaries(program, sizes, kept)
         traffic = Traffic()
         if self._built is None:

@@ -74,8 +74,10 @@ class _Use:
 def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
     """Producers first. Only with `share` is a Func kept for its readers' sake, or computed with one."""
     schedule = Schedule()
-    shared = (*_worth_sharing(pipeline, goal), *_factors(pipeline, goal), *_summands(pipeline, goal)) if share else ()
-    for func in dict.fromkeys((*shared, *_rounds(pipeline), *_outputs_apart(pipeline, goal))):
+    shared = (*_worth_sharing(pipeline, goal), *_summands(pipeline, goal)) if share else ()
+    for func in dict.fromkeys(
+        (*shared, *_factors(pipeline, goal), *_rounds(pipeline), *_outputs_apart(pipeline, goal))
+    ):
         schedule = schedule.on(func.name).compute_root()
     while True:
         plan = make_plan(pipeline, schedule, goal.arch)
@@ -100,7 +102,11 @@ def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
 
 def _strangers(nest: Definition, apart: Mapping[Buffer, Definition], goal: Goal) -> list[Buffer]:
     """The outputs that would share a large nest, and no array, with its first. They would only hold each other up."""
-    if not nest.siblings or not all(map(goal.knows, nest.axes)) or _points(nest.axes, goal) <= SMALL_FUNC:
+    if (
+        not (nest.siblings and nest.reductions)
+        or not all(map(goal.knows, nest.axes))
+        or _points(nest.axes, goal) <= SMALL_FUNC
+    ):
         return []
     first, *left = ({func, *(t for t in apart[func].tensors if len(t.shape) > 1)} for func in nest.outputs)
     for arrays in left * len(left):

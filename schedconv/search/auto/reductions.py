@@ -13,6 +13,7 @@ from .choices import Choices, Goal
 from .fitting import ceil_div, fresh
 from .members import Member
 from .patterns import Pattern, live, patterns_of
+from .together import is_pointwise
 
 _BUSY_THREADS = 1024  # of a multiprocessor
 _BLOCK_THREADS = 256
@@ -44,12 +45,12 @@ def is_long_reduction(member: Member, goal: Goal) -> bool:
 
 
 def siblings(members: Sequence[Member], among: Sequence[Member], pipeline: Pipeline) -> Iterator[tuple[Member, ...]]:
-    """Groups of long reductions that one pass can make, with the pointwise outputs that follow from their results.
+    """Groups of long reductions that one pass can make, with the pointwise Funcs that follow from their results.
 
     Each starts with their joint nest.
     """
     nests, left = Nests({member.func: member.definition for member in members}), list(among)
-    followers = [m for m in members if m.func in pipeline.outputs[1:] and not (m.definition.reductions or m.kind)]
+    followers = [m for m in members if m.func is not pipeline.output and is_pointwise(m) and not m.beside]
     arrays = {member: _summed(member) for member in among}
     while left:
         group = [host := left.pop(max(range(len(left)), key=lambda n: (len(arrays[left[n]]), n)))]

@@ -21,7 +21,7 @@ def side_by_side(
     nests = Nests(funcs := {member.func: member.definition for member in members})
     sources: dict[Member, set[Buffer | None]] = {}
     early: set[Buffer] = set()  # small Funcs of the inputs alone, as a norm's scales are. None stands for their source
-    for member in (member for member in members if _is_pointwise(member) and member.func not in pipeline.outputs):
+    for member in (member for member in members if is_pointwise(member) and member.func not in pipeline.outputs):
         read, shape = {p.tensor for p in member.patterns if p.tensor in funcs}, member.func.shape
         if read <= early and product(shape).range[1] <= SMALL_FUNC:
             early.add(member.func)
@@ -54,7 +54,7 @@ def stored(members: Sequence[Member], pipeline: Pipeline) -> list[Buffer]:
     return [*pipeline.outputs, *(func for member in members if member.beside for func in member.definition.outputs)]
 
 
-def _is_pointwise(member: Member) -> bool:
+def is_pointwise(member: Member) -> bool:
     definition = member.definition
     plain = not (definition.reductions or definition.recurrence or definition.mixed or member.guests)
     return plain and not any(pattern.windows or pattern.dims is None for pattern in member.patterns)
