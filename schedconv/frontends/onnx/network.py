@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from ...ir.index import Size
 from ...lang.algorithm.pipeline import pipeline_of
 from ...lang.algorithm.shapes import by_name
 from ...lang.algorithm.types import FLOAT32, find_type, is_tf32
-from ...lang.arrays import is_torch_type, type_name
+from ...lang.arrays import is_torch_type, is_traced, on_device, type_name
 from ...runtime.dask.parcels import COMPILING
 from ...runtime.devices import target_of, usable_target
 from ...runtime.recent import Recent
@@ -105,6 +105,13 @@ class _Algorithm:
             self.weights, self.held = {name: other.weights[name] for name in self.weights}, other.held
 
 
+class _Call(NamedTuple):
+    kernel: sc.Kernel
+    names: list[tuple[str, int]]  # of the arrays that it reads, with their places
+    sizes: dict[str, int] | None  # that those do not tell
+    is_plain: bool  # whether they are a GPU's and of the declared types, and want no gradient
+
+
 class Network:
     """A model as ordinary Funcs, made by `schedconv.onnx.load`. Call it with its inputs in the model's order."""
 
@@ -116,7 +123,7 @@ class Network:
         self._schedule: sc.Schedule | None = None
         self._algorithms: list[_Algorithm] = []
         self._kernels: dict[Hashable, sc.Kernel] = {}
-        self._calls: Recent[tuple[sc.Kernel, list[tuple[str, int]], dict[str, int] | None]] = Recent(_MOST_CALLS)
+        self._calls: Recent[_Call] = Recent(_MOST_CALLS)
         self._target = target_of(device)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -217,19 +224,23 @@ class Network:
 
     def __call__(self, *arrays: Any, out: Any = None, stream: Any = None) -> Any:
         """Returns an array of the inputs' kind, or `out`; a tuple for several outputs."""
-        kernel, names, sizes = self._choose(arrays)
-        return kernel(**{name: arrays[n] for name, n in names}, out=out, stream=stream, sizes=sizes)
+        kernel, names, sizes, is_plain = self._choose(arrays)
+        inputs = {name: arrays[n] for name, n in names}
+        if is_plain and out is None and not is_traced():  # a small network's time is the host's
+            return kernel._code.runner(inputs, kernel._bound, None, stream, sizes)
+        return kernel(**inputs, out=out, stream=stream, sizes=sizes)
 
     def profile(self, *arrays: Any) -> sc.Profile:
         """Each kernel's time in a call with these arrays, beside its floor."""
-        kernel, names, sizes = self._choose(arrays)
+        kernel, names, sizes, _ = self._choose(arrays)
         return kernel.profile(**{name: arrays[n] for name, n in names}, sizes=sizes)
 
-    def _choose(self, arrays: Sequence[Any]) -> tuple[sc.Kernel, list[tuple[str, int]], dict[str, int] | None]:
-        """A call's kernel, the name and place of each array that it reads, and the sizes that those do not tell."""
-        gpu = self._target.locate(arrays)
-        key = gpu, *[(getattr(array, "dtype", None), _shape(array)) for array in arrays]
-        if known := self._calls.peek(key):
+    def _choose(self, arrays: Sequence[Any]) -> _Call:
+        key: list[object] = [gpu := self._target.locate(arrays)]
+        for array in arrays:
+            shape = getattr(array, "shape", None) or _shape(array)
+            key += type(array), getattr(array, "dtype", None), shape, getattr(array, "requires_grad", False)
+        if known := self._calls.peek(tuple(key)):
             return known
         if len(arrays) != len(declared := self._model.inputs):
             wanted = listing(f"{tensor.name} {tensor.shape}" for tensor in self.inputs)
@@ -241,7 +252,15 @@ class Network:
         names = [(tensor.name, n) for n, tensor in enumerate(algorithm.inputs) if tensor.name in algorithm.read]
         told = {length.atom for _, n in names for length in algorithm.inputs[n]._buffer.shape}
         untold = {size.name: sizes[size] for size in algorithm.pipeline.sizes if size not in told}
-        return self._calls.add(key, (self._kernel(algorithm, sizes, gpu), names, untold or None))
+        as_they_are = all(
+            on_device(array)
+            and not getattr(array, "requires_grad", False)
+            and type_name(array.dtype) == each.dtype.name
+            for array, each in zip(arrays, algorithm.inputs)
+        )
+        return self._calls.add(
+            tuple(key), _Call(self._kernel(algorithm, sizes, gpu), names, untold or None, as_they_are)
+        )
 
     def _algorithm(self, edges: DType, sizes: Mapping[Size, int]) -> _Algorithm:
         with COMPILING:
