@@ -68,13 +68,21 @@ class Plan:
         """The place of each directive in the schedule, by its id."""
         return {id(directive): n for n, directive in enumerate(self.schedule._directives)}
 
+    @cached_property
+    def _stages(self) -> dict[Buffer, list[StageDirective]]:
+        found = defaultdict(list)
+        for staging in self.stagings:
+            found[staging.reader].append(staging.directive)
+        return found
+
     def fusion(self, func: Buffer) -> ComputeAtDirective | None:
         """The directive that fuses the Func into its readers' kernel, if one does."""
         placement = self.placements.get(func)
         return placement if isinstance(placement, ComputeAtDirective) else None
 
     def aimed_at(self, func: Buffer) -> list[Directive]:
-        stages = [staging.directive for staging in self.stagings if staging.reader is func]
+        """The Func's directives, until `with_parts` hands some over."""
+        stages = self._stages.get(func, ())
         return [*self.loops[func], *stages, *self.rings[func], *filter(None, [self.results.get(func)])]
 
     def named_sites(self, func: Buffer) -> set[str]:

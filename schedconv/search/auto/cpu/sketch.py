@@ -230,6 +230,15 @@ def best_sketch(group: Group, blocks: Mapping[Stencil, Block]) -> Sketch | None:
 
 class CpuFuser(Merger[Sketch]):
     def _searched(self, group: Group, *parts: Sketch) -> Sketch | None:
-        known = {stencil: block for part in parts for stencil, block in part.blocks.items()}
-        blocks = {stencil: known.get(stencil) or block_of(stencil, group.goal) for stencil in group.stencils}
-        return best_sketch(group, blocks) if group.is_sound else None
+        return self._once(self._best, group) if group.is_sound else None
+
+    def _best(self, group: Group) -> Sketch | None:
+        return best_sketch(group, self._blocks(group))
+
+    def _tiled(self, group: Group, tiling: Tiling) -> Sketch | None:
+        return sketch(group, tiling, self._blocks(group))
+
+    def _blocks(self, group: Group) -> dict[Stencil, Block]:
+        """A stencil has the block that it had alone."""
+        alone = ((stencil, self.weighed.get((stencil,))) for stencil in group.stencils)
+        return {stencil: own.blocks[stencil] if own else block_of(stencil, group.goal) for stencil, own in alone}

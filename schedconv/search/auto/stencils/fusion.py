@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from ....ir.expr import Buffer
 from ....ir.forms import FEWEST_KERNELS, form_of
@@ -27,6 +27,9 @@ _WORTHWHILE = 0.02  # of the two kernels' time
 class _Timed(Protocol):
     @property
     def group(self) -> Group: ...
+
+    @property
+    def tiling(self) -> object: ...
 
     @property
     def microseconds(self) -> float: ...
@@ -58,6 +61,7 @@ class Merger(ABC, Generic[S]):
         for member in members:
             for read in (read for read in member.definition.reads() if read.buffer not in outputs):
                 self._readers.setdefault(read.buffer, set()).add(member.func)
+        self._tilings: dict[Hashable, bytes] = {}  # by search and form
         self._stencil = cache(partial(Stencil, goal=goal))
         self._group = cache(partial(Group, placed=placed, goal=goal))
 
@@ -116,6 +120,23 @@ class Merger(ABC, Generic[S]):
             self.weighed[stencils] = self._searched(self._group(stencils), *parts)
         return self.weighed[stencils]
 
+    def _once(self, search: Callable[..., S | None], group: Group, *starts: object) -> S | None:
+        """What the search finds, by the tiling of an equal group if one was searched."""
+        definitions = [each.definition for each in group.key]
+        placed = [tensor for each in definitions for tensor in each.tensors if tensor in group.placed]
+        if len(self._members) < FEWEST_KERNELS or not (form := form_of((definitions, placed, starts))):
+            return search(group, *starts)
+        if (key := (search, form.key)) in self._tilings:
+            tiling = form.unpack(self._tilings[key])
+            return self._tiled(group, tiling) if tiling else None
+        found = search(group, *starts)
+        if not found or self._tiled(group, found.tiling) == found:  # a sketch may have rounded its tiling
+            self._tilings[key] = form.pack(found and found.tiling)
+        return found
+
+    @abstractmethod
+    def _tiled(self, group: Group, tiling: Any) -> S | None: ...
+
     @abstractmethod
     def _searched(self, group: Group, *parts: S) -> S | None:
         """A rough best for the group. The search may start from what suited its `parts`, the reader first."""
@@ -132,20 +153,6 @@ class Fuser(Merger[Sketch]):
     ) -> None:
         super().__init__(members, outputs, placed, goal)
         self.sketcher, self._best = Sketcher(), cache(partial(self._once, self._polish))
-        self._tilings: dict[Hashable, bytes] = {}
-
-    def _once(self, search: Callable[..., Sketch | None], group: Group, *starts: Tiling) -> Sketch | None:
-        """What the search finds, by the tiling of an equal group if one was searched."""
-        definitions = [each.definition for each in group.key]
-        placed = [tensor for each in definitions for tensor in each.tensors if tensor in group.placed]
-        if len(self._members) < FEWEST_KERNELS or not (form := form_of((definitions, placed, starts))):
-            return search(group, *starts)
-        if (key := (search, form.key)) in self._tilings:
-            tiling = form.unpack(self._tilings[key])
-            return self.sketcher.sketch(group, tiling) if tiling else None
-        found = search(group, *starts)
-        self._tilings[key] = form.pack(found and found.tiling)
-        return found
 
     def _searched(self, group: Group, *parts: Sketch) -> Sketch | None:
         starts = [first_tiling(group)] if group.is_sound else []
@@ -155,6 +162,9 @@ class Fuser(Merger[Sketch]):
             places = near, near | {parts[1].group.root.func}
             starts += [each for s in shapes for n in places if is_usual(group, each := replace(s, near=n))]
         return self._once(self._rough, group, *starts)
+
+    def _tiled(self, group: Group, tiling: Tiling) -> Sketch | None:
+        return self.sketcher.sketch(group, tiling)
 
     def _rough(self, group: Group, *starts: Tiling) -> Sketch | None:
         return best_sketch(self.sketcher, group, starts, _ROUNDS)
