@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from ..ir.expr import Buffer, Const, Expr, Op, nodes, unguarded
 from ..ir.hardware import ARCHS, ISAS, Arch
 from ..ir.index import Size, Var
-from ..ir.ops import choice_of, is_float
+from ..ir.ops import choice_of, is_exp2, is_float
 from ..ir.tensor_cores import OPERAND_TYPES
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.shapes import elements_of
@@ -48,6 +48,8 @@ def instructions(node: Expr, arch: Arch) -> float:
 def _instructions(node: Op) -> int:
     if node.name == "cast":
         return 1 if is_float(node.dtype) == is_float(node.operands[0].dtype) else 5
+    if is_exp2(node.name, node.operands):
+        return _INSTRUCTIONS["rsqrt"]
     return 1 if _by_power_of_two(node) else _INSTRUCTIONS.get(node.name, 1)
 
 
@@ -59,7 +61,7 @@ def fused_products(operations: Iterable[Expr]) -> set[Expr]:
 
 def branches(node: Expr) -> bool:
     """Whether its machine code has a branch for rare values, past which nothing else is scheduled."""
-    return isinstance(node, Op) and node.name in _BRANCHING and not _by_power_of_two(node)
+    return isinstance(node, Op) and node.name in _BRANCHING and _instructions(node) >= _INSTRUCTIONS["divide"]
 
 
 def _by_power_of_two(node: Op) -> bool:

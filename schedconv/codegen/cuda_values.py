@@ -6,7 +6,7 @@ import numpy as np
 
 from ..ir.expr import Access, Buffer, Const, DType, Expr, Op
 from ..ir.index import Index, Symbol
-from ..ir.ops import BFLOAT16, complex_type, is_float
+from ..ir.ops import BFLOAT16, complex_type, is_exp2, is_float
 from ..ir.program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
 from .expressions import PREFIX, STRUCTS, TYPES, WHOLE, ExprPrinter, Text
 from .helpers import HELPERS
@@ -104,6 +104,8 @@ class CudaValues(ExprPrinter):
         if name in ("floor_divide", "remainder"):
             helper = "float_modulo" if is_float(dtype) else "modulo" if name == "remainder" else "quotient"
             return self._call(helper, *operands)
+        if is_exp2(name, operands):
+            name, operands = "exp2", operands[1:]
         if name in HELPERS:
             return self._call(name, *operands)
         return self._call(name.replace("abs", "fabs") + "f" * (dtype.itemsize == 4), *operands)

@@ -22,7 +22,7 @@ NAMELESS = "schedconv_kernel"  # the first thing that a numbered text declares
 _RESERVED = {*_KEYWORDS.split(), *_BUILT_IN.split(), *HELPERS}
 # Maths functions, vector types, type names, and the spellings that CUDA and the C library keep for macros.
 _RESERVED_FORMS = re.compile(
-    r"(r?sqrt|exp|expm1|log|log1p|erf|sin|cos|tanh|atan2|pow|floor|ceil|rint|fabs|fmod)f?"
+    r"(r?sqrt|exp2?|expm1|log|log1p|erf|sin|cos|tanh|atan2|pow|floor|ceil|rint|fabs|fmod)f?"
     r"|u?(char|short|int|longlong|float|double)[1-4]|\w+_t|(cuda|CU|NV|va_)\w*|[A-Z][A-Z0-9]*_[A-Z0-9_]+"
     r"|atomic(Add|Max|Min)|select_\d+_of_\w+|E[A-Z0-9]{2,}|SNAN\w*|M_[A-Z12]\w+"
 )

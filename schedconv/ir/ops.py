@@ -92,6 +92,11 @@ OPS: dict[str, Callable[..., Any]] = {
 }
 
 
+def is_exp2(name: str, operands: Sequence[Expr]) -> bool:
+    """Whether an operation is a power of 2, for which a GPU has an instruction."""
+    return name == "pow" and isinstance(operands[0], Const) and bool(operands[0].value == 2)
+
+
 def apply(name: str, operands: Sequence[Any], dtype: DType) -> Any:
     """The caller silences NumPy's warnings: overflow and NaN are ordinary results here."""
     if name == "reinterpret":

@@ -4,18 +4,31 @@ import math
 
 import schedconv as sc
 
+# A polynomial for the base-2 logarithm of the normal distribution's tail. It takes half the instructions of `erf`, and
+# moves a GELU by less than half of float16's last bit, or by 2e-5.
+_TAIL = -0.0002738932, 0.005410667, -0.04700896, -0.4655148, -1.148647, -1.000152
 
-def sigmoid(value: sc.Expr) -> sc.Expr:
-    """`sc.sigmoid` to within its last bits. A division would put a branch in each of a layer's stores."""
-    root = sc.rsqrt(1 + sc.exp(-value))
+
+def sigmoid(value: sc.Expr, short: bool = False) -> sc.Expr:
+    """`sc.sigmoid` to within its last bits, or for a `short` result those of 16.
+
+    A division would put a branch in each of a layer's stores.
+    """
+    root = sc.rsqrt(1 + (2 ** (value * -math.log2(math.e)) if short else sc.exp(-value)))
     return root * root
 
 
-def gelu(value: sc.Expr, approximate: bool = False) -> sc.Expr:
+def gelu(value: sc.Expr, approximate: bool = False, short: bool = False) -> sc.Expr:
     """The value times the normal distribution up to it. The `approximate` form has a tanh for the error function."""
     if approximate:
-        return value * sigmoid(value * (1 + 0.044715 * value * value) * math.sqrt(8 / math.pi))
-    return value * 0.5 * (1 + sc.erf(value * math.sqrt(0.5)))
+        return value * sigmoid(value * (1 + 0.044715 * value * value) * math.sqrt(8 / math.pi), short)
+    if not short:
+        return value * 0.5 * (1 + sc.erf(value * math.sqrt(0.5)))
+    size, power = abs(value), sc.cast(_TAIL[0], "float32")
+    for coefficient in _TAIL[1:]:
+        power = power * size + coefficient
+    tail = 2**power
+    return value * sc.select(value < 0, tail, 1 - tail)
 
 
 def leaky_relu(value: sc.Expr, slope: sc.Expr | float) -> sc.Expr:

@@ -48,6 +48,10 @@ class Builder:
     def held_as(self, dtype: DType) -> DType:
         return self.compute if dtype == FLOAT32 else dtype
 
+    def is_short(self, dtype: DType) -> bool:
+        """Whether this type of the model's is held in 16 bits."""
+        return self.held_as(dtype).itemsize == 2
+
     def define(self, wish: str, over: Iterable[sc.Axis], value: sc.Expr) -> sc.Func:
         func = define(self.fresh(wish), tuple(over), value)
         self.funcs[func.name] = func

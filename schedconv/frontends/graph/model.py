@@ -56,6 +56,7 @@ class Declared:
     dtype: DType
     shape: tuple[Dimension, ...] | None
     order: Order | None = None  # of its axes in memory, if not their own
+    boxed: bool = False  # whether a scalar comes as an array of one element, and so is read from memory
     held: DType | None = None  # the type of its array, if that is a narrower one
 
 

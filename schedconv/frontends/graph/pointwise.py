@@ -8,14 +8,17 @@ import numpy as np
 
 import schedconv as sc
 
-from ...ir.expr import DType
+from ...ir.expr import Buffer, DType
 from ...ir.ops import is_float
+from ...lang.algorithm.pipeline import reads
 from ...lang.algorithm.types import widened
 from .builder import Builder
 from .model import Array
 from .shapes import Shape, channels_last, planar
 from .values import Foldable, Open, Point, Reshaped, Value, axes_for, compact, shape_of
 from .views import with_shape
+
+_MOST_VECTORS = 2  # that join a product's store at once. Each takes registers for all of a thread's filters
 
 
 def combine(
@@ -30,9 +33,22 @@ def combine(
     operands = tuple(opened[value] if is_whole else value for value, is_whole in zip(operands, whole))
     blank = Open(name, axes_for(shape), sc.cast(0, dtype), _usual_order(operands, shape), dtype)
     host = max(opened.values(), key=_rank, default=blank)
+    if host.product and _vectors(operands, host) > _MOST_VECTORS:
+        others = (build.stored(host, name) if value is host else value for value in operands)
+        return combine(build, name, function, dtype, *others, role=role)
     elements = [_element(build, host, value, role) for value in operands]
     own = name if host.is_view else host.name
     return Open(own, host.axes, function(*elements), host.order, dtype, host.product)
+
+
+def _vectors(operands: Sequence[Value], host: Open) -> int:
+    """How many more arrays of fewer axes the host's store would read."""
+
+    def read(value: Value) -> set[Buffer]:
+        found = reads(value.value._node) if isinstance(value, Open) else ()
+        return {each.buffer for each in found if sum(length != 1 for length in each.buffer.shape) == 1}
+
+    return len(set().union(*map(read, operands)) - read(host))
 
 
 def _rank(value: Open) -> tuple[bool, int, bool, bool]:

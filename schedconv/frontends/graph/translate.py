@@ -64,9 +64,11 @@ def _translate(model: Model, dialect: Dialect, build: Builder, output: Any) -> T
     places = {name: n for n, name in reversed(list(enumerate(model.outputs)))}
     for declared in model.inputs:
         shape: Shape = tuple(map(build.sizes.known, as_shape(declared.shape)))  # type: ignore[arg-type]
+        shape = as_shape([1]) if declared.boxed else shape
         order, held = declared.order or planar(len(shape)), declared.held or declared.dtype
         inputs.append(sc.Input(build.fresh(declared.name), [wrap_extent(shape[axis]) for axis in order], held))
-        values[declared.name] = Stored(inputs[-1], order, declared.dtype, at_edge=True)
+        stored = Stored(inputs[-1], order, declared.dtype, at_edge=True)
+        values[declared.name] = Reshaped(declared.name, stored, ()) if declared.boxed else stored
     for node in model.nodes:
         build.node = node
         with node.blamed():

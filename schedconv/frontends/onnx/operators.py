@@ -100,9 +100,19 @@ def _where(build: Builder, node: Node, test: Value, *sides: Value) -> Value:
     return combine(build, node.name, sc.select, common_type(*sides), test, *sides)
 
 
+def _sigmoid(build: Builder, node: Node, value: Value) -> Value:
+    return combine(build, node.name, lambda x: activations.sigmoid(x, build.is_short(value.dtype)), value.dtype, value)
+
+
 def _gelu(build: Builder, node: Node, value: Value) -> Value:
     by_tanh = views.one_of(node, "approximate", {"none": False, "tanh": True})
-    return combine(build, node.name, lambda element: activations.gelu(element, by_tanh), value.dtype, value)
+    return combine(
+        build,
+        node.name,
+        lambda element: activations.gelu(element, by_tanh, build.is_short(value.dtype)),
+        value.dtype,
+        value,
+    )
 
 
 def _clip(build: Builder, node: Node, value: Value, low: Value | None = None, high: Value | None = None) -> Value:
@@ -166,7 +176,7 @@ _OF_FLOATS: dict[str, Write] = {
     "Ceil": _each(sc.ceil),
     "Round": _each(sc.round),
     "IsNaN": _each(sc.isnan, result=_BOOL),
-    "Sigmoid": _each(activations.sigmoid),
+    "Sigmoid": _sigmoid,
     "Swish": _each(lambda x, alpha: x * activations.sigmoid(x * alpha), "alpha"),
     "Gelu": _gelu,
     "LeakyRelu": _each(activations.leaky_relu, "alpha"),

@@ -68,7 +68,7 @@ def schedule_for(repack: Repack, arch: Arch) -> Schedule:
     elements = math.gcd(VECTOR_BYTES // repack.buffer.dtype.itemsize, length.const)
     line, run, sector, half = _NEW_LOOPS
     if read.indices[-1].atom is not repack.axes[-2]:
-        along = read.indices[-1].atom is repack.axes[-1]
+        along = read.indices[-1].terms.get(repack.axes[-1]) == 1
         return Schedule().split(last, elements, outer=half).unroll(last).vectorize(last) if along else Schedule()
     schedule = Schedule().fuse(*others[-2:], into=line) if len(others) > 1 else Schedule()
     line = line if schedule else others[-1]

@@ -14,7 +14,7 @@
 
 extern "C" {
 #define SHIM_MATH(name) float name##f(float); double name(double);
-SHIM_MATH(sqrt) SHIM_MATH(exp) SHIM_MATH(log) SHIM_MATH(sin) SHIM_MATH(cos) SHIM_MATH(tanh)
+SHIM_MATH(sqrt) SHIM_MATH(exp) SHIM_MATH(exp2) SHIM_MATH(log) SHIM_MATH(sin) SHIM_MATH(cos) SHIM_MATH(tanh)
 SHIM_MATH(floor) SHIM_MATH(ceil) SHIM_MATH(rint) SHIM_MATH(fabs) SHIM_MATH(expm1) SHIM_MATH(log1p) SHIM_MATH(erf)
 float powf(float, float), atan2f(float, float);
 double pow(double, double), atan2(double, double), fmod(double, double);

@@ -18,6 +18,7 @@ from .together import is_pointwise
 _BUSY_THREADS = 1024  # of a multiprocessor
 _BLOCK_THREADS = 256
 _SHORTEST = 32
+_NARROW = 8  # threads, whose vectors make a line of the cache
 _LANES = 8, 16, 32, 64, 128, 256, 512, 1024
 _FEWEST_PARTS = 4
 _PART_STEPS, _OPEN_STEPS, _STEPS_WORTH_A_LAUNCH = 8, 32, 64  # of one thread
@@ -100,7 +101,8 @@ def reduction_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule
         row, vector = definition.axes[-1], 1
         many = outputs * terms >= goal.multiprocessors * _BUSY_THREADS * _FEWEST_PARTS * widest
         each = choices.pick("outputs", math.gcd(widest, lengths[row]) if many else 1, (1, 2, 4, 8))
-        width = min(ceil_div(lengths[row], each), WARP)
+        # Where the outputs are few, a narrower block has more threads for each.
+        width = min(ceil_div(lengths[row], each), _NARROW if each > 1 and wanted * each > _NARROW else WARP)
         lanes = _power_of_two(min(wanted * each, terms // 4, _BLOCK_THREADS // width if each > 1 else WARP))
         lanes = choices.pick("sharers", lanes, (1, 2, 4, 8, 16, 32))
         width = min(ceil_div(lengths[row], each), max(width, _BLOCK_THREADS // lanes))
@@ -109,7 +111,9 @@ def reduction_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule
         block = fresh(f"{loops[-1].name}_block", definition)
         schedule = schedule.split(lane, steps * lanes, outer=block).blocks(block)
     schedule = schedule.split(lane, lanes, outer=step).threads(lane)
-    schedule = schedule.unroll(step, by=choices.pick("unroll", 4, (1, 2, 8)))
+    schedule = schedule.unroll(
+        step, by=choices.pick("unroll", 8 if each > 1 and len(_summed(member)) == 1 else 4, (1, 2, 4, 8))
+    )
     if along:
         return with_vector_loads(schedule, summed if vector > 1 else (), loops[-1], step)
     schedule = schedule.tile(**{row.name: width * each})

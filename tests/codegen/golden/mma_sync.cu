@@ -49,18 +49,27 @@ __device__ inline void mma(float (&d)[2][8], const half (&a)[2][4], const half (
         : "r"(x[0][0]), "r"(x[1][0]), "r"(x[0][1]), "r"(x[1][1]), "r"(y[n][0]), "r"(y[n][1]));
 }
 
-// Launch on a grid of (36) blocks of 256 threads.
+// Launch on a grid of (5) blocks of 256 threads.
 extern "C" __global__ void __launch_bounds__(256)
 weights_packed_kernel(const half* __restrict__ weights, half* __restrict__ weights_packed) {
   const int block = blockIdx.x;
   const int thread = threadIdx.x;
 
   // Compute weights_packed.
-  const int out_ky = block / 12;
-  const int out_kx = block / 4 % 3;
-  const int out_c = thread % 32;
-  weights_packed[((out_ky * 3 + out_kx) * 32 + block % 4 * 8 + thread / 32) * 32 + out_c] =
-      weights[(((thread / 64 * 8 + block % 4 * 2 + thread / 32 % 2) * 3 + out_ky) * 3 + out_kx) * 32 + out_c];
+  const int out_ky = (block * 2 + thread / 128) / 3;
+  const int out_kx = (block * 2 + thread / 128) % 3;
+  const int out_f = thread / 4 % 32;
+  const int first_c = thread % 4 * 8;
+  if (block * 256 + thread < 1152) {
+    alignas(16) half weights_packed_vector[8];
+    #pragma unroll
+    for (int element = 0; element < 8; ++element)
+      weights_packed_vector[element] =
+          weights[(((out_f / 2 % 4 * 8 + out_f / 8 * 2 + thread / 4 % 2) * 3 + out_ky) * 3 + out_kx) * 32
+          + first_c + element];
+    *(Vector<half, 8>*)&weights_packed[((out_ky * 3 + out_kx) * 32 + out_f) * 32 + first_c] =
+        *(const Vector<half, 8>*)&weights_packed_vector[0];
+  }
 }
 
 // Launch as many blocks of 128 threads as fit the chip, up to 15.

@@ -120,19 +120,25 @@ __device__ inline void wgmma(float (&d)[2][16], Descriptor<half> a, Descriptor<h
       : "l"(a.bits), "l"(b.bits));
 }
 
-// Launch on a grid of (72) blocks of 256 threads.
+// Launch on a grid of (9) blocks of 256 threads.
 extern "C" __global__ void __launch_bounds__(256)
 weights_packed_kernel(const half* __restrict__ weights, half* __restrict__ weights_packed) {
   const int block = blockIdx.x;
   const int thread = threadIdx.x;
 
   // Compute weights_packed.
-  const int out_ky = block / 24;
-  const int out_kx = block / 8 % 3;
-  const int out_c = thread % 32;
-  weights_packed[((out_ky * 3 + out_kx) * 64 + block % 8 * 8 + thread / 32) * 32 + out_c] =
-      weights[(((block % 8 / 4 * 32 + thread / 64 * 8 + block % 4 * 2 + thread / 32 % 2) * 3 + out_ky) * 3
-      + out_kx) * 32 + out_c];
+  const int out_ky = block / 3;
+  const int out_kx = block % 3;
+  const int out_column = thread / 4;
+  const int first_c = thread % 4 * 8;
+  alignas(16) half weights_packed_vector[8];
+  #pragma unroll
+  for (int element = 0; element < 8; ++element)
+    weights_packed_vector[element] =
+        weights[(((thread / 128 * 32 + thread / 8 % 4 * 8 + thread / 32 % 4 * 2 + out_column % 2) * 3
+        + out_ky) * 3 + out_kx) * 32 + first_c + element];
+  *(Vector<half, 8>*)&weights_packed[((out_ky * 3 + out_kx) * 64 + out_column) * 32 + first_c] =
+      *(const Vector<half, 8>*)&weights_packed_vector[0];
 }
 
 // Launch as many blocks of 256 threads as fit the chip, up to 4.

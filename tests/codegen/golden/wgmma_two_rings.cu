@@ -118,20 +118,26 @@ __device__ inline void wgmma(float (&d)[2][12], Descriptor<half> a, Descriptor<h
       : "l"(a.bits), "l"(b.bits));
 }
 
-// Launch on a grid of (216) blocks of 256 threads.
+// Launch on a grid of (27) blocks of 256 threads.
 extern "C" __global__ void __launch_bounds__(256)
 weights_packed_kernel(const half* __restrict__ weights, half* __restrict__ weights_packed) {
   const int block = blockIdx.x;
   const int thread = threadIdx.x;
 
   // Compute weights_packed.
-  const int out_ky = block / 72;
-  const int out_kx = block / 24 % 3;
-  const int out_chunk = block / 8 % 3;
-  const int out_c = thread % 32;
-  weights_packed[(((out_ky * 3 + out_kx) * 3 + out_chunk) * 64 + block % 8 * 8 + thread / 32) * 32
-      + out_c] = weights[(((block % 8 / 2 * 16 + thread / 64 * 4 + block % 2 * 2 + thread / 32 % 2) * 3
-      + out_ky) * 3 + out_kx) * 96 + out_chunk * 32 + out_c];
+  const int out_ky = block / 9;
+  const int out_kx = block / 3 % 3;
+  const int out_chunk = block % 3;
+  const int out_row = thread / 4;
+  const int first_c = thread % 4 * 8;
+  alignas(16) half weights_packed_vector[8];
+  #pragma unroll
+  for (int element = 0; element < 8; ++element)
+    weights_packed_vector[element] =
+        weights[(((thread / 64 * 16 + thread / 8 % 4 * 4 + thread / 32 % 2 * 2 + out_row % 2) * 3
+        + out_ky) * 3 + out_kx) * 96 + out_chunk * 32 + first_c + element];
+  *(Vector<half, 8>*)&weights_packed[(((out_ky * 3 + out_kx) * 3 + out_chunk) * 64 + out_row) * 32
+      + first_c] = *(const Vector<half, 8>*)&weights_packed_vector[0];
 }
 
 // Launch on a grid of (5) blocks of 128 threads.

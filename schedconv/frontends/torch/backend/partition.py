@@ -35,7 +35,7 @@ class Role(NamedTuple):
 def partitioned(module: Any, role: Role, settings: Settings) -> tuple[Callable[..., Any], list[str]]:
     """The graph as a function of one list of arguments, which it empties; and the operators that we lack, counted."""
     graph, refused = module.graph, dict[Any, str]()
-    graph.eliminate_dead_code()
+    _repeat_constants(graph)
     edges = _aliases(graph, role)
     while True:
         reasons = {node: refused.get(node) or _why_not(node) for node in graph.nodes if node not in edges}
@@ -50,6 +50,16 @@ def partitioned(module: Any, role: Role, settings: Settings) -> tuple[Callable[.
     lacking = Counter((str(node.target), why) for node, why in reasons.items() if why)
     lines = [f"{name} ({count} node{'s' * (count > 1)}: {why})" for (name, why), count in lacking.items()]
     return _assembled(module, steps, segments, role), [line.replace(": -)", ")") for line in lines]
+
+
+def _repeat_constants(graph: Any) -> None:
+    """Gives each reader of a filled tensor its own, so that none is stored to pass from one segment to the next."""
+    for node in [node for node in graph.nodes if node.target in (_aten.full.default, _aten.scalar_tensor.default)]:
+        for user in [user for user in node.users if _why_not(user) is None]:
+            with graph.inserting_before(user):
+                user.replace_input_with(node, graph.node_copy(node))
+        if not node.users:
+            graph.erase_node(node)
 
 
 def _why_not(node: Any) -> str | None:

@@ -37,6 +37,10 @@ class Op:
     wanted: tuple[bool, ...]  # for each result, whether it is read
     strides: Callable[[], Shape]  # of its first argument in eager PyTorch, and then its offset
 
+    @property
+    def short(self) -> bool:
+        return self.build.is_short(self.dtype)
+
     def tensor(self, value: Any, dtype: DType | None = None) -> Value:
         """An operand of arithmetic in this type, or else the result's. A float keeps its bits."""
         dtype = self.dtype if dtype is None else dtype
@@ -147,11 +151,14 @@ POINTWISE: dict[str, Write] = {
     **{name: _each(getattr(sc, name)) for name in ("tanh", "erf", "atan2", "minimum", "maximum")},
     **{name: _rounding(getattr(sc, name)) for name in ("floor", "ceil", "round")},
     "trunc": _rounding(_truncated),
-    "sigmoid": _each(activations.sigmoid),
+    "sigmoid": lambda op, x: op.combine(lambda x: activations.sigmoid(x, op.short), x),
+    "silu": lambda op, x: op.combine(lambda x: x * activations.sigmoid(x, op.short), x),
     "hardsigmoid": _each(activations.hard_sigmoid),
     "hardswish": _each(lambda x: x * activations.hard_sigmoid(x)),
     "relu": _each(library.relu),
-    "gelu": lambda op, x, approximate="none": op.combine(lambda x: activations.gelu(x, approximate == "tanh"), x),
+    "gelu": lambda op, x, approximate="none": op.combine(
+        lambda x: activations.gelu(x, approximate == "tanh", op.short), x
+    ),
     "elu": lambda op, x, alpha=1, scale=1, steepness=1: op.combine(activations.elu, x, alpha, scale, steepness),
     "leaky_relu": lambda op, x, slope=0.01: op.combine(activations.leaky_relu, x, slope),
     "hardtanh": lambda op, x, low=-1, high=1: _clamp(op, x, low, high),

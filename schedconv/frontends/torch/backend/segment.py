@@ -175,6 +175,7 @@ class Segment:
                 dtype_of(example(node).dtype),
                 declared_shape(example(node).shape, node.name),
                 order,
+                not order,
                 dtype_of(held),
             )
             for n, (node, (order, held)) in enumerate(zip(self.inputs, lies))
@@ -269,7 +270,7 @@ class _Call:
             for f in self.variant.funcs
         )
         out = tuple(result.as_strided((result.numel(),), (1,)).view(shape) for result, shape in zip(results, shapes))
-        inputs = {name: tensors[n].detach().permute(order) for name, n, order in self._inputs}
+        inputs = {name: torch.atleast_1d(tensors[n].detach().permute(order)) for name, n, order in self._inputs}
         self.variant.kernel(**inputs, out=out, sizes=self._sizes)
         return results
 
