@@ -88,7 +88,8 @@ class Plan:
     def named_sites(self, func: Buffer) -> set[str]:
         """The names of the loops that a stage or a ring of the Func, or any fused Func, is put at."""
         stages = (staging.directive for staging in self.stagings if staging.reader is func)
-        fusions = filter(None, map(self.fusion, self.placements))
+        is_repack = func not in self.pipeline.definitions and func not in self.wholes  # into which nothing is fused
+        fusions = () if is_repack else filter(None, map(self.fusion, self.placements))
         buffers: list[BufferDirective] = [
             *stages,
             *fusions,

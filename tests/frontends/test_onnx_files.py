@@ -232,7 +232,7 @@ def test_an_old_opset_is_refused_with_a_way_out():
 def test_a_model_that_fits_only_some_lengths_needs_shapes():
     model = small().model()
     model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "height"
-    with pytest.raises(sc.AlgorithmError, match=r"cannot be multiplied. That is with height at 1024; shapes="):
+    with pytest.raises(sc.AlgorithmError, match=r"cannot be multiplied, where .*height is 1024.* shapes="):
         load(model)
     assert_close(run(model, shapes={"input0": (None, None, 6, 6)}), WANT)
     assert load(model, shapes={"input0": [2, 3, 6, 6]}).inputs[0].shape == (2, 3, 6, 6)

@@ -62,7 +62,7 @@ def load(
         (usable_target(device).find_arch if device == "cpu" else find_arch)(arch)
     check_operators(model := read_model(model_or_path).pruned())
     network = Network(with_shapes(model, shapes), compute, is_tf32(dtype), device, arch)
-    network._check()
+    _ = network.funcs  # so that a node that does not fit shows here
     usable_target(device)  # so that an error or a warning points at this call
     return network
 
@@ -130,16 +130,6 @@ class Network:
         """Pickles the model alone. Another process makes its own Funcs and kernels, for its own device."""
         made_from = self._model, self._compute, self._tf32, self._device, self._arch
         return Network, made_from, {"_batch": self._batch, "_schedule": self._schedule}
-
-    def _check(self) -> None:
-        try:
-            _ = self._own
-        except AlgorithmError as error:
-            if others := listing(size.name for size in self._usual if size != BATCH) * (self._usual.keys() > {BATCH}):
-                raise AlgorithmError(
-                    f"{error}. That is with {others} at {USUAL_LENGTH}; shapes= can fix others"
-                ) from None
-            raise
 
     def _with(self, batch: int | None, schedule: sc.Schedule | None) -> Network:
         """A copy of the network, changed.
@@ -266,7 +256,12 @@ class Network:
         with COMPILING:
             known = self._algorithms
             if not (found := next((a for a in known if a.edges == edges and a.sizes.serves(sizes)), None)):
-                known.append(found := _Algorithm(self._model, self._compute, self._tf32, edges, sizes))
+                try:
+                    known.append(found := _Algorithm(self._model, self._compute, self._tf32, edges, sizes))
+                except AlgorithmError as error:
+                    where = listing(f"{size.name} is {n}" for size, n in sizes.items())
+                    way = ". shapes= can fix other lengths" * (not known)
+                    raise AlgorithmError(f"{error}, where {where}{way}" if sizes else str(error)) from None
                 found.share_weights(known[0])
                 for old in known[1:-_MOST_ALGORITHMS]:
                     known.remove(old)

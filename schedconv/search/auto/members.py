@@ -1,5 +1,6 @@
 """Decides which Funcs keep a loop nest. The others are inlined or computed with their readers."""
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...analysis.work import instructions
+from ...errors import ScheduleError
 from ...ir import expr as ir
 from ...ir.borders import crosses_border
 from ...ir.expr import Access, Buffer
@@ -15,6 +17,7 @@ from ...ir.regions import varying
 from ...lang.algorithm.pipeline import Definition, Pipeline, reads, tensor_reads
 from ...lang.schedule.schedule import Schedule
 from ...lower.inline import inline_funcs
+from ...lower.nests.mma import factors_of
 from ...lower.plan import make_plan
 from ...lower.siblings import join_outputs
 from ...lower.stages.fusion import passes_through
@@ -82,9 +85,11 @@ def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
     while True:
         plan = make_plan(pipeline, schedule, goal.arch)
         funcs = dict(join_outputs(plan, apart := inline_funcs(plan, {})))
-        if not (strangers := [func for nest in funcs.values() for func in _strangers(nest, apart, goal)]):
+        misfits = [func for nest in funcs.values() for func in _strangers(nest, apart, goal)]
+        misfits += (func for nest in apart.values() for func in _hiding(nest, pipeline, goal) if func not in apart)
+        if not misfits:
             break
-        for func in strangers:
+        for func in dict.fromkeys(misfits):
             schedule = schedule.on(func.name).compute_root()
     guests = defaultdict[Buffer, list[Buffer]](list)
     readers: dict[Buffer, set[Buffer]] = defaultdict(set)
@@ -112,6 +117,28 @@ def _strangers(nest: Definition, apart: Mapping[Buffer, Definition], goal: Goal)
     for arrays in left * len(left):
         first |= arrays if first & arrays else set()
     return [func for func in nest.outputs if func not in first]
+
+
+def _hiding(nest: Definition, pipeline: Pipeline, goal: Goal) -> list[Buffer]:
+    """The factors of a product for tensor cores that, once inlined, are no plain reads: a crop behind a border.
+
+    So is an image whose rows have become its columns, under a window.
+    """
+    found = []
+    with contextlib.suppress(ScheduleError):
+        before = factors_of(pipeline.definitions[nest.buffer], goal.arch)
+        written = [each.value.buffer for each in before if isinstance(each.value, Access)]
+        found = [func for func in written if func in pipeline.definitions and len(written) == 2]
+        product = find_product(nest)
+        places = (
+            [product.image.dims.index(dim) for dim in product.pixels.values()]
+            if product and product.taps and product.image.dims
+            else []
+        )
+        turned = product and not product.sums_pixels and places != sorted(places)
+        if not turned and all(isinstance(each.value, Access) for each in factors_of(nest, goal.arch)):
+            return []
+    return found
 
 
 def _rounds(pipeline: Pipeline) -> list[Buffer]:

@@ -1,8 +1,9 @@
 """`torch.compile(model, backend="schedconv")`. PyTorch finds `compile_graph` through the package's entry point."""
 
+import difflib
 import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -31,12 +32,14 @@ def compile_graph(
             facts = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
             static = getattr(facts, "static_input_indices", None) or ()
             role = Role(kind, visible[0] if kind == "forward" else None, () if kind == "backward" else static)
-            run, lacking = partitioned(graph, role, settings)
+            run, lacking, funcs = partitioned(graph, role, settings)
             if lacking:
                 message = f"these operators of the {kind} graph stay with PyTorch: {listing(lacking)}"
                 if settings.strict:
                     raise AlgorithmError(f"{message}. Without strict they would run there")
                 warnings.warn(f"schedconv: {message}", stacklevel=1)
+            if kind != "backward":
+                _check_layers(settings, funcs)
             return run
 
         return compiled
@@ -49,6 +52,14 @@ def compile_graph(
         decompositions=_decompositions(),
         keep_inference_input_mutations=True,
     )(module, examples)
+
+
+def _check_layers(settings: Settings, funcs: Collection[str]) -> None:
+    """It only warns, since a model may be several graphs. The names of the way back are not yet known."""
+    for layer in settings.schedules:
+        if layer not in funcs and not layer.startswith("d_"):
+            like = listing(difflib.get_close_matches(layer, funcs, 5, 0))
+            warnings.warn(f"schedconv: this graph has no Func named {layer!r}; the nearest are {like}", stacklevel=1)
 
 
 @functools.cache

@@ -32,8 +32,8 @@ class Role(NamedTuple):
     static: Collection[int]  # the inputs that are parameters or buffers
 
 
-def partitioned(module: Any, role: Role, settings: Settings) -> tuple[Callable[..., Any], list[str]]:
-    """The graph as a function of one list of arguments, which it empties; and the operators that we lack, counted."""
+def partitioned(module: Any, role: Role, settings: Settings) -> tuple[Callable[..., Any], list[str], set[str]]:
+    """The graph as a function of one list, which it empties; the operators that we lack; and its Funcs' names."""
     graph, refused = module.graph, dict[Any, str]()
     _repeat_constants(graph)
     edges = _aliases(graph, role)
@@ -49,7 +49,8 @@ def partitioned(module: Any, role: Role, settings: Settings) -> tuple[Callable[.
             refused[error.node.get("origin")] = error.cause
     lacking = Counter((str(node.target), why) for node, why in reasons.items() if why)
     lines = [f"{name} ({count} node{'s' * (count > 1)}: {why})" for (name, why), count in lacking.items()]
-    return _assembled(module, steps, segments, role), [line.replace(": -)", ")") for line in lines]
+    funcs = {name for segment in segments.values() for name in segment.funcs}
+    return _assembled(module, steps, segments, role), [line.replace(": -)", ")") for line in lines], funcs
 
 
 def _repeat_constants(graph: Any) -> None:

@@ -33,7 +33,7 @@ from .reading import declared_shape, dtype_of, example, read_node
 from .settings import Settings
 
 _MOST_CALLS, _MOST_VARIANTS = 256, 16
-_SCALE = 3  # bits of the product of the open sizes, within which calls share a schedule
+_NEAR = 4  # times the product of the open sizes, either way, within which calls share a schedule
 _pointer, _version = torch.Tensor.data_ptr, operator.attrgetter("_version")
 
 
@@ -52,11 +52,17 @@ class _Placed(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Variant:
-    key: Hashable  # how the inputs lie, the device, the scale of the sizes, and which weights are frozen
+    key: Hashable  # how the inputs lie, the device, and which weights are frozen
     made: Translation
     kernel: sc.Kernel
     funcs: tuple[sc.Func, ...]
-    frozen: Sequence[Any]  # kept, so that no other tensor takes the identity of one
+    frozen: Sequence[Any]  # kept, so that no other tensor takes the address of one
+    scale: int  # the product of the sizes that it was scheduled for
+
+    def suits(self, sizes: Mapping[Size, int]) -> bool:
+        return self.scale <= _NEAR * math.prod(
+            sizes.values()
+        ) <= _NEAR**2 * self.scale and self.made.build.sizes.serves(sizes)
 
 
 class Segment:
@@ -90,6 +96,8 @@ class Segment:
         lengths = (example(node) if d is None else example(node).shape[d] for node, d in sources.values())
         sizes = self._sizes([[*map(traced_value, each.shape)] for each in examples], map(traced_value, lengths))
         self._traced = lies, self._translated(lies, sizes, {})
+
+        self.funcs = self._traced[1].build.funcs.keys()
 
         # FX takes a function's name from its code, and calls it as it is.
         self.run = functools.wraps(lambda: None)(lambda tensors, sizes: self(tensors, sizes))
@@ -130,9 +138,9 @@ class Segment:
         lies = [(order or planar(each.ndim), each.dtype) for order, each in zip(orders, tensors)]
         sizes = self._sizes([each.shape for each in tensors], lengths)
         marks = self._marks(tensors)
-        key = tuple(lies), device, math.prod(sizes.values()).bit_length() // _SCALE, marks
+        key = tuple(lies), device, marks
         with COMPILING, torch.cuda.device(self._device if self._device.type == "cuda" else -1):
-            fitting = (each for each in self._variants if each.key == key and each.made.build.sizes.serves(sizes))
+            fitting = (each for each in self._variants if each.key == key and each.suits(sizes))
             if (variant := next(fitting, None)) is None:
                 self._variants.append(variant := self._compiled(key, lies, sizes, tensors, device))
                 if len(self._variants) > (2 if self._frozen else _MOST_VARIANTS):
@@ -166,7 +174,9 @@ class Segment:
                 kernel = edited(kernel, layer, schedule)
         kernel._code.runner.expect_repeats()
         kernel = kernel._holding(kernel._code.binder.bind({}, made.build.weights(funcs)))
-        return _Variant(key, made, kernel, funcs, [tensors[n].detach() for n in self._frozen])
+        return _Variant(
+            key, made, kernel, funcs, [tensors[n].detach() for n in self._frozen], math.prod(sizes.values())
+        )
 
     def _translated(self, lies: Any, sizes: Mapping[Size, int], weights: Mapping[int, Any]) -> Translation:
         declared = [

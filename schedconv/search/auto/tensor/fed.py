@@ -48,7 +48,7 @@ class Fed:
     @property
     def most_teams(self) -> int:
         layer, filters = self.layer, self.layer.filter_bytes + (self.inner.filter_bytes if self.inner else 0)
-        registers = layer.filters // 2 + _SPARE_REGISTERS
+        registers = layer.filters // 4 + layer.bias_registers(layer.filters) + _SPARE_REGISTERS
         able = max(n for n in range(1, 5) if n == 1 or registers_for(n * TEAM_THREADS) >= registers)
         return min((layer.goal.arch.shared_bytes - SPARE_BYTES - filters) // self.team_bytes, able)
 

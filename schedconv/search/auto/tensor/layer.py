@@ -43,6 +43,7 @@ class Layer:
         self._stored_with = [p for p in patterns_of(product.definition) if not p.in_terms and len(p.reads) == 1]
         alike = (p for p in self._stored_with if p.loops >= {*live(product.definition.axes)} and p.dims)
         self.residuals = [p for p in alike if self.stores_filters and p.dim_of(product.filters) is (p.dims or ())[-1]]
+        self._biases = [p for p in self._stored_with if p.loops == {product.filters} and p not in self.residuals]
 
     @property
     def channel(self) -> Var:
@@ -244,10 +245,13 @@ class Layer:
 
     def with_biases(self, schedule: Schedule) -> Schedule:
         """What the store reads for each filter is fetched ahead of the arithmetic."""
-        for pattern in self._stored_with:
-            if pattern.loops == {self.product.filters} and pattern not in self.residuals:
-                schedule = schedule.stage(pattern.tensor.name, "registers")
+        for pattern in self._biases:
+            schedule = schedule.stage(pattern.tensor.name, "registers")
         return schedule
+
+    def bias_registers(self, filters: int) -> int:
+        """Those of a thread, where so many filters are an instruction's columns. There is always room for one bias."""
+        return filters // 4 * max(len(self._biases), 1)
 
     def with_residuals(self, schedule: Schedule, choices: Choices) -> Schedule:
         """Fetches ahead, in vectors, what the store reads for each output. It would wait for each in turn."""

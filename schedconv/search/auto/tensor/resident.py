@@ -126,6 +126,11 @@ def resident_stages(layer: Layer, schedule: Schedule, at: str, depth: int, copy:
 def _most_teams(layer: Layer, tile: Mapping[Var, int]) -> int:
     """The most teams that have the registers for their accumulators and biases, and for `mma.sync` their fragments."""
     accumulators = math.prod(tile.values()) * round_up(layer.filters, GROUP) // TEAM_THREADS
-    needed = accumulators + layer.filters // 4 + WGMMA_SPARE_REGISTERS + (10 if layer.goal.arch.has_wgmma else 50)
+    needed = (
+        accumulators
+        + layer.bias_registers(layer.filters)
+        + WGMMA_SPARE_REGISTERS
+        + (10 if layer.goal.arch.has_wgmma else 50)
+    )
     needed += layer.residual_registers(accumulators)
     return max((teams for teams in TEAMS if registers_for(TEAM_THREADS * teams) >= needed), default=1)

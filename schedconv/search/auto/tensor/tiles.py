@@ -121,7 +121,7 @@ def _filter_counts(layer: Layer, across: bool) -> list[int]:
 
 
 def _registers(tile: Stream, layer: Layer) -> int:
-    biases = 0 if tile.across else tile.filters // 4
+    biases = 0 if tile.across else layer.bias_registers(tile.filters)
     return (
         tile.accumulators // 2
         + biases
