@@ -25,7 +25,7 @@ from .statements import Source, StatementPrinter, heading
 
 def print_cuda(program: Program, linkage: str = 'extern "C"', numbered: bool = False) -> Source:
     printer = _Printer(program.wide)
-    printer.names.numbered = numbered
+    printer.names.numbered, printer.parts = numbered, program.parts
     kernels = tuple(printer.names.declare(launch, f"{launch.output.name}_kernel") for launch in program.launches)
     declarations, symbols, structs = [], {}, {}
     for buffer in program.inputs:
@@ -65,6 +65,10 @@ class _Printer(CudaValues, StatementPrinter):
         if launch.persistent:
             shape = f"Launch as many blocks of {launch.threads} threads as fit the chip, up to {show_indices(grid)}."
         yield from () if self.names.numbered else map(comment, textwrap.wrap(shape, WIDTH - 3))
+        for array in (array for array in launch.arrays if array in self.parts and not self.names.numbered):
+            yield comment(
+                f"{array.name} lies in {self.parts[array].whole.name}, from column {self.parts[array].first}."
+            )
         if launch.dynamic_shared:  # in a numbered text too, since a loaded function has one such size
             yield comment(f"A block needs {launch.shared_bytes} bytes of dynamic shared memory.")
         with self.names.scope():

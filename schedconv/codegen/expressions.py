@@ -1,7 +1,7 @@
 """Prints indices and values as far as CUDA and plain C agree."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from ..ir.bounds import Predicates
 from ..ir.expr import Access, Branch, Buffer, Const, DType, Expr, IndexValue, Op
 from ..ir.index import Div, Fold, Index, Mod, Symbol, flatten
 from ..ir.ops import is_float, part
+from ..ir.program import Part
 from ..ir.ranges import fits, unwrapped_ranges
 from ..ir.text import IndexPrinter
 from .names import Names
@@ -45,6 +46,7 @@ class ExprPrinter(IndexPrinter, ABC):
         self.wide = wide
         self.index_type = "long long" if wide else "int"
         self.names = Names()
+        self.parts: Mapping[Buffer, Part] = {}
 
     @abstractmethod
     def use(self, helper: str) -> str:
@@ -96,6 +98,8 @@ class ExprPrinter(IndexPrinter, ABC):
 
     def address(self, access: Access) -> str:
         """A global address, nested as `(z * H + y) * W + x`, or multiplied out where that is simpler."""
+        if place := self.parts.get(access.buffer):
+            access = place.whole[access.indices]  # its pointer is to its first column
         axes = [(position, n) for position, n in zip(access.indices, access.buffer.shape) if position != 0 or n != 1]
         indices, shape, fewest = [position for position, _ in axes], [n for _, n in axes], _divisions(access.address)
         while len(indices) > 1 and (any(p.fixed for p in indices[:-1]) or fewest < _divisions(*indices)):

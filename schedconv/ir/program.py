@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from .bounds import Predicate
 from .expr import Buffer, Expr
-from .index import Index, Name, Size, Var
+from .index import Index, Name, Size, Var, index
 from .stmt import Body, GridWait, Mma, Scatter, TensorMap, walk
 
 THREAD_INDEX = Name("threadIdx.x", (0, 1023))
@@ -150,6 +150,17 @@ class Repack:
     value: Expr
 
 
+class Part(NamedTuple):
+    """The place of a temporary that is some columns of another."""
+
+    whole: Buffer
+    first: int
+
+    @property
+    def pitch(self) -> int:
+        return self.whole.shape[-1].const
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     launches: tuple[Launch, ...]
@@ -162,6 +173,7 @@ class Program:
     conditions: Mapping[Condition, bool]  # what lowering asked about the call, and the answers
     heading: tuple[str, ...]  # the schedule and the architecture, for people
     outline: str
+    parts: Mapping[Buffer, Part] = field(default_factory=dict)
 
     @cached_property
     def hopper_only(self) -> bool:
@@ -173,19 +185,27 @@ class Program:
         """What CUDA's compiler calls the architecture, for this program."""
         return f"{arch}{'a' * self.hopper_only}"
 
+    def home(self, array: Buffer) -> Buffer:
+        """The array whose memory it has."""
+        return self.parts[array].whole if array in self.parts else array
+
+    def pitch(self, array: TensorMap) -> Index:
+        """The elements from one row to the next."""
+        return index(self.parts[array.buffer].pitch) if array.buffer in self.parts else array.shape[-1]
+
     def live(self, sizes: Mapping[Size, int], ready: Collection[str]) -> list[int]:
         """The numbers of the launches that a call makes, if the arrays that are `ready` need none."""
         found, needed = list[int](), {output.name for output in self.outputs}
         for number, launch in reversed(list(enumerate(self.launches))):
-            if launch.output.name not in ready and any(output.name in needed for output in launch.outputs):
-                needed.update(array.name for array in launch.arrays)
+            if launch.output.name not in ready and any(self.home(out).name in needed for out in launch.outputs):
+                needed.update(self.home(array).name for array in launch.arrays)
                 found += [number] * all(extent.evaluate(sizes) for extent in launch.output.shape)
         return found[::-1]
 
     def alone(self, number: int) -> Program:
         """One launch, as a program that only a printer can use. All its arrays stand as inputs."""
         launch = self.launches[number]
-        return Program((launch,), launch.arrays, (), (), {}, (), self.wide, {}, (), "")
+        return Program((launch,), launch.arrays, (), (), {}, (), self.wide, {}, (), "", self.parts)
 
     def serves(self, call: Call) -> bool:
         return all(call.meets(condition) == answer for condition, answer in self.conditions.items())

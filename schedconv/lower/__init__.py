@@ -17,6 +17,7 @@ from ..lang.schedule.directives import ComputeAtDirective, InlineDirective
 from ..lang.schedule.schedule import Schedule
 from ..progress import counted
 from .alike import Funcs, Inputs, Kernels, Lowered
+from .concatenations import place_parts
 from .cpu.lanes import make_lanes
 from .cpu.pairs import split_complex
 from .cpu.prefetch import prefetch_stages
@@ -149,9 +150,11 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
         except ScheduleError as error:
             error._kernel = plan.wholes.get(func, func).name
             raise
-    made = {buffer: None for kernel in kernels for buffer in kernel.launch.outputs}
+    launches = tuple(kernel.launch for kernel in kernels)
+    parts = place_parts(plan, funcs, launches)
+    made = dict.fromkeys([*plan.concatenations, *(buffer for launch in launches for buffer in launch.outputs)])
     return Program(
-        launches=tuple(kernel.launch for kernel in kernels),
+        launches=launches,
         inputs=tuple(inputs.values()),
         temporaries=tuple(buffer for buffer in made if buffer not in pipeline.outputs),
         repacks=tuple(maker.repacks),
@@ -161,6 +164,7 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
         conditions=variant.answers,
         heading=(f"{pipeline.name}, for {arch}, scheduled by", *map(str, schedule._directives)),
         outline="".join(kernel.outline for kernel in kernels),
+        parts=parts,
     )
 
 

@@ -61,7 +61,7 @@ class Kernels:
         self._lower_func, self._plan, self._funcs, self._inputs = lower_func, plan, funcs, inputs
         self._variant, self._excerpts = variant, Excerpts(plan, funcs, inputs)
         self._names = {tensor.name for tensor in (*inputs, *plan.pipeline.definitions)}
-        self.roots = [func for func in funcs if not plan.fusion(func)]
+        self.roots = [func for func in funcs if not plan.fusion(func) and func not in plan.concatenations]
         self.repacks: list[Repack] = []
 
     def lower(self, func: Buffer, alike: bool = True) -> list[Lowered]:

@@ -24,14 +24,15 @@ def plan_arena(program: Program, sizes: Mapping[Size, int], ready: Collection[st
     lengths = {
         buffer.name: round_up(elements_of(buffer, sizes) * buffer.dtype.itemsize, ALIGNMENT)
         for buffer in program.temporaries
-        if buffer.name not in ready
+        if buffer.name not in ready and buffer not in program.parts
     }
     lives: dict[str, tuple[int, int]] = {}
     for number, launch in enumerate(program.launches):
-        for name in lengths.keys() & {buffer.name for buffer in (*launch.arrays, *launch.outputs)}:
+        for name in lengths.keys() & {program.home(buffer).name for buffer in (*launch.arrays, *launch.outputs)}:
             lives[name] = lives.get(name, (number,))[0], number
     offsets = first_fit(lengths, lives)
-    return Arena(offsets, max((offsets[name] + lengths[name] for name in offsets), default=0))
+    parts = {part.name: offsets[whole.name] + n * part.dtype.itemsize for part, (whole, n) in program.parts.items()}
+    return Arena(offsets | parts, max((offsets[name] + lengths[name] for name in offsets), default=0))
 
 
 def first_fit(lengths: Mapping[T, int], lives: Mapping[T, tuple[int, int]]) -> dict[T, int]:

@@ -64,6 +64,12 @@ class Plan:
         return asked and self.arch.has_early_launch and all(each.space != "constant" for each in self.places.values())
 
     @cached_property
+    def concatenations(self) -> dict[Buffer, ComputeRootDirective]:
+        """The Funcs that are made by their parts' kernels. A CPU copies the parts."""
+        roots = {func: each for func, each in self.placements.items() if isinstance(each, ComputeRootDirective)}
+        return {func: each for func, each in roots.items() if each.in_place and not self.arch.simd_bytes}
+
+    @cached_property
     def numbers(self) -> dict[int, int]:
         """The place of each directive in the schedule, by its id."""
         return {id(directive): n for n, directive in enumerate(self.schedule._directives)}

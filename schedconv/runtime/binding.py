@@ -60,17 +60,19 @@ class Binder:
             if func in pipeline.outputs or any(read.buffer in unsteady for read in definition.reads()):
                 unsteady.add(func)
         wanted = {*pipeline.outputs}
-        for launch in (each for each in reversed(program.launches) if not wanted.isdisjoint(each.outputs)):
+        for launch in (
+            each for each in reversed(program.launches) if not wanted.isdisjoint(map(program.home, each.outputs))
+        ):
             func, steady = (
                 launch.output,
                 len(launch.outputs) == 1 and launch.output in pipeline.definitions.keys() - unsteady,
             )
             if func.name in made:
                 continue
-            if steady and known.keys() >= {*(part := part_of(pipeline, func)).sizes}:
+            if steady and func not in program.parts and known.keys() >= {*(part := part_of(pipeline, func)).sizes}:
                 made[func.name] = self._computed(part, bound, known)
             else:
-                wanted.update(launch.arrays)
+                wanted.update(map(program.home, launch.arrays))
         return made
 
     def _computed(self, part: Pipeline, bound: Mapping[str, Any], known: Mapping[Size, int]) -> Any:

@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 from filters import S, whole
-from onnx_models import assert_close, expected, residual_network
+from onnx_models import Graph, assert_close, expected, residual_network
 from test_export import dense_layer, needs_nvcc, nvcc, on_cores
 
 import schedconv as sc
@@ -106,6 +106,18 @@ def test_a_network_gives_what_onnx_runtime_does(device, tmp_path):
     for images in (graph.arrays[0], graph.arrays[0][:1]):
         (want,) = expected(model, images)
         assert_close(result(*files, images, want), [want], 1e-2 if dtype else 1e-4)
+
+
+@pytest.mark.parametrize("device", [RUNS[1], pytest.param("simulator", marks=needs_nvcc)])
+def test_the_parts_of_a_concatenation_lie_in_it(device, tmp_path):
+    g = Graph(20)
+    wide = g.Conv(g.input(2, 32, 12, 12, open_batch=True), g.filters(64, 32, 1, 1))
+    g.Conv(g.Concat(g.Conv(wide, g.filters(64, 64, 3, 3), pads=[1] * 4), wide, axis=1), g.filters(16, 128, 1, 1))
+    files = built(schedconv.onnx.load(model := g.model(), "float16", device=device).kernel, tmp_path)
+    assert ", from column 64." in (tmp_path / "job.cu").read_text()
+    if device == "cuda":
+        (want,) = expected(model, *g.arrays)
+        assert_close(result(*files, *g.arrays, want), [want], 1e-2)
 
 
 @pytest.mark.parametrize("device", RUNS)

@@ -237,3 +237,16 @@ def test_load_takes_what_pytorchs_exporter_returns():
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(module, (images,), dynamo=True, verbose=False)
     torch.testing.assert_close(load(program, device="simulator")(images), module(images).detach(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_a_concatenation_for_a_layer_is_stored_in_place(device, swapped):
+    g, x = behind_a_layer(32)
+    left, right = (g.Slice(x, ints([n]), ints([n + 16]), ints([1])) for n in (0, 16))
+    deep = g.Relu(g.Conv(right, g.filters(16, 16, 3, 3), pads=[1] * 4, name="deep"))
+    parts = (right, left, deep) if swapped else (left, right, deep)
+    g.Conv(g.Concat(*parts, axis=1), g.filters(16, 48, 1, 1), name="last")
+    net = load(model := g.model(), "float16", device=device)
+    assert_close(net(*g.arrays), expected(model, *g.arrays), 1e-2)
+    if not swapped and device != "cpu":
+        assert kernels(net, *g.arrays) == ["input0_arranged", "first", "deep", "last"]

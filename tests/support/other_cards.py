@@ -98,7 +98,7 @@ def test_a_pinned_array_is_read_before_the_call_returns(schedule):
 )
 def test_the_map_of_a_small_array_is_mended_for_the_drivers_that_need_it(version, rows, cleared):
     MACHINE.driver = version
-    words = np.frombuffer(tensor_map.encode(256, 4, (rows, 256), (1, 4), (1, 1), 0), "uint64")
+    words = np.frombuffer(tensor_map.encode(256, 4, (rows, 256), 256, (1, 4), (1, 1), 0), "uint64")
     assert (~words[1:]).tolist() == [cleared << 21] + [0] * 14
 
 

@@ -40,7 +40,7 @@ class Launcher(Interface, CudaValues):
                 yield from wrapped(f"if ({' && '.join(map(self._condition, choice.needs))}) {{", "  ")
             for launch, kernel in zip(choice.program.launches, choice.source.kernels):
                 with self.names.scope():
-                    yield from self._launch(launch, f"{choice.namespace}::{kernel}", indent)
+                    yield from self._launch(choice.program, launch, f"{choice.namespace}::{kernel}", indent)
             yield f"{indent}return cudaSuccess;"
             if choice.needs:
                 yield "  }"
@@ -52,11 +52,14 @@ class Launcher(Interface, CudaValues):
             yield f"if (device != {LOADED}->device) return cudaErrorInvalidDevice;"
         for buffer in program.temporaries:
             name = self.names.declare(buffer.name, buffer.name)
-            if buffer.name not in self.bound:
+            if buffer.name not in self.bound and buffer not in program.parts:
                 memory = self.names.declare((buffer.name, "memory"), f"{buffer.name}_memory")
                 yield f"{self._need('Scratch')}<{self.ctype(buffer.dtype)}> {memory};"
                 yield f"RETURN_IF_FAILED({memory}.allocate({self.index(product(buffer.shape))}, stream));"
                 yield f"{self.ctype(buffer.dtype)}* const {name} = {memory}.elements;"
+        for part, (whole, first) in program.parts.items():
+            place = f"{self.names[whole.name]} + {first}"
+            yield f"[[maybe_unused]] {self.ctype(part.dtype)}* const {self.names[part.name]} = {place};"
         for buffer in (*program.inputs, *program.temporaries):
             name, kind = self.names[buffer.name], source.structs.get(buffer.name) or self.ctype(buffer.dtype)
             if buffer.name in held and buffer.space == "parameter":
@@ -81,7 +84,7 @@ class Launcher(Interface, CudaValues):
             return self.test(condition)
         return f"{self._need('aligned')}({self.names[condition.name]}, {condition.bytes})"
 
-    def _launch(self, launch: Launch, kernel: str, indent: str) -> Iterator[str]:
+    def _launch(self, program: Program, launch: Launch, kernel: str, indent: str) -> Iterator[str]:
         shared, grid = launch.dynamic_bytes, list(map(self.index, launch.grid))
         calls, declarations = [], []
         for item in (item for item in launch.parameters if isinstance(item, TensorMap)):
@@ -91,7 +94,9 @@ class Launcher(Interface, CudaValues):
             encode = f"{self._need('encode_map')}<{len(item.box)}>"
             layout = ", ".join(f"{{{', '.join(map(str, reversed(numbers)))}}}" for numbers in each)
             layout += f", {item.swizzle}" * bool(item.swizzle)
-            calls.append(f"{encode}({name}, {array}, {item.buffer.dtype.itemsize}, {layout})")
+            calls.append(
+                f"{encode}({name}, {array}, {item.buffer.dtype.itemsize}, {self.index(program.pitch(item))}, {layout})"
+            )
         if shared:
             calls.append(f"cudaFuncSetAttribute({kernel}, cudaFuncAttributeMaxDynamicSharedMemorySize, {shared})")
         carveout = self._arch.carveout(launch.shared_bytes)

@@ -50,8 +50,9 @@ class Turn {
 // Describes an array, and a box of elements `steps` apart in it, to the bulk copy engine. Axes go innermost first.
 // The driver's function is looked up, so that there is no libcuda to link.
 template <int RANK>
-cudaError_t encode_map(TensorMap& map, const void* array, int element_bytes, const int64_t (&shape)[RANK],
-                       const uint32_t (&box)[RANK], const uint32_t (&steps)[RANK], int swizzle_bytes = 0) {
+cudaError_t encode_map(TensorMap& map, const void* array, int element_bytes, int64_t pitch,
+                       const int64_t (&shape)[RANK], const uint32_t (&box)[RANK], const uint32_t (&steps)[RANK],
+                       int swizzle_bytes = 0) {
   void* found = nullptr;
   RETURN_IF_FAILED(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault));
   if (!found) return cudaErrorNotSupported;
@@ -60,7 +61,7 @@ cudaError_t encode_map(TensorMap& map, const void* array, int element_bytes, con
   int64_t strides[RANK];
   uint32_t spans[RANK];
   for (int d = 0; d < RANK; ++d) {
-    strides[d] = (d ? strides[d - 1] : element_bytes) * shape[d];
+    strides[d] = d ? strides[d - 1] * shape[d] : element_bytes * pitch;
     spans[d] = box[d] * steps[d];
   }
   const int type = element_bytes == 8 ? 4 : element_bytes / 2;  // the unsigned one of that size

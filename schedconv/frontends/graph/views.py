@@ -11,7 +11,9 @@ import numpy as np
 import schedconv as sc
 
 from ...errors import AlgorithmError, listing
+from ...ir import expr as ir
 from ...ir.index import Index, index, product
+from ...lang.algorithm.pipeline import tensor_reads
 from ...lang.algorithm.values import wrap_extent
 from ...library.parts import replaced
 from .builder import Builder
@@ -165,7 +167,7 @@ def concat(build: Builder, name: str, parts: Sequence[Value], axis: int) -> Valu
         raise AlgorithmError(f"the shapes {listing(map(shown, found))} differ on axes other than {axis}")
     if len(constants := [part for part in parts if isinstance(part, np.ndarray)]) == len(parts):
         return np.concatenate(constants, axis)
-    if len(parts := [part for part in parts if part.shape[axis] != 0] or parts[:1]) == 1:
+    if len(parts := _rejoined([part for part in parts if part.shape[axis] != 0] or parts[:1], axis)) == 1:
         return parts[0]
     *starts, end = accumulate((shape_of(part)[axis] for part in parts), initial=index(0))
     over, sources = axes_for(replaced(found[0], axis, end)), [build.stored(part, f"{name}_part") for part in parts]
@@ -180,6 +182,24 @@ def concat(build: Builder, name: str, parts: Sequence[Value], axis: int) -> Valu
 
     order = max((source.order for source in sources), key=lambda order: order != planar(len(over)))
     return Open(name, over, element(0, len(parts)), order, dtype)
+
+
+def _rejoined(parts: Sequence[Value], axis: int) -> list[Value]:
+    """The parts, with one view for neighbours that were split from one array."""
+
+    def reads(value: sc.Expr) -> list[object]:
+        nodes = ir.nodes(value._node)
+        return [(n.buffer, n.indices, n.border) if isinstance(n, ir.Access) else n.dtype for n in nodes]
+
+    found = [parts[0]]
+    for part in parts[1:]:
+        found.append(part)
+        if isinstance(last := found[-2], Open) and isinstance(part, Open) and last.is_view and part.is_view:
+            ahead = last[replaced(part.axes, axis, part.axes[axis] + wrap_extent(last.shape[axis]))]
+            if last.dtype == part.dtype and any(tensor_reads(ahead._node)) and reads(ahead) == reads(part.value):
+                over = axes_for(replaced(last.shape, axis, last.shape[axis] + part.shape[axis]))
+                found[-2:] = [replace(last, axes=over, value=last[over])]
+    return found
 
 
 def depth_to_space(build: Builder, name: str, value: Value, size: int, depth_first: bool) -> Value:

@@ -62,13 +62,14 @@ def check_directive(directive: d.Directive) -> None:
             if directive.space == "registers" and directive.per:
                 raise directive.error('per= is for "shared": registers always belong to one thread')
             _check_keep(directive)
-            if directive.in_place is not None and directive.in_place is not True:
-                raise directive.error("in_place= takes True or False")
+            _check_in_place(directive)
             if directive.in_place and (directive.space != "shared" or directive.per or directive.keep):
                 raise directive.error('in_place= is for a whole block\'s "shared" memory, with no per= or keep=')
         case d.ComputeWithDirective():
             _check_names(directive, *directive.arguments)
-        case d.ComputeRootDirective() | d.InlineDirective() | d.OverlapDirective():
+        case d.ComputeRootDirective():
+            _check_in_place(directive)
+        case d.InlineDirective() | d.OverlapDirective():
             pass
         case _:
             assert_never(directive)
@@ -111,6 +112,11 @@ def _check_tensorize(directive: d.TensorizeDirective) -> None:
         raise directive.error(f"rows= must be {ROWS[0]}, for one warp, or {ROWS[1]}, for four")
     if columns and (columns % GROUP or columns > MOST_COLUMNS):
         raise directive.error(f"columns= must be a multiple of {GROUP}, up to {MOST_COLUMNS}")
+
+
+def _check_in_place(directive: d.ComputeAtDirective | d.ComputeRootDirective) -> None:
+    if directive.in_place is not None and directive.in_place is not True:
+        raise directive.error("in_place= takes True or False")
 
 
 def _check_keep(directive: d.BufferDirective) -> None:

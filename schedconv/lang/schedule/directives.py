@@ -224,6 +224,8 @@ class ComputeAtDirective(BaseDirective):
 @dataclass(frozen=True)
 class ComputeRootDirective(BaseDirective):
     name = "compute_root"
+    _: KW_ONLY
+    in_place: Literal[True] | None = None
 
 
 @dataclass(frozen=True)

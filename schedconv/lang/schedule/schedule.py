@@ -231,9 +231,12 @@ class Schedule:
         """
         return self._add(d.ComputeAtDirective, space, at=at, per=per, keep=_flag(keep), in_place=_flag(in_place))
 
-    def compute_root(self) -> Schedule:
-        """Gives the Func a kernel of its own, and an array in global memory."""
-        return self._add(d.ComputeRootDirective)
+    def compute_root(self, *, in_place: bool = False) -> Schedule:
+        """Gives the Func a kernel of its own, and an array in global memory.
+
+        `in_place` is for a concatenation along the last axis: its parts are stored in its array, and it has no kernel.
+        """
+        return self._add(d.ComputeRootDirective, in_place=_flag(in_place))
 
     def compute_with(self, func: Tensor | str | None = None) -> Schedule:
         """Computes the Func in its reader's loop nest, which takes over its reduction.

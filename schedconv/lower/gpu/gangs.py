@@ -20,11 +20,12 @@ _MOST_ELEMENTS, _MOST_THREADS = 1 << 22, 256
 
 def with_gangs(program: Program, live: Sequence[int]) -> Program:
     """The program of the `live` launches, with gangs first. It is the same one if there are none."""
-    launches, depths = [program.launches[number] for number in live], dict[Buffer, float]()
-    cleared = {output for launch in launches if launch.in_place for output in launch.outputs}
+    launches = [program.launches[number] for number in live]
+    apart = {output for launch in launches if launch.in_place for output in launch.outputs} | program.parts.keys()
+    depths = dict.fromkeys((*program.parts, *map(program.home, program.parts)), float("inf"))
     ranks: dict[float, list[Launch]] = defaultdict(list)
     for launch in launches:
-        small = _is_small(launch) and cleared.isdisjoint(launch.outputs)
+        small = _is_small(launch) and apart.isdisjoint(launch.outputs)
         depth = 1 + max((depths.get(array, 0) for array in launch.arrays), default=0) if small else float("inf")
         depths |= dict.fromkeys(launch.outputs, depth)
         ranks[depth].append(launch)

@@ -76,7 +76,7 @@ class Step:
         for item, code, start in zip(items, formats, ends):
             if isinstance(item, Size):
                 struct.pack_into(f"={code}", self._packed, start, sizes[item])
-        self._getters = [_getter(item, sizes, places) for item in items if not isinstance(item, Size)]
+        self._getters = [_getter(item, program, sizes, places) for item in items if not isinstance(item, Size)]
         self._pack = struct.Struct("=" + "".join(formats[: len(self._getters)])).pack_into
         addresses = (ctypes.addressof(self._packed) + ends[items.index(item)] for item in launch.parameters)
         self._table = (ctypes.c_void_p * len(items))(*addresses)
@@ -105,11 +105,18 @@ def _format(item: TensorMap | Buffer | Size, wide: bool) -> str:
 
 
 def _getter(
-    item: TensorMap | Buffer, sizes: Mapping[Size, int], places: Mapping[str, Place]
+    item: TensorMap | Buffer, program: Program, sizes: Mapping[Size, int], places: Mapping[str, Place]
 ) -> Callable[[Values], int | bytes]:
     if isinstance(item, TensorMap):
         (slot, offset), shape = places[item.buffer.name], tuple(extent.evaluate(sizes) for extent in item.shape)
-        layout = item.buffer.dtype.itemsize, shape, item.box, item.steps, item.swizzle
+        layout = (
+            item.buffer.dtype.itemsize,
+            shape,
+            program.pitch(item).evaluate(sizes),
+            item.box,
+            item.steps,
+            item.swizzle,
+        )
         return lambda values: tensor_map.encode(values[slot] + offset, *layout)
     slot, offset = places[item.name]
     return (lambda values: values[slot] + offset) if offset else itemgetter(slot)

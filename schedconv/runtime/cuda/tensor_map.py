@@ -21,13 +21,13 @@ _LAST_FAULTY_DRIVER, _LARGE_BYTES, _LARGE_BIT = 13010, 128 << 10, 85
 
 
 @functools.lru_cache(8192)
-def encode(pointer: int, itemsize: int, shape: _Each, box: _Each, steps: _Each, swizzle: int) -> bytes:
+def encode(pointer: int, itemsize: int, shape: _Each, pitch: int, box: _Each, steps: _Each, swizzle: int) -> bytes:
     """Shapes are outermost first here, and innermost first for the driver."""
     room = np.zeros(BYTES + _ALIGNMENT, np.uint8)
     encoded = room[-room.ctypes.data % _ALIGNMENT :][:BYTES]
     rank = len(shape)
     longs, ints = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
-    strides = list(itertools.accumulate(reversed(shape), operator.mul, initial=itemsize))[1:rank]
+    strides = list(itertools.accumulate(reversed(shape[:-1]), operator.mul, initial=pitch * itemsize))[:-1]
     spans = list(map(operator.mul, box, steps))
     status = driver().cuTensorMapEncodeTiled(
         ctypes.c_void_p(encoded.ctypes.data),
@@ -37,6 +37,6 @@ def encode(pointer: int, itemsize: int, shape: _Each, box: _Each, steps: _Each, 
     )
     if status:
         raise RuntimeError(f"the driver refused a tensor map of shape {shape} and box {box} (error {status})")
-    if driver_version() <= _LAST_FAULTY_DRIVER and math.prod(shape) * itemsize < _LARGE_BYTES:
+    if driver_version() <= _LAST_FAULTY_DRIVER and math.prod(shape[:-1]) * pitch * itemsize < _LARGE_BYTES:
         encoded[_LARGE_BIT // 8] &= 0xFF ^ (1 << _LARGE_BIT % 8)
     return encoded.tobytes()

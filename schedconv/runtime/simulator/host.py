@@ -63,9 +63,9 @@ class HostProgram:
                 array = arrays[item.name]
                 return np.array(array.ctypes.data, np.uint64) if item.space == "global" else array
             array, padding = arrays[item.buffer.name], [0] * (BULK_RANK - len(item.box))
-            shape = [extent.evaluate(sizes) for extent in item.shape]
+            *shape, pitch = (extent.evaluate(sizes) for extent in (*item.shape, self._program.pitch(item)))
             each = (number for numbers in (shape, item.box, item.steps) for number in (*numbers, *padding))
-            return np.array([array.ctypes.data, array.itemsize, item.swizzle, *each], np.int64)
+            return np.array([array.ctypes.data, array.itemsize, item.swizzle, pitch, *each], np.int64)
 
         with self._lock:
             for name, symbol in self._symbols.items():

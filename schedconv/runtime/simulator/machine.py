@@ -39,7 +39,7 @@ def grid_of(launch: Launch, sizes: Mapping[Size, int]) -> tuple[int, int, int]:
 def simulate(
     program: Program, arrays: Mapping[str, NDArray[Any]], sizes: Mapping[Size, int], ready: Collection[str] = ()
 ) -> Traffic:
-    """Fills the outputs and the temporaries among `arrays`, all of which are contiguous, but for those `ready`."""
+    """Fills the outputs and the temporaries among `arrays`, but for those `ready`."""
     traffic: Traffic = Counter()
     buffers = (*program.inputs, *program.temporaries, *program.outputs)
     for launch in (program.launches[number] for number in program.live(sizes, ready)):

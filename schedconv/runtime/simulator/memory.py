@@ -66,7 +66,9 @@ class GlobalMemory:
 
     def __init__(self, buffer: Buffer, array: NDArray[Any], poisons: Poisons, output: bool) -> None:
         self.buffer, self.poisons, self.shape = buffer, poisons, array.shape
-        self.elements = array.reshape(-1) if array.size else np.zeros(1, array.dtype)
+        self.elements: Any = np.zeros(1, array.dtype)
+        if array.size:
+            self.elements = array.reshape(-1) if array.flags.c_contiguous else array.flat  # a concatenation's part
         self.offset = array.ctypes.data
         self.written = np.zeros(array.size, bool) if output else None
 

@@ -63,5 +63,7 @@ def _temporaries(program: Program, sizes: Mapping[Size, int], kept: Mapping[str,
     block = np.empty(arena.nbytes + VECTOR_BYTES, np.uint8)
     start = -block.ctypes.data % VECTOR_BYTES
     bound = {b.name: host_array(kept[b.name], b) for b in program.temporaries if b.name in kept}
-    made = (b for b in program.temporaries if b.name not in kept)
-    return bound | {b.name: np.ndarray(shape_of(b, sizes), b.dtype, block, start + arena.offsets[b.name]) for b in made}
+    own = (b for b in program.temporaries if b.name not in kept and b not in program.parts)
+    made = {b.name: np.ndarray(shape_of(b, sizes), b.dtype, block, start + arena.offsets[b.name]) for b in own}
+    parts = {b.name: made[whole.name][..., n : n + b.shape[-1].const] for b, (whole, n) in program.parts.items()}
+    return bound | made | parts

@@ -64,7 +64,7 @@ inline char* __swizzle(char* element, long long row_bytes) {
   return row_bytes ? arena + ((element - arena) ^ (element - arena) / 128 % (row_bytes / 16) * 16) : element;
 }
 
-struct TensorMap { char* elements; long long size, swizzle, shape[5], box[5], steps[5]; };
+struct TensorMap { char* elements; long long size, swizzle, pitch, shape[5], box[5], steps[5]; };
 // Calls `move` with each element of the tile and its place in the array, which is null outside.
 template <int PANELS, int COLUMNS, class Move, class... Corner>
 void __each_in_box(void* tile, int bytes, const TensorMap& map, Move move, Corner... at) {
@@ -72,11 +72,12 @@ void __each_in_box(void* tile, int bytes, const TensorMap& map, Move move, Corne
   for (long long element = 0; element * map.size < bytes; ++element) {
     long long rest = element, address = 0, stride = map.size;
     bool exists = true;
-    for (int d = sizeof...(at) - 1; d >= 0; rest /= map.box[d], stride *= map.shape[d--]) {
+    for (int d = sizeof...(at) - 1; d >= 0; rest /= map.box[d--]) {
       const long long panel = d == sizeof...(at) - 1 ? element * map.size / (bytes / PANELS) : 0;
       const long long position = corner[d] + panel * COLUMNS + rest % map.box[d] * map.steps[d];
       exists &= position >= 0 && position < map.shape[d];
       address += position * stride;
+      stride *= d == sizeof...(at) - 1 ? map.pitch : map.shape[d];
     }
     char* held = __swizzle((char*)tile + element * map.size, map.swizzle);
     for (int b = 0; b < map.size; ++b) move(held[b], exists ? map.elements + address + b : nullptr);

@@ -135,7 +135,9 @@ class Designer:
         ambition = choices.pick("ambition", AMBITIONS[0], AMBITIONS)
         kinds, placed, fuser = self.study(ambition == "fused")
         kinds = kinds | {m: "plain" for m in kinds if ambition == "plain" or refused[m.func.name] >= PLAIN_AFTER}
-        willing = {member for member in kinds if ambition == "fused" and not refused[member.func.name]}
+        willing = {
+            member for member in kinds if ambition == "fused" and not (refused[member.func.name] or member.parts)
+        }
         joint = _joint_kernels(pipeline, kinds, willing, goal, choices)
         kinds |= {member: "joint" for group in joint for member in group}
         sketches = fuser.kernels([m for m in kinds if kinds[m] == "stencil"], willing.__contains__, choices)
@@ -253,6 +255,8 @@ def _few_rows(product: Contraction, goal: Goal) -> int:
 
 
 def _kernel(root: Member, kind: str, goal: Goal, choices: Choices) -> Schedule:
+    if kind == "concatenation":
+        return Schedule().compute_root(in_place=True)
     if rule := _RULES.get(kind):
         return rule(root, goal, choices)
     if kind == "pixel sum" and (product := find_pixel_sum(root.definition)):

@@ -51,9 +51,8 @@ def kernels_by(
     for root in counted("scheduling", roots):
         start = Schedule() if root is roots[0] else Schedule().on(root.func.name)
         written = pipeline.definitions[root.func]
-        pieces.append(
-            start if root.func in pipeline.outputs or written.reductions or written.recurrence else start.compute_root()
-        )
+        placed = root.func in pipeline.outputs or written.reductions or written.recurrence or root.parts
+        pieces.append(start if placed else start.compute_root())
         own = choices.within(root.func.name, modest=root.func.name in refused)
         pieces.append(_once(rules[root], own, known) if len(roots) >= FEWEST_KERNELS else rules[root](own))
     pieces += [Schedule().on(guest.name).compute_with() for member in members for guest in member.guests]

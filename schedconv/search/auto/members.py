@@ -16,6 +16,7 @@ from ...ir.index import Div, Index, Var, index
 from ...ir.regions import varying
 from ...lang.algorithm.pipeline import Definition, Pipeline, reads, tensor_reads
 from ...lang.schedule.schedule import Schedule
+from ...lower.concatenations import parts_of
 from ...lower.inline import inline_funcs
 from ...lower.nests.mma import factors_of
 from ...lower.plan import make_plan
@@ -44,6 +45,7 @@ class Member:
     patterns: Sequence[Pattern]
     guests: tuple[Buffer, ...] = ()  # that are computed with it
     beside: tuple[Buffer, ...] = ()  # that are stored by its nest too, and are no outputs
+    parts: tuple[Buffer, ...] = ()  # that it concatenates, and whose kernels make it
 
     @property
     def func(self) -> Buffer:
@@ -51,7 +53,9 @@ class Member:
 
     @cached_property
     def kind(self) -> str:
-        """Says "recurrence", "rank" or "scatter", each of which has a kernel to itself; or nothing."""
+        """Says "recurrence", "rank", "scatter" or "concatenation", none of which shares a kernel; or nothing."""
+        if self.parts:
+            return "concatenation"
         definition = self.definition
         if definition.recurrence or (definition.ranks and definition.axes):
             return "recurrence" if definition.recurrence else "rank"
@@ -78,9 +82,10 @@ def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
     """Producers first. Only with `share` is a Func kept for its readers' sake, or computed with one."""
     schedule = Schedule()
     shared = (*_worth_sharing(pipeline, goal), *_summands(pipeline, goal)) if share else ()
-    for func in dict.fromkeys(
-        (*shared, *_factors(pipeline, goal), *_rounds(pipeline), *_outputs_apart(pipeline, goal))
-    ):
+    factors = _factors(pipeline, goal)
+    wholes = _concatenations(factors, pipeline) if share and not goal.arch.simd_bytes else {}
+    parts = [part for each in wholes.values() for part in each]
+    for func in dict.fromkeys((*shared, *factors, *parts, *_rounds(pipeline), *_outputs_apart(pipeline, goal))):
         schedule = schedule.on(func.name).compute_root()
     while True:
         plan = make_plan(pipeline, schedule, goal.arch)
@@ -94,7 +99,7 @@ def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
     guests = defaultdict[Buffer, list[Buffer]](list)
     readers: dict[Buffer, set[Buffer]] = defaultdict(set)
     for func in reversed(list(funcs)):
-        if share and func not in pipeline.outputs and len(readers[func]) == 1:
+        if share and func not in pipeline.outputs and func not in parts and len(readers[func]) == 1:
             (host,) = readers[func]
             if joined := _joined(funcs[host], funcs[func], goal):
                 funcs[host] = joined
@@ -102,7 +107,23 @@ def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
                 func = host
         for read in funcs[func].reads():
             readers[read.buffer].add(func)
-    return [Member(d, patterns_of(d), tuple(guests[func])) for func, d in funcs.items()]
+    return [Member(d, patterns_of(d), tuple(guests[func]), (), wholes.get(func, ())) for func, d in funcs.items()]
+
+
+def _concatenations(factors: Iterable[Buffer], pipeline: Pipeline) -> dict[Buffer, tuple[Buffer, ...]]:
+    """The factors that would only be copies of other Funcs, each with those. A Func can lie in one."""
+    found, taken, wholes = dict[Buffer, tuple[Buffer, ...]](), set[Buffer](), list(dict.fromkeys(factors))
+    for whole in wholes:
+        parts = parts_of(whole, pipeline)
+        if (
+            not isinstance(parts, str)
+            and taken.isdisjoint(parts)
+            and not any(scatterable(pipeline.definitions[p]) for p in parts)
+        ):
+            found[whole] = tuple(parts)
+            taken.update(parts)
+            wholes += [part for part in parts if part not in wholes]
+    return found
 
 
 def _strangers(nest: Definition, apart: Mapping[Buffer, Definition], goal: Goal) -> list[Buffer]:

@@ -51,10 +51,11 @@ def side_by_side(
 
 def stored(members: Sequence[Member], pipeline: Pipeline) -> list[Buffer]:
     """The Funcs that cannot be fused into their readers."""
-    return [*pipeline.outputs, *(func for member in members if member.beside for func in member.definition.outputs)]
+    joined = (func for member in members if member.beside for func in member.definition.outputs)
+    return [*pipeline.outputs, *joined, *(part for member in members for part in member.parts)]
 
 
 def is_pointwise(member: Member) -> bool:
     definition = member.definition
-    plain = not (definition.reductions or definition.recurrence or definition.mixed or member.guests)
+    plain = not (definition.reductions or definition.recurrence or definition.mixed or member.guests or member.parts)
     return plain and not any(pattern.windows or pattern.dims is None for pattern in member.patterns)

@@ -1,0 +1,25 @@
+"""Small kernels of the inputs alone, launched as one."""
+
+import pytest
+from filters import S
+
+import schedconv as sc
+from schedconv import testing
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_kernels_of_other_grids_and_blocks_share_a_launch_for_each_depth(device, count):
+    (i,), schedule, terms, out = sc.axes(i=40), S, [], sc.Func("out")
+    for n in range(count):
+        (y, x), first, second = sc.axes(y=n + 1, x=40 + 90 * n), sc.Func(f"first{n}"), sc.Func(f"second{n}")
+        first[y, x] = sc.Input(f"table{n}", (n + 1, 40 + 90 * n), "float32")[y, x] + n
+        second[y, x] = first[n - y, 39 + 90 * n - x] * 2
+        schedule = schedule.on(first).compute_root().tile(y=1, x=32 << n % 3).on(second).compute_root()
+        terms.append(second[n, i * (n + 1)])
+    (rows,) = sc.sizes("rows")
+    (r,) = sc.axes(r=rows)
+    out[r, i] = sum(terms, sc.Input("image", (rows, 40), "float32")[r, i])
+    testing.check(out, schedule, device=device, tolerance=0)
+    variants = sc.compile(out, schedule, device="simulator")._variants
+    ganged = variants.ganged(variants.usual, range(len(variants.usual.launches)))
+    assert [len(each.outputs) for each in ganged.launches] == ([5, 5, 1] if count > 2 else [1] * 5)
