@@ -280,6 +280,7 @@ def _outputs_apart(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
     reducing = [output for output in pipeline.outputs if pipeline.definitions[output].reductions]
     products = {output: find_product(pipeline.definitions[output]) for output in reducing}
     shapes = {output.shape for output, p in products.items() if p and p.length(p.filters, goal) >= _MANY_FILTERS}
+    shapes |= {output.shape for output in reducing if find_pixel_sum(pipeline.definitions[output])}
     scattered = {output: scatterable(pipeline.definitions[output]) for output in reducing}
     shapes |= {a.shape for a in reducing for b in reducing if a.shape == b.shape and scattered[a] != scattered[b]}
     return [output for output in reducing if output.shape in shapes][1:]

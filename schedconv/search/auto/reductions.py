@@ -10,7 +10,7 @@ from ...lang.algorithm.pipeline import Definition, Pipeline
 from ...lang.schedule.schedule import Schedule
 from ...transforms.join import Nests
 from .choices import Choices, Goal
-from .fitting import ceil_div, fresh
+from .fitting import ceil_div, even_part, fresh
 from .members import Member
 from .patterns import Pattern, live, patterns_of
 from .together import is_pointwise
@@ -105,7 +105,7 @@ def reduction_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule
         width = min(ceil_div(lengths[row], each), _NARROW if each > 1 and wanted * each > _NARROW else WARP)
         lanes = _power_of_two(min(wanted * each, terms // 4, _BLOCK_THREADS // width if each > 1 else WARP))
         lanes = choices.pick("sharers", lanes, (1, 2, 4, 8, 16, 32))
-        width = min(ceil_div(lengths[row], each), max(width, _BLOCK_THREADS // lanes))
+        width = even_part(ceil_div(lengths[row], each), max(width, _BLOCK_THREADS // lanes))
     schedule, lane, step = in_vectors(loops, vector, definition)
     if steps := _steps_of_a_block(member, lanes, vector, each, goal.for_arrays([largest.tensor]), choices):
         block = fresh(f"{loops[-1].name}_block", definition)
@@ -152,9 +152,14 @@ def _steps_of_a_block(member: Member, lanes: int, vector: int, each: int, goal: 
     parts = min(goal.multiprocessors * (2 if each == 1 else 1) * _BUSY_THREADS // max(threads, 1), steps // _PART_STEPS)
     usual = parts if parts >= _FEWEST_PARTS and steps >= _STEPS_WORTH_A_LAUNCH else 1
     parts = choices.pick("parts", usual, (1, *(max(parts * n // 2, 1) for n in (1, 2, 4, 8))))
-    # A block runs through all of its steps, however few terms a call has.
-    most = steps if all(loop.extent.fixed for loop in member.definition.reduced) else _OPEN_STEPS
-    return min(ceil_div(steps, parts), most) if parts > 1 else None
+    if parts <= 1:
+        return None
+    own = ceil_div(steps, parts)
+    if not all(loop.extent.fixed for loop in member.definition.reduced):
+        return min(own, _OPEN_STEPS)  # a block runs through all of its steps, however few terms a call has
+    # With no dead steps there are no tests, and the loads of several steps are in flight together.
+    even = (n for n in range(ceil_div(2 * own, 3), 3 * own // 2 + 1) if steps % n == 0)
+    return min(even, key=lambda n: abs(n - own), default=own)
 
 
 def _along_rows(pattern: Pattern, member: Member) -> bool:

@@ -14,7 +14,7 @@ from ...graph.model import NodeError
 from ...graph.shapes import Order
 from .layout import is_traced_dense, restored, traced_order, traced_value
 from .operators import OPERATORS
-from .reading import SYMBOLIC, dtype_of, example, leaves, symbols_of
+from .reading import SYMBOLIC, dtype_of, example, is_number, leaves, symbols_of
 from .segment import Output, Segment
 from .settings import Settings
 
@@ -36,7 +36,7 @@ def partitioned(module: Any, role: Role, settings: Settings) -> tuple[Callable[.
     """The graph as a function of one list, which it empties; the operators that we lack; and its Funcs' names."""
     graph, refused = module.graph, dict[Any, str]()
     _repeat_constants(graph)
-    edges = _aliases(graph, role)
+    edges = _aliases(graph, role) | _numbers(graph)
     while True:
         reasons = {node: refused.get(node) or _why_not(node) for node in graph.nodes if node not in edges}
         ours = {node for node, reason in reasons.items() if reason is None}
@@ -78,7 +78,8 @@ def _why_not(node: Any) -> str | None:
     tensors += [each for each in given if not isinstance(each, (*SYMBOLIC, int, float))]
     if not all(isinstance(each, torch.Tensor) and each.layout == torch.strided for each in tensors):
         return "an argument is no dense tensor"
-    if len({each.device for each in tensors}) > 1 or tensors[0].device.type not in ("cpu", "cuda"):
+    devices = {tensors[0].device, *(each.device for each in tensors if not is_number(each))}
+    if len(devices) > 1 or tensors[0].device.type not in ("cpu", "cuda"):
         return "its tensors are not on one CPU or GPU"
     if any(not symbol.name.startswith("s") for each in (*tensors, *given) for symbol in symbols_of(each)):
         return "a size or a number depends on data"
@@ -88,6 +89,13 @@ def _why_not(node: Any) -> str | None:
     except (Error, TypeError):
         return "with these types or options"
     return None
+
+
+def _numbers(graph: Any) -> set[Any]:
+    """The nodes of a GPU's graph that work on numbers alone, which the host does sooner than any kernel."""
+    tensors = {node: example(node) for node in graph.nodes if isinstance(example(node), torch.Tensor)}
+    on_gpu = any(each.is_cuda for each in tensors.values())
+    return {node for node, each in tensors.items() if on_gpu and is_number(each)}
 
 
 def _is_view(node: Any) -> bool:

@@ -144,3 +144,8 @@ _REAL: dict[str, Any] = {
 def declared_shape(lengths: Sequence[Any], name: str) -> tuple[Index, ...]:
     """An input's. A length that is no index gets a size of its own."""
     return tuple(as_index(formula(length)) or index(Size(f"{name}_{d}")) for d, length in enumerate(lengths))
+
+
+def is_number(tensor: Any) -> bool:
+    """Whether a GPU's operator takes it from the host, as it does the floats that Dynamo leaves open."""
+    return bool(tensor.ndim == 0 and tensor.device.type == "cpu")

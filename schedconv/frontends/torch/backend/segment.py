@@ -29,7 +29,7 @@ from ...graph.values import Open, Stored, Value, shape_of
 from ...kernel_cache import used, watching
 from .layout import dense_order, is_traced_dense, traced_order, traced_value
 from .operators import ATEN
-from .reading import declared_shape, dtype_of, example, read_node
+from .reading import declared_shape, dtype_of, example, is_number, read_node
 from .settings import Settings
 
 _MOST_CALLS, _MOST_VARIANTS = 256, 16
@@ -89,6 +89,8 @@ class Segment:
         self._frozen = [n for n, node in enumerate(inputs) if node in frozen]
         self._varying = [n for n, node in enumerate(inputs) if node not in static]
         self._device = example(outputs[0].node).device
+        on_gpu, live = self._device.type == "cuda", (n for n in range(len(inputs)) if n not in self._frozen)
+        self._numbers = [n for n in live if on_gpu and is_number(example(inputs[n]))]
         self._variants: list[_Variant] = []
         self._calls: Recent[_Call] = Recent(_MOST_CALLS)
         examples = list(map(example, inputs))
@@ -104,6 +106,8 @@ class Segment:
         self.run.__name__ = self.run.__qualname__ = "kernel"
 
     def __call__(self, tensors: list[Any], lengths: tuple[int, ...]) -> list[Any]:
+        for n in self._numbers:  # a fill, unlike a copy, neither waits nor keeps a graph from being captured
+            tensors[n] = torch.full_like(tensors[n], tensors[n].item(), device=self._device)
         watchers = watching()
         if not self._backward:
             self._settings.watching = watchers
