@@ -1,10 +1,11 @@
 """Times whole models under our backend of `torch.compile` beside Inductor. Each result is checked against float32.
 
-compiled.py inference NAME...   float16, at batch 1 and 64 (16 for our own three), with live and with frozen weights
-compiled.py training NAME...    a step forward and back under bfloat16 autocast, at batch 64
+--inference NAME...   float16, at batch 1 and 64 (16 for our own three), with frozen and with live weights
+--training NAME...    a step forward and back under bfloat16 autocast, at batch 64
+--start NAME          the seconds to a first result in a new process, from cold caches and from warm ones
 
 Both sides have their channels last and run in a CUDA graph, and cuDNN is autotuned. Workers compile side by side, and
-take turns on the GPU.
+take turns to tune and to time.
 """
 
 import argparse
@@ -12,8 +13,13 @@ import copy
 import multiprocessing
 import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import architectures
@@ -25,6 +31,16 @@ SIDES = ("schedconv", "inductor")
 MOST_ERROR = 3  # times that of eager PyTorch in the same types, or else this:
 SMALL_ERROR = 3e-3
 STEPS = 20
+Row = tuple[str, dict[str, float]]  # the kind of weights, and the figures
+FIRST_CALL = """
+import sys, time, architectures, torch
+model = architectures.make(sys.argv[1]).eval().half().cuda().to(memory_format=torch.channels_last)
+images = torch.randn(1, 3, 224, 224).half().cuda().to(memory_format=torch.channels_last)
+start = time.perf_counter()
+with torch.no_grad():
+    torch.compile(model, backend=sys.argv[2])(images).sum().item()
+print(time.perf_counter() - start)
+"""
 turn: Any = None  # a lock on the GPU, which a worker holds but while it compiles
 
 
@@ -89,24 +105,26 @@ def error(got: Tensor, want: Tensor) -> float:
     return float((got.float() - want).norm() / want.norm())
 
 
-def inference(name: str, batch: int, weights: str, sides: list[str]) -> dict[str, float]:
-    model, side = architectures.make(name), architectures.side_of(name)
-    with turn, torch.no_grad():
-        images = torch.randn(max(batch, 8), 3, side, side, device="cuda").to(memory_format=torch.channels_last)
-        torch.backends.cudnn.benchmark = False
-        model = architectures.settled(model.cuda().to(memory_format=torch.channels_last), images[:8]).half()
-        images = images[:batch].half()
-        want = copy.deepcopy(model).float()(images.float())
-        torch.backends.cudnn.benchmark = "inductor" in sides
-        allowed, row = max(MOST_ERROR * error(model(images), want), SMALL_ERROR), {}
+def inference(name: str, batch: int, sides: list[str]) -> Iterator[Row]:
+    torch.set_grad_enabled(False)
+    side = architectures.side_of(name)
+    images = torch.randn(max(batch, 8), 3, side, side, device="cuda")
+    model, images = architectures.settled(architectures.make(name).cuda(), images[:8]).half(), images[:batch].half()
+    # In planes, or cuDNN would remember its untuned choices.
+    want = copy.deepcopy(model).float()(images.float())
+    allowed = max(MOST_ERROR * error(model(images), want), SMALL_ERROR)
+    model, images = (each.to(memory_format=torch.channels_last) for each in (model, images))
+    torch.backends.cudnn.benchmark = True
+    for weights in ("frozen", "live"):
+        row = {}
         for side in sides:
-            call = compiled(model, side, weights == "frozen")
-            row[side], got = in_a_graph(lambda: call(images))  # noqa: B023
-            assert (off := error(got, want)) <= allowed, f"{side} is off by {off}, and {allowed} is allowed"
-        return row
+            with turn:
+                row[side], got = in_a_graph(partial(compiled(model, side, weights == "frozen"), images))
+                assert (off := error(got, want)) <= allowed, f"{side} is off by {off}, and {allowed} is allowed"
+        yield weights, row
 
 
-def training(name: str, batch: int, weights: str, sides: list[str]) -> dict[str, float]:
+def training(name: str, batch: int, sides: list[str]) -> Iterator[Row]:
     start, row = architectures.make(name), {}
     with turn:
         torch.backends.cudnn.benchmark = "inductor" in sides
@@ -136,46 +154,57 @@ def training(name: str, batch: int, weights: str, sides: list[str]) -> dict[str,
                 row[side], _ = in_a_graph(step)
             del model, call, optimizer, step
             torch.compiler.reset()
-        return row | {"first loss": curves["eager"][0], "last loss": curves["eager"][-1]}
+    yield "training", row | {"first loss": curves["eager"][0], "last loss": curves["eager"][-1]}
 
 
-def attempt(job: tuple[Any, ...]) -> dict[str, float] | None:
+def attempt(job: tuple[Any, ...]) -> list[Row] | None:
+    rows = []
     try:
-        row = globals()[job[0]](*job[1:])
+        warm_up()
+        for kind, row in job[0](*job[1:]):
+            print(*job[1:3], kind, {name: round(value, 3) for name, value in row.items()}, flush=True)
+            rows.append((kind, row))
     except Exception:
         print(job, traceback.format_exc()[-1500:], flush=True)
         return None
-    finally:
-        torch.cuda.empty_cache()
-    print(*job[1:4], {name: round(value, 2) for name, value in row.items()}, flush=True)
-    return row
+    return rows
+
+
+def start(name: str, side: str) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        caches = "SCHEDCONV_CACHE", "CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
+        own = {cache: f"{folder}/{cache}" for cache in caches}
+        own |= {"CUDA_CACHE_DISABLE": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        command = [sys.executable, "-c", FIRST_CALL, name, side]
+        cold, warm = (float(subprocess.check_output(command, env=os.environ | own).split()[-1]) for _ in range(2))
+    return f"{name} under {side}: {cold:.1f} s cold, {warm:.1f} s warm"
 
 
 def main() -> None:
     global turn
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=("inference", "training"))
-    parser.add_argument("names", nargs="+")
+    parser.add_argument("--inference", nargs="+", default=[], metavar="NAME")
+    parser.add_argument("--training", nargs="+", default=[], metavar="NAME")
+    parser.add_argument("--start", metavar="NAME")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     options = parser.parse_args()
-    cases = (
-        [(1, "frozen"), (64, "frozen"), (1, "live"), (64, "live")] if options.part == "inference" else [(64, "live")]
-    )
-    jobs = [
-        (options.part, name, min(batch, 16) if name in architectures.OWN else batch, weights, options.sides)
-        for name in options.names
-        for batch, weights in cases
-    ]
-    turn = multiprocessing.Lock()
-    with multiprocessing.get_context("fork").Pool(min(len(os.sched_getaffinity(0)), len(jobs)), warm_up) as pool:
-        rows = pool.map(attempt, jobs, 1)
-    for weights in ("frozen", "live") if len(options.sides) > 1 else ():
-        if gains := [row["inductor"] / row["schedconv"] for job, row in zip(jobs, rows) if row and job[3] == weights]:
-            print(f"{weights}: {statistics.geometric_mean(gains):.2f} in geometric mean, {min(gains):.2f} at least")
+    jobs = [(training, name, 64, options.sides) for name in options.training]
+    for name in options.inference:
+        jobs += [(inference, name, batch, options.sides) for batch in (1, 16 if name in architectures.OWN else 64)]
+    turn, results = multiprocessing.Lock(), []
+    if jobs:  # each has a process, since some always wait
+        with multiprocessing.get_context("fork").Pool(len(jobs), maxtasksperchild=1) as pool:
+            results = pool.map(attempt, jobs, 1)
+    for kind in ("frozen", "live", "training") if len(options.sides) > 1 else ():
+        rows = [row for each in results for own, row in each or () if own == kind]
+        if gains := [row["inductor"] / row["schedconv"] for row in rows]:
+            print(f"{kind}: {statistics.geometric_mean(gains):.2f} in geometric mean, {min(gains):.2f} at least")
+    if options.start:
+        print(*ThreadPoolExecutor().map(partial(start, options.start), options.sides), sep="\n")
     from timing import card
 
     print(f"{card()}, PyTorch {torch.__version__}; microseconds")
-    if not all(rows):
+    if not all(results):
         raise SystemExit("a case failed; its error is above")
 
 

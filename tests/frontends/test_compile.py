@@ -127,7 +127,8 @@ def test_changing_shapes_share_a_kernel(place, training):
     model = Small().to(place).eval()
     call = ours(model, dynamic=True)
     with sc.nn.watch() as kernels, torch.set_grad_enabled(training):
-        for shape in ((5, 3, 20, 18), (6, 3, 17, 21), (4, 3, 22, 19)):
+        # Some releases of PyTorch trace anew for a pool's input of the other parity.
+        for shape in ((5, 3, 20, 18), (6, 3, 23, 21), (4, 3, 27, 17)):
             images = torch.randn(shape).to(place).requires_grad_(training)
             close(found := call(images), wanted := model(images))
             if training:
