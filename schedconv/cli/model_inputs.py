@@ -90,7 +90,7 @@ def read_photos(paths: Sequence[Path], buffer: Buffer, mean: str | None, std: st
         shift, scale = shift if mean else (0.0,), scale if std else (1 / (white_of(buffer.dtype) or 255),)
     if min(scale) == 0:
         raise ArgumentError("--std divides the pixels, so it cannot be 0")
-    batch, examples, white = [], [], 0
+    batch, examples, white = list[NDArray[Any]](), [], 0
     for path in paths:
         white = max(white, (photo := read_photo(path)).white or 0)
         for option, values in (("--mean", shift), ("--std", scale)):
@@ -106,6 +106,8 @@ def read_photos(paths: Sequence[Path], buffer: Buffer, mean: str | None, std: st
             raise ArgumentError(f"{path} has {photo.bands} bands, and the model's input is {_declared(buffer)}")
         for number, page in enumerate(np.ndindex(photo.pages)):
             pixels = (_fitted(photo, page, lengths[0], lengths[1], colours) - shift) / scale
+            if batch and np.moveaxis(pixels, 2, axis).shape != batch[0].shape:
+                raise ArgumentError(f"{paths[0]} and {path} differ in size; run each alone, or {shape_advice(buffer)}")
             batch.append(converted(np.moveaxis(np.rint(pixels) if whole else pixels, 2, axis), buffer, path))
             examples.append({"file": path, "page": number} if page else {"file": path})
     return Batch(np.stack(batch), examples, white or None)
@@ -114,7 +116,7 @@ def read_photos(paths: Sequence[Path], buffer: Buffer, mean: str | None, std: st
 def _fitted(photo: Photo, page: tuple[int, ...], rows: int, columns: int, colours: int) -> NDArray[np.float32]:
     """The image, scaled to cover this size and cropped at the centre, from 0 to 1.
 
-    What is transparent lies on white.
+    A length of 0 is open, and follows the image. What is transparent lies on white.
     """
     pixels = photo.pixels[page][:, :, :3].astype(np.float32) / (photo.white or 1)
     if photo.alpha is not None:
@@ -122,6 +124,9 @@ def _fitted(photo: Photo, page: tuple[int, ...], rows: int, columns: int, colour
         pixels = (pixels if photo.premultiplied else pixels * cover) + (1 - cover)
     if pixels.shape[2] > colours:
         pixels = pixels @ np.array(_LUMA, np.float32)[:, None]
+    height, width = pixels.shape[:2]
+    scale = rows / height or columns / width or 1
+    rows, columns = rows or max(round(height * scale), 1), columns or max(round(width * scale), 1)
     planes = (Image.fromarray(plane) for plane in np.moveaxis(pixels, 2, 0))  # as floats, which keep 16 bits
     small = [np.asarray(ImageOps.fit(plane, (columns, rows), Image.Resampling.BILINEAR)) for plane in planes]
     return np.broadcast_to(np.dstack(small), (rows, columns, colours))
@@ -133,6 +138,12 @@ def _for_each_colour(text: str, colours: int, option: str) -> tuple[float, ...]:
     if not all(map(math.isfinite, values)):
         raise ArgumentError(f"{option} must be finite")
     return values
+
+
+def shape_advice(buffer: Buffer) -> str:
+    lengths = [str(n.const if n.fixed else 224) for n in buffer.shape]
+    lengths[0] = lengths[0] if buffer.shape[0].fixed else "N"
+    return f"give a size, as in --shape {buffer.name}={','.join(lengths)}"
 
 
 def _declared(buffer: Buffer) -> str:

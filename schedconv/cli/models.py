@@ -20,7 +20,7 @@ from ..lang.algorithm.pipeline import pipeline_of
 from ..runtime.target import Device
 from . import classes
 from .inputs import Given, is_array
-from .model_inputs import files_of, read_array, read_photos, read_shapes
+from .model_inputs import files_of, read_array, read_photos, read_shapes, shape_advice
 from .outputs import check_targets, deliver
 from .terminal import print_json, print_table, write
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _TOP = 5
 _MOST_PHOTOS = 64  # in one call, which bounds the GPU's memory
 dtype_option = click.option(
-    "--dtype", type=click.Choice(["float16", "bfloat16", "float32"]), help="Model: the type to run in."
+    "--dtype", type=click.Choice(["float16", "bfloat16", "tf32", "float32"]), help="Model: the type to run in."
 )
 shape_option = click.option(
     "--shape", multiple=True, metavar="NAME=N,3,224,224", help="Model: fixes an input's open lengths."
@@ -92,6 +92,8 @@ def run_model(
         options.refuse("the classes that are printed, and --output takes the scores instead", "top", "labels")
     elif len(files) == 1 and (count := _classes(outputs)):
         labels = classes.labels_for(count, options.labels, net.metadata.get("labels"))
+        if photos and not all(length.fixed for length in next(iter(files)).shape[1:]):
+            raise ArgumentError(f"{file} does not say what size of image it was trained on; {shape_advice(*files)}")
     else:
         options.refuse(f"a classifier, with one input and one row of scores, which {file} is not", "top", "labels")
         if photos and not json:
@@ -131,7 +133,7 @@ def export_model(
     batch: int | None,
 ) -> tuple[Path, ...]:
     net = _load(file, dtype, shape, device, arch)
-    if batch and not pipeline_of(net.outputs).sizes:
+    if batch and all(length.fixed for each in net.inputs for length in each._buffer.shape[:1]):
         raise ArgumentError(f"--batch is for a model whose batch is open, and that of {file} is fixed; leave it out")
     kernel = net.for_batch(batch or 1).kernel
     return kernel.export(folder, name_after(file.stem) if name is None else name, weights_file=True)

@@ -64,6 +64,14 @@ def seen(run, photo, shape, *options):
     return np.load("seen.npy")
 
 
+def test_an_open_length_follows_the_photograph(run):
+    Image.fromarray(PIXELS).save("photo.png")
+    whole = seen(run, "photo.png", ("n", 3, "h", "w"), "--mean", 0, "--std", "1/255")
+    np.testing.assert_allclose(whole[0], PIXELS.transpose(2, 0, 1), atol=1e-3)
+    assert seen(run, "photo.png", ("n", 3, 8, "w")).shape == (1, 3, 8, 12)
+    assert seen(run, "photo.png", ("n", "h", 3, 3)).shape == (1, 2, 3, 3)
+
+
 def test_it_prints_the_likeliest_classes_of_each_photograph(run):
     red, blue = (softmax(scores(name)) for name in ("red.png", "blue.png"))
     assert run("colour.onnx", "red.png", "image=blue.png", "--top", 2).splitlines() == [
@@ -236,7 +244,8 @@ def test_the_profile_follows_the_classes(run):
         ("colour.onnx red.png --top 1 -o out.npy", "--top is for the classes that are printed"),
         ("colour.onnx red.png -o red.png", "would overwrite red.png"),
         ("colour.onnx red.png -s tiled", "--schedule is for a .conv file"),
-        ("open.onnx red.png", "such as --shape image=N,3,224,224"),
+        ("any.onnx red.png", "trained on; give a size, as in --shape image=N,3,224,224"),
+        ("open.onnx red.png small.png -o both.npy", "differ in size; run each alone, or give a size"),
         ("open.onnx red.png --shape 224", "--shape is as in"),
         ("open.onnx red.png --shape image=1x3x4x4", "no classifier; say where the result goes"),
         ("open.onnx red.png --shape image=1x3x4x4 --top 1", "--top is for a classifier"),
@@ -254,6 +263,8 @@ def test_a_mistake_is_named(run, words, message):
     Path("two.txt").write_text("red\ngreen\n")
     Path("from_one.json").write_text('{"1": "red", "2": "green", "3": "blue"}')
     save("open.onnx", "Relu", image=("n", 3, "h", "w"))
+    save("any.onnx", "GlobalAveragePool Flatten", image=("n", 3, "h", "w"))
+    Image.new("RGB", (4, 4)).save("small.png")
     save("row.onnx", "Identity", row=("n", 2))
     save("sum.onnx", "Add", a=(2,), b=(2,))
     assert run(*words.split(), code=2) == "" and message in run.err, run.err
@@ -275,7 +286,7 @@ def test_a_model_is_exported_with_its_weights_beside_it(cli, options):  # noqa: 
     (g := Graph()).Conv(g.input(1, 16, 8, 8, open_batch=True, name="image"), g.filters(16, 16, 3, 3))
     g.inputs[0].type.tensor_type.shape.dim[2].dim_param = "rows"
     onnx.save(model := g.model(), "my net.onnx")
-    assert "--shape image=" in cli("export", "my net.onnx", "--json", code=2)["error"]
+    assert "int64_t rows" in Path(cli("export", "my net.onnx", "--json", *options)["header"]).read_text()
     words = "--shape", "image=N,16,40,8", "--dtype", "float16", "--batch", 64, "-o", "out", "--json"
     paths = cli("export", "my net.onnx", *words, *options)
     assert list(paths) == ["source", "header", "weights"] and Path(paths["weights"]) == Path("out/my_net.weights")

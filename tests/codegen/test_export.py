@@ -125,7 +125,7 @@ def test_a_long_sum_has_a_form_of_its_own(tmp_path):
 def test_wgmma_builds_by_the_command_in_its_file(tmp_path):
     source, _ = exported("tensor cores, short rows", tmp_path)[2]
     text = source.read_text()
-    assert "{16, 10, 10, 1}, {1, 1, 1, 1}, 32)" in text  # the box, its steps and its swizzle
+    assert "{16, 10, 10, 1}, {1, 1, 1, 1}, 32)" in " ".join(text.split())  # the box, its steps and its swizzle
     _, *options = text.partition("Build with: ")[2].splitlines()[0].split()
     subprocess.run([NVCC, "-Werror=all-warnings", *options], cwd=tmp_path, check=True)
 
@@ -276,7 +276,7 @@ CLEARED_BITS = """
 extern "C" int cleared_bits(int driver, int rows) {
   TensorMap map;
   version = driver;
-  return encode_map<2>(map, nullptr, 4, {256, rows}, {4, 1}, {1, 1}) ? -1 : ~map.opaque[1];
+  return encode_map<2>(map, nullptr, 4, 256, {256, rows}, {4, 1}, {1, 1}) ? -1 : ~map.opaque[1];
 }
 """
 
