@@ -256,10 +256,10 @@ def test_a_wide_halo_in_three_dimensions_is_not_fused_whole():
 
 
 def test_threads_share_a_long_reduction():
-    shapes = (6, 5000), (9000, 5000), (9000, 500)
-    kernel, long, many = (compiled(library.softmax(sc.Input("values", shape, "float32"))) for shape in shapes)
-    assert directives(many).count("threads") == 2 and "__shfl" in kernel.source
-    assert [each.source.count("__global__") for each in (kernel, long, many)] == [1, 1, 3]
+    shapes = (6, 5000), (9000, 5000), (9000, 500), (9000, 20000)
+    kernel, long, short, apart = (compiled(library.softmax(sc.Input("values", shape, "float32"))) for shape in shapes)
+    assert directives(apart).count("threads") == 2 and "__shfl" in kernel.source
+    assert [each.source.count("__global__") for each in (kernel, long, short, apart)] == [1, 1, 1, 3]
     values = np.random.default_rng(0).standard_normal((6, 5000), "float32")
     np.testing.assert_allclose(kernel(values=values).sum(axis=1), 1, rtol=1e-5)
 

@@ -229,7 +229,9 @@ class Driver:
         assert pointer.value % 16 == 0 and all(stride % 16 == 0 for stride in strides[: rank - 1])
         box, padding = [span // step for span, step in zip(spans, steps)], [0] * (BULK_RANK - rank)
         each = (n for numbers in (shape, box, steps) for n in (*list(numbers)[::-1], *padding))
-        made = np.int64([pointer.value, {0: 1, 1: 2, 2: 4, 4: 8}[kind], (0, 32, 64, 128)[swizzle], *each])
+        size = {0: 1, 1: 2, 2: 4, 4: 8}[kind]
+        pitch = strides[0] // size if rank > 1 else shape[0]
+        made = np.int64([pointer.value, size, (0, 32, 64, 128)[swizzle], pitch, *each])
         ctypes.memset(out.value, 0xFF, 128)
         ctypes.c_int64.from_address(out.value).value = handle(made.tobytes())
 
