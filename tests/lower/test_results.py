@@ -2,7 +2,7 @@
 
 import pytest
 from filters import S, correlation, source
-from products import ARCHS, check, laid_out, layer
+from products import ARCHS, check, laid_out, layer, skip_unless_runs
 
 import schedconv as sc
 from schedconv import library, testing
@@ -94,3 +94,13 @@ def test_a_step_past_the_end_of_its_tile_sends_nothing(device, copy):
     func = library.elementwise(lambda v: v + 1, sc.Input("image", (9, 32), "float32"), name="next")
     schedule = S.tile(i0=2, i1=32).per_thread(i0=3, i1=2).vectorize("i1").stage("next", "shared", copy=copy)
     testing.check(func, schedule, device=device)
+
+
+@pytest.mark.parametrize("copy", [None, "bulk"])
+@pytest.mark.parametrize("period", [2, 3, 9])
+def test_the_results_of_one_phase_go_out_a_period_apart(device, copy, period):
+    func = correlation(3, shape=(40, 24))
+    schedule = S.split("y", period, inner="phase").tile(y=4, x=16).stage("blur", "shared", copy=copy)
+    assert ("bulk_store" in source(func, schedule)) == (copy == "bulk" and period <= 8)
+    skip_unless_runs(device, "sm_90")
+    testing.check(func, schedule, device=device, arch="sm_90")

@@ -281,3 +281,23 @@ def test_other_refusals():
             S.tensorize("i", "j", "k", **options)
     with pytest.raises(sc.ScheduleError, match="expected an axis"):
         S.tensorize((), "j", "k")
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("persists", [False, True])
+@pytest.mark.parametrize("order", [("ky", "kx", "c_slice", "c"), ("c_slice", "ky", "kx", "c")])
+def test_a_phase_skips_the_taps_that_it_lacks(device, order, persists, arch):
+    image, weights = sc.Input("image", (1, 8, 8, 32), "float16"), sc.Input("weights", (32, 3, 3, 16), "float16")
+    options = {"stride": 2, "padding": 1, "output_padding": 1, "layout": "NHWC", "plain": True}
+    func, at = library.conv_transpose(image, weights, name="up", **options), order[-2]
+    schedule = S.split("y", 2, inner="y_phase").split("x", 2, inner="x_phase").tile(y=8, x=8, f=16)
+    schedule = (schedule.persist() if persists else schedule).slice(c=16).reorder(*order)
+    schedule = schedule.tensorize(("y", "x"), "f", "c").stage("weights", "global", order=(1, 2, 3, 0))
+    schedule = staged(schedule, {"image": {}, "weights": {}}, at=at, copy="bulk").pipeline(at, 3)
+    inputs = {"image": whole((1, 8, 8, 32), "float16"), "weights": whole((32, 3, 3, 16), "float16")}
+    check(func, schedule, device, arch, inputs)
+    if at == "c_slice":  # of 16 steps, 9 fetch a box of the image
+        filled = sc.compile(func, schedule, device="simulator", arch=arch).simulate(**inputs).stored["shared"]
+        assert filled == 9 * (64 + 16) * 32 * 2
+    inputs["image"][0, 3, 4, 5], inputs["weights"][7, 0, 2, 1] = np.inf, np.nan
+    check(func, schedule, device, arch, inputs)

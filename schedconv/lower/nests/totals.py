@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ...ir import expr as ir
 from ...ir.bounds import Predicates, unproven
-from ...ir.expr import Access, Buffer, DType, Expr
+from ...ir.expr import Access, Branch, Buffer, DType, Expr
 from ...ir.index import Index, Var
 from ...ir.ops import in_type
 from ...ir.stmt import Body, MmaWait, Team, Transpose, guarded
@@ -132,10 +132,22 @@ def _multiply(
     steps = unproven(loops.tests[True])
     accumulator = element.buffer[[*element.indices[:-2], 0, 0]]
     product = product_of(form, accumulator, values, steps, outputs)
-    guards = tuple(test for test in steps + outputs if test.symbols.isdisjoint((*form.rows, form.term)))
+    tests = steps + outputs + _skipping(loops, inner, values)
+    guards = tuple(test for test in tests if test.symbols.isdisjoint((*form.rows, form.term)))
     body = loop_nest(inner, guards, lambda tests: guarded(tests, (product,)), heads=carries)
     return (
         body
         + (MmaWait(0, element.buffer),) * form.instruction.asynchronous
         + (Transpose(element.buffer),) * form.turned
     )
+
+
+def _skipping(loops: Loops, inner: Sequence[Loop], values: Mapping[Var, Index]) -> Predicates:
+    """The conditions of the term that are the same for a whole step of a block, which is skipped where one fails.
+
+    So each phase of a transposed layer takes only the taps that it has.
+    """
+    term = loops.definition.reductions[0].term
+    tests = (test.substitute(values) for test in term.tests) if isinstance(term, Branch) and term.only_for_nan else ()
+    varying = {loop.var for loop in (*loops.thread_loops, *inner) if not loop.reduces}
+    return unproven(test for test in tests if test.symbols.isdisjoint(varying))

@@ -79,7 +79,7 @@ def staged_results(loops: Loops, directive: StageDirective, variant: Variant) ->
             *(Event("release", buffer, team),) * (not bulk),
         )
 
-    element = buffer[box.placed([at - base for at, base in zip(place, box.base)])]
+    element = buffer[box.placed([(at - base) // step for at, base, step in zip(place, box.base, box.steps)])]
     return Outlet(element, len(tile) - len(stored), around, (StoreWait(),) * bool(bulk))
 
 
@@ -105,7 +105,8 @@ def _own_tests(loops: Loops, place: list[Index]) -> Predicates:
 def _own_box(loops: Loops, place: list[Index], still: set[Var], directive: StageDirective) -> Box:
     """The box of the results. No other block or step may have any inside it, or it would overwrite those."""
     tests, func = tuple(loops.tests[False]), loops.definition.buffer
-    spans = [span(position, still, tests) for position in place]
+    steps = (*(_step(position, still) for position in place[:-1]), 1)
+    spans = [span(position // step, still, tests) for position, step in zip(place, steps)]
     mixed = any(varying(index(a), still) and index(a).symbols & still for position in place for a in position.terms)
     holes = any(test.symbols & still and varying(test.gaps[0], still) for test in _own_tests(loops, place))
     if mixed or holes or any(math.isinf(high) or 0 < anchor.stride <= high - low for anchor, low, high in spans):
@@ -113,12 +114,20 @@ def _own_box(loops: Loops, place: list[Index], still: set[Var], directive: Stage
             f"these results fill no box of {func.name} by themselves; give it a tile, and with teams add per="
         )
     shape = tuple(max(int(high - low) + 1, 1) for _, low, high in spans)
-    return Box(tuple(anchor + int(low) for anchor, low, _ in spans), shape, (1,) * len(shape))
+    corners = zip(spans, place, steps)
+    return Box(tuple((anchor + int(low)) * step + at % step for (anchor, low, _), at, step in corners), shape, steps)
+
+
+def _step(position: Index, still: set[Var]) -> int:
+    """The distance between the results along an axis. The elements between are those of other phases."""
+    return math.gcd(*(factor for atom, factor in position.terms.items() if varying(index(atom), still))) or 1
 
 
 def _bulk_store(func: Buffer, buffer: Buffer, box: Box, variant: Variant) -> BulkStore | None:
     extents, panels = (*box.shape[:-1], box.panel or box.shape[-1]), box.padded[0] if box.panel else 1
-    large = max(extents) > hardware.BULK_EXTENT or len(extents) > hardware.BULK_RANK or func.dtype.itemsize > 8
+    widest = max(extent * step for extent, step in zip(extents, box.steps))
+    large = widest > hardware.BULK_EXTENT or len(extents) > hardware.BULK_RANK or func.dtype.itemsize > 8
+    large = large or max(box.steps) > hardware.BULK_STEP
     if large or (panels > 1 and buffer.nbytes // panels % hardware.BULK_ALIGNMENT):
         return None
     elements = hardware.VECTOR_BYTES // func.dtype.itemsize
@@ -133,7 +142,7 @@ def _plain_store(
     func: Buffer, buffer: Buffer, box: Box, variant: Variant, team: Team | None, arch: hardware.Arch
 ) -> ThreadFor:
     def copy(width: int) -> tuple[list[Var], Access, Predicates]:
-        steps = [*box.steps[:-1], width]
+        steps = [*(1 for _ in box.shape[1:]), width]
         counters = list(map(Var, axis_names(len(steps), ()), map(index, box.shape), steps))
         target = func[box.coordinates(list(map(index, counters)))]
         return counters, target, unproven(target.bounds)

@@ -38,13 +38,18 @@ class PixelSum:
 
     def spare(self, factor: Pattern) -> int:
         """The elements that would align the factor's rows."""
-        row = self.product.filters if factor is self.product.weights else self.channel
-        return 0 if self.product.group or len(self.factors) < 2 else spare_elements(row.extent, self.size)
+        alone = self.product.group or len(self.factors) < 2
+        return 0 if alone else spare_elements(self._row(factor).extent, self.size)
+
+    def _row(self, factor: Pattern) -> Var:
+        return self.product.filters if factor is self.product.weights else self.channel
+
+    def _padding(self, factor: Pattern) -> int:
+        return self.spare(factor) if factor in self._padded else 0
 
     def alignment(self, factor: Pattern) -> int:
         """The bytes that the factor's rows start at multiples of."""
-        row = self.product.filters if factor is self.product.weights else self.channel
-        return (self.product.length(row, self.goal) + self.spare(factor) * (factor in self._padded)) * self.size
+        return (self.product.length(self._row(factor), self.goal) + self._padding(factor)) * self.size
 
     def slices(self, box: Mapping[Var, int]) -> int:
         return math.prod(ceil_div(self.goal.length(loop), n) for loop, n in box.items())
@@ -74,7 +79,7 @@ class PixelSum:
         axes = {self.product.filters, self.channel}
         reads = (read for read in self.product.definition.reads() if read.buffer is factor.tensor)
         order = not self.planar and last_where([not axes.isdisjoint(at.symbols) for at in next(reads).indices])
-        if pad := self.spare(factor) * (factor in self._padded):
+        if pad := self._padding(factor):
             return schedule.stage(
                 factor.tensor.name, "global", order=order or [*range(len(factor.tensor.shape))], pad=pad
             )

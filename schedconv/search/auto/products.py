@@ -100,15 +100,17 @@ class Contraction:
         outputs = math.prod(counts[axis] for axis in self.definition.axes)
         return image * self.image.size + weights * self.weights.size + outputs * self.definition.buffer.dtype.itemsize
 
-    def by_phases(self) -> Schedule:
-        """A schedule that splits the pixels by phase.
+    def by_phases(self, first: bool = False) -> Schedule:
+        """A schedule that splits the pixels by phase. With `first`, the phases are the outermost block loops.
 
         In a transposed layer, the pixels that share their weights lie a stride apart.
         """
         schedule = Schedule()
         for axis, dim in self.pixels.items():
             if dim.divisor > 1:
-                schedule = schedule.split(axis.name, dim.divisor, inner=fresh(f"{axis.name}_phase", self.definition))
+                phase = fresh(f"{axis.name}_phase", self.definition)
+                schedule = schedule.split(axis.name, dim.divisor, inner=phase)
+                schedule = schedule.blocks(phase) if first else schedule
         return schedule
 
 

@@ -34,6 +34,7 @@ class Layer:
         self.channels = math.prod(map(goal.length, product.channels[-1:]))
         self.taps = [tap.name for tap in product.taps]
         self.tap_count = math.prod(map(goal.length, product.taps))
+        self.phases = math.prod(dim.divisor for dim in product.pixels.values())
         self.strided = product.strided and bool(self.taps)  # with no taps, a box holds only the elements that are read
         self.stores_filters = product.definition.axes[-1] is product.filters  # whether those are the output's rows
         self.plane = list(product.pixels)[-2:]  # the axes that a tile spans
@@ -63,7 +64,7 @@ class Layer:
 
     @property
     def can_stage_results(self) -> bool:
-        return self.stores_filters and not self.product.definition.siblings and not self.product.by_phases()
+        return self.stores_filters and not self.product.definition.siblings
 
     @property
     def ragged(self) -> bool:
@@ -135,6 +136,13 @@ class Layer:
     def streamed_bytes(self) -> float:
         return self.product.streamed_bytes(self.goal)
 
+    @cached_property
+    def live_share(self) -> float:
+        """That of the steps which have a tap. A transposed layer's phases share the taps out, and skip the rest."""
+        product, goal = self.product, self.goal
+        steps = self.phases * math.prod(map(goal.length, (product.filters, *product.taps, *product.channels)))
+        return min(goal.bytes(product.weights.tensor) / self.size / steps, 1) if self.phases > 1 else 1
+
     def slices(self, channels: int) -> int:
         return math.prod(map(self.goal.length, self.product.channels[:-1])) * ceil_div(self.channels, channels)
 
@@ -188,10 +196,15 @@ class Layer:
         return ceil_div(self.product.blocks(tile, self.goal), self.goal.multiprocessors)
 
     def tiled(
-        self, pixels: Mapping[Var, int], filters: int | None = None, band: int | None = None, groups: int = 1
+        self,
+        pixels: Mapping[Var, int],
+        filters: int | None = None,
+        band: int | None = None,
+        groups: int = 1,
+        phases_first: bool = False,
     ) -> Schedule:
         """A thread takes the filters of several `groups` in turn."""
-        product, schedule = self.product, self.product.by_phases()
+        product, schedule = self.product, self.product.by_phases(phases_first)
         if groups > 1:
             name, axes = fresh("group", product.definition), product.definition.axes
             sizes = by_name(pixels, axes) | {name: groups, product.filters.name: self.filters}
@@ -231,16 +244,21 @@ class Layer:
     def _channels_inside(self) -> bool:
         return live(self.product.definition.reduced)[-1] is self.channel
 
-    def packed(self, schedule: Schedule, persists: bool = False) -> Schedule:
-        """The weights as the instruction's matrices, or if that would repeat them, with filters and channels last.
+    def gathers_weights(self, persists: bool) -> bool:
+        """Whether a repack can lay them out as the instruction's matrices, which widens the stores.
 
-        Nor can a gather tell a phase or a group from the number of a persistent block's tile.
+        It must not repeat them, and cannot tell a phase or a group from the number of a persistent block's tile.
         """
         read = self.product.weights.reads[0]
         divided = any(len(at.terms) > 1 and not at.symbols >= at.terms.keys() for at in read.indices)
-        if not ((overlaps(read) or (divided and persists)) and self.product.channels):
+        return not ((overlaps(read) or (persists and (divided or self.phases > 1))) and self.product.channels)
+
+    def packed(self, schedule: Schedule, persists: bool = False) -> Schedule:
+        """The weights as the instruction's matrices, or else with filters and channels last."""
+        if self.gathers_weights(persists):
             return schedule.stage(self.weights, "global")
-        order = last_where([(self.channel in at.symbols, self.product.filters in at.symbols) for at in read.indices])
+        indices = self.product.weights.reads[0].indices
+        order = last_where([(self.channel in at.symbols, self.product.filters in at.symbols) for at in indices])
         return schedule.stage(self.weights, "global", order=order) if order else schedule
 
     def with_biases(self, schedule: Schedule) -> Schedule:

@@ -149,7 +149,8 @@ class Pace(NamedTuple):
         slow *= rates.one_by_one if self.alignment < 4 else 1
         others = slow if self.summed and self.alignment < 16 else rates.packed if self.packed else 1
         moved = self.image_bytes * slow + self.weight_bytes * others
-        fetching = moved * max(min(self.blocks / chip, 1) / rates.cache, 1 / rates.alone)
+        asking = min(self.blocks / chip, 1) if self.alignment >= 16 else 1  # threads copy no faster for being alone
+        fetching = moved * max(asking / rates.cache, 1 / rates.alone)
         turns = ceil_div(self.blocks, chip)
         steps = self.steps * (turns / self.resident if self.lasting else 1)
         ahead = 8 if self.depth >= steps else max(self.depth - 1 - (self.depth > 2 and asynchronous), 0.5)
@@ -174,7 +175,9 @@ class Pace(NamedTuple):
         rounds, rest = divmod(turns, self.resident)
         busy = rounds * tiles(self.resident) + (tiles(rest) if rest else 0) + rates.tile * self.lasting
         busy *= 1 + rates.cramped * shortness
-        busy *= rates.starved if (self.strided and self.depth < 4 < self.steps) or (self.lasting and shortness) else 1
+        shallow = self.depth < 4 < self.steps and (self.strided or (self.summed and not self.halo))
+        stalls = self.lasting and (shortness or (self.depth < 5 and self.store == "staged_across"))
+        busy *= rates.starved if shallow or stalls else 1
         memory = self.streamed_bytes / goal.card.gigabytes_per_second * rates.memory
         adding = self.partial_bytes and rates.second_launch + self.partial_bytes / chip / rates.adding
         return float(rates.launch + rates.far * (self.images > 1) + (busy**1.3 + memory**1.3) ** (1 / 1.3) + adding)

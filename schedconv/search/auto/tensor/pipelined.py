@@ -27,19 +27,25 @@ def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
     stream = streams[choices.pick("tile", 0, range(min(len(streams), _OFFERED_TILES)))]
     counts, (depth, slices) = stream.counts(layer), _depths(stream, layer, choices)
 
-    schedule = layer.tiled(counts, stream.filters, _band(stream, layer, choices), stream.groups)
+    # Phases that skip steps differ in their work, so a persistent block must meet them all.
+    skips = layer.live_share < 1 and stream.tapwise
+    band = _band(stream, layer, choices)
+    schedule = layer.tiled(counts, stream.filters, band, stream.groups, phases_first=skips and stream.lasting)
     if stream.across and stream.runs > 1:
         schedule = schedule.per_thread(**{list(product.pixels)[-3].name: stream.runs})
     schedule = schedule.persist() if stream.lasting else schedule
     schedule = schedule.slice(**{other.name: 1 for other in product.channels[:-1]}, **{channel: stream.channels})
-    schedule = layer.taps_first(schedule)
     loops = [f"{each.name}_slice" for each in product.channels]
+    if skips and layer.taps:  # with the taps outermost, the skipped steps come together, and leave no gaps in the ring
+        schedule = schedule.reorder(*layer.taps, *loops, *(each.name for each in product.channels))
+    else:
+        schedule = layer.taps_first(schedule)
     schedule, _ = shared_by_blocks(schedule, loops, stream.share, product.definition)
     if stream.channels * layer.size > SWIZZLES[-1]:
         schedule = schedule.split(channel, SWIZZLES[-1] // layer.size, outer=fresh("panel", product.definition))
     schedule, per = _instruction(schedule, stream, layer, choices)
 
-    at = layer.taps[-1 if stream.taps == 1 else -2] if layer.taps else f"{channel}_slice"
+    at = layer.taps[-1 if stream.taps == 1 else -2] if layer.taps and not skips else f"{channel}_slice"
     schedule = layer.channels_last(schedule, layer.transposes_image)
     gather = _frames(stream, layer) if product.hop else None
     schedule = schedule.stage(layer.image, "shared", at=at if stream.tapwise else None, gather=gather, copy="bulk")

@@ -144,13 +144,14 @@ class Stream:
 
     def pace(self, layer: Layer) -> Pace:
         counts, parts, packed = self.counts(layer), self.parts(layer), self.packs(layer)
+        gathered = packed and layer.gathers_weights(self.lasting)
         pixels = self.run if self.tapwise else layer.box(counts) / layer.tap_count
         terms = self.taps * self.box_channels(layer) * layer.size
         columns: float = self.teams * self.accumulators * self.result_size(layer) / 2
         columns *= 1 + 2 * (not layer.stores_filters and not (self.across and self.columns >= min(layer.width, 32)))
         columns *= 1 + len(layer.residuals) * (0.75 if self.across else 0.25)  # loads are as wide as the stores
-        store: Store = "pairs" if self.share else "wide" if packed and self.width % (2 * GROUP) == 0 else "narrow"
-        store = store if not self.across else "across" if packed else "turned"
+        store: Store = "pairs" if self.share else "wide" if gathered and self.width % (2 * GROUP) == 0 else "narrow"
+        store = store if not self.across else "across" if gathered else "turned"
         (step, box), depth = self.buffer_bytes(layer), self.depth(layer)
         if store in ("wide", "narrow") and not self.rounds:  # more stores, each narrower
             columns *= 1.2 if store == "wide" and self.width % WIDE_STORE else 1
@@ -162,7 +163,7 @@ class Stream:
             resident=self.resident,
             lasting=self.lasting,
             teams=self.teams,
-            steps=self.slices(layer) * layer.tap_count / self.taps,
+            steps=self.slices(layer) * layer.tap_count / self.taps * (layer.live_share if self.tapwise else 1),
             depth=depth,
             halo=not self.tapwise,
             refills=(self.slices(layer) - 1) * (self.room(layer) < depth * step + 2 * box),
