@@ -65,9 +65,14 @@ class Mod:
     divisor: Index
 
     @cached_property
-    def rounded(self) -> Index:
-        """What, added to this remainder, gives the index back."""
-        return self.index // self.divisor * self.divisor
+    def rounded(self) -> tuple[Index, ...]:
+        """What, added to this remainder, gives the index back: in each form that the quotient may have."""
+        quotients = [self.index // self.divisor]
+        for atom, factor in self.index.terms.items():  # (a + b // p) // q is (a * p + b) // (p * q)
+            if factor == 1 and isinstance(atom, Div) and atom.divisor.fixed and self.divisor.fixed and not atom.exact:
+                others = _sum(self.index, Index({atom: 1}), -1)
+                quotients.append((others * atom.divisor + atom.index) // (atom.divisor * self.divisor))
+        return tuple(quotient * self.divisor for quotient in dict.fromkeys(quotients))
 
 
 @dataclass(frozen=True)
@@ -344,9 +349,10 @@ def _sum(left: Index, right: Index, scale: int) -> Index:
 def _recombine(total: Index) -> Index:
     """Undoes divisions: `f // p * p + f % p` is `f`, and so is `f // p * p` if the division is exact."""
     for atom, factor in total.terms.items():
-        if isinstance(atom, Mod) and total.multiple_of(atom.rounded) == factor:
-            parts = _sum(atom.rounded, Index({atom: 1}), 1)
-            return _recombine(_sum(_sum(total, parts, -factor), atom.index, factor))
+        if isinstance(atom, Mod):
+            for rounded in (each for each in atom.rounded if total.multiple_of(each) == factor):
+                parts = _sum(rounded, Index({atom: 1}), 1)
+                return _recombine(_sum(_sum(total, parts, -factor), atom.index, factor))
         if isinstance(atom, Div) and isinstance(whole := atom.index.atom, Mod) and atom.divisor.fixed:
             # The remainder of a remainder has been shortened, and no longer names what was divided.
             short, size = Mod(whole.index, atom.divisor), atom.divisor.const

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from schedconv.ir.bounds import highest, less, lowest, proves
-from schedconv.ir.index import Size, Var, index
+from schedconv.ir.index import Size, Var, flatten, index, unflatten
 
 N = Size("N")
 A, B, C = Var("a", index(5)), Var("b", index(12), step=4), Var("c", index(N))
@@ -56,6 +56,12 @@ def test_a_quotient_and_its_remainder_recombine():
     f = index(Var("f", index(208)))
     assert (f // 30 + A) * 30 + f % 30 + B == f + index(A) * 30 + B
     assert f // N * N + f % N == f
+
+
+def test_the_parts_of_a_split_and_fused_counter_make_its_address_again():
+    counter = index(Var("block", index(224))) * 896 + index(Var("step", index(28))) * 32 + Var("lane", index(32))
+    shape = [index(64), index(56), index(56)]
+    assert flatten(unflatten(counter, shape), shape) == counter
 
 
 def test_a_strided_valid_convolution_is_proved_in_bounds():

@@ -18,6 +18,7 @@ from filters import (
 )
 
 import schedconv as sc
+from schedconv import testing
 from schedconv.testing import check
 
 
@@ -185,3 +186,13 @@ def test_stages_inside_a_dilated_slide_stay_in_bounds_in_its_dead_steps(device, 
     strided[x] = sc.sum(sc.border(line, "constant")[2 * x + 3 * k - 3] * weights[k], k)
     schedule = S.tile(x=32).per_thread(x=3).slide(x, k, into="row").stage(weights, "shared", at="row")
     check(strided, schedule.stage(weights, "registers", at="x"), device=device, tolerance=0)
+
+
+def test_sums_that_share_a_nest_work_out_a_common_term_once(device):
+    a, b = (sc.Input(name, (8, 50), "float16") for name in "ab")
+    (i, k), gated, plain, weighted = sc.axes(i=8, k=50), sc.Func("gated"), sc.Func("plain"), sc.Func("weighted")
+    gated[i, k] = sc.cast(sc.cast(sc.cast(sc.abs(a[i, k]), "float16"), "float32"), "float16")
+    plain[i], weighted[i] = sc.sum(gated[i, k], k), sc.sum(gated[i, k] * b[i, k], k)
+    text = source((plain, weighted), S).split("__global__")[1]
+    assert text.count("abs") == 1 and text.count("to_half(") == 1
+    testing.check((plain, weighted), S, device=device)

@@ -1,7 +1,7 @@
 """Spells expressions out as statements: repeated values get variables, and inlined reductions get loops."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import fields, replace
 from functools import partial
 from itertools import groupby
@@ -30,13 +30,13 @@ def spell_values(body: Body, variant: Variant) -> Body:
 
 
 def _spell_stores(stores: list[Store], variant: Variant) -> Iterator[Stmt]:
-    """An element that one store has put in a variable serves those that follow, if none of them writes its buffer."""
+    """A value that one store has put in a variable serves those that follow, if none of them writes what it reads."""
     known: dict[tuple[object, ...], Expr] = {}
-    elements: dict[Expr, Expr] = {}
+    kept: dict[Expr, Expr] = {}
     written = {store.target.buffer for store in stores}
     for store in stores:
-        before, value, variables = _spell(_shared(store.value, known), elements, variant)
-        elements = {n: local for n, local in variables.items() if isinstance(n, Access) and n.buffer not in written}
+        before, value, variables = _spell(_shared(store.value, known), kept, variant)
+        kept = {node: local for node, local in variables.items() if node in kept or not _reads(node, written)}
         # A scatter's element has been given its variables.
         yield from (
             *before,
@@ -51,8 +51,24 @@ def _updated(value: Expr) -> Access:
 
 
 def _shared(root: Expr, known: dict[tuple[object, ...], Expr]) -> Expr:
-    """Makes equal subexpressions one node."""
-    return ir.rewrite(root, lambda n: known.setdefault((type(n), *(getattr(n, f.name) for f in fields(n))), n))
+    """Makes equal subexpressions one node, and drops the casts of a float to a wider one and back."""
+
+    def visit(node: Expr) -> Expr:
+        match node:
+            case Op("cast", (Op("cast", (value,)) as wide,)) if value.dtype == node.dtype:
+                if (
+                    ops.is_float(value.dtype)
+                    and ops.is_float(wide.dtype)
+                    and wide.dtype.itemsize > value.dtype.itemsize
+                ):
+                    return value
+        return known.setdefault((type(node), *(getattr(node, each.name) for each in fields(node))), node)
+
+    return ir.rewrite(root, visit)
+
+
+def _reads(root: Expr, buffers: Container[Buffer]) -> bool:
+    return any(isinstance(node, Access) and node.buffer in buffers for node in ir.nodes(root))
 
 
 def _spell(root: Expr, outside: dict[Expr, Expr], variant: Variant) -> tuple[Body, Expr, dict[Expr, Expr]]:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 
 from ...ir.expr import Buffer, Expr
-from ...ir.hardware import WARP
+from ...ir.hardware import SECTOR_BYTES, WARP
 from ...ir.index import product
 from ...ir.ops import identity
 from ...lang.algorithm.pipeline import Definition
@@ -25,7 +25,7 @@ _BUSY_THREADS, _MOST_THREADS = 1 << 18, 512  # of a large chip, and of a block
 _LOADS = 4  # that a thread should have in flight
 _PIECE, _SHORTEST_SHARED = 64, 32  # steps of a running sum
 _LEVELS = 3
-_SECTOR = 8  # partial results
+_SECTOR = SECTOR_BYTES // 4  # partial results
 
 
 def with_parts(plan: Plan, funcs: Mapping[Buffer, Definition]) -> dict[Buffer, Definition]:
