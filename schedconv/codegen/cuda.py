@@ -7,12 +7,11 @@ import numpy as np
 
 from ..ir import stmt as ir
 from ..ir.expr import Access, Buffer, Const, Op
-from ..ir.hardware import BULK_ALIGNMENT
 from ..ir.index import Size, Symbol
 from ..ir.ops import identity
 from ..ir.program import THREAD_INDEX, Allocation, Launch, Program
 from ..ir.stmt import Stmt, TensorMap
-from ..ir.tensor_cores import Strides
+from ..ir.tensor_cores import GROUP, SWIZZLES, Strides
 from ..ir.text import show_indices
 from . import instructions
 from .cuda_values import CudaValues
@@ -21,6 +20,9 @@ from .lines import WIDTH, wrapped
 from .names import comment
 from .networks import network_body, network_name
 from .statements import Source, StatementPrinter, heading
+
+# All the kernels of a file declare one array of dynamic shared memory, so each asks what the widest swizzle needs.
+_ARENA_ALIGNMENT = GROUP * SWIZZLES[-1]
 
 
 def print_cuda(program: Program, linkage: str = 'extern "C"', numbered: bool = False) -> Source:
@@ -101,8 +103,7 @@ class _Printer(CudaValues, StatementPrinter):
 
     def _shared(self) -> Iterator[str]:
         if self.launch.dynamic_shared:
-            alignment = max([BULK_ALIGNMENT, *self.launch.alignments.values()])
-            yield f"extern __shared__ __align__({alignment}) char arena[];"
+            yield f"extern __shared__ __align__({_ARENA_ALIGNMENT}) char arena[];"
         yield from map(self._declare_shared, self.launch.shared)
 
     def _declare_shared(self, place: Allocation) -> str:

@@ -28,7 +28,6 @@ from .weights import MAGIC, WeightsFile
 _SYSTEM_HEADERS = """alloca assert complex ctype cuda elf endian err errno error fcntl features fenv glob inttypes
 limits link locale malloc math memory mma omp paths poll pthread regex sched search setjmp signal stdarg stdbool stddef
 stdint stdio stdlib string strings time unistd values wait wchar wctype"""
-_ARENA = re.compile(r"(?<=\n  extern __shared__ __align__\()\d+")
 _PURPOSES = {
     "usual": "For aligned arrays, rows of whole vectors, and indices of 32 bits.",
     "ragged": "For rows of any length.",
@@ -117,8 +116,6 @@ def _cuda_files(
     launch = "\n".join([*wrapped(f'extern "C" {launcher.signature(function)} {{', ""), *body, "}"])
     outside = [weights.struct(), launch, weights.loader()] if weights else [launch]
     text = "\n\n".join(filter(None, ["\n".join(top), "namespace {", *parts, "}  // namespace", *outside])) + "\n"
-    # All kernels declare one array of dynamic shared memory, and nvcc wants them to agree on its alignment.
-    text = _ARENA.sub(max(_ARENA.findall(text), key=int, default=""), text)
     about = "Returns cudaErrorInvalidValue, having done nothing, {refusals}."
     about += " Returns cudaErrorInvalidDevice if the weights were loaded on another device." * bool(weights)
     about += " Any other error is CUDA's own."

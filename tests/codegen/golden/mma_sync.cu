@@ -77,7 +77,7 @@ weights_packed_kernel(const half* __restrict__ weights, half* __restrict__ weigh
 extern "C" __global__ void __launch_bounds__(128)
 conv_kernel(const half* __restrict__ image, const float* __restrict__ bias,
     const half* __restrict__ weights_packed, half* __restrict__ conv) {
-  extern __shared__ __align__(128) char arena[];
+  extern __shared__ __align__(1024) char arena[];
   auto& weights_tile = *(half (*)[3][3][32][40])arena;
   auto& image_tile = *(half (*)[10][18][40])(arena + 23040);
   const int blocks = gridDim.x;

@@ -34,7 +34,7 @@ __device__ inline void async_wait_but() {
 extern "C" __global__ void __launch_bounds__(48)
 act_kernel(const float* __restrict__ image, const float* __restrict__ weights, float* __restrict__ act,
     int H, int W) {
-  extern __shared__ __align__(128) char arena[];
+  extern __shared__ __align__(1024) char arena[];
   const Copies<float[2][5][16], 640> image_tile_copies{arena};
   const Copies<float[4][2][3][3], 288> weights_tile_copies{arena + 2560};
   const int y_block = blockIdx.y;

@@ -146,7 +146,7 @@ weights_packed_kernel(const half* __restrict__ weights, half* __restrict__ weigh
 extern "C" __global__ void __launch_bounds__(256)
 conv_kernel(const __grid_constant__ TensorMap weights_packed_map,
     const __grid_constant__ TensorMap image_map, const float* __restrict__ bias, half* __restrict__ conv) {
-  extern __shared__ __align__(512) char arena[];
+  extern __shared__ __align__(1024) char arena[];
   auto& weights_tile = *(half (*)[3][3][64][32])arena;
   const Copies<half[10][10][32], 6656> image_tile_copies{arena + 36864};
   auto& weights_packed_arrived = *(unsigned long long *)(arena + 63232);

@@ -146,7 +146,7 @@ extern "C" __global__ void __launch_bounds__(128)
 conv_kernel(const __grid_constant__ TensorMap image_map,
     const __grid_constant__ TensorMap weights_packed_map, const float* __restrict__ bias,
     half* __restrict__ conv) {
-  extern __shared__ __align__(512) char arena[];
+  extern __shared__ __align__(1024) char arena[];
   const Copies<half[5][15][32], 5120> image_tile_copies{arena};
   const Copies<half[64][32], 4096> weights_tile_copies{arena + 10240};
   const Copies<unsigned long long[2], 16> image_arrived_copies{arena + 26624};
