@@ -28,9 +28,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 SIDES = ("schedconv", "inductor")
+TRACING = "aot_eager"  # the backend that only traces, as all must
 MOST_ERROR = 3  # times that of eager PyTorch in the same types, or else this:
 SMALL_ERROR = 3e-3
-STEPS = 20
+STEPS, SAMPLES = 20, 15
 Row = tuple[str, dict[str, float]]  # the kind of weights, and the figures
 FIRST_CALL = """
 import sys, time, architectures, torch
@@ -88,7 +89,7 @@ def compiled(model: torch.nn.Module, side: str, freeze: bool = False) -> Callabl
 
 
 def in_a_graph(call: Callable[[], Any]) -> tuple[float, Any]:
-    """Its time, and what the replays gave."""
+    """Its time, and what the replays gave. The least sample counts, since workers that compile use the card too."""
     from schedconv.runtime.cuda.timing import gpu_microseconds
 
     with torch.cuda.stream(stream := torch.cuda.Stream()):
@@ -98,7 +99,7 @@ def in_a_graph(call: Callable[[], Any]) -> tuple[float, Any]:
         (graph := torch.cuda.CUDAGraph()).capture_begin()
         result = call()
         graph.capture_end()
-    return gpu_microseconds(graph.replay, samples=7, calls=4), result
+    return min(gpu_microseconds(graph.replay, samples=1, calls=2) for _ in range(SAMPLES)), result
 
 
 def error(got: Tensor, want: Tensor) -> float:
@@ -200,7 +201,7 @@ def main() -> None:
         if gains := [row["inductor"] / row["schedconv"] for row in rows]:
             print(f"{kind}: {statistics.geometric_mean(gains):.2f} in geometric mean, {min(gains):.2f} at least")
     if options.start:
-        print(*ThreadPoolExecutor().map(partial(start, options.start), options.sides), sep="\n")
+        print(*ThreadPoolExecutor().map(partial(start, options.start), [*options.sides, TRACING]), sep="\n")
     from timing import card
 
     print(f"{card()}, PyTorch {torch.__version__}; microseconds")
