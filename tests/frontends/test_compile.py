@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import schedconv as sc
-from schedconv.frontends.torch.backend import partition
+from schedconv.frontends.torch.backend import compile_graph, partition
 
 
 class Small(nn.Module):
@@ -214,6 +214,20 @@ def test_a_layers_schedule_can_be_replaced():
         pytest.warns(UserWarning, match="no Func named 'stem_9'.*stem_0"),
     ):
         ours(model, schedules={"stem_9": sc.Schedule()})(images)
+
+
+def test_inputs_have_the_names_of_the_model():
+    with sc.nn.watch(device="simulator") as kernels:
+        ours(Small())(torch.randn(2, 3, 16, 16)).sum().backward()
+    names = {name for kernel in kernels for name in kernel._unbound}
+    assert {"x", "stem_0_weight", "stem_1_running_mean", "stem_0_convolution"} <= names
+    assert not [name for name in names if name.startswith("primals")]
+
+
+def test_an_old_pytorch_is_named(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.5.1"))
+    with pytest.raises(sc.AlgorithmError, match=r"needs PyTorch 2\.6 or later, and this is 2\.5\.1"):
+        compile_graph(None, [])
 
 
 @pytest.mark.parametrize("options", [{"fast": True}, {"strict": "yes"}, {"schedules": {"stem": 3}}])

@@ -9,21 +9,27 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from ....errors import AlgorithmError, listing
 from .operators import DECOMPOSED, OPERATORS
 from .partition import Role, partitioned
+from .reading import input_names, name_inputs
 from .settings import Settings
+
+_OLDEST = "2.6"  # before it, a graph does not say which inputs are weights, nor which module made a node
 
 
 def compile_graph(
     module: Any, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Any:
     """The `options` are "strict", "freeze" and "schedules". Every `mode` means the same."""
-    settings, visible = Settings.of(options or {}), []
+    if torch.__version__ < _OLDEST:
+        raise AlgorithmError(f"the backend needs PyTorch {_OLDEST} or later, and this is {torch.__version__}")
+    settings, visible, names = Settings.of(options or {}), [], dict[str, str]()
 
     def cut(joint: Any, inputs: Any, **details: Any) -> Any:
+        from torch._functorch.partitioners import min_cut_rematerialization_partition  # slow, and only for training
+
         visible.append(details["num_fwd_outputs"])
         return min_cut_rematerialization_partition(joint, inputs, **details)
 
@@ -32,6 +38,9 @@ def compile_graph(
             facts = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
             static = getattr(facts, "static_input_indices", None) or ()
             role = Role(kind, visible[0] if kind == "forward" else None, () if kind == "backward" else static)
+            if kind != "backward":
+                names.update(input_names(module.graph, graph.graph))
+            name_inputs(graph.graph, names)
             run, lacking, funcs = partitioned(graph, role, settings)
             if lacking:
                 message = f"these operators of the {kind} graph stay with PyTorch: {listing(lacking)}"

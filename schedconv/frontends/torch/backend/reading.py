@@ -3,7 +3,7 @@
 import functools
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ from ...graph.model import Node
 from ...graph.sizes import Sizes
 
 SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
+_DYNAMOS_WORDS = re.compile(r"^[lg]_(self_|fn_)?|(?<=_)(modules|parameters|buffers)_|_$")
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,32 @@ def formula(value: Any) -> Any:
     return value.node.expr if isinstance(value, SYMBOLIC) else value
 
 
-def name_of(node: Any, backward: bool) -> str:
-    """That of its module in the model, such as "layer1.0.conv1", or else of its operator."""
+def _module_of(node: Any) -> str:
     stack = node.meta.get("fwd_nn_module_stack") or node.meta.get("nn_module_stack") or {}
     path = re.sub(r"^(getattr\()*[LG]\[.*?\]|\._modules", "", next(reversed(stack.values()), ("",))[0])
-    own = ".".join(re.findall(r"\w+", path)) or str(node.target.overloadpacket.__name__)
+    return ".".join(re.findall(r"\w+", path))
+
+
+def name_of(node: Any, backward: bool) -> str:
+    """That of its module in the model, such as "layer1.0.conv1", or else of its operator."""
+    own = _module_of(node) or str(node.target.overloadpacket.__name__)
     return f"d_{own}" if backward and "fwd_nn_module_stack" in node.meta else own
+
+
+def input_names(traced: Any, graph: Any) -> dict[str, str]:
+    """The program's own names for the inputs of a graph, which AOTAutograd has only numbered. Dynamo's has them."""
+    theirs, ours = (each.find_nodes(op="placeholder") for each in (traced, graph))
+    pairs = zip(ours, theirs) if len(ours) == len(theirs) else ()
+    return {node.name: _DYNAMOS_WORDS.sub("", source.name) for node, source in pairs}
+
+
+def name_inputs(graph: Any, names: Mapping[str, str]) -> None:
+    """What was saved for the way back is named for the module and the operator that made it."""
+    for node in graph.find_nodes(op="placeholder"):
+        if node.name in names:
+            node._rename(names[node.name])
+        elif module := _module_of(node):
+            node._rename(f"{module}_{node.name.strip('_0123456789').replace('getitem', 'saved')}")
 
 
 def read_node(node: Any, backward: bool) -> Node:
