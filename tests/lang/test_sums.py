@@ -269,7 +269,7 @@ def test_a_transposed_layer_keeps_nan_and_infinity_where_they_fall(dtype, option
         result = nn.conv_transpose2d(*tensors, **options, tf32=dtype == "tf32")
     want = torch.from_numpy(scattered(image, weights, **options)).to(result.dtype)
     torch.testing.assert_close(result, want, rtol=0, atol=0, equal_nan=True)
-    assert ("mma" in kernels[0].source) == (dtype != "float32" and "dilation" not in options and device != "cpu")
+    assert ("mma" in kernels[0].source) == (dtype != "float32" and device != "cpu")
 
 
 @pytest.mark.parametrize("plain", [False, True])

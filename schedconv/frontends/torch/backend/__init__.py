@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from ....errors import AlgorithmError, listing
 from .operators import DECOMPOSED, OPERATORS
@@ -28,8 +29,6 @@ def compile_graph(
     settings, visible, names = Settings.of(options or {}), [], dict[str, str]()
 
     def cut(joint: Any, inputs: Any, **details: Any) -> Any:
-        from torch._functorch.partitioners import min_cut_rematerialization_partition  # slow, and only for training
-
         visible.append(details["num_fwd_outputs"])
         return min_cut_rematerialization_partition(joint, inputs, **details)
 
