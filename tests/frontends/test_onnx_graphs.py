@@ -250,3 +250,20 @@ def test_a_concatenation_for_a_layer_is_stored_in_place(device, swapped):
     assert_close(net(*g.arrays), expected(model, *g.arrays), 1e-2)
     if not swapped and device != "cpu":
         assert kernels(net, *g.arrays) == ["input0_arranged", "first", "deep", "last"]
+
+
+@pytest.mark.parametrize("growth", [16, 6])
+def test_a_concatenation_that_extends_another_reads_it_whole(device, growth):
+    g, x = behind_a_layer()
+    features, channels = [x], 16
+    for n in range(5):
+        scaled = g.Relu(g.Mul(g.Concat(*features, axis=1), g.normal(channels, 1, 1)))
+        features.append(g.Conv(scaled, g.filters(growth, channels, 3, 3), pads=[1] * 4, name=f"grown{n}"))
+        channels += growth
+    g.MaxPool(g.Concat(*features, axis=1), kernel_shape=[2, 2])
+    net = load(model := g.model(), "float16", device=device)
+    assert_close(net(*g.arrays), expected(model, *g.arrays), 2e-2)
+    if growth == 16 and device != "cpu":  # no kernel tells more than two parts of the whole apart
+        program = net.kernel._variants.usual
+        assert max(sum(array in program.parts for array in launch.arrays) for launch in program.launches) == 2
+        assert {f"grown{n}" for n in range(3)} <= {part.name for part in program.parts}

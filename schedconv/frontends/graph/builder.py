@@ -34,6 +34,7 @@ class Builder:
         self.sizes, self.compute, self.tf32 = sizes, compute, tf32
         self.funcs: dict[str, sc.Func] = {}
         self.constants: dict[str, Constant] = {}
+        self.concatenations: dict[object, Open] = {}  # by their axis, type and parts
         self.node: Node | None = None  # that is being written
         self._taken = set(RESERVED)
         self._made: dict[object, Stored] = {}

@@ -169,8 +169,15 @@ def concat(build: Builder, name: str, parts: Sequence[Value], axis: int) -> Valu
         return np.concatenate(constants, axis)
     if len(parts := _rejoined([part for part in parts if part.shape[axis] != 0] or parts[:1], axis)) == 1:
         return parts[0]
-    *starts, end = accumulate((shape_of(part)[axis] for part in parts), initial=index(0))
-    over, sources = axes_for(replaced(found[0], axis, end)), [build.stored(part, f"{name}_part") for part in parts]
+    sources = [build.stored(part, f"{name}_part") for part in parts]
+    # One that extends an earlier one, as in a DenseNet, reads that whole, and so has few parts to tell apart.
+    key, keys = (axis, dtype), [(source.tensor.name, source.order) for source in sources]
+    for count in reversed(range(2, len(sources))):
+        if earlier := build.concatenations.get((*key, *keys[:count])):
+            sources[:count] = [build.stored(earlier, earlier.name)]
+            break
+    *starts, end = accumulate((source.shape[axis] for source in sources), initial=index(0))
+    over = axes_for(replaced(found[0], axis, end))
 
     def element(first: int, last: int) -> sc.Expr:
         if middle := (last - first) // 2:
@@ -181,7 +188,7 @@ def concat(build: Builder, name: str, parts: Sequence[Value], axis: int) -> Valu
         return bordered[replaced(over, axis, over[axis] - wrap_extent(starts[first]))]
 
     order = max((source.order for source in sources), key=lambda order: order != planar(len(over)))
-    return Open(name, over, element(0, len(parts)), order, dtype)
+    return build.concatenations.setdefault((*key, *keys), Open(name, over, element(0, len(sources)), order, dtype))
 
 
 def _rejoined(parts: Sequence[Value], axis: int) -> list[Value]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -85,7 +85,9 @@ def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
     factors = _factors(pipeline, goal)
     wholes = _concatenations(factors, pipeline) if share and not goal.arch.simd_bytes else {}
     parts = [part for each in wholes.values() for part in each]
-    for func in dict.fromkeys((*shared, *factors, *parts, *_rounds(pipeline), *_outputs_apart(pipeline, goal))):
+    for func in dict.fromkeys(
+        (*shared, *factors, *wholes, *parts, *_rounds(pipeline), *_outputs_apart(pipeline, goal))
+    ):
         schedule = schedule.on(func.name).compute_root()
     while True:
         plan = make_plan(pipeline, schedule, goal.arch)
@@ -111,8 +113,13 @@ def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
 
 
 def _concatenations(factors: Iterable[Buffer], pipeline: Pipeline) -> dict[Buffer, tuple[Buffer, ...]]:
-    """The factors that would only be copies of other Funcs, each with those. A Func can lie in one."""
-    found, taken, wholes = dict[Buffer, tuple[Buffer, ...]](), set[Buffer](), list(dict.fromkeys(factors))
+    """The Funcs that would only be copies of others, each with those: factors, and what several read.
+
+    A Func can lie in one.
+    """
+    readers = Counter(tensor for definition in pipeline.definitions.values() for tensor in definition.tensors)
+    shared = (func for func in reversed(pipeline.definitions) if readers[func] > 1)
+    found, taken, wholes = dict[Buffer, tuple[Buffer, ...]](), set[Buffer](), list(dict.fromkeys((*factors, *shared)))
     for whole in wholes:
         parts = parts_of(whole, pipeline)
         if (
