@@ -4,12 +4,12 @@ VENV ?= .venv
 CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA[A-Za-z ]*Version: *12\..*/cuda12/p; s/.*CUDA[A-Za-z ]*Version: *1[3-9]\..*/cuda13/p')
 # On Linux the tests build the emitted code for real GPUs even where there is none.
 TEST_CUDA := $(or $(CUDA),$(if $(filter Linux,$(shell uname -s)),cuda13))
-TESTING := compiler $(if $(CUDA),,$(VENV)/torch-for-cpu) $(VENV)/installed-test$(TEST_CUDA:%=+%) \
+TESTING := compiler browser $(if $(CUDA),,$(VENV)/torch-for-cpu) $(VENV)/installed-test$(TEST_CUDA:%=+%) \
 	$(if $(filter cuda13,$(TEST_CUDA)),$(VENV)/nvcc)
 BIN := $(VENV)/bin
 comma := ,
 
-.PHONY: demo test campaign racecheck compiler
+.PHONY: demo test campaign racecheck compiler browser
 .NOTPARALLEL:
 .PRECIOUS: $(VENV)/installed-%
 
@@ -17,7 +17,7 @@ comma := ,
 CPU := $(if $(CUDA)$(shell echo | $${CC:-cc} -E - >/dev/null 2>&1 && echo found),,cpu)
 
 demo: $(VENV)/installed-examples$(CUDA:%=+%)$(CPU:%=+%)
-	$(BIN)/python examples/01_ladder.py $(if $(PHOTO),"$(PHOTO)")
+	$(BIN)/python examples/01_ladder.py --page output/ladder.html $(if $(PHOTO),"$(PHOTO)")
 
 test: $(TESTING)
 	$(BIN)/ruff check .
@@ -37,6 +37,10 @@ campaign: $(TESTING) $(if $(CUDA),racecheck)
 compiler:
 	@command -v c++ >/dev/null || { apt-get update -qq && apt-get install -y -qq g++; } || \
 		echo "There is no C++ compiler, so the tests of the host build will be skipped."
+
+browser:
+	@{ command -v chromium || command -v google-chrome; } >/dev/null || { apt-get update -qq && apt-get install -y -qq chromium; } || \
+		echo "There is no Chromium, so the tests of the explorer's page will be skipped."
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

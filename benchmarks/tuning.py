@@ -19,7 +19,7 @@ from layer_workloads import SHAPES
 import schedconv as sc
 from schedconv.lang.algorithm.pipeline import pipeline_of
 from schedconv.lang.algorithm.shapes import by_name, told_sizes
-from schedconv.tools.comparison import Bench, steady_inputs
+from schedconv.runtime.bench import Bench, steady_inputs
 
 ROUNDS = 5
 # By name: the algorithm, its hand schedule, and the shape of its image if that is not fixed.

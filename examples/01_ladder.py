@@ -69,10 +69,13 @@ def unsharp_mask() -> NDArray[np.float32]:
     return mask
 
 
+def repeated(plane: NDArray[np.float32], side: int) -> NDArray[np.float32]:
+    """A photograph is filtered in less time than a launch takes, so for timing it is repeated to fill a square."""
+    return np.ascontiguousarray(np.tile(plane, [-(-side // length) for length in plane.shape])[:side, :side])
+
+
 def timed(kernel: sc.Kernel, plane: NDArray[np.float32], side: int) -> str:
-    """A photograph is filtered in less time than a launch takes, so it is repeated to fill a larger square."""
-    large = np.tile(plane, [-(-side // length) for length in plane.shape])[:side, :side]
-    return f"{stopwatch.microseconds(kernel, image=np.ascontiguousarray(large)):6.0f} microseconds for {side} x {side}"
+    return f"{stopwatch.microseconds(kernel, image=repeated(plane, side)):6.0f} microseconds for {side} x {side}"
 
 
 def traffic(kernel: sc.Kernel, plane: NDArray[np.float32]) -> str:
@@ -86,6 +89,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("output/sharpened.png"), help="default: %(default)s")
     parser.add_argument("--side", type=int, choices=(1024, 2048, 8192), help="of the image that is timed")
     parser.add_argument("--show", choices=LADDER, help="print this rung's CUDA and stop")
+    parser.add_argument("--page", type=Path, help="also write a web page that steps through the rungs")
     options = parser.parse_args()
     kernels = {name: sc.compile(sharp, schedule).bind(weights=unsharp_mask()) for name, schedule in LADDER.items()}
     if options.show:
@@ -109,6 +113,10 @@ def main() -> None:
         print(f"{name:12} right   {'; '.join(costs)}", flush=True)
     photos.save(result, options.output)
     print(f"Saved {options.output}. To read a kernel, add --show tuned.")
+    if options.page:
+        shown = repeated(planes[0], side) if device == "cuda" else planes[0]
+        kernels["tuned"].explore(options.page, name="tuned", beside=LADDER, image=shown)
+        print(f"Open {options.page} in a browser, to see each directive at work.")
 
 
 if __name__ == "__main__":

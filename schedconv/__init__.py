@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from .analysis.cards import Card
 from .analysis.cpu_report import CpuLaunchReport, CpuReport
+from .analysis.explorer.page import Page
 from .analysis.profile import Profile, ProfileRow
 from .analysis.report import AccessReport, LaunchReport, Report, StageReport
 from .errors import AlgorithmError, ArgumentError, Error, ScheduleError
@@ -63,12 +64,12 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AccessReport", "AlgorithmError", "ArgumentError", "Axis", "Card", "Comparison", "ComparisonRow", "ConvFile",
-    "CpuLaunchReport", "CpuReport", "Error", "Expr", "Func", "Input", "Kernel", "LaunchReport", "Profile", "ProfileRow",
-    "Report", "Schedule", "ScheduleError", "Simulation", "StageReport", "Tensor", "Tuning", "abs", "argmax", "argmin",
-    "atan2", "axes", "border", "cast", "ceil", "clamp", "compare", "compile", "complex", "conj", "constant", "cos",
-    "erf", "exp", "expm1", "floor", "get_threads", "gradient", "imag", "isnan", "load", "log", "log1p", "max",
-    "maximum", "median", "min", "minimum", "rank", "real", "reference", "round", "rsqrt", "select", "set_threads",
-    "sigmoid", "sin", "sizes", "sqrt", "sum", "tanh", "tune",
+    "CpuLaunchReport", "CpuReport", "Error", "Expr", "Func", "Input", "Kernel", "LaunchReport", "Page", "Profile",
+    "ProfileRow", "Report", "Schedule", "ScheduleError", "Simulation", "StageReport", "Tensor", "Tuning", "abs",
+    "argmax", "argmin", "atan2", "axes", "border", "cast", "ceil", "clamp", "compare", "compile", "complex", "conj",
+    "constant", "cos", "erf", "exp", "expm1", "floor", "get_threads", "gradient", "imag", "isnan", "load", "log",
+    "log1p", "max", "maximum", "median", "min", "minimum", "rank", "real", "reference", "round", "rsqrt", "select",
+    "set_threads", "sigmoid", "sin", "sizes", "sqrt", "sum", "tanh", "tune",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # which would then take any misspelled name for a module

@@ -52,6 +52,10 @@ class TreeWalk:
         self.length = self._plan(tree.root, room)
         self.exact = all(classes.exact for classes in self._steps.values())
 
+    def steps(self, loop: CountedLoop) -> list[int]:
+        """The values of its counter that are visited."""
+        return [int(value) for value in self._steps[loop].values]
+
     def classes(self, counter: Var, part: Part) -> Classes:
         parts = list(part.parts())
         return classes_of(counter, (d for part in parts for d in (*_differences(part), *self._more(part))))

@@ -73,7 +73,7 @@ def make_profile(
     program = variants.program(variants.plain_call(sizes))
     launches, rows = [program.launches[number] for number in program.live(sizes, ready)], []
     for launch in launches:
-        part = _part(variants.pipeline, program, launch)
+        part = funcs_of(variants.pipeline, program, launch)
         kinds = [stmt.instruction.types[0] for stmt in find(launch.body, Mma)]
         # Of Funcs that share a kernel with a product, the product is taken to be the one with the most terms.
         heaviest = max(part.definitions, key=lambda func: _terms(part, func, sizes))
@@ -101,7 +101,7 @@ def _terms(part: Pipeline, func: Buffer, sizes: Mapping[Size, int]) -> int:
     return math.prod(axis.extent.evaluate(sizes) for axis in definition.axes + definition.reduced)
 
 
-def _part(pipeline: Pipeline, program: Program, launch: Launch) -> Pipeline:
+def funcs_of(pipeline: Pipeline, program: Program, launch: Launch) -> Pipeline:
     """The Funcs that a launch computes, as an algorithm whose inputs are the arrays that they read."""
     if repack := next((repack for repack in program.repacks if repack.buffer is launch.output), None):
         return pipeline_for(repack)

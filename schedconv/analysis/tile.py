@@ -53,18 +53,27 @@ class Tile:
     name: str
     block: int
     axes: tuple[str, str]
-    window: Box
+    plane: Plane
+    box: Box  # of the block's outputs, on all axes
     threads: NDArray[Any]  # the one that stores each element, or -1
     outputs: int  # of the block, on all axes
     launched: int
     chosen: int
     reads: Reads | None
 
+    @property
+    def window(self) -> Box:
+        return project(self.box, self.plane)
+
 
 def trace_tile(variants: Variants, sizes: Mapping[Size, int], tensor: str | None, block: int) -> Tile:
-    program, pipeline = (variants := _storing_at_once(variants)).program(variants.plain_call(sizes)), variants.pipeline
+    program, pipeline = (variants := storing_at_once(variants)).program(variants.plain_call(sizes)), variants.pipeline
     tree, source = _choose(program, pipeline, sizes, tensor)
-    launch, grid = tree.launch, [var.extent.const for var in tree.blocks]
+    return trace_block(tree, Reach(program, pipeline, tree.launch, sizes, source), block)
+
+
+def trace_block(tree: CostTree, reach: Reach, block: int) -> Tile:
+    launch, grid, source = tree.launch, [var.extent.const for var in tree.blocks], reach.source
     if (
         isinstance(block, bool)
         or not isinstance(block, int | np.integer)
@@ -75,24 +84,23 @@ def trace_tile(variants: Variants, sizes: Mapping[Size, int], tensor: str | None
         )
     block = int(block) % math.prod(grid)
     place = [block // math.prod(grid[:d]) % grid[d] for d in range(3)]
-    shape = shape_of(launch.output, sizes)
+    shape = shape_of(launch.output, reach.sizes)
     if not (stores := list(_elements(tree, place, launch.output, shape, "store", range(len(shape))))):
         raise ArgumentError(f"block {block} lies wholly past the end of {launch.output.name}; draw an earlier one")
     elements, threads = (np.concatenate(parts, axis=-1) for parts in zip(*((at, by) for at, by, _ in stores)))
-    reach = _Reach(program, pipeline, launch, sizes, source)
     plane, source_plane = reach.planes(_box(elements))
-    window = _project(_box(elements), plane)
+    window = project(_box(elements), plane)
     first = np.all([row == row.min() for d, row in enumerate(elements) if d not in plane] + [threads >= 0], axis=0)
     owners = _paint(window, elements[:, first], plane, threads[first] + 1) - 1
     stored = np.argwhere(owners >= 0)
-    chosen = int(owners[tuple(min(stored, key=lambda at: np.abs(at - np.array(owners.shape) // 2).sum()))])
+    chosen = int(owners[tuple(stored[np.abs(stored - np.array(owners.shape) // 2).sum(axis=1).argmin()])])
     reads = _reads(tree, place, source, reach, source_plane, elements, threads == chosen) if source else None
-    axes = pipeline.definitions[launch.output].axes
-    down, across = ("" if d is None else axes[d].name for d in plane)
-    return Tile(launch.output.name, block, (down, across), window, owners, len(threads), launch.threads, chosen, reads)
+    down, across = ("" if d is None else reach.axes[d].name for d in plane)
+    counts = len(threads), launch.threads
+    return Tile(launch.output.name, block, (down, across), plane, _box(elements), owners, *counts, chosen, reads)
 
 
-def _storing_at_once(variants: Variants) -> Variants:
+def storing_at_once(variants: Variants) -> Variants:
     """Without the stages of results, so that an output belongs to the thread that computes it."""
     staged = set(map(id, make_plan(variants.pipeline, variants.schedule, variants.arch).results.values()))
     kept = tuple(directive for directive in variants.schedule._directives if id(directive) not in staged)
@@ -103,23 +111,13 @@ def _choose(
     program: Program, pipeline: Pipeline, sizes: Mapping[Size, int], tensor: str | None
 ) -> tuple[CostTree, Buffer | None]:
     """The last kernel that reads the tensor; by default, the first output's, and its largest source."""
-    known = {buffer.name for buffer in (*pipeline.inputs, *pipeline.definitions)}
     choices: dict[str | None, tuple[CostTree, Buffer | None]] = {}
     for launch in program.launches:
         if launch.output in pipeline.definitions and all(shape_of(launch.output, sizes)):
-            tree = CostTree(launch, sizes, [extent.evaluate(sizes) for extent in launch.grid])  # a turn a block
-            parts = list(tree.root.parts())
-            loads = [
-                t.buffer for part in parts for t in part.touches if (t.action, t.buffer.space) == ("load", "global")
-            ]
-            read = [
-                b
-                for b in (*loads, *(bulk.buffer for part in parts for bulk in part.bulks))
-                if b.name in known and b.shape
-            ]
+            read = sources_of(tree := tile_tree(launch, sizes), pipeline, sizes)
             choices |= {buffer.name: (tree, buffer) for buffer in read}
             if pipeline.output in launch.outputs:
-                choices[None] = tree, max(read, key=lambda buffer: _rank(buffer, sizes), default=None)
+                choices[None] = tree, next(iter(read), None)
     if tensor is None and None not in choices:
         raise ArgumentError(f"{pipeline.output.name} is empty at these sizes, so there is nothing to draw")
     if not isinstance(tensor, str | None) or tensor not in choices:
@@ -128,8 +126,18 @@ def _choose(
     return choices[tensor]
 
 
-def _rank(buffer: Buffer, sizes: Mapping[Size, int]) -> tuple[bool, int]:
-    return not all(extent.fixed for extent in buffer.shape), elements_of(buffer, sizes)
+def tile_tree(launch: Launch, sizes: Mapping[Size, int]) -> CostTree:
+    """The cost tree of a grid in which a persistent block has one turn."""
+    return CostTree(launch, sizes, [extent.evaluate(sizes) for extent in launch.grid])
+
+
+def sources_of(tree: CostTree, pipeline: Pipeline, sizes: Mapping[Size, int]) -> list[Buffer]:
+    """The algorithm's tensors that a kernel reads from global memory. The likeliest to be the image comes first."""
+    known, parts = {buffer.name for buffer in (*pipeline.inputs, *pipeline.definitions)}, list(tree.root.parts())
+    loads = [t.buffer for part in parts for t in part.touches if (t.action, t.buffer.space) == ("load", "global")]
+    loads += [bulk.buffer for part in parts for bulk in part.bulks]
+    read = (buffer for buffer in dict.fromkeys(loads) if buffer.name in known and buffer.shape)
+    return sorted(read, key=lambda b: (all(extent.fixed for extent in b.shape), -elements_of(b, sizes)))
 
 
 def _elements(
@@ -170,7 +178,7 @@ def _bulk_elements(bulk: Bulk, visit: Visit) -> Iterator[NDArray[Any]]:
         yield np.ravel_multi_index(np.ix_(*spans), bulk.shape).ravel()
 
 
-class _Reach:
+class Reach:
     """The box of `source` that a box of a kernel's outputs needs, before any border folds it."""
 
     def __init__(
@@ -178,7 +186,8 @@ class _Reach:
     ) -> None:
         elsewhere = {output for other in program.launches if other is not launch for output in other.outputs}
         self._definitions = [d for func, d in reversed(pipeline.definitions.items()) if func not in elsewhere]
-        self._outputs, self.sizes, self._source = launch.outputs, sizes, source
+        self._outputs, self.sizes, self.source = launch.outputs, sizes, source
+        self.axes = pipeline.definitions[launch.output].axes
 
     def __call__(self, box: Box) -> Box:
         boxes = {output.name: box for output in self._outputs}
@@ -192,7 +201,7 @@ class _Reach:
                 ranges = [position.substitute(values).range for position in read.indices]
                 known = boxes.get(read.buffer.name, ranges)
                 boxes[read.buffer.name] = [(int(min(a[0], b[0])), int(max(a[1], b[1]))) for a, b in zip(ranges, known)]
-        return boxes[self._source.name] if self._source else []
+        return boxes[self.source.name] if self.source else []
 
     def planes(self, box: Box) -> tuple[Plane, Plane]:
         """Of the output and of the source. Axes with a halo come first, then those that the block spans."""
@@ -218,14 +227,14 @@ def _reads(
     tree: CostTree,
     place: Sequence[int],
     source: Buffer,
-    reach: _Reach,
+    reach: Reach,
     plane: Plane,
     outputs: NDArray[Any],
     chosen: NDArray[np.bool_],
 ) -> Reads:
     shape, box = shape_of(source, reach.sizes), _box(outputs)
-    needed = _project(reach(box), plane)
-    one, moved = (_project(reach([(low + step,) * 2 for low, _ in box]), plane) for step in (0, _FAR))
+    needed = project(reach(box), plane)
+    one, moved = (project(reach([(low + step,) * 2 for low, _ in box]), plane) for step in (0, _FAR))
     middle = []
     for (low, high), (start, end), (further, _) in zip(needed, one, moved):
         stride = -(-abs(further - start) // _FAR)
@@ -240,7 +249,7 @@ def _reads(
     spans = _box(np.array(np.nonzero(shown)))
     window = [(low + start, high + start) for (low, high), (start, _) in zip(spans, wide)]
     copied, direct = (masks[key][tuple(slice(low, high + 1) for low, high in spans)] > 0 for key in (True, False))
-    array, by_thread = _project([(0, n - 1) for n in shape], plane), _project(reach(_box(outputs[:, chosen])), plane)
+    array, by_thread = project([(0, n - 1) for n in shape], plane), project(reach(_box(outputs[:, chosen])), plane)
     extents = [high - low + 1 for low, high in reach(box)]
     return Reads(source.name, plane, extents, window, array, needed, middle, by_thread, copied, direct)
 
@@ -249,7 +258,7 @@ def _box(elements: NDArray[Any]) -> Box:
     return [(int(row.min()), int(row.max())) for row in elements]
 
 
-def _project(box: Box, plane: Plane) -> Box:
+def project(box: Box, plane: Plane) -> Box:
     return [(0, 0) if d is None else box[d] for d in plane]
 
 

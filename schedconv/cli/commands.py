@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from .. import __version__
 from ..analysis.cards import find_card
+from ..codegen.export.files import name_after
 from ..errors import ArgumentError, ScheduleError, listing, optional, printable
 from ..lang.algorithm.pipeline import Outputs, pipeline_of
-from ..lang.algorithm.shapes import by_name, given_sizes, told_sizes
+from ..lang.algorithm.shapes import bound_sizes, by_name, given_sizes, told_sizes
 from ..lang.schedule.schedule import Schedule
 from ..lower import CPU_PASSES, PASSES
 from ..progress import progress
+from ..runtime import exploring
 from ..runtime.devices import SIMULATOR, TARGETS, checking_device, target_of
 from ..runtime.kernel import Kernel, compile
 from ..runtime.target import Device
@@ -25,8 +27,17 @@ from ..tools import comparison, tuner
 from ..tools.checking import usual_inputs
 from ..tools.conv_file import ConvFile, load
 from .inputs import Given, read_words
-from .models import ModelOptions, dtype_option, export_model, is_model, model_options, run_model, shape_option
-from .outputs import check_picture, check_targets, deliver, save_picture
+from .models import (
+    ModelOptions,
+    batch_option,
+    dtype_option,
+    is_model,
+    load_network,
+    model_options,
+    run_model,
+    shape_option,
+)
+from .outputs import check_picture, check_targets, deliver, keep_inputs, save_picture
 from .terminal import print_code, print_json, print_table, write
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
@@ -50,7 +61,7 @@ class _Job:
     def file(self) -> ConvFile:
         if is_model(self.path):
             raise ArgumentError(
-                f"{self.path} is an ONNX model, which only run and export take; this needs a .conv file"
+                f"{self.path} is an ONNX model, which only run, explore and export take; this needs a .conv file"
             )
         return load(self.path)
 
@@ -78,6 +89,10 @@ class _Job:
         """One that will not be called, and so needs no GPU."""
         return self.kernel(schedule, self.device_for(device), sizes)
 
+    def resolved(self, name: str, sizes: dict[str, int], device: Device | None) -> Schedule:
+        """The schedule of this name, or the automatic one that it stands for."""
+        return self.unrun(name, sizes, device).schedule if (found := self.schedule(name)) is None else found
+
     def device_for(self, device: Device | None) -> Device:
         """The one that has the code of `device`, and is here."""
         if device == "cpu":
@@ -99,7 +114,7 @@ class _Job:
 @click.version_option(__version__)
 @click.pass_context
 def commands(context: click.Context) -> None:
-    """Reads, measures, tunes, runs and exports the kernels of a .conv file. Runs and exports ONNX models."""
+    """Reads, explores, measures, tunes, runs and exports a .conv file. Explores, runs and exports an ONNX model."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
 
@@ -287,16 +302,73 @@ def compare(job: _Job, words: tuple[str, ...], names: tuple[str, ...], roofline:
     """Checks schedules and, on a GPU or with --device cpu, times them, at some sizes or those of some inputs."""
     given = job.read(words)
     check_picture(roofline, given.files)
-    sizes, asked = job.sizes(given), {name: job.schedule(name) for name in names or job.file.schedules or ["auto"]}
-    schedules = {
-        name: job.unrun(name, sizes, options["device"]).schedule if each is None else each
-        for name, each in asked.items()
-    }
+    sizes = job.sizes(given)
+    schedules = {name: job.resolved(name, sizes, options["device"]) for name in names or job.file.schedules or ["auto"]}
     found = comparison.compare(job.algorithm, schedules, arch=job.arch, sizes=sizes, **options)
     if roofline:
         save_picture(found.roofline(), roofline)
     (print_json if job.json else print_table)(found)
     return 1 if any(row.problem for row in found.rows) else 0
+
+
+@_command
+@_words
+@click.option("-s", "--schedule", "names", multiple=True, help="A schedule's name or text. Default: all in FILE.")
+@click.option("-o", "--output", "path", type=_FILE, help="Default: FILE's name with .html, in this folder.")
+@click.option("--tensor", help="The one to draw. Default: the largest that a kernel reads.")
+@click.option("--steps/--whole", default=None, help="Whether to show each directive. Default: unless it is long.")
+@_card
+@_for
+@dtype_option
+@shape_option
+@batch_option
+def explore(
+    job: _Job,
+    words: tuple[str, ...],
+    names: tuple[str, ...],
+    path: Path | None,
+    device: Device | None,
+    dtype: str | None,
+    shape: tuple[str, ...],
+    batch: int | None,
+    **options: Any,
+) -> None:
+    """Writes a web page that steps through schedules, or shows an ONNX model's kernels.
+
+    It takes sizes, or inputs that tell them. A photograph is shown under the blocks.
+    """
+    path = path or Path(job.path.name).with_suffix(".html")
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ArgumentError(f"a page's file ends with .html, and {path} does not")
+    if is_model(job.path):
+        _refuse_for_a_model(words, names)
+        keep_inputs([path], [job.path])
+        load_network(job.path, job.device_for(device), job.arch, dtype, shape, batch).explore(path, **options)
+    else:
+        _refuse_for_a_file(dtype=dtype, shape=shape, batch=batch)
+        keep_inputs([path], (given := job.read(words)).files)
+        shapes = {name: array.shape for name, array in given.inputs().items()}
+        sizes = by_name(bound_sizes(pipeline_of(job.algorithm), shapes)) | given.sizes
+        *others, last = names or job.file.schedules or ["auto"]
+        beside = {name: job.resolved(name, sizes, device) for name in others} or None
+        exploring.explore(
+            job.unrun(last, sizes, device), path, last, beside, sizes=sizes, named=given.inputs(), **options
+        )
+    if job.json:
+        print_json({"page": path})
+    else:
+        write(f"{printable(str(path))}\n")
+
+
+def _refuse_for_a_model(words: tuple[str, ...], schedule: object) -> None:
+    if words or schedule:
+        what = words[0] if words else "--schedule"
+        raise ArgumentError(f"a model has its own weights and an automatic schedule; leave out {what}")
+
+
+def _refuse_for_a_file(**options: object) -> None:
+    if extra := [option for option, value in options.items() if value]:
+        raise ArgumentError(f"--{extra[0]} is for an .onnx file; leave it out")
 
 
 @_command
@@ -325,7 +397,7 @@ def tune(job: _Job, words: tuple[str, ...], **options: Any) -> int:
 @_for
 @dtype_option
 @shape_option
-@click.option("--batch", type=click.IntRange(1), help="Model: the batch to choose its schedule for. Default: 1.")
+@batch_option
 def export(
     job: _Job,
     words: tuple[str, ...],
@@ -340,17 +412,15 @@ def export(
     A kernel's inputs that are given are built in. An ONNX model's weights go into a third file.
     """
     if is_model(job.path):
-        if words or schedule is not None:
-            what = words[0] if words else "--schedule"
-            raise ArgumentError(f"a model has its own weights and an automatic schedule; leave out {what}")
-        paths = export_model(job.path, folder, name, job.device_for(device), job.arch, **options)
-    elif extra := [option for option, value in options.items() if value]:
-        raise ArgumentError(f"--{extra[0]} is for an .onnx file; leave it out")
-    elif (given := job.read(words)).sizes or given.runs != (1,):
-        raise ArgumentError(
-            "an exported kernel takes its sizes at the call, and only an input of its declared axes can be built in"
-        )
+        _refuse_for_a_model(words, schedule is not None)
+        network = load_network(job.path, job.device_for(device), job.arch, **options)
+        paths = network.export(folder, name_after(job.path.stem) if name is None else name)
     else:
+        _refuse_for_a_file(**options)
+        if (given := job.read(words)).sizes or given.runs != (1,):
+            raise ArgumentError(
+                "an exported kernel takes its sizes at the call, and only an input of its declared axes can be built in"
+            )
         paths = job.unrun(schedule, None, device).bind(**given.inputs()).export(folder, name)
     if job.json:
         print_json(dict(zip(("source", "header", "weights"), paths)))

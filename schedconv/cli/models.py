@@ -1,4 +1,4 @@
-"""`schedconv run` and `schedconv export` on an ONNX model."""
+"""Loads an ONNX model for a command, and runs it for `schedconv run`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from ..codegen.export.files import name_after
 from ..errors import ArgumentError, optional
 from ..ir.expr import Buffer
 from ..lang.algorithm.pipeline import pipeline_of
@@ -34,6 +33,9 @@ dtype_option = click.option(
 )
 shape_option = click.option(
     "--shape", multiple=True, metavar="NAME=N,3,224,224", help="Model: fixes an input's open lengths."
+)
+batch_option = click.option(
+    "--batch", type=click.IntRange(1), help="Model: the batch to choose its schedule for. Default: 1."
 )
 _OPTIONS = (
     click.option("--top", type=click.IntRange(1), help=f"Model: how many classes to print. Default: {_TOP}."),
@@ -122,21 +124,14 @@ def run_model(
         print_table(printed["profile"])
 
 
-def export_model(
-    file: Path,
-    folder: Path,
-    name: str | None,
-    device: Device | None,
-    arch: str | None,
-    dtype: str | None,
-    shape: Sequence[str],
-    batch: int | None,
-) -> tuple[Path, ...]:
+def load_network(
+    file: Path, device: Device | None, arch: str | None, dtype: str | None, shape: Sequence[str], batch: int | None
+) -> Network:
+    """The model, scheduled for one batch."""
     net = _load(file, dtype, shape, device, arch)
     if batch and all(length.fixed for each in net.inputs for length in each._buffer.shape[:1]):
         raise ArgumentError(f"--batch is for a model whose batch is open, and that of {file} is fixed; leave it out")
-    kernel = net.for_batch(batch or 1).kernel
-    return kernel.export(folder, name_after(file.stem) if name is None else name, weights_file=True)
+    return net.for_batch(batch or 1)
 
 
 def _load(file: Path, dtype: str | None, shape: Sequence[str], device: Device | None, arch: str | None) -> Network:

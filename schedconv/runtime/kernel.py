@@ -5,17 +5,18 @@ from __future__ import annotations
 import difflib
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Never, cast
 
 from ..analysis.cards import Card, find_card
-from ..analysis.cpu_report import make_cpu_report
+from ..analysis.cpu_report import CpuReport, make_cpu_report
+from ..analysis.explorer.page import Page
 from ..analysis.make_report import make_report
 from ..analysis.pictures.tile import draw_tile
 from ..analysis.profile import Profile, make_profile
-from ..analysis.report import MEMORIES
+from ..analysis.report import MEMORIES, Report
 from ..analysis.tile import trace_tile
 from ..codegen.export.files import export
 from ..codegen.variants import Variants
@@ -41,6 +42,7 @@ from .cuda.nvrtc import disassemble, usage_of_kernels
 from .dask import call_lazily, is_lazy, refuse_lazy_out, unlabelled
 from .dask.parcels import COMPILING, Recipe
 from .devices import SIMULATOR, usable_target
+from .exploring import explore
 from .simulator.runner import SimulatedRunner
 from .target import Device, Kept
 
@@ -192,18 +194,45 @@ class Kernel:
 
         It is an `sc.Report`, or for `device="cpu"` an `sc.CpuReport`.
         """
+        return self._report(self._card(card), self._sizes(sizes, lengths), self._shown_bound())
+
+    def _report(self, card: Card, sizes: Mapping[Size, int], ready: Collection[str]) -> Report | CpuReport:
+        if self._code.arch.simd_bytes:
+            return make_cpu_report(self._variants, sizes, ready, card)
+        return make_report(self._variants, sizes, ready, card, usage_of_kernels)
+
+    def _card(self, card: Card | str | None) -> Card:
         if (arch := self._code.arch).simd_bytes:
             if card is not None and getattr(card, "arch", None) not in ISAS:
                 self._refuse_c("a GPU as card=")
-            card = card if isinstance(card, Card) else self._code.card
-            return make_cpu_report(self._variants, self._sizes(sizes, lengths), self._bound, card)
+            return card if isinstance(card, Card) else self._code.card
         if card is None:
-            card = self._code.card
-        elif (card := find_card(card)).arch in ISAS:
+            return self._code.card
+        if (card := find_card(card)).arch in ISAS:
             raise ArgumentError(f'this kernel shows CUDA, and the {card.name} needs device="cpu" in compile')
-        elif ARCHS[card.arch].number < arch.number:
+        if ARCHS[card.arch].number < arch.number:
             raise ArgumentError(f'this kernel is for {arch}, and the {card.name} needs arch="{card.arch}" in compile')
-        return make_report(self._variants, self._sizes(sizes, lengths), self._shown_bound(), card, usage_of_kernels)
+        return card
+
+    def explore(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        beside: Mapping[str, Schedule] | Sequence[Schedule] | None = None,
+        card: Card | str | None = None,
+        tensor: Tensor | str | None = None,
+        steps: bool | None = None,
+        sizes: Mapping[Any, int] | None = None,
+        **named: Any,
+    ) -> Page:
+        """A web page that steps through the schedule, and those `beside` it. It is written to `path`, if one is given.
+
+        Give sizes, or inputs that tell them, by name. On a GPU, or with `device="cpu"`, each step is timed, unless a
+        `card` is named. `tensor` is the one to draw. A long pipeline is shown whole, unless `steps` is true.
+        """
+        return explore(self, path, name, beside, card, tensor, steps, sizes, named)
 
     def profile(self, /, *arrays: Any, sizes: Mapping[Any, int] | None = None, **inputs: Any) -> Profile:
         """Each kernel of a call with these inputs: its floor and, unless it is simulated, its time."""

@@ -16,6 +16,7 @@ from ..ir.ranges import type_range
 from ..lang.algorithm.arguments import host_view
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.shapes import by_name, declared_shapes, elements_of, find_sizes, given_sizes, shape_of
+from ..runtime.bench import small_range
 from ..runtime.kernel import Kernel
 from ..runtime.simulator.memory import SimulationFault
 from .intervals import bounds
@@ -97,10 +98,6 @@ def real_inputs(pipeline: Pipeline, like: Mapping[str, Any]) -> dict[str, Any]:
 
 def _drawn(draw: Callable[[Sequence[int]], Any], shape: Sequence[int], dtype: DType) -> Any:
     return np.asarray(draw(shape) + 1j * draw(shape) if dtype.kind == "c" else draw(shape)).astype(dtype)
-
-
-def small_range(dtype: DType) -> tuple[int, int]:
-    return {"b": (0, 1), "u": (0, 6)}.get(dtype.kind, (-3, 3))
 
 
 def _workable(pipeline: Pipeline, drawn: dict[Size, int], fixed: dict[Size, int]) -> dict[Size, int]:

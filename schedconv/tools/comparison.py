@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..analysis.cards import Card, find_card
@@ -13,19 +11,16 @@ from ..analysis.cpu_report import CpuReport
 from ..analysis.display import Printable, amount, paragraphs, share, table, text
 from ..analysis.pictures.roofline import draw_roofline
 from ..analysis.report import Report
-from ..analysis.work import ideal_bytes
 from ..errors import ArgumentError, ScheduleError
-from ..ir.index import Size
-from ..lang.algorithm.pipeline import Outputs, Pipeline, pipeline_of
+from ..lang.algorithm.pipeline import Outputs, pipeline_of
 from ..lang.algorithm.reference import reference
-from ..lang.algorithm.shapes import by_name, shape_of
-from ..lang.arrays import to_host
-from ..lang.schedule.directives import PlaceDirective, StageDirective
-from ..lang.schedule.schedule import Schedule
+from ..lang.algorithm.shapes import by_name
+from ..lang.schedule.schedule import Schedule, named_schedules
+from ..runtime.bench import Bench, steady_inputs
 from ..runtime.devices import checking_device
-from ..runtime.kernel import Kernel, compile
+from ..runtime.kernel import compile
 from ..runtime.target import Device
-from .checking import fault, quick_inputs, small_range
+from .checking import fault, quick_inputs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -166,58 +161,3 @@ def compare(
 def _lowest_floor(rows: Sequence[ComparisonRow]) -> Report | None:
     """The one limit that all schedules are held to, which is that of tensor cores if any uses them."""
     return min((row.report for row in rows if row.report), key=lambda report: report.floor_microseconds, default=None)
-
-
-def named_schedules(schedules: object) -> dict[str, Schedule]:
-    if isinstance(schedules, list | tuple):
-        schedules = {str(n): schedule for n, schedule in enumerate(schedules)}
-    if not (isinstance(schedules, Mapping) and schedules and all(isinstance(s, Schedule) for s in schedules.values())):
-        raise ArgumentError(f"expected a dictionary of schedules by name, or a list of them, not {schedules!r}")
-    return {str(name): schedule for name, schedule in schedules.items()}
-
-
-def steady_inputs(schedule: Schedule) -> set[str]:
-    """The inputs that it places or repacks, which a user would bind."""
-    tensors = (d for d in schedule._directives if isinstance(d, PlaceDirective | StageDirective))
-    return {d.tensor for d in tensors if isinstance(d, PlaceDirective) or d.space == "global"}
-
-
-class Bench:
-    """Arrays on the device at full size, in enough sets that none is still in a GPU's L2 when its turn comes."""
-
-    def __init__(self, pipeline: Pipeline, sizes: Mapping[Size, int], timing: ModuleType) -> None:
-        self._timing, self._pipeline = timing, pipeline
-        self._sizes, self._bytes = by_name(sizes), ideal_bytes(pipeline, sizes)
-        self.inputs = {
-            b.name: timing.random_array(shape_of(b, sizes), b.dtype, *small_range(b.dtype), seed)
-            for seed, b in enumerate(pipeline.given)
-        }
-        count = timing.sets_past_the_cache(self._bytes)
-        self._sets = [self.inputs, *({name: a.copy() for name, a in self.inputs.items()} for _ in range(count - 1))]
-        self.outs = [
-            [timing.random_array(shape_of(b, sizes), b.dtype, 0, 1, 0) for b in pipeline.outputs] for _ in self._sets
-        ]
-
-    def measure(self, card: Card) -> Card:
-        """The card, with its ceilings as they are at this size."""
-        half = -(-self._bytes // 2)
-        speed = 2 * half / self._timing.quickest_copy_microseconds(half, len(self._sets)) / 1e3
-        return replace(card, gigabytes_per_second=speed, teraflops=self._timing.multiply_adds_a_microsecond() / 5e5)
-
-    def bind(self, kernel: Kernel, steady: set[str]) -> Kernel:
-        """Scalars are bound too."""
-        return kernel.bind(**{name: array for name, array in self.inputs.items() if name in steady or not array.shape})
-
-    def result(self, kernel: Kernel) -> Any:
-        """A kernel's result, on the host."""
-        result = self.call(kernel, 0)()
-        return tuple(to_host(array).copy() for array in result) if self._pipeline.several else to_host(result).copy()
-
-    def microseconds(self, kernel: Kernel, samples: int = 9) -> float:
-        calls = [self.call(kernel, n) for n in range(len(self._sets))]
-        return float(self._timing.queued_microseconds(calls, samples))
-
-    def call(self, kernel: Kernel, n: int) -> Callable[[], Any]:
-        arrays = {name: array for name, array in self._sets[n].items() if name in kernel._unbound}
-        out = tuple(self.outs[n]) if self._pipeline.several else self.outs[n][0]
-        return partial(kernel, **arrays, out=out, sizes=self._sizes)

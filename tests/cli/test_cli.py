@@ -249,3 +249,13 @@ def test_complex_arrays_go_in_and_out_and_are_no_image(cli):
     assert cli("run", "turn.conv", "z=z.npy", "--json")["outputs"]["f"]["values"] == [[-2, 1], [0, 3]]
     cli("run", "turn.conv", "z=z.npy", "-o", "f.png", code=2)
     assert "which is no image" in cli.err
+
+
+def test_explore_writes_a_page_of_the_files_schedules(cli):
+    Image.fromarray(PHOTO).save("photo.png")
+    assert cli("explore", BLUR, "image=photo.png", "--whole") == "blur.html\n"
+    page = Path("blur.html").read_text(encoding="utf-8")
+    assert all(f'"name":"{name}"' in page for name in sc.load(BLUR).schedules) and "data:image/png" in page
+    assert cli("explore", BLUR, "-s", "basic", "-s", "auto", "H=9", "-o", "a/b.htm", "--json") == {"page": "a/b.htm"}
+    assert "ends with .html" in cli("explore", BLUR, "-o", "photo.png", "--json", code=2)["error"]
+    assert "--batch is for an .onnx" in cli("explore", BLUR, "--batch", 2, "--json", code=2)["error"]

@@ -278,7 +278,7 @@ def test_a_models_option_is_refused_for_a_kernel(run, option):
 
 @pytest.mark.parametrize("command", ["show", "report", "check", "compare", "tune"])
 def test_only_run_and_export_take_a_model(cli, command):  # noqa: F811
-    assert "only run and export take" in cli(command, "model.ONNX", "--json", code=2)["error"]
+    assert "only run, explore and export take" in cli(command, "model.ONNX", "--json", code=2)["error"]
 
 
 @pytest.mark.parametrize("options", [("--arch", "sm_86"), pytest.param(("--device", "cpu"), marks=pytest.mark.cpu)])
@@ -316,3 +316,10 @@ def test_the_missing_extra_is_named(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     run("colour.onnx", "red.png", code=2)
     assert "[onnx]" in run.err
+
+
+def test_explore_shows_a_models_kernels(cli):  # noqa: F811
+    model = save("small.onnx", "Relu GlobalAveragePool", image=["N", 3, 8, 8])
+    assert cli("explore", model, "--batch", 4) == "small.html\n"
+    assert '"sizes":"N = 4"' in Path("small.html").read_text(encoding="utf-8")
+    assert "leave out N=2" in cli("explore", model, "N=2", "--json", code=2)["error"]

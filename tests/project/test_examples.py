@@ -53,8 +53,9 @@ def test_a_lesson_runs(lesson, tmp_path):
 
 
 def test_the_ladder_sharpens_the_photograph(tmp_path):
-    done = run(LADDER, cwd=tmp_path)
+    done = run(LADDER, "--page", "ladder.html", cwd=tmp_path)
     assert done.returncode == 0 and done.stdout.count(" right ") == 6 + ("CPU" in done.stdout), done.stderr
+    assert '"name":"cached_halo"' in (tmp_path / "ladder.html").read_text(encoding="utf-8")
     photo, bell = data.astronaut().astype(float), np.array([1, 4, 6, 4, 1]) / 16
     want = np.clip(3 * photo - 2 * ndimage.correlate(photo, np.outer(bell, bell)[:, :, None], mode="nearest"), 0, 255)
     assert np.abs(np.asarray(Image.open(tmp_path / "output/sharpened.png")) - want).max() <= 0.51

@@ -72,7 +72,8 @@ assert sc.__file__.startswith({str(site)!r})
 f, (i,) = sc.Func("f"), sc.axes(i=3)
 f[i] = i * i
 print(sc.compile(f)())
-print(sc.compile(f)())"""
+print(sc.compile(f)())
+assert "function blockView" in sc.compile(f).explore().html"""
     environment = os.environ | {"PYTHONPATH": str(site)}
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True

@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 _MARKERS = "os^Dv<>ph"
 
 
+def teraflops(report: Report, microseconds: float | None) -> float:
+    """The rate of a schedule that took so long; with no time, the most that the ceilings allow it with no caches."""
+    most = min(report.flops_per_byte * report.card.gigabytes_per_second / 1e3, report.peak_teraflops)
+    return report.executed_flops / microseconds / 1e6 if microseconds else most
+
+
 def draw_roofline(points: Mapping[str, tuple[Report, float | None]]) -> Figure:
     """Draws reports under the card's ceilings.
 
@@ -36,11 +42,9 @@ def draw_roofline(points: Mapping[str, tuple[Report, float | None]]) -> Figure:
         axes.loglog([left, peak / slope, right], [left * slope, peak, peak], color="#333333")
     axes.axvline(first.ideal_flops_per_byte, color="#999999", linestyle=":", label="each byte moved once")
     for n, ((name, (report, time)), marker) in enumerate(zip(points.items(), itertools.cycle(_MARKERS))):
-        most = min(report.flops_per_byte * slope, report.peak_teraflops)
-        rate = report.executed_flops / time / 1e6 if time else most
         fill = f"C{n}" if time else "none"
         style = {"color": f"C{n}", "markerfacecolor": fill, "markersize": 8, "markeredgewidth": 1.5}
-        axes.plot(report.flops_per_byte, rate, marker, label=f" {literal(name)}", **style)  # type: ignore[arg-type]
+        axes.plot(report.flops_per_byte, teraflops(report, time), marker, label=f" {literal(name)}", **style)  # type: ignore[arg-type]
     timed = any(time for _, time in points.values())
     ceilings = f"{card.gigabytes_per_second:,.0f} GB/s and {' or '.join(f'{peak:,.1f}' for peak in peaks)} TFLOP/s"
     axes.set_title(f"{literal(first.name)} on the {literal(card.name)}: {ceilings}", fontsize=11)

@@ -212,6 +212,11 @@ class Network:
         """Writes the kernel's source and header, with the weights in a binary file beside them."""
         return self.kernel.export(folder, name, weights_file=True)
 
+    def explore(self, path: str | Path | None = None, /, **options: Any) -> sc.Page:
+        """The kernel's web page, with the graph of its kernels. The options are those of `kernel.explore`."""
+        sizes = {size: self._sizes[size] for size in self.kernel._pipeline.sizes}
+        return self.kernel.explore(path, sizes=by_name(sizes) | dict(options.pop("sizes", None) or {}), **options)
+
     def __call__(self, *arrays: Any, out: Any = None, stream: Any = None) -> Any:
         """Returns an array of the inputs' kind, or `out`; a tuple for several outputs."""
         kernel, names, sizes, is_plain = self._choose(arrays)

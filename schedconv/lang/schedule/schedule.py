@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Never, TypeAlias
 
 import numpy as np
 
-from ...errors import ScheduleError
+from ...errors import ArgumentError, ScheduleError
 from ..algorithm.tensors import Func, Tensor
 from ..algorithm.values import Axis
 from ..text.reader import Reader
@@ -281,6 +281,14 @@ class Schedule:
     def _with(self, directive: d.Directive) -> Schedule:
         check_directive(directive)
         return replace(self, _directives=(*self._directives, directive))
+
+
+def named_schedules(schedules: object) -> dict[str, Schedule]:
+    if isinstance(schedules, list | tuple):
+        schedules = {str(n): schedule for n, schedule in enumerate(schedules)}
+    if not (isinstance(schedules, Mapping) and schedules and all(isinstance(s, Schedule) for s in schedules.values())):
+        raise ArgumentError(f"expected a dictionary of schedules by name, or a list of them, not {schedules!r}")
+    return {str(name): schedule for name, schedule in schedules.items()}
 
 
 def _origin() -> str:

@@ -19,7 +19,7 @@ from ...lang.algorithm.arguments import check_names, refuse_type
 from ...lang.algorithm.pipeline import Outputs, Pipeline, pipeline_of
 from ...lang.algorithm.shapes import by_name, refuse_options, shape_of
 from ...lang.arrays import type_name
-from ...lang.schedule.schedule import Schedule
+from ...lang.schedule.schedule import Schedule, named_schedules
 from ...progress import progress
 from ...runtime.code import Code
 from ...runtime.devices import checking_device
@@ -28,7 +28,6 @@ from ...runtime.target import Device
 from ...search import records
 from ...search.auto import automatic, designer_for
 from ...search.auto.choices import Goal
-from ..comparison import named_schedules
 from .build import FATES, Job
 from .contest import Contest, clock
 from .judge import Entry, Judge

@@ -20,6 +20,7 @@ from ...lang.algorithm.shapes import shape_of
 from ...lang.schedule.directives import PlaceDirective
 from ...lang.schedule.schedule import Schedule
 from ...lower.stages.repack import pipeline_for
+from ...runtime.bench import steady_inputs
 from ...runtime.code import Code
 from ...runtime.cpu.runner import build_kernels
 from ...runtime.cuda import nvrtc
@@ -28,7 +29,6 @@ from ...runtime.kernel import Kernel
 from ...runtime.simulator.memory import SimulationFault
 from ...runtime.target import Device, Target
 from ..checking import QUICK_STEPS, make_inputs, quick_sizes, simulator_steps
-from ..comparison import steady_inputs
 from .crop import Crop
 
 Fate: TypeAlias = Literal["ranked", "pruned", "refused", "wrong"]

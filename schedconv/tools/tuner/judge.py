@@ -9,7 +9,7 @@ from types import ModuleType
 from ...cache import in_hand
 from ...lang.arrays import to_host
 from ...lang.schedule.schedule import Schedule
-from ..comparison import Bench
+from ...runtime.bench import Bench
 from .build import Built, Job
 from .crop import Crop
 
