@@ -32,7 +32,8 @@ campaign: $(TESTING) $(if $(CUDA),racecheck)
 	$(BIN)/python tests/support/campaign.py
 	$(BIN)/python tests/support/campaign.py --device cpu --cases 1000 --sanitized
 	$(BIN)/python tests/support/fuzz_text.py
-	$(if $(CUDA),compute-sanitizer --error-exitcode 1 $(BIN)/python tests/support/campaign.py --device cuda --cases 200 --sanitized)
+	$(if $(CUDA),compute-sanitizer --error-exitcode 1 $(BIN)/python tests/support/campaign.py --device cuda --cases 300 --sanitized)
+	$(if $(CUDA),compute-sanitizer --tool racecheck --error-exitcode 1 $(BIN)/python tests/support/campaign.py --device cuda --cases 300 --sanitized)
 
 compiler:
 	@command -v c++ >/dev/null || { apt-get update -qq && apt-get install -y -qq g++; } || \

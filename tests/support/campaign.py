@@ -32,7 +32,9 @@ from schedconv.runtime.cpu.compiler import find_compiler
 from schedconv.runtime.cuda.device import card_arch, why_no_gpu
 from schedconv.tools import checking
 
-CASES = {"simulator": 50_000, "host": 5_000, "cpu": 10_000, "cuda": 2_000}
+CASES = {"simulator": 80_000, "host": 5_000, "cpu": 20_000, "cuda": 3_000}
+KINDS = "ragged", "gradients", "automatic", "on real values too"
+REAL = 5  # one case in so many is also run on real values
 DIRECTIVES = [name for name in vars(sc.Schedule) if not name.startswith("_") and name != "parse"]
 BATCHES = 25, 200  # the least and the most cases for one process
 MOST_STATEMENTS = 4_000
@@ -46,13 +48,15 @@ def case_of(device, number):
 
 
 def kernel_of(case, device, number):
-    """A CPU must take what a GPU does, and takes more. Now and then it makes its own schedule, for any vectors."""
-    if device != "cpu":
-        return sc.compile(case.func, case.schedule, device=device, arch=case.arch)
-    isa, sizes = list(ISAS)[number % len(ISAS)], case.inputs["sizes"] if number % 2 else None
+    """A CPU must take what a GPU does, and takes more. An automatic schedule is never refused."""
+    arch = list(ISAS)[number % len(ISAS)] if device == "cpu" else case.arch
+    sizes = case.inputs["sizes"] if number % 2 else None
     try:
-        return sc.compile(case.func, case.schedule if number % 5 else None, device=device, arch=isa, sizes=sizes)
+        return sc.compile(case.func, case.schedule, device=device, arch=arch, sizes=sizes)
     except sc.ScheduleError as error:
+        assert case.schedule is not None, f"the automatic schedule is refused: {error}"
+        if device != "cpu":
+            raise
         sc.compile(case.func, case.schedule, device="simulator", arch=case.arch)
         raise AssertionError(f"only the CPU refuses it: {error}") from None
 
@@ -73,14 +77,19 @@ def judge(device, number, sanitized=False):
         if sanitized and device == "cuda" and "wgmma" in kernel.source and "gdesc[URZ]" in kernel.sass:
             return ["left out"]  # ptxas's stand-in for a product whose totals are all dead reads address 0
         fault = checking.fault(kernel, case.inputs, sc.reference(case.func, **case.inputs), 0)
+        if fault and (case.is_gradient or case.schedule is None):  # which may divide, and so round
+            fault = checking.lost_precision(kernel, case.inputs)
+        if real := not fault and number % REAL == 1:
+            fault = checking.lost_precision(kernel, checking.real_inputs(pipeline_of(case.func), case.inputs))
     except sc.ScheduleError:
         return ["refused"]
     except TooSlow:
         return ["too slow"]
     assert not fault, fault
-    assert sc.Schedule.parse(str(case.schedule)) == case.schedule
-    ragged = device != "cpu" and is_ragged(case)
-    return ["right", *["ragged"] * ragged, *{directive.name for directive in kernel.schedule._directives}]
+    assert sc.Schedule.parse(str(kernel.schedule)) == kernel.schedule
+    ragged = device != "cpu" and case.schedule is not None and is_ragged(case)
+    kinds = zip(KINDS, (ragged, case.is_gradient, case.schedule is None, real))
+    return ["right", *(kind for kind, holds in kinds if holds), *{each.name for each in kernel.schedule._directives}]
 
 
 def is_ragged(case):
@@ -136,8 +145,8 @@ def campaign(device, cases, first, jobs, sanitized):
     batches = (range(start, start + batch) for start in itertools.count(first, batch))
     with ThreadPoolExecutor(jobs) as pool:
         while True:
-            # Fewer than half of the cases are accepted.
-            while len(running) < jobs and counts["right"] + len(faults) + len(running) * batch // 3 < cases:
+            # About half of the cases are accepted.
+            while len(running) < jobs and counts["right"] + len(faults) + len(running) * batch // 2 < cases:
                 running.add(pool.submit(judge_apart, device, next(batches), sanitized))
             if not running:
                 break
@@ -148,10 +157,10 @@ def campaign(device, cases, first, jobs, sanitized):
                     print(f"\r--device {device} --show {number}: {fault}", flush=True)
             print(f"\r{device}: {counts['right']:,} of {cases:,}", end="", file=sys.stderr, flush=True)
     print(
-        f"\r{device}: {counts['right']:,} right, {counts['ragged']:,} of them on several tiles with a ragged edge; "
+        f"\r{device}: {counts['right']:,} right; "
         f"{len(faults)} faults; {counts['refused']:,} refused; {counts['too slow']:,} too slow; "
         f"{counts['left out']:,} left out; {time.monotonic() - began:.0f} s\n  "
-        + ", ".join(f"{name} {counts[name]:,}" for name in DIRECTIVES)
+        + ", ".join(f"{name} {counts[name]:,}" for name in (*KINDS, *DIRECTIVES))
     )
     return not faults
 
@@ -159,11 +168,13 @@ def campaign(device, cases, first, jobs, sanitized):
 def show(device, number):
     """Fails as the case does, with its schedule cut down."""
     case = case_of(device, number)
-    if device == "cpu":
+    if device == "cpu" or case.schedule is None:
         case.schedule, case.arch = (kernel := kernel_of(case, device, number)).schedule, kernel.arch
     print(case.schedule, case.arch, case.inputs["sizes"])
     print(sc.compile(case.func, sc.Schedule(), device=device, arch=case.arch).loops)
     testing.check(case.func, case.schedule, case.inputs, device=device, arch=case.arch, tolerance=0)
+    kernel = sc.compile(case.func, case.schedule, device=device, arch=case.arch)
+    print(checking.lost_precision(kernel, checking.real_inputs(pipeline_of(case.func), case.inputs)) or "right")
 
 
 def main(arguments=None):

@@ -6,12 +6,15 @@ from random import Random
 import numpy as np
 from random_algorithms import Builder
 from random_products import ProductBuilder
+from random_workloads import WorkloadBuilder
 
 import schedconv as sc
 from schedconv.ir.hardware import ARCHS, round_up
 from schedconv.lang.algorithm.pipeline import pipeline_of
 from schedconv.tools import checking
 from schedconv.tools.testing.matrix_author import MatrixAuthor
+from schedconv.transforms.gradient import gradients_of
+from schedconv.transforms.gradient.rules import is_continuous
 
 WORDS = (("shared", "registers", "global"), ("constant", "parameter"), ("plain", "async", "bulk"))
 MOST_STEPS = 400_000
@@ -20,20 +23,36 @@ MOST_STEPS = 400_000
 @dataclass
 class Case:
     func: object
-    schedule: sc.Schedule
+    schedule: sc.Schedule | None  # None for the automatic one
     arch: str
     inputs: dict
+    is_gradient: bool = False
 
 
 def make_case(name, archs, more=()):
+    """Three in ten have automatic schedules, and half of those are usual filters and layers."""
     random = Random(name)
-    products = random.random() < 0.12
-    func = ProductBuilder(random.randrange).product() if products else Builder(random.randrange, more).algorithm()
-    pipeline, arch = pipeline_of(func), random.choice(archs)
-    schedule = MatrixAuthor(random.randrange, pipeline, ARCHS[arch]).write()
-    for _ in range(random.choice((0, 0, 1, 1, 2, 3)) if len(schedule) else 0):
+    automatic, kind = random.random() < 0.3, random.random()
+    if automatic and kind < 0.5:
+        func = WorkloadBuilder(random.randrange).workload()
+    else:
+        func = (
+            ProductBuilder(random.randrange).product() if kind > 0.88 else Builder(random.randrange, more).algorithm()
+        )
+    gradients = gradients_among(func, random) if random.random() < 0.3 else ()
+    pipeline, arch = pipeline_of(func := gradients or func), random.choice(archs)
+    schedule = None if automatic else MatrixAuthor(random.randrange, pipeline, ARCHS[arch]).write()
+    for _ in range(random.choice((0, 0, 1, 1, 2, 3)) if schedule else 0):
         schedule = mutate(schedule, random)
-    return Case(func, schedule, arch, make_inputs(pipeline, random))
+    return Case(func, schedule, arch, make_inputs(pipeline, random), bool(gradients))
+
+
+def gradients_among(func, random):
+    """One or all of its gradients, if it has any."""
+    pipeline = pipeline_of(func)
+    outputs, inputs = ([b for b in buffers if is_continuous(b.dtype)] for buffers in (pipeline.outputs, pipeline.given))
+    found = tuple(sc.Func._of(each) for each in gradients_of(outputs, inputs)[1] if each) if outputs else ()
+    return random.choice((found, (random.choice(found),))) if found else ()
 
 
 def mutate(schedule, random):
