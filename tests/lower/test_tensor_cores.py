@@ -301,3 +301,12 @@ def test_a_phase_skips_the_taps_that_it_lacks(device, order, persists, arch):
         assert filled == 9 * (64 + 16) * 32 * 2
     inputs["image"][0, 3, 4, 5], inputs["weights"][7, 0, 2, 1] = np.inf, np.nan
     check(func, schedule, device, arch, inputs)
+
+
+def test_no_mbarrier_lies_where_dead_rows_read():
+    schedule = S.tile(y=3, x=3, f=16).slice(c=32).tensorize(("y", "x"), "f", "c", pitch=3, rows=16)
+    schedule = schedule.stage("image", "shared", at="kx", copy="bulk").pipeline("kx", 2)
+    (launch,) = sc.compile(layer(32, 16), schedule, device="simulator", arch="sm_90")._variants.usual.launches
+    tile, mbarrier = launch.shared
+    pitch = tile.buffer.nbytes // 9  # of the 16 rows that are read, each of 32 halves, 9 exist
+    assert mbarrier.offset >= tile.offset + tile.stride + 15 * pitch + 32 * 2

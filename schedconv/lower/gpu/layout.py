@@ -59,23 +59,24 @@ def make_launch(
     def alignment(buffer: Buffer) -> int:
         return alignments.get(buffer, buffer.dtype.itemsize)
 
+    mbarriers = {stmt.mbarrier for stmt in bulk}
     # These are in use at times that their loads and stores do not show, so they keep their bytes to themselves.
-    lasting = {*copies, *reach, *kept, *(stmt.mbarrier for stmt in bulk), *(s.source for s in find(body, BulkStore))}
+    lasting = {*copies, *reach, *kept, *mbarriers, *(s.source for s in find(body, BulkStore))}
     in_shared = [buffer for buffer in buffers if buffer.space == "shared"]
     slots = share_bytes(body, set(in_shared) - lasting, {buffer for buffer in in_shared if _is_bulk(buffer, causes)})
     mates = {buffer: slot for slot in slots for buffer in slot}
     offsets: dict[Buffer, int] = {}
-    shared, end, padding = [], 0, 0
+    shared, end, padding, reached = [], 0, 0, 0
     for buffer in sorted(in_shared, key=alignment, reverse=True):
         count, stride = copies.get(buffer, 1), round_up(buffer.nbytes, alignment(buffer))
-        offset = offsets.get(buffer, round_up(end, alignment(buffer)))
+        # Dead rows may read whatever lies behind their buffer, but racecheck would report an mbarrier's phase there.
+        offset = offsets.get(buffer, round_up(max(end, reached * (buffer in mbarriers)), alignment(buffer)))
         if buffer not in offsets:
             offsets |= dict.fromkeys(slot := mates.get(buffer, [buffer]), offset)
             end, padding = offset + stride * (count - 1) + slot[0].nbytes, padding + alignment(buffer)
         shared.append(Allocation(buffer, offset, count, stride))
-    # Dead rows may read whatever lies behind their buffer, but something must.
-    ends = (p.offset + p.stride * (p.copies - 1) + reach[p.buffer] for p in shared if p.buffer in reach)
-    end = max([end, *ends])
+        reached = max(reached, offset + stride * (count - 1) + reach[buffer]) if buffer in reach else reached
+    end = max(end, reached)
 
     passed = (item for item in used_by(body, order) if not (isinstance(item, Buffer) and item.space == "constant"))
     # Static arrays are laid out by CUDA's compiler, which may pad them in another order.
