@@ -24,6 +24,7 @@ from schedconv.runtime.cuda.nvrtc import (
     compile_kernels,
     disassemble,
     find_tool,
+    loses_its_stack,
     why_no_compiler,
 )
 
@@ -147,3 +148,21 @@ def test_a_card_that_nvrtc_does_not_know_gets_ptx():
     kept = sc.compile(correlation(3), rolled(), device="simulator")._variants
     (code,) = compile_kernels(kept.source(kept.usual), "sm_999", [0]).values()
     assert f".target sm_{max(nvrtc.getSupportedArchs())}\n".encode() in code and code.rstrip(b"\0\n").endswith(b"}")
+
+
+START = "\n.text.f:\n  /*0000*/  LDC R1, c[0x0][0x28] ;\n  /*0010*/  VIADD R1, R1, 0xffffe300 ;\n"
+THREAD, SPILL = "  /*0020*/  S2R R1, SR_TID.X ;\n", "  /*0030*/  STL.64 [R1+0x8], R4 ;\n"
+
+
+def test_a_kernel_that_spills_through_an_overwritten_stack_pointer_is_told_apart():
+    assert loses_its_stack(START + THREAD + SPILL)
+    assert not loses_its_stack(START + SPILL) and not loses_its_stack(START + THREAD + START + SPILL)
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
+def test_only_such_a_kernel_is_built_again_with_no_optimisation(arch, monkeypatch):
+    schedule = S.tile(y=32, x=512).per_thread(y=2, x=8).unroll("ky", "kx").stage("image", "registers")
+    text = source(correlation(7, shape=(64, 1024)), schedule, arch)
+    assert "STL" in (usual := disassemble(text, arch)) and not loses_its_stack(usual)
+    monkeypatch.setattr("schedconv.runtime.cuda.nvrtc.loses_its_stack", lambda sass: True)
+    assert len(disassemble(text + "// again", arch)) > len(usual)

@@ -25,6 +25,9 @@ _CORES = min(os.cpu_count() or 1, 16)
 _OLDEST = (12, 8)  # for bulk copies to a block's own shared memory
 _LOADING = threading.Lock()
 _USAGE = re.compile(r"Function properties for (\w+)\s.*?(\d+) bytes spill stores.*\s.*Used (\d+) registers")
+_SPILLS = re.compile(r"\b[1-9]\d* bytes spill stores")
+_SPILL = re.compile(r"\bSTL\S* \[R1[]+]")
+_OVERWRITE = re.compile(r"\*/ +(?:@\S+ )?\S+ R1, (?![^;]*c\[0x0\]|(?:PT, PT, )?R1, -?0x\w+(?:, RZ)? ;)")
 
 
 def _load() -> Any:
@@ -114,30 +117,44 @@ def usage_of_kernels(source: Source, arch: str) -> dict[str, Usage]:
 
 def _compile(source: str, arch: str, log: bool) -> bytes:
     """Goes to NVRTC directly: `cupy.RawModule` picks the architecture itself, and flushes subnormals to zero."""
-    nvrtc, plain = _load(), [f"-arch={arch}", "-std=c++17"]
-    # NVRTC's own cache, where it has one, would skip ptxas.
-    options = [*plain, "--ptxas-options=-v", *["--no-cache"] * (nvrtc.getVersion() >= (12, 9))] if log else plain
+    nvrtc = _load()
+    # NVRTC's own cache, where it has one, would skip ptxas and so its log.
+    options = [f"-arch={arch}", "-std=c++17", "--ptxas-options=-v", *["--no-cache"] * (nvrtc.getVersion() >= (12, 9))]
 
-    def key(options: list[str]) -> str:
-        return repr((source, options, nvrtc.getVersion()))
+    def key(of_log: bool) -> str:
+        return repr((source, options, nvrtc.getVersion(), of_log))
 
     def build() -> bytes:
-        program = nvrtc.createProgram(source, "kernel.cu", [], [])
-        try:
-            nvrtc.compileProgram(program, options)
-            made = nvrtc.getPTX if arch.startswith("compute") else nvrtc.getCUBIN
-            code = bytes(made(program)) + b"\0"  # CuPy's binding drops the last byte
-            if not log:
-                return code
-            cached(key(plain), lambda: code)
-            return str(nvrtc.getProgramLog(program)).encode()
-        except nvrtc.NVRTCError as error:
-            said = nvrtc.getProgramLog(program)
-            raise RuntimeError(f"NVRTC {nvrtc.getVersion()} could not build the code for {arch}:\n{said}") from error
-        finally:
-            nvrtc.destroyProgram(program)
+        code, said = _build(source, arch, options)
+        if _SPILLS.search(said) and (tool := find_tool("nvdisasm")) and loses_its_stack(_listing(tool, code, arch)):
+            code, said = _build(source, arch, [*options, "--ptxas-options=-O0"])
+        cached(key(not log), lambda: code if log else said.encode())
+        return said.encode() if log else code
 
-    return cached(key(options), build)
+    return cached(key(log), build)
+
+
+def _build(source: str, arch: str, options: list[str]) -> tuple[bytes, str]:
+    """The code, and the compiler's log."""
+    nvrtc = _load()
+    program = nvrtc.createProgram(source, "kernel.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, options)
+        made = nvrtc.getPTX if arch.startswith("compute") else nvrtc.getCUBIN
+        return bytes(made(program)) + b"\0", str(nvrtc.getProgramLog(program))  # CuPy's binding drops the last byte
+    except nvrtc.NVRTCError as error:
+        said = nvrtc.getProgramLog(program)
+        raise RuntimeError(f"NVRTC {nvrtc.getVersion()} could not build the code for {arch}:\n{said}") from error
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def loses_its_stack(sass: str) -> bool:
+    """Whether a kernel keeps a value in R1, the stack pointer, and still spills through it.
+
+    ptxas 13.0 and 13.5 do so where thousands of values are live, unless they are told not to optimise.
+    """
+    return any(_SPILL.search(kernel) and _OVERWRITE.search(kernel) for kernel in sass.split("\n.text."))
 
 
 def disassemble(source: str, arch: str) -> str:
@@ -145,8 +162,12 @@ def disassemble(source: str, arch: str) -> str:
         raise Error(f"there is no SASS to show: {reason}")
     if (tool := find_tool("nvdisasm")) is None:
         raise Error(f"there is no SASS to show: nvdisasm is not installed; {how_to_add_cuda()}")
+    return _listing(tool, compile_cubin(source, arch), arch)
+
+
+def _listing(tool: str, code: bytes, arch: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        (cubin := Path(folder, "kernel.cubin")).write_bytes(compile_cubin(source, arch))
+        (cubin := Path(folder, "kernel.cubin")).write_bytes(code)
         done = subprocess.run([tool, "--print-code", cubin], capture_output=True, text=True, check=False)
     if done.returncode:
         raise Error(f"nvdisasm could not read the code for {arch}: {done.stderr.strip()}")
