@@ -23,6 +23,7 @@ test: $(TESTING)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m compileall -q schedconv
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 racecheck: $(TESTING)

@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import replace
 from unittest import mock
@@ -21,6 +22,8 @@ settings.load_profile("seeded")
 # examples change with the tests that a worker ran before. Importing everything first would leave them changing with
 # unrelated edits, and with whether there is a GPU. Unlike an assignment, this patch fails if the function is renamed.
 mock.patch.object(providers, "_get_local_constants", lambda: providers._local_constants).start()
+# A full collection walks all of PyTorch, and the compiler's many small objects would start one every few seconds.
+gc.set_threshold(50_000, 20, 20)
 # No test sees the user's tuned schedules, even on import. One that stores some takes the `records` fixture.
 os.environ["SCHEDCONV_RECORDS"] = os.path.join(os.devnull, "records")
 # With no GPU, a test that names no device gets the simulator, which checks every access. Others take `usual_devices`.

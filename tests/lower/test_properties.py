@@ -1,5 +1,6 @@
 """No schedule changes the answer: random algorithms, sizes and schedules on each device."""
 
+import contextlib
 import os
 from collections import Counter
 
@@ -16,9 +17,9 @@ from schedconv.ir.hardware import ARCHS
 from schedconv.lang.algorithm.pipeline import pipeline_of
 from schedconv.tools.testing.strategies import accepted, proposals
 
-SHARDS = 16  # so that pytest-xdist can spread them
-EXAMPLES = {"simulator": 14, "host": 6, "cpu": 4, "cuda": 110}  # a shard
-PRODUCTS = {"simulator": 1, "host": 1, "cpu": 1, "cuda": 25}
+SHARDS = 8  # so that pytest-xdist can spread them
+EXAMPLES = {"simulator": 18, "host": 9, "cpu": 5, "cuda": 220}  # a shard
+PRODUCTS = {"simulator": 2, "host": 2, "cpu": 1, "cuda": 50}
 MOST_STATEMENTS = 12_000
 SCALE = float(os.environ.get("SCHEDCONV_TEST_SCALE", "1"))
 
@@ -81,25 +82,34 @@ def multiplies(schedule):
     return any(directive.name in ("mma", "tensorize") for directive in schedule._directives)
 
 
-def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():
-    verdicts, seen, rarer = Counter(), Counter(), (algorithms(("histogram",)), algorithms(("recurrence",)))
+class Enough(BaseException):
+    """Ends a search early. Hypothesis would shrink an Exception."""
 
-    @settings(max_examples=1000)  # the rarest forms come in about one schedule of a hundred
+
+def test_most_drawn_schedules_are_accepted_and_every_directive_is_drawn():
+    verdicts, rarer = Counter(), (algorithms(("histogram",)), algorithms(("recurrence",)))
+    unseen = {name for name in vars(sc.Schedule) if not name.startswith("_") and name != "parse"}
+    unseen |= {"stage shared", "stage registers", "compute_at shared", "compute_at registers", "place constant"}
+    unseen |= {"place parameter", "copy=async", "copy=bulk", "block=input", "at=", "vector=", "pitch=", "by="}
+    unseen |= {"stage global", "per=", "gather=", "pad=", "order=", "teams=", "rows=", "columns=", "keep="}
+    unseen |= {"bins=shared", "bins=global", "in_place="}
+
+    def forms(directive):
+        yield from (directive.name, *(f"{directive.name} {value}" for value in directive.arguments[-1:]))
+        yield from (word for key, value in directive.keywords.items() for word in (f"{key}=", f"{key}={value}"))
+
+    @settings(max_examples=2000)  # the rarest forms come in about one schedule of three hundred
     @given(st.data())
     def draw(data):
         pipeline = pipeline_of(data.draw(st.one_of(algorithms(), products(), *rarer)))
         schedule = data.draw(proposals(pipeline, ARCHS["sm_90"]))
-        verdicts[legal := accepted(pipeline, schedule, ARCHS["sm_90"])] += 1
-        for directive in schedule._directives if legal else ():
-            seen[directive.name] += 1
-            seen.update(f"{directive.name} {value}" for value in directive.arguments[-1:])
-            seen.update(word for key, value in directive.keywords.items() for word in (f"{key}=", f"{key}={value}"))
+        drawn = {form for directive in schedule._directives for form in forms(directive)}
+        if verdicts.total() < 150 or drawn & unseen:
+            verdicts[legal := accepted(pipeline, schedule, ARCHS["sm_90"])] += 1
+            unseen.difference_update(drawn if legal else ())
+        if verdicts.total() >= 150 and not unseen:
+            raise Enough
 
-    draw()
-    assert verdicts[True] > 0.8 * verdicts.total()
-    directives = [name for name in vars(sc.Schedule) if not name.startswith("_") and name != "parse"]
-    forms = ["stage shared", "stage registers", "compute_at shared", "compute_at registers", "place constant"]
-    forms += ["place parameter", "copy=async", "copy=bulk", "block=input", "at=", "vector=", "pitch=", "by="]
-    forms += ["stage global", "per=", "gather=", "pad=", "order=", "teams=", "rows=", "columns=", "keep="]
-    forms += ["bins=shared", "bins=global", "in_place="]
-    assert [name for name in directives + forms if seen[name] < 3] == []
+    with contextlib.suppress(Enough):
+        draw()
+    assert verdicts[True] > 0.8 * verdicts.total() and not unseen

@@ -106,7 +106,7 @@ def is_ragged(case):
     sizes = given_sizes(pipeline, case.inputs["sizes"])
     last = sizes | {var: var.extent.evaluate(sizes) - 1 for var in loops.counters}
     blocks = {loop.var for loop in loops.block_loops}
-    edges = [test for test in loops.tests[False] if test.symbols & blocks]
+    edges = [test for test in loops.tests[False] if test.symbols & blocks and test.symbols <= last.keys()]
     return any(last[var] for var in blocks) and not all(test.evaluate(last) for test in edges)
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 from schedconv.ir import stmt as ir
 from schedconv.runtime.simulator import host, machine
 
-MOST_SWITCHES = 20_000_000  # from one thread to the next on the host, each a system call or two
+MOST_SWITCHES = 20_000_000  # from one thread to the next on the host
 
 
 class TooSlow(BaseException):

@@ -1,5 +1,7 @@
 // Enough of CUDA to run generated kernels on the host, one block at a time. Each thread is a fiber that
 // yields at barriers. Standard C++ headers are left out, since they take most of the time of a build.
+#undef _FORTIFY_SOURCE  // which forbids a jump to another stack
+#include <setjmp.h>
 #include <ucontext.h>
 
 #define __global__
@@ -101,36 +103,45 @@ inline void ring_wait(unsigned long long (&)[2]) {}
 static struct { unsigned x, y, z; } threadIdx, blockIdx, blockDim, gridDim;
 
 namespace __shim {
-static ucontext_t scheduler, fibers[1024];
+static jmp_buf scheduler, fibers[1024];
 static int finished, arrivals;
 static int waiting[2048];  // the size of the barrier that each thread is at, or 0
 static bool ended[1024];
 static void (*thread_body)(void**);
 static void** arguments;
 
+// Unlike `swapcontext`, this makes no system call.
+__attribute__((noinline)) inline void pass(jmp_buf from, jmp_buf to) {
+  if (!_setjmp(from)) _longjmp(to, 1);
+}
+inline void yield() { pass(fibers[threadIdx.x], scheduler); }
+
+// Starts a thread's fiber, which then runs the kernel for one block after another.
+__attribute__((noinline)) inline void start(char* stack, int stack_bytes) {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = stack, context.uc_stack.ss_size = stack_bytes, context.uc_link = nullptr;
+  makecontext(&context, [] { for (;;) yield(), thread_body(arguments), ++finished, ended[threadIdx.x] = true; }, 0);
+  if (!_setjmp(scheduler)) setcontext(&context);
+}
+
 // Returns false if some threads of a block wait at a barrier that the others never reach.
 // With no barriers, threads run one after another, and need no stacks of their own.
 inline bool launch(void (*body)(void**), void** values, const unsigned* grid, int threads, bool barriers,
                    char* stacks, int stack_bytes) {
   thread_body = body, arguments = values, blockDim.x = threads, gridDim.x = grid[0];
+  for (int t = 0; barriers && t < threads; ++t) threadIdx.x = t, start(stacks + t * stack_bytes, stack_bytes);
   for (blockIdx.z = 0; blockIdx.z < grid[2]; ++blockIdx.z)
     for (blockIdx.y = 0; blockIdx.y < grid[1]; ++blockIdx.y)
       for (blockIdx.x = 0; blockIdx.x < grid[0]; ++blockIdx.x) {
         for (int t = 0; t < threads; ++t) {
-          if (!barriers) {
-            threadIdx.x = t, body(values);
-            continue;
-          }
-          getcontext(&fibers[t]);
-          fibers[t].uc_stack.ss_sp = stacks + t * stack_bytes, fibers[t].uc_stack.ss_size = stack_bytes;
-          fibers[t].uc_link = &scheduler;
-          makecontext(&fibers[t], [] { thread_body(arguments), ++finished, ended[threadIdx.x] = true; }, 0);
-          ended[t] = false;
+          if (barriers) ended[t] = false;
+          else threadIdx.x = t, body(values);
         }
         for (finished = arrivals = 0; barriers && finished < threads;) {
           const int before = finished + arrivals;
           for (int t = 0; t < threads; ++t)
-            if (!ended[t]) threadIdx.x = t, swapcontext(&scheduler, &fibers[t]);
+            if (!ended[t]) threadIdx.x = t, pass(scheduler, fibers[t]);
           if (finished + arrivals == before) return __builtin_memset(waiting, 0, sizeof waiting), false;
         }
       }
@@ -149,7 +160,7 @@ inline void barrier(int size) {
   ++arrivals, waiting[threadIdx.x] = size;
   while (missing && team[missing - 1] == size) --missing;  // from the end, since threads run in order
   if (!missing) __builtin_memset(team, 0, size * sizeof *team);
-  while (waiting[threadIdx.x]) swapcontext(&fibers[threadIdx.x], &scheduler);
+  while (waiting[threadIdx.x]) yield();
 }
 }  // namespace __shim
 
@@ -211,6 +222,13 @@ template <class T, int GROUPS, int K> double element(const T (&)[GROUPS][K], con
 template <class T> int depth(const Descriptor<T>&) { return 32 / sizeof(T); }
 template <class T> int depth(const TransposedDescriptor<T>&) { return 16; }
 template <class T, int GROUPS, int K> int depth(const T (&)[GROUPS][K]) { return 4 * K; }
+static double lines[32][16 + 256][32];  // of each warp
+inline double dot(const double* row, const double* column, int depth) {
+  double sum = 0;
+  for (int k = 0; k < depth; k += 4)
+    sum += row[k] * column[k] + row[k + 1] * column[k + 1] + row[k + 2] * column[k + 2] + row[k + 3] * column[k + 3];
+  return sum;
+}
 inline void add(float& accumulator, double sum) { accumulator += sum; }
 inline void add(int& accumulator, double sum) { accumulator = (unsigned)accumulator + (unsigned)(int)sum; }
 }  // namespace __shim
@@ -224,14 +242,16 @@ template <class D, int N, class A, class B> void mma(D (&d)[2][N], const A& a, c
   static const void *firsts[1024], *seconds[1024];
   const int thread = threadIdx.x, lane = thread % 32;
   firsts[thread] = &a, seconds[thread] = &b, __shim::barrier(32);
-  for (int n = 0; n < 2 * N; ++n) {
-    const int row = thread / 32 % 4 * 16 + n / N * 8 + lane / 4, column = n % N / 2 * 8 + lane % 4 * 2 + n % 2;
-    double sum = 0;
-    for (int k = 0; k < __shim::depth(a); ++k)
-      sum += __shim::element(a, firsts + thread - lane, row, k) * __shim::element(b, seconds + thread - lane, column, k);
-    __shim::add(d[n / N][n % N], sum);
-  }
+  // The lanes of a warp share out the decoding of its rows and of the columns.
+  double (*rows)[32] = __shim::lines[thread / 32], (*columns)[32] = rows + 16;
+  const int depth = __shim::depth(a);
+  for (int line = lane; line < 16 + 4 * N; line += 32)
+    for (int k = 0; k < depth; ++k)
+      rows[line][k] = line < 16 ? __shim::element(a, firsts + thread - lane, thread / 32 % 4 * 16 + line, k)
+                                : __shim::element(b, seconds + thread - lane, line - 16, k);
   __shim::barrier(32);
+  for (int n = 0; n < 2 * N; ++n)
+    __shim::add(d[n / N][n % N], __shim::dot(rows[n / N * 8 + lane / 4], columns[n % N / 2 * 8 + lane % 4 * 2 + n % 2], depth));
 }
 #define wgmma mma
 
