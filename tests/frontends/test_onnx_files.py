@@ -223,6 +223,14 @@ def test_a_node_that_cannot_be_run_is_named(build, message):
         load(g.model(), "float16")
 
 
+def test_too_many_nodes_are_refused_before_any_is_read():
+    g = Graph()
+    model = g.model(g.Relu(g.input(3)))
+    model.graph.node.extend([onnx.NodeProto()] * 100_000)
+    with pytest.raises(sc.AlgorithmError, match="may have 100,000 nodes, and the model has 100,001"):
+        load(model)
+
+
 def test_an_old_opset_is_refused_with_a_way_out():
     g = Graph(opset=8)
     with pytest.raises(sc.AlgorithmError, match=r"opset 8.*version_converter"):

@@ -6,6 +6,7 @@ import torch
 from filters import S
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx_models import Graph
 from products import ARCHS, skip_unless_runs
 
 import schedconv as sc
@@ -270,6 +271,15 @@ def test_a_transposed_layer_keeps_nan_and_infinity_where_they_fall(dtype, option
     want = torch.from_numpy(scattered(image, weights, **options)).to(result.dtype)
     torch.testing.assert_close(result, want, rtol=0, atol=0, equal_nan=True)
     assert ("mma" in kernels[0].source) == (dtype != "float32" and device != "cpu")
+
+
+@pytest.mark.parametrize("dtype", [None, "float16"])
+def test_a_models_transposed_layer_does_too(dtype):
+    g, (image, weights) = Graph(), spoiled(16, "float32")
+    weights[np.isinf(weights)] = 1
+    model = g.model(g.ConvTranspose(g.input(*image.shape), weights, strides=[2, 2]))
+    result = sc.onnx.load(model, dtype, device="simulator")(image)
+    np.testing.assert_array_equal(result, scattered(image, weights, stride=2))
 
 
 @pytest.mark.parametrize("plain", [False, True])

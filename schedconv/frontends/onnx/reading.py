@@ -17,6 +17,7 @@ from ...lang.algorithm.types import find_type
 from ..graph.model import Array, Declared, Model, Node
 
 _FIRST_OPSET = 9
+_MOST_NODES = 100_000
 _OWN_DOMAINS = ("", "ai.onnx")
 _TYPES = ("to", "output_dtype")  # attributes that name one
 
@@ -33,6 +34,8 @@ def read_model(source: object) -> Model:
         raise AlgorithmError(
             f"{title} has opset {opset}; bring it to {_FIRST_OPSET} or later with onnx.version_converter"
         )
+    if (count := len(proto.graph.node)) > _MOST_NODES:
+        raise AlgorithmError(f"a model may have {_MOST_NODES:,} nodes, and {title} has {count:,}")
     reader, graph = _Reader(path, min(opset, onnx.defs.onnx_opset_version())), proto.graph
     constants = {_text(tensor.name): reader.array(tensor) for tensor in graph.initializer}
     constants |= {_text(sparse.values.name): reader.dense(sparse) for sparse in graph.sparse_initializer}
