@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, assert_never
 
 import numpy as np
@@ -23,6 +23,7 @@ from ...ir.expr import (
     Op,
     Reduce,
     nodes,
+    own_indices,
     strict_children,
 )
 from ...ir.index import Size, Var, fold_values
@@ -161,7 +162,10 @@ def _reduce(node: Reduce, at: dict[Any, Any], shape: tuple[int, ...], known: dic
     dtype = _total_type(node.op, node.dtype)
     total = np.full(shape, ops.identity(node.op, node.dtype).value, dtype)
     combine: Any = ops.OPS[node.op]
-    room, pieces = max(_MOST_ELEMENTS // math.prod(shape), 1), []
+    bins = _bins(node, at, shape, known)
+    visited = tuple(1 if d - len(shape) in bins else length for d, length in enumerate(shape))
+    moved = [var for var in at if any(_varies(at[var], d) for d in bins)]
+    room, pieces = max(_MOST_ELEMENTS // math.prod(visited), 1), []
     for axis in node.axes:
         extent = axis.extent.evaluate(at)
         taken = max(min(extent, room), 1)
@@ -169,10 +173,66 @@ def _reduce(node: Reduce, at: dict[Any, Any], shape: tuple[int, ...], known: dic
         room //= taken
     for piece in itertools.product(*pieces):
         points = {axis: p.reshape(p.shape + (1,) * len(shape)) for axis, p in zip(node.axes, np.ix_(*piece))}
-        whole = (*map(len, piece), *shape)
-        terms = np.broadcast_to(_evaluate(node.term, at | points, whole, known), whole)
-        total = combine(total, combine.reduce(terms, axis=tuple(range(len(piece))), dtype=dtype))
+        whole, here = (*map(len, piece), *visited), {v: at[v] for v in at if v not in moved} | points
+        places: list[Any] = list(np.indices(visited, sparse=True))
+        for d, (key, labels) in bins.items():
+            order, keys = np.argsort(labels), np.asarray(_evaluate(key, here, whole, known), labels.dtype)
+            places[d] = order[np.searchsorted(labels[order], keys).clip(max=len(order) - 1)]
+        here = {var: np.broadcast_to(at[var], shape)[tuple(places)] for var in moved} | here
+        terms = np.broadcast_to(_evaluate(node.term, here, whole, known), whole)
+        if bins:
+            combine.at(total, tuple(np.broadcast_to(each, whole) for each in places), terms.astype(dtype))
+        else:
+            total = combine(total, combine.reduce(terms, axis=tuple(range(len(piece))), dtype=dtype))
     return np.asarray(total).astype(node.dtype)
+
+
+def _bins(
+    node: Reduce, at: dict[Any, Any], shape: tuple[int, ...], known: dict[Buffer, Any]
+) -> dict[int, tuple[Expr, NDArray[Any]]]:
+    """The dimensions, from the end, along which `key == label` lets a term pass at one place at most.
+
+    Each comes with its key and its labels. The whole condition is still tested, at that place alone.
+    """
+
+    def symbols(value: Expr) -> set[Any]:
+        return {symbol for each in nodes(value) for position in own_indices(each) for symbol in position.symbols}
+
+    def dimensions(value: Expr) -> set[int]:
+        return {d for var in symbols(value) for d in range(-len(shape), 0) if _varies(at.get(var, 0), d)}
+
+    found: dict[int, tuple[Expr, NDArray[Any]]] = {}
+    if any(isinstance(each, Access) and each.buffer.space == "registers" for each in nodes(node)):
+        return found  # a recurrence's state varies with no index
+    for label, key in (sides for each in _equalities(node) for sides in itertools.permutations(each.operands)):
+        if len(along := dimensions(label)) != 1 or symbols(label) & {*node.axes} or label.dtype.kind == "c":
+            continue
+        (d,), labels = along, np.ravel(_evaluate(label, at, shape, known)).astype(_total_type("add", label.dtype))
+        more = found | {d: (key, labels)}
+        distinct = len(labels) == len(np.unique(labels)) == shape[d]
+        if distinct and all(dimensions(each).isdisjoint(more) for each, _ in more.values()):
+            found = more
+    return found
+
+
+def _equalities(node: Reduce) -> Iterator[Op]:
+    """Those without which a term does not count."""
+
+    def required(each: Expr) -> Sequence[Expr]:
+        return each.operands if isinstance(each, Op) and each.name == "and" else ()
+
+    match node.term:
+        case Op("select", (test, _, otherwise)) if otherwise == ops.identity(node.op, node.term.dtype):
+            pass
+        case Op("cast", (test,)) if node.op == "add" and test.dtype.kind == "b":
+            pass
+        case _:
+            return
+    yield from (each for each in nodes(test, required) if isinstance(each, Op) and each.name == "equal")
+
+
+def _varies(values: Any, dimension: int) -> bool:
+    return np.ndim(values) >= -dimension and np.shape(values)[dimension] > 1
 
 
 def _rank(node: Reduce, at: dict[Any, Any], shape: tuple[int, ...], known: dict[Buffer, Any]) -> Any:
