@@ -27,6 +27,7 @@ from ..lang.schedule.directives import (
 from ..lower.plan import make_plan
 from .cards import Card
 from .cost_tree import Touch
+from .launches import is_auxiliary
 from .report import LaunchReport
 from .transactions import Tally, lane_step, width
 from .trials import Trials, element_by_element, lone_stores, transactions, wasteful
@@ -44,15 +45,15 @@ class Adviser:
         """`floor` is the microseconds that the whole card needs for the kernel's work, with each array moved once."""
         self._floor = floor
         self._trials, self._card, self._arch, self._report = trials, card, arch, report
-        self._skeleton, self._launch, self._tallies = trials.tree, trials.tree.launch, trials.tallies
+        self._tree, self._launch, self._tallies = trials.tree, trials.tree.launch, trials.tallies
         self._plan = make_plan(trials.variants.pipeline, trials.variants.schedule, trials.variants.arch)
         self._stages = {stage.buffer: stage for stage in self._launch.stages}
 
     def warnings(self) -> Iterator[str]:
-        output = self._launch.output
-        if self._func(output) not in self._plan.pipeline.definitions or output in self._trials.program.wholes.values():
-            return  # a repacking or the sum of partial results, which no directive tunes
-        loads, stores = (find(self._skeleton, self._tallies) for find in (element_by_element, lone_stores))
+        repacks = self._func(self._launch.output) not in self._plan.pipeline.definitions
+        if repacks or is_auxiliary(self._trials.program, self._launch):
+            return  # no directive tunes it
+        loads, stores = (find(self._tree, self._tallies) for find in (element_by_element, lone_stores))
         yield from map(self._slow_operand, {(touch.buffer, touch.nest): touch for touch in loads}.values())
         yield from map(self._lone_stores, stores[:1])
         for touch, tally in wasteful(self._tallies, self._least()):
@@ -63,7 +64,7 @@ class Adviser:
         if self._report.spilled_bytes:
             yield self._spills()
         # Tensor cores hide their latency with long instructions, and not with many warps.
-        least = _TENSOR_CORES / self._arch.warps if self._skeleton.products else _LOW_OCCUPANCY
+        least = _TENSOR_CORES / self._arch.warps if self._tree.products else _LOW_OCCUPANCY
         if self._report.occupancy * min(self._report.threads / WARP, 1) < least:
             yield self._low_occupancy()
         yield from self._unused_card()
@@ -82,10 +83,10 @@ class Adviser:
             yield self._long_loop(working, lanes)
 
     def _least(self) -> dict[str, float]:
-        """Descriptors and bulk copies, which are not tallied, carry most of what tensor cores read."""
+        """The transactions that a block with tensor cores is known to make. Most are by descriptor, and not tallied."""
         report, units = self._report, {"global": SECTOR_BYTES, "shared": BANKS * BANK_BYTES}
         moved = {space: (report.block_loaded[space] + report.block_stored[space]) / n for space, n in units.items()}
-        return moved if self._skeleton.products else {}
+        return moved if self._tree.products else {}
 
     def _func(self, nest: Buffer) -> Buffer:
         return self._stages[nest].tensor if nest in self._stages else self._trials.program.wholes.get(nest, nest)
@@ -144,7 +145,7 @@ class Adviser:
         if self._is_copy(touch) and touch.target.space == "shared":
             directive = self._cause(touch.target)
             remedy = f'lengthen the rows of the box, or repack once with stage("{tensor}", "global") in its order'
-        elif touch.nest in self._skeleton.products:
+        elif touch.nest in self._tree.products:
             directive = self._last(touch.nest, *_PRODUCTS)
             if touch.action == "store":
                 remedy = f'tensorize with {row} alone as n, and its factor staged in "global", for stores of 16 bytes'
@@ -153,7 +154,7 @@ class Adviser:
                 remedy = f"add {added}" if added else f"lay {tensor} out with the instruction's n as its last axis"
         elif any(self._runs_down(other) for other in self._tallies if other.buffer is touch.nest):
             remedy = f"give {row} a warp of threads, and bind it last"
-        elif 0 < lane_step(self._skeleton, touch) <= touch.bytes:
+        elif 0 < lane_step(self._tree, touch) <= touch.bytes:
             remedy = f"widen the tile along {row}, so that a warp lies in one row"
         elif touch.action == "load" and (added := self._trials.staging(func, tensor)):
             remedy = f"add {added}"
@@ -169,27 +170,27 @@ class Adviser:
     def _runs_down(self, touch: Touch) -> bool:
         """Whether a thread leaves elements between its own and the next thread's."""
         counters = (atom for atom, n in touch.address.terms.items() if n == touch.bytes)
-        bound = (self._skeleton.thread, *self._skeleton.blocks)
+        bound = (self._tree.thread, *self._tree.blocks)
         along = any(isinstance(atom, Var) and atom not in bound for atom in counters)
-        return touch.action == "store" and not along and lane_step(self._skeleton, touch) > touch.bytes
+        return touch.action == "store" and not along and lane_step(self._tree, touch) > touch.bytes
 
     def _conflict(self, touch: Touch, tally: Tally) -> str:
         cause = (
             f"the {touch.action}s of {touch.buffer.name} take {tally.transactions / tally.fewest:.3g} times the passes "
             "over shared memory that they need"
         )
-        apart, directive = lane_step(self._skeleton, touch), self._last(touch.nest, *_MAPPING)
+        apart, directive = lane_step(self._tree, touch), self._last(touch.nest, *_MAPPING)
         stage = self._cause(touch.buffer) if touch.buffer in self._stages else None
         if stage and (pad := self._trials.pad(touch.buffer, self._stages[touch.buffer].directive)):
             directive, remedy = stage, f"pad={pad} moves the rows onto other banks"
         elif self._is_copy(touch) and touch.action == "store" and isinstance(stage, StageDirective) and stage.order:
             directive, remedy = stage, 'move order= to a "global" stage before it, which repacks once'
-        elif touch.nest in self._skeleton.products and self._is_copy(touch):
+        elif touch.nest in self._tree.products and self._is_copy(touch):
             directive = self._cause(touch.target)
             remedy = 'use copy="bulk"' if self._arch.has_bulk_copy else "lengthen its rows, with a longer slice"
             if isinstance(directive, StageDirective) and directive.gather:
                 remedy = "end gather= with loops that run along the rows that it reads, or stage a box"
-        elif touch.nest in self._skeleton.products:
+        elif touch.nest in self._tree.products:
             directive = stage or self._last(touch.nest, *_PRODUCTS)
             cause += f", since a warp takes {GROUP} rows of a matrix at once"
             remedy = f"lay them an odd multiple of {RUN_BYTES} bytes apart, as a gather= does that ends with them and k"
@@ -209,7 +210,7 @@ class Adviser:
         largest = max(held, key=lambda buffer: buffer.nbytes, default=None)
         if largest and largest.nbytes // 4 > (self._report.registers or 0) // 2:
             return self._cause(largest)
-        if nest := next(iter(self._skeleton.products), None):
+        if nest := next(iter(self._tree.products), None):
             return self._last(nest, *_PRODUCTS)
         causes = [cause for cause in fused if isinstance(cause, PerThreadDirective | ReorderDirective)]
         causes.sort(key=lambda cause: not isinstance(cause, PerThreadDirective))
@@ -219,7 +220,7 @@ class Adviser:
         report = self._report
         cause = f"a thread of {report.name} has {report.registers} registers, and spills {report.spilled_bytes} bytes"
         remedy = "give a thread fewer outputs, or fill its registers at an inner loop"
-        if self._skeleton.products:
+        if self._tree.products:
             remedy = (
                 "give a thread fewer accumulators: use a smaller tile, or bind a loop round the instruction to threads"
             )

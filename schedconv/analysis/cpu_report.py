@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..codegen.variants import Variants
-from ..errors import ArgumentError, listing
+from ..errors import listing
 from ..ir.expr import Access, Buffer, Expr, nodes
 from ..ir.hardware import KB, Isa
 from ..ir.index import LaneCount, Size
 from ..ir.program import Launch, Program
 from ..ir.stmt import Store, find, own_exprs
-from ..lang.algorithm.shapes import by_name
+from ..lang.algorithm.shapes import by_name, elements_of
 from ..lang.schedule import directives as d
 from .cards import Card
 from .display import Printable, amount, paragraphs, share, table, text
+from .launches import reported
 from .report import Bound
 from .tasks import runs
 from .work import algorithm_work, arithmetic, ideal_bytes, slower_ceiling
@@ -90,10 +91,7 @@ class CpuReport(Printable):
 def make_cpu_report(variants: Variants, sizes: Mapping[Size, int], ready: Collection[str], card: Card) -> CpuReport:
     program, pipeline, isa = variants.program(variants.plain_call(sizes)), variants.pipeline, variants.arch
     assert isinstance(isa, Isa)
-    if not (live := [program.launches[number] for number in program.live(sizes, ready)]):
-        raise ArgumentError(
-            f"{pipeline.name} is empty at these sizes, so no kernel runs and there is nothing to report"
-        )
+    live = [program.launches[number] for number in reported(pipeline, program, sizes, ready)]
     launches = [_launch_report(launch, sizes, isa) for launch in live]
     work, ideal = algorithm_work(pipeline, sizes, {}), ideal_bytes(pipeline, sizes)
     least = _WORTH_A_WARNING * sum(each.executed_flops for each in launches)
@@ -101,9 +99,7 @@ def make_cpu_report(variants: Variants, sizes: Mapping[Size, int], ready: Collec
         warning
         for launch, each in zip(live, launches)
         if each.executed_flops >= least
-        for warning in _warnings(
-            each, each.executed_flops / math.prod(n.evaluate(sizes) for n in launch.output.shape), isa, card
-        )
+        for warning in _warnings(each, each.executed_flops / elements_of(launch.output, sizes), isa, card)
     )
     return CpuReport(
         pipeline.name,

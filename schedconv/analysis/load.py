@@ -8,7 +8,6 @@ from ..ir.index import Size
 from ..ir.program import Launch
 from ..ir.stmt import Barrier, find
 from ..ir.tensor_cores import OPERAND_TYPES
-from ..lang.algorithm.shapes import elements_of
 from ..lower.gpu.barriers import reserved_barriers
 from ..lower.passes.unroll import count_statements
 from .access_count import AccessCount
@@ -16,12 +15,13 @@ from .cards import Card, tensor_peak
 from .cost_tree import CostTree
 from .estimate import Load
 from .transactions import tally_block
+from .work import bytes_of
 
 _ROW_BYTES = BANKS * BANK_BYTES
 
 
 def load_of(launch: Launch, sizes: Mapping[Size, int], card: Card) -> Load:
-    """Without the registers, which only CUDA's compiler knows."""
+    """The load of a launch, without the registers, which only CUDA's compiler knows."""
     arch = ARCHS[card.arch]
     resident = arch.resident_blocks(launch.threads, launch.shared_bytes, None, reserved_barriers(launch))
     grid = launch.grid_at(sizes, max(min(resident.values()), 1) * card.multiprocessors)
@@ -35,8 +35,7 @@ def load_of(launch: Launch, sizes: Mapping[Size, int], card: Card) -> Load:
     load.issued, load.stalls = arithmetic / min(launch.threads, WARP), each("stalls") / launch.threads
     load.tensor_microseconds = sum(2 * counts.total(name) / tensor_peak(card, name) / 1e6 for name in OPERAND_TYPES)
     load.moved = each(("global", "load"), ("global", "store"))
-    stored = (elements_of(array, sizes) * array.dtype.itemsize for array in launch.arrays)
-    load.streamed = min(sum(stored), load.moved * blocks)
+    load.streamed = min(bytes_of(launch.arrays, sizes), load.moved * blocks)
     load.bulk = any(part.bulks for part in tree.root.parts())
     shared = 0
     for touch, tally in tally_block(tree, counts.interior).items():

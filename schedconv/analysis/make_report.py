@@ -16,7 +16,6 @@ from ..ir.hardware import ARCHS, WARP, Arch
 from ..ir.index import Size
 from ..ir.program import Launch, Program
 from ..ir.tensor_cores import OPERAND_TYPES
-from ..lang.algorithm.pipeline import Pipeline, reads
 from ..lang.algorithm.shapes import elements_of, shape_of
 from ..lower import KernelLowerer
 from ..lower.gpu.barriers import reserved_barriers
@@ -24,10 +23,11 @@ from .access_count import AccessCount
 from .advice import Adviser
 from .cards import Card, tensor_peak
 from .cost_tree import CostTree
+from .launches import operand_types, reported
 from .report import MEMORIES, AccessReport, LaunchReport, Report, StageReport, Usage
 from .transactions import Tally, tally_block
 from .trials import Trials
-from .work import algorithm_work, ideal_bytes, slower_ceiling
+from .work import algorithm_work, bytes_of, ideal_bytes, slower_ceiling
 
 _WORTH_A_TRIAL = 0.01  # of the longest kernel's time
 
@@ -49,15 +49,11 @@ def make_report(
     usage = usage_of(source, target)
     studies = [
         _Study(program.launches[number], sizes, arch, card, usage.get(source.kernels[number]))
-        for number in program.live(sizes, ready)
+        for number in reported(pipeline, program, sizes, ready)
     ]
-    if not studies:
-        raise ArgumentError(
-            f"{pipeline.name} is empty at these sizes, so no kernel runs and there is nothing to report"
-        )
     launches, whole = [study.report for study in studies], _whole(studies)
-    operand_types = _operand_types(studies, pipeline, program)
-    work = algorithm_work(pipeline, sizes, operand_types)
+    on_tensor_cores = operand_types(pipeline, program, (study.launch for study in studies))
+    work = algorithm_work(pipeline, sizes, on_tensor_cores)
     ideal = ideal_bytes(pipeline, sizes)
     bound, floor = slower_ceiling(work, ideal, card)
     lowerer = KernelLowerer(pipeline, variants.arch, call)
@@ -77,24 +73,13 @@ def make_report(
         recomputation=whole.executed_flops / work["flops"] if work["flops"] else 1.0,
         ideal_bytes=ideal,
         ideal_flops_per_byte=_ratio(work["flops"], ideal),
-        peak_teraflops=max((tensor_peak(card, name) for name in operand_types.values()), default=card.teraflops),
+        peak_teraflops=max((tensor_peak(card, name) for name in on_tensor_cores.values()), default=card.teraflops),
         bound=bound,
         floor_microseconds=floor,
         stages=_stages(studies, variants, sizes),
         warnings=tuple(dict.fromkeys(warning for study in studies for warning in warnings(study))),
         launches=tuple(launches),
     )
-
-
-def _operand_types(studies: Sequence[_Study], pipeline: Pipeline, program: Program) -> dict[Buffer, str]:
-    """The type that tensor cores multiply, for each Func of a nest that uses them: those computed with it too."""
-    found = {program.wholes.get(f, f): name for study in studies for f, name in study.operand_types().items()}
-    held = {tensor for each in studies for tensor in (*each.launch.outputs, *(s.tensor for s in each.launch.stages))}
-    for func, definition in reversed(pipeline.definitions.items()):
-        if func in found:
-            behind = (read.buffer for read in reads(definition.result))
-            found |= {tensor: found[func] for tensor in behind if tensor in pipeline.definitions.keys() - held}
-    return found
 
 
 def _arch_on(card: Card, wanted: Arch, program: Program) -> Arch:
@@ -136,7 +121,7 @@ class _Study:
         )
         work: dict[Any, int] = {name: counts.total(name) for name in ("singles", "doubles", *OPERAND_TYPES)}
         bound, time = slower_ceiling(work, loaded["global"] + stored["global"], card)
-        arrays = sum(elements_of(array, sizes) * array.dtype.itemsize for array in launch.arrays)
+        arrays = bytes_of(launch.arrays, sizes)
         self.floor_microseconds = slower_ceiling(work, min(arrays, loaded["global"] + stored["global"]), card)[1]
         self.report = LaunchReport(
             name=", ".join(output.name for output in launch.outputs),
@@ -164,12 +149,6 @@ class _Study:
             uncached_microseconds=time,
             exact=bool(counts.exact),
         )
-
-    def operand_types(self) -> dict[Buffer, str]:
-        """The type that tensor cores multiply, for each Func that uses them. Joined outputs share a nest."""
-        fused = {stage.buffer: (stage.tensor,) for stage in self.launch.stages}
-        products = self.tree.products.items()
-        return {func: each.types[0] for nest, each in products for func in fused.get(nest, self.launch.outputs)}
 
     def _accesses(self) -> tuple[AccessReport, ...]:
         totals: dict[tuple[Buffer, str], Tally] = defaultdict(Tally)
@@ -223,7 +202,7 @@ def _stages(studies: Sequence[_Study], variants: Variants, sizes: Mapping[Size, 
                 memory=buffer.space,
                 shape=shape_of(buffer, sizes),
                 copies=count,
-                bytes=count * elements_of(buffer, sizes) * buffer.dtype.itemsize,
+                bytes=count * bytes_of([buffer], sizes),
                 repeats=_ratio(filled, elements_of(stage.tensor, sizes)),
                 directive=str(variants.schedule._directives[stage.directive]),
             )

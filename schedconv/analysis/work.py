@@ -91,8 +91,12 @@ def _is_product(node: Expr) -> bool:
     return any(isinstance(side, Op) and side.name == "multiply" for side in sides)
 
 
+def bytes_of(arrays: Iterable[Buffer], sizes: Mapping[Size, int]) -> int:
+    return sum(elements_of(array, sizes) * array.dtype.itemsize for array in arrays)
+
+
 def ideal_bytes(pipeline: Pipeline, sizes: Mapping[Size, int]) -> int:
-    """Each output, and of each input no more elements than its reads have points, as under a stride."""
+    """The least traffic: each output, and of each input no more elements than its reads have points."""
     points: Counter[Buffer] = Counter()
     for definition in pipeline.definitions.values():
         for buffer, indices in {(read.buffer, read.indices) for read in definition.reads()}:

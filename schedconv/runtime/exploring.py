@@ -117,7 +117,7 @@ class _Studies:
             program = kernel._variants.program(kernel._variants.plain_call(sizes))
         except ScheduleError as error:
             return str(error)
-        ready, times, time = {each.name for each in like._pipeline.inputs} & {*like._bound}, {}, None
+        ready, times, time = {each.name for each in like._pipeline.inputs} & {*like._bound}, [], None
         if bench:
             kernel = bench.bind(kernel, ready | steady_inputs(schedule))
             inputs = {name: bench.inputs[name] for name in kernel._unbound}

@@ -29,8 +29,8 @@ class Runner(Protocol):
     def keep(self, value: Any, buffer: Buffer, unread: bool = False) -> Any:
         """A private copy of an input, for `bind`. An `unread` one is read only through its repack."""
 
-    def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> dict[str, float]:
-        """The microseconds of each launch of a call, by its output's name. None are given if none mean anything."""
+    def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> list[float]:
+        """The microseconds of each launch of a call, in order. None are given if none mean anything."""
 
     def expect_repeats(self) -> None:
         """Takes the hint that calls will repeat, mostly with the same addresses."""

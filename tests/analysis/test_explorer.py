@@ -127,3 +127,10 @@ def test_a_mistake_is_named_and_leaves_the_old_page(options, message, tmp_path):
     with pytest.raises(sc.ArgumentError, match=message):
         kernel().explore(path, **options)
     assert path.read_text() == "old"
+
+
+def test_the_kernel_that_clears_bins_has_a_name_of_its_own():
+    counts = library.histogram(sc.Input("labels", (4096,), "uint8"), name="counts")
+    (step,) = steps_of(kernel(S.scatter("b", bins="global"), counts).explore(steps=False))
+    assert [each["name"] for each in step["kernels"]] == ["counts, cleared", "counts"]
+    assert {name for text, name, *_ in step["code"] if "labels[" in text} == {"counts"}

@@ -455,3 +455,23 @@ def test_a_histograms_floor_counts_each_term_once():
     (i, b), counts = sc.axes(i=1 << 24, b=256), sc.Func("counts")
     counts[b] = sc.sum(1, i, where=sc.Input("labels", (1 << 24,), "uint8")[i] == b)
     assert sc.compile(counts).report().bound == "memory"
+
+
+@pytest.mark.cpu
+def test_a_profile_tells_the_clearing_of_bins_from_their_filling():
+    labels = whole(1 << 20, "uint8")
+    counts = library.histogram(sc.Input("labels", labels.shape, "uint8"))
+    profile = sc.compile(counts, S.scatter("b", bins="global"), device="cpu").profile(labels=labels)
+    clearing, filling = profile.rows
+    assert (clearing.flops, clearing.bytes, filling.flops) == (0, filling.bytes - labels.size, labels.size)
+    assert clearing.microseconds < filling.microseconds < profile.microseconds
+
+
+def test_a_running_sum_in_pieces_has_its_work_and_its_warnings_in_one_kernel(no_nvrtc):
+    values = whole(4096)
+    sums = library.cumsum(sc.Input("values", values.shape, "float32"))
+    kernel = compiled(sums, S.split("x", 32, outer="piece").tile(piece=128))
+    *before, last = kernel.profile(values=values).rows
+    assert before and not any(row.flops for row in before) and last.flops == kernel.report().flops
+    warnings = " ".join(kernel.report().warnings)
+    assert "a warp's load of values" in warnings and "a warp's store of cumsum_" not in warnings

@@ -20,8 +20,9 @@ from ...lang.schedule.schedule import Schedule
 from ...progress import counted
 from ..cpu_report import CpuLaunchReport, CpuReport
 from ..display import amount, share
+from ..launches import funcs_of
 from ..pictures.roofline import teraflops
-from ..profile import Profile, funcs_of
+from ..profile import Profile
 from ..report import LaunchReport, Report
 from ..tile import storing_at_once
 from .block import block_data, thumbnail
@@ -95,7 +96,7 @@ class Explorer:
             return {"refusal": printable(study)}
         program = study.variants.program(study.variants.plain_call(self._sizes))
         source, live = study.variants.source(program), program.live(self._sizes, study.ready)
-        names = [launch.output.name for launch in program.launches]
+        names = _names(program)
         outlines = re.split(r"^(?=blocks |one block:)", program.outline, flags=re.MULTILINE)[1:]
         brief = [text for text in source.declarations if "\n" not in text]
         helpers = "\n".join([*source.helpers.values(), *(text for text in source.declarations if text not in brief)])
@@ -116,10 +117,10 @@ class Explorer:
             "figures": dict(_figures(study)),
             "warnings": list(map(printable, study.report.warnings)),
             "point": _point(study),
-            "kernels": list(self._kernels(study, program, live)),
+            "kernels": list(self._kernels(study, program, live, names)),
         }
 
-    def _kernels(self, study: Study, program: Program, live: list[int]) -> Iterator[dict[str, Any]]:
+    def _kernels(self, study: Study, program: Program, live: list[int], names: list[str]) -> Iterator[dict[str, Any]]:
         pipeline, makers = study.variants.pipeline, dict[object, list[int]]()
         drawn = storing_at_once(study.variants)
         reports: Sequence[LaunchReport | CpuLaunchReport] = study.report.launches
@@ -128,7 +129,7 @@ class Explorer:
             read = [array for array in launch.arrays if array not in launch.outputs or launch.in_place]
             funcs = reversed(funcs_of(pipeline, program, launch).definitions)
             yield {
-                "name": launch.output.name,
+                "name": names[number],
                 "funcs": [printable(func.name) for func in funcs],
                 "after": sorted({maker for array in read for maker in makers.get(program.home(array), ())}),
                 "shape": row.shape,
@@ -151,6 +152,12 @@ class Explorer:
             picture = block_data(program, variants.pipeline, own, self._sizes, self._tensor)
             self._pictures[text] = len(self._pictures), picture
         return self._pictures[text][0]
+
+
+def _names(program: Program) -> list[str]:
+    """A name of its own for each launch, though one that clears bins has the output of the next."""
+    clears = [*(launch.in_place for launch in program.launches[1:]), False]
+    return [launch.output.name + ", cleared" * each for launch, each in zip(program.launches, clears)]
 
 
 def _directives(schedule: Schedule, output: str) -> Iterator[tuple[str, str]]:

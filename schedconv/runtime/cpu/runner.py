@@ -77,7 +77,7 @@ class _Plan:
         launches = [program.launches[number] for number in program.live(sizes, ready)]
         buffers, _ = arguments(program)
         places = {buffer: n for n, buffer in enumerate(buffers)}
-        self.names, self._kernels = [launch.output.name for launch in launches], kernels
+        self._kernels = kernels
         self.steps = (Step * len(launches))()
         work = [int(statements_run(launch, sizes)) for launch in launches]
         awake = sum(work) // _STATEMENTS_OF_A_THREAD
@@ -113,16 +113,16 @@ class CpuRunner:
     def __call__(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, stream: Any, sizes: Any) -> Any:
         return self._call(inputs, kept, out, stream, sizes, None)
 
-    def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> dict[str, float]:
-        times: dict[str, float] = {}
-        for _ in range(_SAMPLES):
+    def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> list[float]:
+        samples: list[list[float]] = [[] for _ in range(_SAMPLES)]
+        for times in samples:
             self._call(inputs, kept, None, None, sizes, times)
-        return times
+        return [min(each) for each in zip(*samples)]
 
     def _call(
         self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, stream: Any, sizes: Any, times: Any
     ) -> Any:
-        """With `times`, the kernels run one by one, and each keeps its least time there."""
+        """With `times`, the kernels run one by one, and each adds its time to that list."""
         if stream is not None:
             refuse_stream()
         pipeline = self._pipeline
@@ -140,10 +140,10 @@ class CpuRunner:
         rest = pointers, memory.address + plan.arena, plan.scratch, threads
         if times is None:
             plan.run(POOL.address, plan.steps, len(plan.steps), *rest)
-        for name, step in () if times is None else zip(plan.names, plan.steps):
+        for step in () if times is None else plan.steps:
             start = time.perf_counter()
             plan.run(POOL.address, ctypes.addressof(step), 1, *rest)
-            times[name] = min(times.get(name, math.inf), (time.perf_counter() - start) * 1e6)
+            times.append((time.perf_counter() - start) * 1e6)
         if memory.size <= self._most_spare:
             self._spare[:] = [memory]
         return results.delivered(inputs.values())

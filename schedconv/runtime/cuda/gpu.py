@@ -116,18 +116,18 @@ class GpuRunner:
             kept.repeats.learn(inputs, out, sizes, call.given, launcher)
         return tuple(results) if self._pipeline.several else results[0]
 
-    def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> dict[str, float]:
+    def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> list[float]:
         """Makes the call's launches one by one, so that each finds the caches as a call leaves them."""
         call = Arguments(self._pipeline, inputs, kept, None)
         with cupy.cuda.Device(call.device):
             launcher = Launcher(self._plan(call, kept, sizes, apart=True), kept, call.device)
             call.make_results(launcher.plan.shapes)
             if not launcher.plan.steps:
-                return {}
+                return []
             with call.library.current_stream(call.device) as stream:
                 key = _run(launcher, call, stream.ptr, False)
-                names, launches = zip(*launcher.each(key, stream.ptr))
-                return dict(zip(names, each_microseconds(launches, partial(launcher.launch, key, stream.ptr, False))))
+                launches = launcher.each(key, stream.ptr)
+                return each_microseconds(launches, partial(launcher.launch, key, stream.ptr, False))
 
     def launcher(self, sizes: Mapping[Size, int], kept: Mapping[str, Any], device: int) -> Launcher:
         """The launcher for aligned arrays on the current GPU, which is `device`."""

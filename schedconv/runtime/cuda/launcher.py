@@ -117,11 +117,8 @@ class Launcher:
         for step in self.plan.steps:
             step.launch(module.functions[step.number].ptr, values, stream)
 
-    def each(self, key: Values, stream: int) -> list[tuple[str, Callable[[], None]]]:
-        """The launches of a call that was just made, each with its output's name."""
+    def each(self, key: Values, stream: int) -> list[Callable[[], None]]:
+        """The launches of a call that was just made."""
         plan, values = self.plan, key + self._bound
-        functions, launches = plan.module.functions if plan.module else {}, plan.program.launches
-        return [
-            (launches[step.number].output.name, partial(step.launch, functions[step.number].ptr, values, stream))
-            for step in plan.steps
-        ]
+        functions = plan.module.functions if plan.module else {}
+        return [partial(step.launch, functions[step.number].ptr, values, stream) for step in plan.steps]

@@ -31,8 +31,8 @@ class SimulatedRunner:
             refuse_stream()
         return self.run(inputs, kept, out, sizes)[0]
 
-    def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> dict[str, float]:
-        return {}  # the host's times say nothing of a GPU's
+    def time_launches(self, inputs: Mapping[str, Any], kept: Mapping[str, Any], sizes: Any) -> list[float]:
+        return []  # the host's times say nothing of a GPU's
 
     def expect_repeats(self) -> None:
         """A repeated call has no short way here."""
