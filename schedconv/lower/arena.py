@@ -1,6 +1,6 @@
 """Lays a call's temporaries out in one block of memory. Two that are never live at once may share bytes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -26,17 +26,21 @@ def plan_arena(program: Program, sizes: Mapping[Size, int], ready: Collection[st
         for buffer in program.temporaries
         if buffer.name not in ready and buffer not in program.parts
     }
-    lives: dict[str, tuple[int, int]] = {}
-    for number, launch in enumerate(program.launches):
-        for name in lengths.keys() & {program.home(buffer).name for buffer in (*launch.arrays, *launch.outputs)}:
-            lives[name] = lives.get(name, (number,))[0], number
-    offsets = first_fit(lengths, lives)
+    steps = ({program.home(each).name for each in (*launch.arrays, *launch.outputs)} for launch in program.launches)
+    offsets, nbytes = first_fit(lengths, steps)
     parts = {part.name: offsets[whole.name] + n * part.dtype.itemsize for part, (whole, n) in program.parts.items()}
-    return Arena(offsets | parts, max((offsets[name] + lengths[name] for name in offsets), default=0))
+    return Arena(offsets | parts, nbytes)
 
 
-def first_fit(lengths: Mapping[T, int], lives: Mapping[T, tuple[int, int]]) -> dict[T, int]:
-    """The largest first, each at the lowest offset that is free from the start of its life to the end."""
+def first_fit(lengths: Mapping[T, int], steps: Iterable[Set[T]]) -> tuple[dict[T, int], int]:
+    """The offset of each array, and the bytes of all. An array lives from the first of its `steps` to the last.
+
+    The largest go first, each to the lowest offset that is free for all its life.
+    """
+    lives: dict[T, tuple[int, int]] = {}
+    for number, step in enumerate(steps):
+        lives |= {name: (lives.get(name, (number,))[0], number) for name in step if name in lengths}
+    lives = dict.fromkeys(lengths, (-1, -2)) | lives  # one whose launches a call leaves out is never live
     offsets: dict[T, int] = {}
     for name in sorted(lengths, key=lambda name: -lengths[name]):
         (first, last), offset = lives[name], 0
@@ -45,4 +49,4 @@ def first_fit(lengths: Mapping[T, int], lives: Mapping[T, tuple[int, int]]) -> d
             if offset + lengths[name] > offsets[other]:
                 offset = max(offset, offsets[other] + lengths[other])
         offsets[name] = offset
-    return offsets
+    return offsets, max((offsets[name] + lengths[name] for name in offsets), default=0)

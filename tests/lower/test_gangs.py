@@ -1,5 +1,6 @@
 """Small kernels of the inputs alone, launched as one."""
 
+import numpy as np
 import pytest
 from filters import S
 
@@ -23,3 +24,17 @@ def test_kernels_of_other_grids_and_blocks_share_a_launch_for_each_depth(device,
     variants = sc.compile(out, schedule, device="simulator")._variants
     ganged = variants.ganged(variants.usual, range(len(variants.usual.launches)))
     assert [len(each.outputs) for each in ganged.launches] == ([5, 5, 1] if count > 2 else [1] * 5)
+
+
+def test_a_call_with_a_gang_may_leave_out_the_kernels_of_a_temporary(device):
+    (rows,) = sc.sizes("rows")
+    (i, r), table, image = sc.axes(i=8, r=rows), sc.Input("table", (8,), "int32"), sc.Input("image", (rows,), "int32")
+    *small, doubled, full, empty = map(sc.Func, ("first", "second", "third", "doubled", "full", "empty"))
+    schedule = S.on(doubled).compute_root()
+    for n, func in enumerate(small):
+        func[i] = table[i] + n
+        schedule = schedule.on(func).compute_root()
+    doubled[r] = image[r] * 2
+    full[i], empty[r] = sum(func[i] for func in small), doubled[r] + 1
+    got = sc.compile([full, empty], schedule, device=device)(table=np.ones(8, "int32"), image=np.ones(0, "int32"))
+    assert [each.tolist() for each in got] == [[6] * 8, []]

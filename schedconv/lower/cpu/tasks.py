@@ -38,12 +38,7 @@ def make_task(
 ) -> Launch:
     buffers = {element.buffer: None for element in all_accesses(body) if element.buffer.space == "shared"}
     lengths = {buffer: round_up(buffer.nbytes, CACHE_LINE) for buffer in buffers}
-    lives: dict[Buffer, tuple[int, int]] = {}
-    for number, step in enumerate(_steps(body)):
-        for buffer in buffers.keys() & step:
-            lives[buffer] = lives.get(buffer, (number,))[0], number
-    offsets = first_fit(lengths, lives)
-    end = max((offsets[buffer] + lengths[buffer] for buffer in buffers), default=0)
+    offsets, end = first_fit(lengths, _steps(body))
     if end > plan.arch.shared_bytes:
         parts = listing(f"{buffer.name} {show_shape(buffer.shape)}" for buffer in buffers)
         raise plan.blame(
