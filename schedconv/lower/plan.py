@@ -59,7 +59,7 @@ class Plan:
 
     @cached_property
     def overlaps(self) -> bool:
-        """Whether kernels start early. A block's wait would not cover the copy to a `__constant__` symbol."""
+        """Whether kernels may start early. None does if an input is asked to be in a `__constant__` symbol."""
         asked = any(isinstance(directive, OverlapDirective) for directive in self.schedule._directives)
         return asked and self.arch.has_early_launch and all(each.space != "constant" for each in self.places.values())
 

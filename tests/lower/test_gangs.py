@@ -6,6 +6,7 @@ from filters import S
 
 import schedconv as sc
 from schedconv import testing
+from schedconv.ir.program import Call
 
 
 @pytest.mark.parametrize("count", [2, 5])
@@ -38,3 +39,18 @@ def test_a_call_with_a_gang_may_leave_out_the_kernels_of_a_temporary(device):
     full[i], empty[r] = sum(func[i] for func in small), doubled[r] + 1
     got = sc.compile([full, empty], schedule, device=device)(table=np.ones(8, "int32"), image=np.ones(0, "int32"))
     assert [each.tolist() for each in got] == [[6] * 8, []]
+
+
+@pytest.mark.parametrize(("on_host", "early"), [({"taps"}, [True] * 4), ((), [True, False, True, True])])
+def test_no_kernel_or_gang_that_reads_a_symbol_starts_early(on_host, early):
+    (i,), table, taps = sc.axes(i=8), sc.Input("table", (8,), "float32"), sc.Input("taps", (8,), "float32")
+    *small, out = map(sc.Func, ("first", "second", "third", "out"))
+    schedule = S.overlap().place(taps, "parameter")
+    for func, source in zip(small, (table, taps, table)):
+        func[i] = source[i] * 2
+        schedule = schedule.on(func).compute_root()
+    out[i] = sum(func[i] for func in small)
+    variants = sc.compile(out, schedule, device="simulator", arch="sm_90")._variants
+    program = variants.program(Call({}, {}, frozenset(on_host)))
+    assert [launch.starts_early for launch in program.launches] == early
+    assert variants.ganged(program, range(4)).launches[0].starts_early == all(early)

@@ -74,7 +74,7 @@ def _gang(members: Sequence[Launch]) -> Launch:
         body = Let(own, index(block) - starts[first]), *body
         return (If((less(THREAD_INDEX, member.threads),), body),) if member.threads < threads else body
 
-    wait = (GridWait(()),) * members[0].starts_early
+    wait = (GridWait(()),) * all(member.starts_early for member in members)
     return replace(
         members[0],
         outputs=tuple(output for member in members for output in member.outputs),

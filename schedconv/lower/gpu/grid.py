@@ -48,7 +48,13 @@ def map_persistent(body: Body, block: Var, tile_loops: Iterable[Var]) -> tuple[B
 
 
 def wait_for_last_kernel(body: Body) -> Body:
-    """Puts the wait ahead of the first use of global memory. Even a kernel with none waits, for the next one's sake."""
+    """Lets the kernel start early, by a wait ahead of its first use of global memory.
+
+    Even a kernel with none waits, for the next one's sake. The wait would not cover the copy to a `__constant__`
+    symbol, so a kernel that reads one starts as any other does.
+    """
+    if any(buffer.space == "constant" for stmt in body for buffer in buffers_of(stmt)):
+        return body
 
     def is_global(stmt: Stmt) -> bool:
         return bool(tensor_maps((stmt,))) or any(buffer.space == "global" for buffer in buffers_of(stmt))
