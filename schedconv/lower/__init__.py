@@ -101,10 +101,10 @@ def refused_after(kernel: str, pipeline: Pipeline, schedule: Schedule, arch: Arc
     """The kernels after this one that `lower` would refuse too. It stops at the first."""
     plan, variant = make_plan(pipeline, schedule, arch), Variant(usual_call(pipeline))
     inputs, funcs = _prepare(plan, variant)
-    maker = Kernels(_lower_func, plan, with_parts(plan, funcs), inputs, variant)
-    for func in counted("lowering", maker.roots[[root.name for root in maker.roots].index(kernel) + 1 :]):
+    lowering = Kernels(_lower_func, plan, with_parts(plan, funcs), inputs, variant)
+    for func in counted("lowering", lowering.roots[[root.name for root in lowering.roots].index(kernel) + 1 :]):
         try:
-            maker.lower(func)
+            lowering.lower(func)
         except (ScheduleError, RecursionError):
             yield plan.wholes.get(func, func).name
 
@@ -142,11 +142,11 @@ def _prepare(plan: Plan, variant: Variant) -> _Prepared:
 def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
     pipeline, schedule, arch = plan.pipeline, plan.schedule, plan.arch
     inputs, funcs = _prepare(plan, variant)
-    maker = Kernels(partial(_lower_func, watch=watch), plan, with_parts(plan, funcs), inputs, variant)
+    lowering = Kernels(partial(_lower_func, watch=watch), plan, with_parts(plan, funcs), inputs, variant)
     kernels: list[Lowered] = []
-    for func in counted("lowering", maker.roots):
+    for func in counted("lowering", lowering.roots):
         try:
-            kernels += maker.lower(func, alike=not watch)
+            kernels += lowering.lower(func, alike=not watch)
         except ScheduleError as error:
             error._kernel = plan.wholes.get(func, func).name
             raise
@@ -157,7 +157,7 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
         launches=launches,
         inputs=tuple(inputs.values()),
         temporaries=tuple(buffer for buffer in made if buffer not in pipeline.outputs),
-        repacks=tuple(maker.repacks),
+        repacks=tuple(lowering.repacks),
         wholes=plan.wholes,
         outputs=pipeline.outputs,
         wide=any(kernel.wide for kernel in kernels),

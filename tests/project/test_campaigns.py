@@ -34,8 +34,8 @@ def test_the_first_cases_on_the_cpu_are_right_under_address_sanitizer():
     assert done.stdout.strip() == b"True {}", done.stderr
     # With the test of its tail gone, a kernel stores past its array.
     done = run("""
-import schedconv as sc, schedconv.lower.nests.loops as loops
-loops.less = lambda left, right: loops.at_most(0, 0)
+import schedconv as sc, schedconv.lower.nests.directives as directives
+directives.less = lambda left, right: directives.equal(0, 0)
 f, (i,) = sc.Func("f"), sc.axes(i=9)
 f[i] = i
 sc.compile(f, sc.Schedule().tile(i=16), device="cpu")()""")

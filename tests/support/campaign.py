@@ -26,6 +26,7 @@ from schedconv.lang.algorithm.pipeline import pipeline_of
 from schedconv.lang.algorithm.shapes import given_sizes
 from schedconv.lower.inline import inline_funcs
 from schedconv.lower.nests.loops import Loops
+from schedconv.lower.nests.scheduling import apply_directive, spread
 from schedconv.lower.plan import make_plan
 from schedconv.lower.siblings import join_outputs, join_readers
 from schedconv.runtime.cpu.compiler import find_compiler
@@ -100,9 +101,9 @@ def is_ragged(case):
     directives = plan.loops[pipeline.output]
     loops = Loops(definition, pipeline.output.shape, "global", arch)
     for directive in itertools.takewhile(lambda d: d.name not in ("persist", "mma", "tensorize", "slide"), directives):
-        loops.apply(directive)
+        apply_directive(loops, directive)
     if not loops.block_loops:
-        loops._spread(())
+        spread(loops)
     sizes = given_sizes(pipeline, case.inputs["sizes"])
     last = sizes | {var: var.extent.evaluate(sizes) - 1 for var in loops.counters}
     blocks = {loop.var for loop in loops.block_loops}

@@ -80,24 +80,24 @@ class SharedBins:
         self.exists = unproven([less(number, math.prod(counts))])
         owners = [*self.held, *(loop.var for loop in loops.thread_loops if not loop.reduces)]
         self._bins: list[tuple[Reduce, Access, list[Var]]] = []
-        self.totals: list[Expr] = []
+        self.results: list[Expr] = []
         for reduction, named, dtype in zip(loops.definition.reductions, loops.definition.accumulators, dtypes):
             inexact = reduction.op == "add" and is_float(dtype)
             # A core's update of a bin waits for the last one, and neighbours mostly choose the same bin.
             apart = bool(loops.arch.simd_bytes) and math.prod(counts) * threads * dtype.itemsize <= _NEAR_BYTES
             copies = sharing if apart or (inexact and not loops.scatter.atomic) else []
-            restore: Callable[[Expr], Expr] = lambda total: total  # noqa: E731
+            restore: Callable[[Expr], Expr] = lambda result: result  # noqa: E731
             if sharing and not copies:
                 reduction, restore = for_atomics(reduction)
                 dtype = dtype if reduction.op == "add" and not inexact else reduction.dtype
             shape = tuple(var.extent for var in owners + copies)
             element = Buffer(f"{named.name}_bins", dtype, shape, "shared")[owners + copies]
             self._bins.append((reduction, element, copies))
-            total = ir.fresh_reductions(Reduce(reduction.op, tuple(copies), element, dtype)) if copies else element
-            self.totals.append(restore(total))
+            result = ir.fresh_reductions(Reduce(reduction.op, tuple(copies), element, dtype)) if copies else element
+            self.results.append(restore(result))
 
     def around(self, update: Callable[[Body], Body], values: Mapping[Var, Index], live: Predicates) -> Body:
-        """The statements that make the totals."""
+        """The statements that fill the bins."""
         loops, clear, steps = self._loops, list[Body](), list[Scatter]()
         for reduction, element, copies in self._bins:
             store = Store(element, identity(reduction.op, element.dtype))

@@ -20,8 +20,8 @@ from .bins import check_scatter
 from .looping import loop_nest
 from .loops import Loop, Loops
 from .mma import Form
+from .reductions import make_reductions
 from .states import States
-from .totals import make_totals
 from .vectorize import vector_lanes, vector_store
 
 _WORTH_TRANSPOSING = 4  # elements in a store
@@ -99,27 +99,27 @@ def build_nest(
         live += unproven(filter(None, (somewhere(test, ends) for test in tile_tests + points.wanted)))
 
     wanted = tile_tests + points.exists + points.inside
-    totals = make_totals(loops, tile, values, wanted, dtypes, team, variant, unstaged)
-    held, states = totals.held, States(loops, variant) if definition.recurrence else None
+    reduced = make_reductions(loops, tile, values, wanted, dtypes, team, variant, unstaged)
+    held, states = reduced.held, States(loops, variant) if definition.recurrence else None
     stores = []
     for buffer, result in ((into, definition.result), *definition.siblings):
-        result = totals.read(ir.substitute(ir.fresh_reductions(result), values))
+        result = reduced.read(ir.substitute(ir.fresh_reductions(result), values))
         result = states.read(result) if states else result
         result = ir.branch(points.inside, result, points.fill) if points.fill else result
         element = buffer[[position.substitute(held) for position in place]]
         stores.append(Store(element, ir.substitute(result, held) if held else result))
     stored, exists = (tuple(test.substitute(held) for test in tests) for tests in (tile_tests, points.exists))
-    body, tile, last = totals.body, list(totals.tile), tuple[Stmt, ...](stores)
+    body, tile, last = reduced.body, list(reduced.tile), tuple[Stmt, ...](stores)
     if states:
         body, last = states.steps(tile, stored, values, stores)
     if form and not any(loop.vectorized for loop in tile):
         tile = [replace(loop, vectorized=form.directive) if loop.var is vector else loop for loop in tile]
-    finish = _store(nest, last, tile[outlet.outside if outlet else 0 :], totals.exists + stored, exists, variant)
+    finish = _store(nest, last, tile[outlet.outside if outlet else 0 :], reduced.exists + stored, exists, variant)
     if outlet:
         finish = loop_nest(tile[: outlet.outside], (), lambda _: outlet.around(finish))
     if definition.reductions and tile and loops.bins != "shared":
         finish = (Section(f"Store the thread's {show_shape(loop.extent for loop in tile)} results.", ()), *finish)
-    body += totals.around(finish)
+    body += reduced.around(finish)
 
     starts: dict[Var | None, Body] = {states.first: states.set_up(values)} if states and states.first else {}
     if not starts.keys() <= {loop.var for loop in outer}:

@@ -94,12 +94,12 @@ def count_statements(body: Body) -> int:
 
 
 def _count(body: Body, routines: dict[Buffer, Body]) -> int:
-    accumulator = 0
+    count = 0
     for stmt in (stmt for stmt in body if not isinstance(stmt, Routine)):
         inside = routines[stmt.buffer] if isinstance(stmt, Run) else inner(stmt)
-        accumulator += len(stmt.network.steps) if isinstance(stmt, Select) else 0
-        accumulator += _copies(stmt) * max(_count(inside, routines), 1) + _FOLD_STATEMENTS * _folds(stmt)
-    return accumulator
+        count += len(stmt.network.steps) if isinstance(stmt, Select) else 0
+        count += _copies(stmt) * max(_count(inside, routines), 1) + _FOLD_STATEMENTS * _folds(stmt)
+    return count
 
 
 def _copies(stmt: Stmt) -> int:

@@ -15,9 +15,10 @@ from ...ir.stmt import Body, Section, Team
 from ...lang.algorithm.pipeline import Definition
 from ...lang.schedule.directives import BufferDirective, PipelineDirective, StageDirective
 from ..nests.loops import Loops
-from ..nests.matrix_loops import MatrixLoops, Surroundings
+from ..nests.matrix_loops import Surroundings
 from ..nests.mma import Form
 from ..nests.nest import Nest, Points, build_nest
+from ..nests.scheduling import apply_directive, finish_loops
 from ..plan import Plan
 from ..variant import Variant
 from .derive import may_transpose, packed_tensors
@@ -47,9 +48,9 @@ def scheduled_loops(plan: Plan, definition: Definition, target: Buffer, part: tu
         in_order={s.tensor.name for s in plan.stagings if s.directive.order or may_transpose(s)},
         coordinates=lambda element: fused_points(definition, *part, element).coordinates if part else element,
     )
-    loops = MatrixLoops(definition, target.shape, target.space, plan.arch, surroundings)
+    loops = Loops(definition, target.shape, target.space, plan.arch)
     for change in plan.loops[definition.buffer]:
-        loops.apply(change)
+        apply_directive(loops, change, surroundings)
     return loops
 
 
@@ -124,7 +125,7 @@ class KernelBuilder:
         """The Func's loops, all bound, with their warm-up and their rings."""
         func = definition.buffer
         loops = scheduled_loops(self.plan, definition, target, part)
-        loops.finish(self.plan.named_sites(func))
+        finish_loops(loops, self.plan.named_sites(func))
         for loop in loops.serial:
             if steps := self.early.get((func, loop.name)):
                 loops.start_early(loop.name, steps)

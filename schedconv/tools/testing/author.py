@@ -14,6 +14,7 @@ from ...lang.algorithm.pipeline import Definition, Pipeline, reads
 from ...lang.schedule.directives import StageDirective
 from ...lang.schedule.schedule import Schedule
 from ...lower.nests.loops import Loop, Loops
+from ...lower.nests.scheduling import apply_directive
 from ...lower.stages.results import staged_results
 from ...lower.variant import Variant
 from ...transforms.join import absorb
@@ -58,7 +59,7 @@ class Author:
     def apply(self, loops: Loops, name: str, /, *arguments: Any, **options: Any) -> None:
         """Adds a loop directive, unless the loops refuse it."""
         try:
-            loops.apply(getattr(Schedule(), name)(*arguments, **options)._directives[0])
+            apply_directive(loops, getattr(Schedule(), name)(*arguments, **options)._directives[0])
         except ScheduleError:
             return
         self.add(loops.definition.buffer, name, *arguments, **options)

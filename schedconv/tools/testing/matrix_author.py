@@ -9,7 +9,6 @@ from ...ir.index import Index
 from ...ir.tensor_cores import depth_of
 from ...lang.algorithm.pipeline import Definition, reads
 from ...lower.nests.loops import Loops
-from ...lower.nests.matrix_loops import MatrixLoops, Surroundings
 from ...lower.nests.mma import factors_of
 from .author import Author
 
@@ -18,7 +17,7 @@ class MatrixAuthor(Author):
     def nest(self, definition: Definition, shape: Sequence[Index], space: Space) -> Loops:
         sides = self.sides(definition) if space != "registers" else []
         if sides and all(sides) and self.maybe(4):
-            before, loops = (self.schedule, self.aim), MatrixLoops(definition, shape, space, self.arch, Surroundings())
+            before, loops = (self.schedule, self.aim), Loops(definition, shape, space, self.arch)
             self.multiply(loops, *(sides if self.maybe(3) else sides[::-1]))
             if loops.form:
                 return loops

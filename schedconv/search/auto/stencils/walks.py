@@ -8,6 +8,7 @@ from ....ir.expr import Space
 from ....ir.index import Var, index
 from ....lang.schedule.schedule import Schedule
 from ....lower.nests.loops import Loops
+from ....lower.nests.scheduling import apply_directive
 from ....lower.plan import loop_directives
 from ..choices import Goal
 from ..fitting import fresh
@@ -129,7 +130,7 @@ def _serial(member: Member, schedule: Schedule, part: Mapping[Var, int], space: 
     shape = [index(2 * part.get(axis, 1)) for axis in member.definition.axes]
     loops = Loops(member.definition, shape, space, goal.arch)
     for directive in loop_directives(schedule):
-        loops.apply(directive)
+        apply_directive(loops, directive)
     return [loop.name for loop in loops.serial]
 
 

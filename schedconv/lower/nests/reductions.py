@@ -24,9 +24,10 @@ from .ranks import by_counting, by_network, window_of
 
 
 @dataclass(frozen=True)
-class Totals:
-    """After `body`, each accumulator has its one of the `values`, and `around` holds the stores of the results.
+class Reduced:
+    """The statements that make a Func's reductions, and how their results are read and stored.
 
+    After `body`, each accumulator has its one of the `values`, and `around` holds the stores of the results.
     Those run over `tile`, where `exists` holds. `held` gives the output loops that are not among its own.
     """
 
@@ -42,7 +43,7 @@ class Totals:
         return narrowed(result) if any(v.dtype.itemsize < n.dtype.itemsize for n, v in self.values.items()) else result
 
 
-def make_totals(
+def make_reductions(
     loops: Loops,
     tile: Sequence[Loop],
     values: dict[Var, Index],
@@ -51,8 +52,8 @@ def make_totals(
     team: Team | None,
     variant: Variant,
     unstaged: Callable[[Expr], Expr],
-) -> Totals:
-    """For the points of `tile`, of which only those that pass `wanted` are stored."""
+) -> Reduced:
+    """Makes the reductions for the points of `tile`, of which only those that pass `wanted` are stored."""
     definition, inner = loops.definition, loops.serial[len(loops.around_results[0]) :]
     of_bins = tuple(test for test in wanted if any(loop.var in test.symbols for loop in loops.scattered))
 
@@ -61,12 +62,12 @@ def make_totals(
         return loop_nest(inner, unproven(loops.tests[True]), lambda tests: guarded(tests, updates), heads=heads)
 
     if loops.bins == "global":
-        return Totals(each_term(in_global(loops, values)), {}, (), lambda _: ())
+        return Reduced(each_term(in_global(loops, values)), {}, (), lambda _: ())
     check_tile(loops, tile)
     if loops.bins == "shared":
         bins = SharedBins(loops, tile, dtypes, team)
-        body, made = bins.around(each_term, values, of_bins), dict(zip(definition.accumulators, bins.totals))
-        return Totals(body, made, [Loop(bins.turn)], bins.storing, bins.held, bins.exists)
+        body, made = bins.around(each_term, values, of_bins), dict(zip(definition.accumulators, bins.results))
+        return Reduced(body, made, [Loop(bins.turn)], bins.storing, bins.held, bins.exists)
     if definition.ranks:
         return _rank(loops, inner, tile, values, wanted, each_term, variant)
 
@@ -91,7 +92,7 @@ def make_totals(
     def around(stores: Body) -> Body:
         return combine(loops, [each.accumulator.buffer for each in sums], team, mending + stores)
 
-    return Totals(
+    return Reduced(
         body, {named: each.accumulator for named, each in zip(definition.accumulators, sums)}, tile, around, held
     )
 
@@ -104,7 +105,7 @@ def _rank(
     wanted: Predicates,
     each_term: Callable[[Body], Body],
     variant: Variant,
-) -> Totals:
+) -> Reduced:
     """A network leaves no loop inside it, so it serves only where the schedule needs none."""
     (rank,), (named,), own = loops.definition.reductions, loops.definition.accumulators, [loop.var for loop in tile]
     needed = (
@@ -116,7 +117,7 @@ def _rank(
         body, value = by_network(window, named.name, own, lanes, wanted, keyed=cpu)
     else:
         body, value = by_counting(replace(rank, term=term_at(rank.term, values)), named.name, own, each_term, variant)
-    return Totals(body, {named: value}, tile)
+    return Reduced(body, {named: value}, tile)
 
 
 def _multiply(
