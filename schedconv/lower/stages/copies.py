@@ -6,34 +6,30 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ...ir import hardware
 from ...ir.borders import unborder
-from ...ir.bounds import Predicates, at_most, less, lowest, unproven
+from ...ir.bounds import Predicates, at_most, lowest, unproven
 from ...ir.expr import Access, Buffer
 from ...ir.hardware import Arch
-from ...ir.index import Index, Var, fold, index, product, unflatten
-from ...ir.program import Aligned, Condition
+from ...ir.index import Index, Var, fold, index, unflatten
 from ...ir.stmt import (
     FULLY,
     Alias,
     Body,
-    BulkCopy,
     Copy,
     For,
     Section,
     Store,
     Team,
-    TensorMap,
     ThreadFor,
     guarded,
     loops,
 )
 from ...ir.text import axis_names, show_index
 from ...lang.schedule.directives import StageDirective
-from ..variant import Variant, alignment, multiple_of, widths
-from .footprint import Box, Use, View, wanted
+from ..variant import Variant, alignment, widths
+from .bulk import bulk_copy
+from .footprint import Box, Use, View, merged_axis, wanted
 
 _BORDER_UNROLL = 4
 _EDGE_THREADS = 128  # that share the ends of a box's rows
@@ -43,16 +39,6 @@ def corner_aliases(box: Box, prefix: str = "") -> Body:
     rank = len(box.base)
     names = axis_names(rank, box.labels, "start") if rank > 2 else ["top", "left"][2 - rank :]
     return tuple(Alias(prefix + name, base) for name, base in zip(names, box.base))
-
-
-def merged_axis(box: Box, source: Buffer) -> int:
-    """The axis along which elements lie side by side: the box covers those after it whole."""
-    d = len(box.shape) - 1
-    while d > 0 and box.base[d] == 0 and source.shape[d] == box.shape[d] and box.stays(d - 1) and not box.pad:
-        if box.steps[d - 1] > 1:
-            break
-        d -= 1
-    return d
 
 
 def widest_vector(source: Buffer, directive: StageDirective) -> int:
@@ -84,7 +70,7 @@ def grow(box: Box, source: Buffer, directive: StageDirective, may_grow: bool) ->
     for width in widths(math.gcd(most, box.pad)):
         unit = width // math.gcd(width, math.prod(box.shape[d + 1 :]))
         shift = box.base[d].const % unit
-        grown = box.resized(d, box.base[d] - shift, -(-(box.shape[d] + shift) // unit) * unit)
+        grown = box.resized(d, box.base[d] - shift, hardware.round_up(box.shape[d] + shift, unit))
         fits = box.base[d].stride % unit == 0 and (may_grow or grown == box)
         if asked and not fits:
             raise directive.error(
@@ -244,45 +230,7 @@ class Filler:
 
     def _bulk(self) -> Body:
         """The copy by the bulk engine, or nothing if that cannot serve this box."""
-        source, box, mover, target = self.view.buffer, self.box, self.mover, self.mover.target
-        if not (mover.engine == "bulk" and mover.arch.has_bulk_copy and source.space == "global" and box.shape):
-            return ()
-        elements = hardware.VECTOR_BYTES // source.dtype.itemsize
-        d = merged_axis(box, source) if box.shape[-1] % elements else len(box.shape) - 1
-        if not box.stays(0) or (target.swizzle and d < len(box.shape) - 1) or elements < 2:  # no type has 16 bytes
-            return ()
-        extents = (*box.shape[:d], box.panel or math.prod(target.fixed_shape[d:]))  # a row's padding is copied too
-        if (panels := box.padded[0] if box.panel else 1) > 1 and target.nbytes // panels % hardware.BULK_ALIGNMENT:
-            return ()
-        shape = (*source.shape[:d], product(source.shape[d:]))
-        corner = (*box.base[:d], box.base[d] * math.prod(box.shape[d + 1 :]))
-        steps = box.steps[: d + 1]
-        if max(steps) == 1:
-            extents, shape, corner = _fewer_axes(extents, shape, corner)
-            steps = steps[: len(extents)]
-        widest = max(extent * step for extent, step in zip(extents, steps))
-        if widest > hardware.BULK_EXTENT or len(extents) > hardware.BULK_RANK or max(steps) > hardware.BULK_STEP:
-            return ()
-        needs: list[Condition] = [
-            c for n in (index(extents[-1]), corner[-1], shape[-1]) for c in multiple_of(n, elements)
-        ]
-        needs += [test for extent in shape for test in (less(0, extent), less(extent, 2**30))]
-        if not self.mover.variant.ask([*needs, Aligned(source.name, hardware.VECTOR_BYTES)]):
-            return ()
-        mbarrier = Buffer(f"{source.name}_arrived", np.dtype("uint64"), (index(2),) * mover.ring, "shared")
-        copy = BulkCopy(target, TensorMap(source, shape, extents, steps, target.swizzle), corner, mbarrier, panels)
-        return (ThreadFor((), (copy,), team=mover.team),)
-
-
-def _fewer_axes(
-    box: tuple[int, ...], shape: tuple[Index, ...], corner: tuple[Index, ...]
-) -> tuple[tuple[int, ...], tuple[Index, ...], tuple[Index, ...]]:
-    """Merges axes that the box steps through evenly, but not the last, until the bulk engine can take the rest."""
-    for d in reversed(range(1, len(box) - 1)):
-        within = not unproven([at_most(0, corner[d]), at_most(corner[d] + box[d], shape[d])])
-        even = within and (box[d - 1] == 1 or shape[d] == box[d])
-        if len(box) > hardware.BULK_RANK and even and box[d - 1] * box[d] <= hardware.BULK_EXTENT:
-            corner = (*corner[: d - 1], corner[d - 1] * shape[d] + corner[d], *corner[d + 1 :])
-            shape = (*shape[: d - 1], shape[d - 1] * shape[d], *shape[d + 1 :])
-            box = (*box[: d - 1], box[d - 1] * box[d], *box[d + 1 :])
-    return box, shape, corner
+        source, mover = self.view.buffer, self.mover
+        able = mover.engine == "bulk" and mover.arch.has_bulk_copy and source.space == "global" and self.box.shape
+        copy = bulk_copy(source, mover.target, self.box, mover.ring, mover.variant) if able else None
+        return (ThreadFor((), (copy,), team=mover.team),) if copy else ()

@@ -111,9 +111,23 @@ class Box:
             return [shape[-1] // self.panel, *shape[:-1], self.panel]
         return [*shape[:-1], *(extent + self.pad for extent in shape[-1:])]
 
+    @property
+    def panels(self) -> int:
+        return self.padded[0] if self.panel else 1
+
     def stays(self, d: int) -> bool:
         """Whether the axes from `d` on are the last ones in the stage too, in the same order."""
         return self.stored(range(len(self.shape)))[d:] == list(range(d, len(self.shape)))
+
+
+def merged_axis(box: Box, source: Buffer) -> int:
+    """The axis along which elements lie side by side: the box covers those after it whole."""
+    d = len(box.shape) - 1
+    while d > 0 and box.base[d] == 0 and source.shape[d] == box.shape[d] and box.stays(d - 1) and not box.pad:
+        if box.steps[d - 1] > 1:
+            break
+        d -= 1
+    return d
 
 
 def group_reads(reads: Reads, outer: Collection[Var]) -> list[tuple[View, list[Use]]]:

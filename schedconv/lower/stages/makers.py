@@ -25,10 +25,10 @@ from ..nests.loops import Loops
 from ..nests.nest import Nest
 from ..plan import Plan, Staging
 from .builder import KernelBuilder
-from .copies import Filler, Mover, corner_aliases, grow, merged_axis
+from .copies import Filler, Mover, corner_aliases, grow
 from .derive import derive_layout, operand_box, packs, wants_gather
 from .edges import compute_edges, copied_edges, copy_edges, wanted_elements
-from .footprint import Box, Reads, Use, footprint, group_copies, group_reads, middle, thinned, wanted
+from .footprint import Box, Reads, Use, footprint, group_copies, group_reads, merged_axis, middle, thinned, wanted
 from .fusion import fused_points, unstaged
 from .gather import Gathered, gather_fill, gather_reads
 from .operands import Role, without_zeros

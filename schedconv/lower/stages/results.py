@@ -7,19 +7,16 @@ from ...ir import hardware
 from ...ir.bounds import Predicates, less, unproven
 from ...ir.expr import Access, Buffer
 from ...ir.index import Index, Var, index
-from ...ir.program import Aligned, Condition
 from ...ir.regions import span, varying
 from ...ir.stmt import (
     FULLY,
     Body,
-    BulkStore,
     Copy,
     Event,
     ProxyFence,
     Section,
     StoreWait,
     Team,
-    TensorMap,
     ThreadFor,
     guarded,
 )
@@ -29,7 +26,8 @@ from ...lang.schedule.directives import StageDirective
 from ..nests.loops import Loops
 from ..nests.nest import Outlet
 from ..nests.vectorize import vector_conditions
-from ..variant import Variant, multiple_of, widths
+from ..variant import Variant, widths
+from .bulk import bulk_store
 from .footprint import Box
 from .sites import Context, Scope
 
@@ -60,7 +58,7 @@ def staged_results(loops: Loops, directive: StageDirective, variant: Variant) ->
     box = replace(box, panel=swizzle // size if box.shape[-1] * size > swizzle else 0)
     buffer = Buffer(f"{func.name}_tile", func.dtype, tuple(map(index, box.padded)), "shared", swizzle)
     able = directive.copy == "bulk" and loops.arch.has_bulk_copy and swizzle
-    bulk = _bulk_store(func, buffer, box, variant) if able else None
+    bulk = bulk_store(buffer, func, box, variant) if able else None
     out = ThreadFor((), (bulk,), team=team) if bulk else _plain_store(func, buffer, box, variant, team, loops.arch)
     # A step past the end of its tile stores nothing, and its box is another's.
     out = replace(
@@ -121,21 +119,6 @@ def _own_box(loops: Loops, place: list[Index], still: set[Var], directive: Stage
 def _step(position: Index, still: set[Var]) -> int:
     """The distance between the results along an axis. The elements between are those of other phases."""
     return math.gcd(*(factor for atom, factor in position.terms.items() if varying(index(atom), still))) or 1
-
-
-def _bulk_store(func: Buffer, buffer: Buffer, box: Box, variant: Variant) -> BulkStore | None:
-    extents, panels = (*box.shape[:-1], box.panel or box.shape[-1]), box.padded[0] if box.panel else 1
-    widest = max(extent * step for extent, step in zip(extents, box.steps))
-    large = widest > hardware.BULK_EXTENT or len(extents) > hardware.BULK_RANK or func.dtype.itemsize > 8
-    large = large or max(box.steps) > hardware.BULK_STEP
-    if large or (panels > 1 and buffer.nbytes // panels % hardware.BULK_ALIGNMENT):
-        return None
-    elements = hardware.VECTOR_BYTES // func.dtype.itemsize
-    needs: list[Condition] = [c for n in (box.base[-1], func.shape[-1]) for c in multiple_of(n, elements)]
-    needs += [less(extent, 2**30) for extent in func.shape]
-    if not variant.ask([*needs, Aligned(func.name, hardware.VECTOR_BYTES)]):
-        return None
-    return BulkStore(buffer, TensorMap(func, func.shape, extents, box.steps, buffer.swizzle), box.base, panels)
 
 
 def _plain_store(

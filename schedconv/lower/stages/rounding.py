@@ -8,8 +8,7 @@ from ...ir.bounds import Predicate, Predicates, highest, less
 from ...ir.expr import Buffer
 from ...ir.hardware import CACHE_LINE, VECTOR_BYTES, round_up
 from ..nests.loops import Loops
-from .copies import merged_axis
-from .footprint import Box, Use
+from .footprint import Box, Use, merged_axis
 
 _MOST_GROWTH = 1.5  # of one axis
 _FEW = 7  # more elements, which any axis may get
