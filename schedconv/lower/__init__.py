@@ -29,7 +29,7 @@ from .cpu.threads import serialize_threads
 from .gpu.barriers import place_barriers, spare_barriers
 from .gpu.feed import feed_products
 from .gpu.fences import place_fences
-from .gpu.grid import fits_32_bits, map_blocks, map_persistent, wait_for_last_kernel
+from .gpu.grid import map_blocks, map_persistent, wait_for_last_kernel
 from .gpu.layout import check_shared, make_launch
 from .gpu.rings import build_rings
 from .gpu.threads import count_threads, map_threads
@@ -37,6 +37,7 @@ from .inline import inline_funcs
 from .nests.mma import check_registers
 from .passes.guards import settle_guards
 from .passes.hoist import hoist_shared_work
+from .passes.index_bits import check_indices, fits_32_bits
 from .passes.tidy import declare_under_comments, label_phases, name_indices, simplify
 from .passes.unroll import unroll_register_loops
 from .passes.values import spell_values
@@ -219,7 +220,7 @@ def _for_gpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch,
     body, grid = map_persistent(body, blocks[0], tiles) if tiles else map_blocks(body, blocks, variant)
     body = _spelled_out(after("grid", body), variant, after)
     body = after("unroll", unroll_register_loops(hoist_shared_work(body, set(), gathers=False), plan))
-    wide = not fits_32_bits(body, grid, variant, plan)
+    wide = not fits_32_bits(check_indices(body, grid, plan), variant)
     body = wait_for_last_kernel(body) if plan.overlaps else body
     body = after("names", declare_under_comments(name_indices(body)))
 
@@ -239,7 +240,7 @@ def _for_cpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch,
     body = after("pairs", split_complex(body, planar))
     body = after("tails", shift_tails(body, vectorized))
     body = after("unroll", unroll_within_reason(body, vectorized, plan.arch))
-    fits_32_bits(body, [tasks], Variant(None), plan)  # they have 64, and this refuses what is past those
+    check_indices(body, [tasks], plan)
     body = after("prefetch", prefetch_stages(pad_stages(body)))
     body = after("lanes", make_lanes(body, vectorized, plan.arch))
     body = after("names", declare_under_comments(name_indices(body)))

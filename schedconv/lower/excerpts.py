@@ -51,9 +51,8 @@ class Excerpts:
         self._sites = {(at.at, at.per): func for func in plan.placements if (at := plan.fusion(func))}.values()
 
     def of(self, root: Buffer, repacks: Iterable[Repack]) -> Excerpt:
-        plan, funcs, nests = self._plan, self._funcs, [root]
-        for nest in nests:
-            nests += [tensor for tensor in funcs[nest].tensors if plan.fusion(tensor) and tensor not in nests]
+        plan, funcs = self._plan, self._funcs
+        nests = plan.nests_of(root, funcs)
         used = {self._unplaced.get(t, t) for nest in nests for t in _arrays(funcs[nest])}
         # How other kernels stage these tensors counts too.
         stagings = [plan.stagings[n] for n in sorted({n for tensor in used for n in self._stagings[tensor]})]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..ir.expr import Buffer, Space
-from ..ir.hardware import CONSTANT_BYTES, PARAMETER_BYTES
+from ..ir.hardware import CONSTANT_BYTES, PARAMETER_BYTES, round_up
 from ..ir.program import OnHost
 from ..ir.text import show_shape
 from .plan import Plan
@@ -44,4 +44,4 @@ def _check_room(plan: Plan) -> None:
                     f"{buffer.name} takes {show_shape(buffer.shape)} x {buffer.dtype.itemsize} = {buffer.nbytes} "
                     f"bytes; {space} memory has room for {room[space] - used[space]}; {way_out}"
                 )
-            used[space] += -(-buffer.nbytes // 8) * 8
+            used[space] += round_up(buffer.nbytes, 8)

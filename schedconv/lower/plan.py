@@ -10,7 +10,7 @@ from ..errors import ScheduleError, listing
 from ..ir.expr import Buffer
 from ..ir.hardware import Arch
 from ..ir.text import axis_labels
-from ..lang.algorithm.pipeline import Pipeline
+from ..lang.algorithm.pipeline import Definition, Pipeline
 from ..lang.schedule.directives import (
     BufferDirective,
     CacheHaloDirective,
@@ -86,6 +86,14 @@ class Plan:
         placement = self.placements.get(func)
         return placement if isinstance(placement, ComputeAtDirective) else None
 
+    def nests_of(self, root: Buffer, funcs: Mapping[Buffer, Definition]) -> list[Buffer]:
+        """The Func and all those that are fused into its kernel, the nearest first."""
+        nests, seen = [root], {root}
+        for nest in nests:
+            nests += (new := [tensor for tensor in funcs[nest].tensors if self.fusion(tensor) and tensor not in seen])
+            seen.update(new)
+        return nests
+
     def aimed_at(self, func: Buffer) -> list[Directive]:
         """The Func's directives, until `with_parts` hands some over."""
         stages = self._stages.get(func, ())
@@ -96,11 +104,8 @@ class Plan:
         stages = (staging.directive for staging in self.stagings if staging.reader is func)
         is_repack = func not in self.pipeline.definitions and func not in self.wholes  # into which nothing is fused
         fusions = () if is_repack else filter(None, map(self.fusion, self.placements))
-        buffers: list[BufferDirective] = [
-            *stages,
-            *fusions,
-            *filter(None, [self.results.get(func)] * bool(self.arch.simd_bytes)),
-        ]
+        results = [self.results[func]] if func in self.results and self.arch.simd_bytes else []
+        buffers: list[BufferDirective] = [*stages, *fusions, *results]
         named = {each.at for each in buffers if each.at} | {ring.loop for ring in self.rings[func]}
         # These two exist only if something asks for them, or on a GPU.
         gathered = (name for each in buffers if isinstance(each, StageDirective) for name in each.gather or ())

@@ -120,11 +120,8 @@ def _outermost(body: Body, vectorized: set[Var]) -> list[For]:
 
 def _most_lanes(extents: Sequence[int], itemsize: int, arch: Arch) -> int:
     """Those of the widest vectors that divide the loops, on any CPU; or else of this one's, with a tail."""
-    own, even, longest = (
-        arch.simd_bytes // itemsize,
-        math.gcd(CACHE_LINE // itemsize, *extents),
-        max(extents, default=1),
-    )
+    own, longest = arch.simd_bytes // itemsize, max(extents, default=1)
+    even = math.gcd(CACHE_LINE // itemsize, *extents)
     if even >= own or (even >= _FEWEST_LANES and longest < 2 * own):
         return even if extents else 1
     return min(own, 1 << max(longest, 1).bit_length() - 1)
@@ -259,18 +256,11 @@ class _Vectorizer:
         if long and (tests or ragged) and (parts := self._in_parts(tests, quick)):
             return parts
         tests, quick = interior(loop.body, self._ends, lambda test, folds: self._parts(test))
-        tail, inside = (
-            (at_most(lane.extent + var, var.extent),) * ragged,
-            (less(index(var) + lane, var.extent),) * ragged,
-        )
+        tail = (at_most(lane.extent + var, var.extent),) * ragged
+        inside = (less(index(var) + lane, var.extent),) * ragged
         quick = self._vectors_of(quick)
-        return (
-            replace(
-                loop,
-                body=guarded(tail + tests, quick, (For(lane, guarded(inside, self._one_lane(loop.body))),)),
-                lane=lane,
-            ),
-        )
+        slow = For(lane, guarded(inside, self._one_lane(loop.body)))
+        return (replace(loop, body=guarded(tail + tests, quick, (slow,)), lane=lane),)
 
     def _in_parts(self, tests: Predicates, quick: Body) -> Body:
         """A loop over the whole vectors that pass the tests, between two over the other elements.

@@ -22,12 +22,8 @@ def map_tasks(body: Body, blocks: Sequence[Var], tile_loops: Collection[Var]) ->
     if tile_loops:
         (block,), tiles = blocks, product(var.extent for var in tile_loops)
         tasks = fold("nearest", tiles, index(_PERSISTENT_TASKS + 1))
-        return (
-            Let(BLOCKS, tasks),
-            Let(block, index(TASK)),
-            Let(TURNS, (tiles - 1 - block) // BLOCKS + 1),
-            *body,
-        ), tasks
+        lets = Let(BLOCKS, tasks), Let(block, index(TASK)), Let(TURNS, (tiles - 1 - block) // BLOCKS + 1)
+        return (*lets, *body), tasks
     blocks = [var for var in blocks if var.extent != 1]
     counts = [var.extent for var in blocks]
     return (*map(Let, blocks, unflatten(index(TASK), counts)), *body), product(counts)

@@ -25,7 +25,6 @@ from ...ir.stmt import (
     ThreadFor,
     buffers_of,
     find,
-    guarded,
     inner,
     loops,
     map_bodies,
@@ -193,4 +192,4 @@ def _phase(threads: tuple[Var, ...], body: Body) -> Body:
         var: index(0) for var in threads if len(guards) == len(work) and all(equal(var, 0) in g.tests for g in guards)
     }
     kept = tuple(var for var in threads if var not in first and var.extent != 1)
-    return guarded((), (ThreadFor(kept, substitute(body, first) if first else body),))
+    return (ThreadFor(kept, substitute(body, first) if first else body),)

@@ -30,10 +30,8 @@ def _place(body: Body, in_use: InUse) -> tuple[Body, InUse]:
                     done.pop()
                     team = team if team == last.team else None
                 fence = [done.pop()] if done and done[-1] == ProxyFence() else [w for w in waits if w == ProxyFence()]
-                done += [
-                    wait for wait in waits if wait not in (*done[-2:], ProxyFence())
-                ] + fence  # after all that lands
-                done.append(Barrier(team))
+                landing = [wait for wait in waits if wait not in (*done[-2:], ProxyFence())]
+                done += [*landing, *fence, Barrier(team)]
                 in_use = _after_barrier(in_use, team)
             case _ if isinstance(stmt, Nested):
                 new, after = _place(stmt.body, in_use)

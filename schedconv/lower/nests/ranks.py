@@ -101,10 +101,8 @@ def by_network(
                 sharing[d] = var
     shape, dtype = window.shape(counts, strides), window.term.dtype
     keyed = is_float(dtype) and (keyed or dtype.itemsize < 4)
-    network, counters = (
-        window.network(counts, strides, keyed),
-        [Var(a.name, index(n), reduces=True) for a, n in zip(window.axes, shape)],
-    )
+    network = window.network(counts, strides, keyed)
+    counters = [Var(axis.name, index(n), reduces=True) for axis, n in zip(window.axes, shape)]
 
     place: dict[Var, Index] = dict.fromkeys(sharing.values(), index(0))
     readers = {}  # the first and the last output that reads an element

@@ -58,15 +58,12 @@ def assemble(builder: KernelBuilder) -> KernelBuilder:
 def _tensors(builder: KernelBuilder) -> list[Buffer]:
     """The tensors that the kernel fuses or stages, consumers first."""
     plan, func = builder.plan, builder.top.nest
-    nests = [func]
-    for nest in nests:
-        read = dict.fromkeys(read.buffer for read in builder.funcs[nest].reads())
-        nests += [tensor for tensor in read if plan.fusion(tensor) and tensor not in nests]
-        if len(nests) - 1 > _MOST_STAGES:
-            raise plan.placements[nests[1]].error(
-                f"more than {_MOST_STAGES} Funcs are fused into {func.name}; "
-                f"break the chain with on({nests[_MOST_STAGES // 2].name!r}).compute_root()"
-            )
+    nests = plan.nests_of(func, builder.funcs)
+    if len(nests) - 1 > _MOST_STAGES:
+        raise plan.placements[nests[1]].error(
+            f"more than {_MOST_STAGES} Funcs are fused into {func.name}; "
+            f"break the chain with on({nests[_MOST_STAGES // 2].name!r}).compute_root()"
+        )
     stagings = [staging for staging in plan.stagings if staging.reader in nests]
     if len(stagings) > _MOST_STAGES:
         raise stagings[_MOST_STAGES].directive.error(f"the kernel of {func.name} may have {_MOST_STAGES} stages")

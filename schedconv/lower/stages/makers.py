@@ -10,7 +10,7 @@ from itertools import count
 from ...ir import expr as ir
 from ...ir.bounds import Predicates, inside, unproven
 from ...ir.expr import Access, Buffer, Expr
-from ...ir.hardware import MAX_THREADS, VECTOR_BYTES
+from ...ir.hardware import MAX_THREADS, VECTOR_BYTES, round_up
 from ...ir.index import Var, index
 from ...ir.stmt import Section, Team, guarded
 from ...ir.text import show_shape
@@ -163,7 +163,7 @@ def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at:
         elif space == "shared" and not one_each:
             box = reached(thinned(box, uses), uses, builder.tails)
         if one_each and math.prod(box.shape) > builder.plan.arch.most_threads:
-            raise directive.error(_too_many_elements(box, nest.loops, builder.plan))
+            raise directive.error(_too_many_elements(box.shape, nest.loops, builder.plan))
         box = replace(box, order=builder.order_of(source, directive), pad=directive.pad or 0)
         exact = one_each or cached
         if builder.plan.arch.simd_bytes:
@@ -173,7 +173,7 @@ def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at:
         box, swizzle = (box, 0) if exact or directive.pad is not None else operand_box(box, uses, at.roles, True)
         shape = box.padded if box.panel else box.stored(box.shape)
         if space == "shared" and shape and not box.panel and merged_axis(box, source) == len(shape) - 1:
-            shape[-1] = -(-(shape[-1] + box.pad) // pitch) * pitch
+            shape[-1] = round_up(shape[-1] + box.pad, pitch)
         target = _buffer(builder, source, space, shape, box.order, at, directive, swizzle)
         window = find_window(box, staging.tensor.name, at.walk, directive)
         new = window.new_part(box) if window else box
@@ -200,13 +200,13 @@ def _gathered(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, 
     for stage in gather_reads(at.reads, nest, at.outer, at.roles, directive):
         source, elements = stage.read.buffer, [counter.extent.const for counter in stage.counters]
         if directive.block == "input" and math.prod(elements) > builder.plan.arch.most_threads:
-            raise directive.error(_too_many_elements(Box((), tuple(elements), ()), nest.loops, builder.plan))
+            raise directive.error(_too_many_elements(elements, nest.loops, builder.plan))
         pad, swizzle = directive.pad, 0
         if pad is None and (read := next((read for read in stage.elements if read in at.roles), None)):
             role = replace(role := at.roles[read], operand=without_zeros(role.operand, stage.zeroed))
             pad, swizzle = derive_layout(stage.elements[read], elements, role, source.dtype.itemsize)
         row = elements[-1] + (pad or 0)
-        shape = [*elements[:-1], -(-row // pitch) * pitch if space == "shared" else row]
+        shape = [*elements[:-1], round_up(row, pitch) if space == "shared" else row]
         target = _buffer(builder, source, space, [max(extent, 1) for extent in shape], stage, at, directive, swizzle)
         # No store reads a dead element. To merge zeros with loads that are fetched ahead, a thread would wait for them.
         stored = space == "registers" and bool(nest.loops.form) and at.roles.keys().isdisjoint(stage.elements)
@@ -296,11 +296,11 @@ def _where(buffer: Buffer, team: Team | None) -> str:
     return f"shared memory, for each {team.vars[-1].name}" if team and team.count > 1 else "shared memory"
 
 
-def _too_many_elements(box: Box, loops: Loops, plan: Plan) -> str:
+def _too_many_elements(shape: Sequence[int], loops: Loops, plan: Plan) -> str:
     tiles = (each for each in plan.loops[loops.definition.buffer] if isinstance(each, TileDirective))
     asked = {name: size for each in tiles for name, size in each.sizes}
     tile = {axis.name: asked[axis.name] for axis in loops.definition.axes if asked.get(axis.name, 1) > 1}
-    elements, start = [extent for extent in box.shape if extent > 1], show_shape(tile.values())
+    elements, start = [extent for extent in shape if extent > 1], show_shape(tile.values())
     way_out = 'use a smaller tile, or leave out block="input"'
     if len(elements) == len(tile):
         halos = {name: extent - size for (name, size), extent in zip(tile.items(), elements)}
@@ -310,5 +310,5 @@ def _too_many_elements(box: Box, loops: Loops, plan: Plan) -> str:
         if min(tile.values()) > 0:
             way_out = f"use tile({', '.join(f'{name}={size}' for name, size in tile.items())})"
     what = f"a {start} tile plus its halo" if tile else "the box"
-    needs = f"{show_shape(box.shape)} = {math.prod(box.shape)} threads"
+    needs = f"{show_shape(shape)} = {math.prod(shape)} threads"
     return f"{what} needs {needs}; {plan.arch} allows {MAX_THREADS}; {way_out}"

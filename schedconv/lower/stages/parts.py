@@ -25,7 +25,7 @@ _BUSY_THREADS, _MOST_THREADS = 1 << 18, 512  # of a large chip, and of a block
 _LOADS = 4  # that a thread should have in flight
 _PIECE, _SHORTEST_SHARED = 64, 32  # steps of a running sum
 _LEVELS = 3
-_SECTOR = SECTOR_BYTES // 4  # partial results
+_FLOATS_OF_A_SECTOR = SECTOR_BYTES // 4
 
 
 def with_parts(plan: Plan, funcs: Mapping[Buffer, Definition]) -> dict[Buffer, Definition]:
@@ -112,7 +112,7 @@ def _adding_up(final: Definition) -> Schedule:
     """Threads share the parts where the outputs alone would leave the chip idle."""
     (part,), outputs, names = final.reduced, product(final.buffer.shape).range[1], {axis.name for axis in final.axes}
     many = part.extent.range[1] > _LOADS * _MOST_THREADS // WARP and outputs <= _MOST_THREADS
-    width = int(min(max(outputs, 1), _SECTOR if many else WARP))
+    width = int(min(max(outputs, 1), _FLOATS_OF_A_SECTOR if many else WARP))
     most = min(part.extent.range[1] / _LOADS, _BUSY_THREADS / max(outputs, 1), _MOST_THREADS / width)
     if most < 2:
         return Schedule().unroll(part.name, by=2 * _LOADS)

@@ -38,9 +38,8 @@ class Window:
     def aligned(self, box: Box, unit: int) -> tuple[Box, Window]:
         """The box and the window with enough more kept for the new part to start where vectors of `unit` can."""
         more = -self.kept % math.gcd(unit, self.shift)
-        return box.resized(self.d, box.base[self.d] - more, box.shape[self.d] + more), replace(
-            self, kept=self.kept + more
-        )
+        grown = box.resized(self.d, box.base[self.d] - more, box.shape[self.d] + more)
+        return grown, replace(self, kept=self.kept + more)
 
     def new_part(self, box: Box) -> Box:
         start = self.kept if self.shift > 0 else 0
