@@ -133,6 +133,8 @@ def _whites(dtype: np.dtype[Any], given: Given) -> tuple[int | None, int | None]
         return 1, 255
     if dtype.kind == "f":
         return 1 if fractions else depth, depth
+    if fractions and depth:  # the kernel never saw the file's levels, so they cannot be those of its result
+        depth = 65535 if depth > 255 else 255
     if own := white_of(dtype):  # the type says how many bits are wanted
         depth = depth if depth and (depth > 255) == (own > 255) else own
     return depth, depth

@@ -324,6 +324,13 @@ def test_a_result_has_the_bits_that_its_type_or_its_input_has(copy):
     assert_array_equal(Image.open("out.bmp"), np.rint(GREY / 257))
 
 
+@pytest.mark.parametrize(("white", "dtype", "top"), [(1, "uint8", 200), (100, "int32", 200), (1023, "uint16", 60000)])
+def test_whole_numbers_made_from_fractions_are_not_held_to_the_files_white(copy, white, dtype, top):
+    Path("in.pgm").write_text(f"P2 2 1 {white} 0 {white}")
+    copy("in.pgm", dtype="float32", value=f'cast({{}} * {top - 50} + 50, "{dtype}")', to="out.png")
+    assert imagecodecs.imread("out.png").tolist() == [[50, top]] and not copy.err
+
+
 @pytest.mark.parametrize("name", ["imagej.tif", "array.tif", "plain.tif", "in.png", "in.pgm", "in.fits"])
 def test_a_file_that_is_cut_short_is_refused(copy, name):
     elements = np.tile(STACK, (1, 9, 9))
