@@ -51,7 +51,7 @@ class Bench:
 
     def measure(self, card: Card) -> Card:
         """The card, with its ceilings as they are at this size."""
-        half = -(-self._bytes // 2)
+        half = max(-(-self._bytes // 2), 1)
         speed = 2 * half / self._timing.quickest_copy_microseconds(half, len(self._sets)) / 1e3
         return replace(card, gigabytes_per_second=speed, teraflops=self._timing.multiply_adds_a_microsecond() / 5e5)
 

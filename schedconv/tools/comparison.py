@@ -130,7 +130,7 @@ def compare(
     lengths = {name: value for name, value in named.items() if name not in plain._unbound}
     full = plain._sizes(sizes, lengths, inputs=named)
     cases = [(case, reference(func, **case)) for case in (quick_inputs(pipeline, full, list(full)) if check else ())]
-    target = plain._code.target
+    target = plain._code.shown_on  # a CPU's time says nothing of the CUDA that it stands in for
     bench = Bench(pipeline, full, target.timing()) if target.timing and card is None else None
     if bench:
         card = bench.measure(target.card(plain._variants.arch))

@@ -197,6 +197,20 @@ def test_the_default_follows_the_mask_and_the_environment():
     assert printed(ask, OMP_NUM_THREADS="many") == [str(cores)]
 
 
+def test_a_thread_may_make_the_first_call_after_the_main_one_has_ended():
+    program = """
+import threading, time, schedconv as sc
+first, second, (i,) = sc.Func("first"), sc.Func("second"), sc.axes(i=3)
+first[i] = i * i
+second[i] = first[2 - i] + 1
+def work():
+    threading.main_thread().join()
+    time.sleep(0.05)
+    print(*sc.compile(second, sc.Schedule().on(first).compute_root(), device="cpu")())
+threading.Thread(target=work).start()"""
+    assert printed(program) == ["5", "2", "1"]
+
+
 def test_a_drop_in_needs_no_gpu(usual_devices):
     with ndimage.watch() as kernels:
         got = ndimage.uniform_filter(np.full((40, 50), 7, "uint8"), 3)
@@ -228,6 +242,19 @@ def test_compare_times_schedules():
     table = sc.compare(BLUR, {"plain": S, "wide": S.tile(y=4, x=2048), "bad": S.tile(z=1)}, device="cpu", H=99, W=301)
     assert [row.right for row in table] == [True, True, None] and table["wide"].microseconds > 0
     assert "accumulators" in str(table) and "refused" in str(table)
+
+
+def test_compare_does_not_time_cuda_on_the_cpu():
+    table = sc.compare(BLUR, [S], device="cpu", arch="sm_86", check=False, H=16, W=16)
+    assert table.limit_microseconds is None and table.rows[0].report.card.arch == "sm_86"
+
+
+def test_compare_says_that_an_empty_call_is_empty():
+    (n,) = sc.sizes("N")
+    twice, (i,) = sc.Func("twice"), sc.axes(i=n)
+    twice[i] = sc.Input("values", (n,), "float32")[i] * 2
+    with pytest.raises(sc.ArgumentError, match="twice is empty"):
+        sc.compare(twice, [S], device="cpu", check=False, N=0)
 
 
 def test_the_tuner_stores_a_schedule_that_only_the_cpu_takes(records, usual_devices):

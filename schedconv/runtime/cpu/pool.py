@@ -1,5 +1,6 @@
 """The process's one pool of threads, and how many of them a call may use. `pool.c` has the threads' own part."""
 
+import concurrent.futures.process  # noqa: F401 (joblib needs it, and it cannot load once the main thread has ended)
 import ctypes
 import functools
 import os
@@ -115,7 +116,7 @@ if hasattr(os, "register_at_fork"):
 
 def usable_cores() -> int:
     """Those that the affinity mask and a container's quota leave to this process."""
-    import joblib  # which is slow to import, and small calls do without
+    import joblib  # here, to keep `import schedconv` quick
 
     return min(int(joblib.cpu_count()), MOST_THREADS)
 

@@ -21,7 +21,7 @@ from ...ir.program import Call, Program
 from ...lang.algorithm.arguments import host_array
 from ...lang.algorithm.shapes import by_name, given_sizes, shape_of
 from ...lower.arena import plan_arena
-from ..building import build_all
+from ..building import build_all, started
 from ..outputs import HostResults, refuse_stream
 from ..recent import Recent
 from .compiler import compiler, load
@@ -161,7 +161,7 @@ class CpuRunner:
         program = self._variants.program(Call(sizes, {}, frozenset()))
         if (key := (program, live := tuple(program.live(sizes, kept)))) not in self._kernels:
             with ThreadPoolExecutor(1) as beside:
-                beside.submit(runner)
+                started(beside, runner)  # the pool's own library
                 codes = build_kernels(self._variants, program, live)
             loaded = {code: load(code)[NAMELESS] for code in set(codes)}
             self._kernels[key] = [loaded[code] for code in codes]

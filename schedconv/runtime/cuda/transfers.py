@@ -15,6 +15,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from ..building import started
 from ..cpu.pool import get_threads
 from .arrays import DeviceArray
 from .streams import mark
@@ -44,11 +45,7 @@ def _threads(count: int) -> ThreadPoolExecutor:
 
 def _on_host(to: NDArray[Any], source: NDArray[Any]) -> Callable[[], object]:
     """Starts a copy, and returns what waits for it."""
-    try:
-        return _threads(min(get_threads(), _MOST_THREADS)).submit(np.copyto, to, source).result
-    except RuntimeError:  # Python is shutting down
-        np.copyto(to, source)
-        return lambda: None
+    return started(_threads(min(get_threads(), _MOST_THREADS)), functools.partial(np.copyto, to, source))
 
 
 def _on_bus(to: int, source: int, size: int, kind: int, stream: Any) -> Callable[[], object]:
