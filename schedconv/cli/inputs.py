@@ -27,6 +27,8 @@ _MOST_TYPED = 1 << 24  # characters
 
 @dataclass
 class Given:
+    """The sizes and inputs that a command's words give, and the files that were read for them."""
+
     sizes: dict[str, int] = field(default_factory=dict)
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
@@ -52,6 +54,11 @@ class Given:
             every = np.broadcast_to(arrays[name], runs + arrays[name].shape[len(outer) :])
             arrays[name] = every[run or (0,) * len(runs)]
         return arrays
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of a run's inputs."""
+        return {name: array.shape for name, array in self.inputs().items()}
 
     def main_photo(self) -> tuple[Buffer, Photo] | None:
         """The one that a result takes after, in any order of the words: a mask is seldom in colour or floats."""

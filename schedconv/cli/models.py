@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import click
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,85 +17,37 @@ from ..lang.algorithm.pipeline import pipeline_of
 from ..runtime.target import Device
 from . import classes
 from .inputs import Given, is_array
+from .job import Job
 from .model_inputs import files_of, read_array, read_photos, read_shapes, shape_advice
+from .options import TOP, ModelOptions, refuse
 from .outputs import check_targets, deliver
 from .terminal import print_json, print_table, write
 
 if TYPE_CHECKING:
     from ..onnx import Network
 
-_TOP = 5
 _MOST_PHOTOS = 64  # in one call, which bounds the GPU's memory
-dtype_option = click.option(
-    "--dtype", type=click.Choice(["float16", "bfloat16", "tf32", "float32"]), help="Model: the type to run in."
-)
-shape_option = click.option(
-    "--shape", multiple=True, metavar="NAME=N,3,224,224", help="Model: fixes an input's open lengths."
-)
-batch_option = click.option(
-    "--batch", type=click.IntRange(1), help="Model: the batch to choose its schedule for. Default: 1."
-)
-_OPTIONS = (
-    click.option("--top", type=click.IntRange(1), help=f"Model: how many classes to print. Default: {_TOP}."),
-    click.option("--labels", type=click.Path(path_type=Path), help="Model: its classes' names, one a line."),
-    click.option("--mean", help="Model: taken off pixels from 0 to 1. Default: ImageNet's, or 0 for grey."),
-    click.option("--std", help="Model: then divides them. Default: ImageNet's, or 1 for grey."),
-    dtype_option,
-    shape_option,
-    click.option("--profile", is_flag=True, help="Model: also print what each kernel costs."),
-)
-
-
-@dataclass(frozen=True)
-class ModelOptions:
-    top: int | None
-    labels: Path | None
-    mean: str | None
-    std: str | None
-    dtype: str | None
-    shape: tuple[str, ...]
-    profile: bool
-
-    def refuse(self, reason: str, *names: str) -> None:
-        """Refuses the options: any of these that was given, or with no names any at all."""
-        if given := next((name for name in names or vars(self) if getattr(self, name) not in (None, (), False)), None):
-            raise ArgumentError(f"--{given} is for {reason}; leave it out")
-
-
-def model_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
-
-
-def is_model(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx"
 
 
 def run_model(
-    file: Path,
-    words: Sequence[str],
-    paths: Sequence[Path],
-    options: ModelOptions,
-    device: Device | None,
-    arch: str | None,
-    json: bool,
+    job: Job, words: Sequence[str], paths: Sequence[Path], options: ModelOptions, device: Device | None
 ) -> None:
-    net = _load(file, options.dtype, options.shape, device, arch)
+    file, json = job.path, job.json
+    net = _load(job, options.dtype, options.shape, device)
     files, outputs = files_of(words, [each._buffer for each in net.inputs]), pipeline_of(net.outputs).outputs
     sources = [path for each in files.values() for path in each]
     check_targets(paths, outputs, [file, *sources])
     if not (photos := not all(map(is_array, sources))):
-        options.refuse("photographs, and a .npy file goes in as it is", "mean", "std")
-    labels = None
+        refuse("photographs, and a .npy file goes in as it is", mean=options.mean, std=options.std)
+    labels, ranking = None, {"top": options.top, "labels": options.labels}
     if paths:
-        options.refuse("the classes that are printed, and --output takes the scores instead", "top", "labels")
+        refuse("the classes that are printed, and --output takes the scores instead", **ranking)
     elif len(files) == 1 and (count := _classes(outputs)):
         labels = classes.labels_for(count, options.labels, net.metadata.get("labels"))
         if photos and not all(length.fixed for length in next(iter(files)).shape[1:]):
             raise ArgumentError(f"{file} does not say what size of image it was trained on; {shape_advice(*files)}")
     else:
-        options.refuse(f"a classifier, with one input and one row of scores, which {file} is not", "top", "labels")
+        refuse(f"a classifier, with one input and one row of scores, which {file} is not", **ranking)
         if photos and not json:
             raise ArgumentError(f"{file} is no classifier; say where the result goes, as in --output result.npy")
 
@@ -107,14 +57,14 @@ def run_model(
     ]
     arrays = [batch.array for batch in batches]
     calls = [[part] for part in _batches(arrays[0], *files)] if photos and len(files) == 1 else [arrays]
-    counts = [len(each[0]) if each[0].ndim else 1 for each in (arrays, *calls)]
-    net = net.for_batch(max(counts[1], 1))  # a shorter last batch is not worth its own kernels
-    results = _joined([net(*each) for each in calls], outputs, sum(counts[1:]), counts[0])
+    asked, *counts = [len(each[0]) if each[0].ndim else 1 for each in (arrays, *calls)]
+    net = net.for_batch(max(counts[0], 1))  # a shorter last batch is not worth its own kernels
+    results = _joined([net(*each) for each in calls], outputs, sum(counts), asked)
     if labels is None:
         given = Given(depth=max((batch.white for batch in batches if batch.white), default=None))
         printed: dict[str, Any] = {"outputs": deliver(results, outputs, paths, given, json)}
     else:
-        printed = {"results": _ranked(results[0], batches[0].examples, labels, options.top or _TOP, json)}
+        printed = {"results": _ranked(results[0], batches[0].examples, labels, options.top or TOP, json)}
     if options.profile:
         printed["profile"] = net.profile(*calls[0])
     if json:
@@ -125,22 +75,22 @@ def run_model(
 
 
 def load_network(
-    file: Path, device: Device | None, arch: str | None, dtype: str | None, shape: Sequence[str], batch: int | None
+    job: Job, device: Device | None, dtype: str | None, shape: Sequence[str], batch: int | None
 ) -> Network:
-    """The model, scheduled for one batch."""
-    net = _load(file, dtype, shape, device, arch)
-    if batch and all(length.fixed for each in net.inputs for length in each._buffer.shape[:1]):
-        raise ArgumentError(f"--batch is for a model whose batch is open, and that of {file} is fixed; leave it out")
+    """The model, scheduled for one batch. It is only looked at, and so needs no GPU."""
+    net = _load(job, dtype, shape, job.device_for(device))
+    if all(length.fixed for each in net.inputs for length in each._buffer.shape[:1]):
+        refuse(f"a model whose batch is open, and that of {job.path} is fixed", batch=batch)
     return net.for_batch(batch or 1)
 
 
-def _load(file: Path, dtype: str | None, shape: Sequence[str], device: Device | None, arch: str | None) -> Network:
+def _load(job: Job, dtype: str | None, shape: Sequence[str], device: Device | None) -> Network:
     optional("onnx", "an ONNX model", "onnx")
     from ..onnx import load
 
     shapes = read_shapes(shape)
     try:
-        return load(file, dtype, shapes=shapes or None, device=device, arch=arch)
+        return load(job.path, dtype, shapes=shapes or None, device=device, arch=job.arch)
     except ArgumentError as error:  # which may name the Python argument
         message = re.sub(r"shapes=\{'(.*)': .*\}", r"--shape \1=N,3,224,224", str(error))
         raise ArgumentError(message.replace("shapes=", "--shape")) from None
