@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnx_models import Graph, assert_close, check, expected
 
@@ -138,3 +138,43 @@ def test_a_bias_that_counts_for_nothing_is_not_folded_into_a_norm():
     g.norm(g.Gemm(g.input(2, 3), g.normal(3, 2), np.float32([np.inf, np.nan]), beta=0.0), 2)
     assert_close(ours(g), [reference(g)])
     assert np.isfinite(ours(g)).all()
+
+
+def cast(g, value, dtype):
+    return g.Cast(value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+@pytest.mark.parametrize(
+    ("narrow", "fill"), [("uint8", np.int64(-100)), ("bool", np.int32(7)), ("float16", np.float32(-1e9))]
+)
+def test_padding_after_a_cast_has_the_wider_type(narrow, fill):
+    g = Graph()
+    g.Pad(cast(g, given(g, [0, 1], narrow), fill.dtype), np.int64([1, 1]), fill)
+    assert_same(ours(g), np.array([fill, 0, 1, fill], fill.dtype))
+
+
+def test_what_is_cast_to_float64_and_stored_is_still_computed_in_that():
+    g = Graph()
+    wide = cast(g, g.Neg(g.input(5)), "float64")
+    g.Concat(g.Mul(wide, wide), g.Exp(wide), axis=0)
+    np.testing.assert_allclose(ours(g), reference(g), rtol=1e-14)
+
+
+def test_integers_that_are_widened_and_joined_keep_their_values():
+    g = Graph()
+    chains = (-1, "int8", "uint16"), (2**32 - 1, "uint32", "uint32"), (-1, "int32", "int32")
+    g.Concat(*(cast(g, cast(g, given(g, [n], first), second), "int64") for n, first, second in chains), axis=0)
+    assert_same(ours(g), np.int64([65535, 2**32 - 1, -1]))
+
+
+def test_an_early_resize_rounds_up_where_it_shrinks():
+    g = Graph(10)
+    g.Resize(g.input(1, 1, 2, 4), np.float32([1, 1, 1.6, 0.8]))
+    check(g)
+
+
+def test_a_scale_is_folded_into_tf32_layers_with_long_names():
+    g = Graph()
+    layer = g.Mul(g.Conv(g.input(1, 2, 2, 2), g.filters(2, 2, 1, 1), name="a" * 80), g.normal(2, 1, 1))
+    g.Mul(g.MatMul(layer, g.filters(2, 3), name="b" * 80), g.normal(3))
+    check(g, dtype="tf32")

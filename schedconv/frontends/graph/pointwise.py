@@ -11,7 +11,7 @@ import schedconv as sc
 from ...ir.expr import Buffer, DType
 from ...ir.ops import is_float
 from ...lang.algorithm.pipeline import reads
-from ...lang.algorithm.types import widened
+from ...lang.algorithm.types import INT32, widened
 from .builder import Builder
 from .model import Array
 from .shapes import Shape, channels_last, planar
@@ -126,10 +126,17 @@ def cast(build: Builder, name: str, value: Value, dtype: DType) -> Value:
     source = build.opened(value, name)
     if dtype.kind == "b":
         return replace(source, value=source.value != 0, dtype=dtype, held=None, layer=None)
-    if dtype.itemsize > source.dtype.itemsize and is_float(dtype) == is_float(source.dtype):
+    if _may_stay_narrow(source.dtype, dtype):
         held = source.held or build.held_as(source.dtype)
         return replace(source, value=sc.cast(source.value, dtype), dtype=dtype, held=held)
     return replace(source, value=sc.cast(source.value, dtype), dtype=dtype, held=None, layer=None)
+
+
+def _may_stay_narrow(source: DType, target: DType) -> bool:
+    """Whether a cast only widens, and a reader of the narrow array would compute just as with the wide one."""
+    if target.itemsize <= source.itemsize or is_float(source) != is_float(target):
+        return False
+    return widened(source) == target if is_float(target) else np.can_cast(source, target) and widened(source) == INT32
 
 
 def arithmetic(build: Builder, name: str, function: Callable[..., sc.Expr], dtype: DType, a: Value, b: Value) -> Value:

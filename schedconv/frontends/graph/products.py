@@ -14,7 +14,7 @@ from .builder import Builder
 from .model import Array
 from .pointwise import stretched
 from .shapes import Order, planar, shown
-from .values import Foldable, Open, Reshaped, Stored, Value, common_type, order_of, shape_of
+from .values import Foldable, Open, Reshaped, Stored, Value, common_type, constant_behind, order_of, shape_of
 from .views import with_shape
 
 
@@ -50,10 +50,9 @@ def matmul(build: Builder, name: str, left: Value, right: Value, result: DType |
     f = sc.axes(f=wrap_extent(b[-1])) if len(b) > 1 else ()
     (k,) = sc.axes(k=wrap_extent(min(a[-1], b[-2:][0], key=lambda length: length.length)))
     term = columns[(*stretched(build, batch, b[:-2]), k, *f)] * rows[(*stretched(build, batch, a[:-2]), *n, k)]
-    over, dtype = (*batch, *n, *f), result or dtypes[0]
-    weights, layer = columns.tensor.name.removesuffix("_tf32"), None
+    over, dtype, layer = (*batch, *n, *f), result or dtypes[0], None
     if isinstance(right, np.ndarray) and len(b) == 2 and is_float(dtype):
-        layer = Foldable(f[0], weights, lambda numbers: numbers[:, None])
+        layer = Foldable(f[0], constant_behind(columns.tensor), lambda numbers: numbers[:, None])
     return Open(name, over, sc.sum(term, k), planar(len(over)), dtype, product=True, layer=layer)
 
 

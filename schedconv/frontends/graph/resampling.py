@@ -67,7 +67,7 @@ def resize(
     for axis, ruler in rulers.items() if outside is not None else ():
         top, end = _scaled(over[axis], ruler), wrap_extent((shape_of(value)[axis] - 1) * ruler.divisor)
         beyond = (sc.cast(top, "int64") < 0) | (sc.cast(top - end, "int64") > 0)
-        element = sc.select(beyond, sc.cast(outside or 0, element.dtype), element)
+        element = sc.select(beyond, sc.cast(outside or 0, real if is_float(value.dtype) else value.dtype), element)
     return Open(name, over, element, source.order, value.dtype)
 
 

@@ -20,6 +20,7 @@ from ...ir import expr as ir
 from ...ir.expr import DType
 from ...ir.index import Index
 from ...ir.ops import is_float
+from ...lang.algorithm.pipeline import tensors_behind
 from ...lang.algorithm.values import as_index, build, operand, wrap_extent
 from ...library.parts import Source
 from .model import Array
@@ -118,6 +119,11 @@ Value: TypeAlias = Stored | Open | Reshaped | Array
 
 def shape_of(value: Value) -> Shape:
     return as_shape(value.shape)
+
+
+def constant_behind(factor: Source) -> str:
+    """The name of the constant that a layer's weights are, or are truncated from."""
+    return tensors_behind([factor._buffer])[0].name
 
 
 def order_of(value: Value) -> Order:

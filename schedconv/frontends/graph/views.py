@@ -155,8 +155,11 @@ def pad(
     if not any(map(any, amounts)):
         return value
     source = build.stored(value, f"{name}_source")
-    fill = np.array(fill).astype(source.tensor.dtype).item()
-    bordered = source.bordered([mode if max(pair) > 0 else None for pair in amounts], fill)
+    with np.errstate(over="ignore"):
+        narrow, wide = (np.array(fill).astype(each) for each in (source.tensor.dtype, build.held_as(value.dtype)))
+    if narrow.itemsize < wide.itemsize and narrow != wide:  # the array is one from before a cast
+        source, narrow = Stored(build.factor(source, source.order, name, value.dtype), source.order, value.dtype), wide
+    bordered = source.bordered([mode if max(pair) > 0 else None for pair in amounts], narrow.item())
     return build.view(bordered, name, shape, lambda *point: [at - pair[0] for at, pair in zip(point, amounts)])
 
 

@@ -24,7 +24,7 @@ from .pointwise import arithmetic
 from .products import layer_type
 from .reductions import mean, reduce
 from .shapes import Order, Shape, as_shape, channels_last, planar, shown
-from .values import INT64, Foldable, Open, Stored, Value, axes_for, order_of, position, shape_of
+from .values import INT64, Foldable, Open, Stored, Value, axes_for, constant_behind, order_of, position, shape_of
 from .views import with_shape
 
 
@@ -73,7 +73,7 @@ def conv(
         spread = partial(_by_last_axis, len(order), groups, shape_of(weights)[0].const)
     (n, *points, f), dtype = layer.axes, result or image.dtype
     constant = isinstance(weights, np.ndarray) and is_float(dtype)
-    folding = Foldable(f, filters.name.removesuffix("_tf32"), spread) if constant else None
+    folding = Foldable(f, constant_behind(filters), spread) if constant else None
     return Open(name, (n, f, *points), sc.Expr(layer._buffer.body), order, dtype, product=True, layer=folding)
 
 

@@ -29,7 +29,7 @@ Scale = tuple[Index, Index]  # outputs for so many inputs
 
 
 def resize(build: Builder, node: Node, image: Value, *given: Any) -> Value:
-    """Before opset 11 it has only scales, and its first pixels coincide."""
+    """`Resize` or `Upsample`. Before opset 11 it has only scales, and its first pixels coincide."""
     early, shape = node.version < 11 or node.operator == "Upsample", shape_of(image)
     region, scales, sizes = (None, *given, None)[:3] if early else (*given, None, None, None)[:3]
     axes = axes_of(node.get("axes", range(len(shape))), len(shape))
@@ -49,6 +49,8 @@ def resize(build: Builder, node: Node, image: Value, *given: Any) -> Value:
             ruler = Ruler(after, *_line(build, mode, before, after, ratio, *crop))
             if node.get("antialias") and kind != "nearest":
                 ruler = ruler._replace(width=max(Fraction(*build.sizes.fixed(ratio[::-1])), Fraction(1)))
+            elif early and kind == "nearest" and build.sizes.less(*ratio):  # an axis that shrinks rounds up
+                ruler = ruler._replace(offset=ruler.divisor - 1)
             rulers[axis] = ruler
     if kind == "nearest":
         kind = one_of(node, "nearest_mode", _ROUNDINGS) if not early else "floor"
