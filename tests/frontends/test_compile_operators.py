@@ -126,6 +126,12 @@ ROUGH = {
         )
     ],
     "bicubic": lambda x: F.interpolate(x, scale_factor=1.5, mode="bicubic"),
+    "corners of types": lambda x: (
+        (x.abs() * 9).to(torch.uint8).any(1),
+        torch.div(x, torch.tensor([0, torch.inf, -torch.inf, 0.1] * 2), rounding_mode="floor"),
+        x.clamp(max=0.1) == torch.tensor(0.1, dtype=torch.float64),
+        torch.tensor(0.1) > torch.full_like(x, 0.1).half(),
+    ),
     "empty": lambda x: (x[:0] + 1, x[:, :0].sum(1), torch.cat([x[:0], x])),
 }
 

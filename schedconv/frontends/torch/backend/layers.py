@@ -140,6 +140,11 @@ def _reduce(
     return reductions.reduce(op.build, op.name, source, _along(value, dim), keepdim, by)
 
 
+def _any(op: Op, value: Value, dim: Numbers | None = None, keepdim: bool = False) -> Value:
+    """Whether any element is not zero. For uint8 the answer is of that type."""
+    return _reduce(reductions.largest, op, cast(op.build, op.name, value, np.dtype(bool)), dim, keepdim)
+
+
 def _place(find: Callable[..., sc.Expr], op: Op, value: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     if dim is None or not value.shape:
         value = views.reshape(op.build, op.name, value, as_shape([-1]))
@@ -202,7 +207,8 @@ LAYERS: dict[str, Write] = {
     "addmm": _addmm,
     "sum": partial(_reduce, reductions.total),
     "mean": partial(_reduce, reductions.mean),
-    **dict.fromkeys(("amax", "any"), partial(_reduce, reductions.largest)),
+    "any": _any,
+    "amax": partial(_reduce, reductions.largest),
     "amin": partial(_reduce, reductions.least),
     "argmax": partial(_place, sc.argmax),
     "argmin": partial(_place, sc.argmin),

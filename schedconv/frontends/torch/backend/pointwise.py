@@ -80,16 +80,20 @@ def _truncated(value: sc.Expr) -> sc.Expr:
     return sc.select(value < 0, sc.ceil(value), sc.floor(value))
 
 
+def _floored_quotient(left: sc.Expr, right: sc.Expr) -> sc.Expr:
+    """The floor of the exact quotient of floats, which that of the rounded one may pass."""
+    rest = activations.truncated_remainder(left, right)
+    whole = sc.round((left - rest) / right)
+    return sc.select(right == 0, left / right, sc.select((rest != 0) & ((rest < 0) != (right < 0)), whole - 1, whole))
+
+
 def _divide(op: Op, left: Any, right: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode is None:
         return _arithmetic(operator.truediv)(op, left, right)
-    if not is_float(op.dtype):
-        return op.combine(
-            operator.floordiv if rounding_mode == "floor" else activations.truncated_quotient, left, right
-        )
-    return op.combine(
-        lambda a, b: sc.round((a - a % b) / b) if rounding_mode == "floor" else _truncated(a / b), left, right
-    )
+    if rounding_mode == "floor":
+        return op.combine(_floored_quotient if is_float(op.dtype) else operator.floordiv, left, right)
+    by = (lambda a, b: _truncated(a / b)) if is_float(op.dtype) else activations.truncated_quotient
+    return op.combine(by, left, right)
 
 
 def _power(op: Op, base: Any, exponent: Any) -> Value:
@@ -102,22 +106,21 @@ def _power(op: Op, base: Any, exponent: Any) -> Value:
 
 
 def _test(function: Callable[..., sc.Expr]) -> Write:
-    """A number is compared in the type of the floats that it meets, and otherwise by value."""
+    """A comparison. A number, or a tensor with no axes, takes the type of the floats that it meets."""
 
-    def write(op: Op, value: Value, *others: Any) -> Value:
-        def operand(other: Any) -> Value:
-            if isinstance(other, bool | int | float):
-                with np.errstate(all="ignore"):
-                    return np.array(other).astype(
-                        value.dtype if is_float(value.dtype) else "f4" if type(other) is float else "i8"
-                    )
-            return (
-                op.tensor(other, np.dtype("int64" if isinstance(other, Index) else "float64"))
-                if isinstance(other, Index | sc.Expr)
-                else other
-            )
+    def write(op: Op, *operands: Any) -> Value:
+        tensors = [each for each in operands if not isinstance(each, int | float | Index | sc.Expr)]
+        floats = [each for each in tensors if is_float(each.dtype)]
+        common = max(floats, key=lambda each: (bool(each.shape), each.dtype.itemsize)).dtype if floats else None
 
-        return combine(op.build, op.name, function, op.dtype, value, *map(operand, others))
+        def operand(each: Any) -> Value:
+            if isinstance(each, int | float | Index | sc.Expr):
+                whole = isinstance(each, int | Index)
+                number = op.tensor(each, np.dtype("int64" if whole else "float64"))
+                return cast(op.build, op.name, number, common or np.dtype("int64" if whole else "float32"))
+            return each if each.shape or common is None else cast(op.build, op.name, each, common)
+
+        return combine(op.build, op.name, function, op.dtype, *map(operand, operands))
 
     return write
 
