@@ -296,6 +296,13 @@ def test_an_fft_is_chosen_where_it_pays_and_changes_no_integer():
     assert signal.choose_conv_method(image[:9, :9], large) == "direct"
 
 
+@pytest.mark.parametrize("hole", [np.nan, np.inf])
+def test_no_fft_is_chosen_that_would_spread_a_hole(hole):
+    image, large = np.ones((600, 600)), np.ones((41, 41))
+    image[300, 300] = hole
+    assert signal.choose_conv_method(image, large) == signal.choose_conv_method(large, image) == "direct"
+
+
 @pytest.mark.cpu
 def test_integers_by_fft_are_exact_and_both_methods_are_timed(on_cpu):
     x, taps = values((300_000,), "int32", most=2**15), values((3000,), "int16", most=2**15)

@@ -84,7 +84,11 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
 
 @untraced
 def choose_conv_method(in1: Any, in2: Any, mode: str = "full", measure: bool = False) -> Any:
-    """Says "fft" where that is quicker and changes no integer, and else "direct". With `measure` it times both."""
+    """Says "fft" where that is quicker, and "direct" elsewhere. With `measure` it times both.
+
+    It also says "direct" where a transform could change an integer, or would spread a NaN or an infinity that the host
+    can see.
+    """
     in1, in2 = _operands(in1, in2, mode)
     if measure:
 
@@ -104,8 +108,10 @@ def choose_conv_method(in1: Any, in2: Any, mode: str = "full", measure: bool = F
     points = passes(best_tilings(tuple(smaller[d] for d in dims), outputs, paired), outputs, paired)
     if work < _POINT * points * math.prod(lengths) / math.prod(outputs):
         return "direct"
-    whole = set(kinds) <= set("biu")
-    return "direct" if whole and _largest(in1) * _largest(in2) * math.prod(smaller) > _EXACT else "fft"
+    if set(kinds) <= set("biu"):
+        return "direct" if _largest(in1) * _largest(in2) * math.prod(smaller) > _EXACT else "fft"
+    on_host = (arrays.to_host(each) for each in (in1, in2) if not (arrays.on_device(each) or chunks.is_lazy(each)))
+    return "fft" if all(np.isfinite(each).all() for each in on_host) else "direct"
 
 
 def _operands(in1: Any, in2: Any, mode: Any) -> tuple[Any, Any]:
