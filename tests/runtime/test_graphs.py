@@ -99,6 +99,20 @@ def test_another_algorithm_schedule_or_architecture_is_lowered_anew(own_cache):
     assert len(own_cache) == 4
 
 
+@pytest.mark.parametrize("other", [("wrap", [True, False, True]), ("reflect", [False, True, True])], ids=str)
+def test_algorithms_that_differ_only_in_a_mask_or_a_gradients_border_are_kept_apart(own_cache, other):
+    values, (x, k) = sc.Input("values", (4,), "float32"), sc.axes(x=4, k=3)
+    for mode, mask in (("reflect", [True, False, True]), other):
+        func = sc.Func("f")
+        func[x] = sc.sum(sc.border(values, mode)[x + k - 1], k, where=sc.constant(mask, "mask")[k])
+        func = sc.gradient(func, values, values)
+        for n in range(12):
+            func, last = sc.Func(f"g{n}"), func
+            func[x] = last[x] + n
+        got = sc.compile(func, S, device="simulator")(values=[1, 10, 100, 1000])
+        np.testing.assert_array_equal(got, sc.reference(func, values=[1, 10, 100, 1000]))
+
+
 def test_algorithms_that_differ_only_in_a_shared_reduction_are_kept_apart(own_cache):
     def algorithm(shared):
         values, (x, i, j) = sc.Input("values", (5, 4), "int32"), sc.axes(x=5, i=4, j=3)

@@ -8,20 +8,22 @@ from typing import Any
 import numpy as np
 
 from ...ir import expr as ir
-from ...ir.index import Index, operands
+from ...ir.index import Fold, Index, operands
 from .pipeline import Pipeline
 
 
 def fingerprint(pipeline: Pipeline, for_records: bool = False) -> str:
     """A hash of the structure, with the names, since schedules use them.
 
-    That `for_records` must never change. It leaves out what only guards against wrapping and stray NaNs, since a
-    schedule suits the algorithm with and without that.
+    Lowered programs are cached by it, so it holds all that lowering may read. That `for_records` must never change.
+    It leaves out what changes no choice of schedule: constants' values, the modes of a gradient's folds, and what only
+    guards against wrapping and stray NaNs.
     """
     numbers: dict[ir.Expr, int] = {}
     parts: list[Any] = [[output.name for output in pipeline.outputs]]
     parts += ([b.name, b.dtype.name, list(map(_index, b.shape))] for b in pipeline.inputs)
-    parts += ([b.name, b.range] for b in pipeline.inputs if b.range and not for_records)  # which lowering relies on
+    if not for_records:
+        parts += (hashlib.sha256(b.bits).hexdigest() for b in pipeline.inputs if isinstance(b, ir.Known))
     for func in pipeline.funcs:
         for node in ir.nodes(body := (for_records and func.narrow) or func.body):
             if for_records and ir.unguarded(node) is not node:
@@ -29,7 +31,9 @@ def fingerprint(pipeline: Pipeline, for_records: bool = False) -> str:
                 continue
             # Equal parts get one number, whether or not the user's Python shared them.
             dtype = "int32" if for_records and isinstance(node, ir.IndexValue) else node.dtype.name
-            part = [dtype, _own(node), [numbers[child] for child in ir.children(node)]]
+            part: list[Any] = [dtype, _own(node), [numbers[child] for child in ir.children(node)]]
+            if not for_records:
+                part += (atom.mode for at in ir.own_indices(node) for atom in at.atoms() if isinstance(atom, Fold))
             numbers[node] = _digest([part, list(map(_index, ir.own_indices(node)))])
         parts.append([func.name, [[axis.name, _index(axis.extent)] for axis in func.axes], numbers[body]])
         if recurrence := func.recurrence:
