@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+import tracemalloc
 from collections import deque
 from dataclasses import replace
 from pathlib import Path
@@ -357,6 +358,20 @@ def test_a_large_layer_of_fixed_sizes_has_a_small_crop():
     places = crop._affordable(pipeline, {})[pipeline.output]
     assert 50_000 < math.prod(map(len, places)) < 110_000 and [axis[-1] for axis in places] == [15, 183, 319, 63]
     assert job_of(SHAPES["hd_3x3_b16"].func("float16"), "simulator").check_sizes() is None
+
+
+def test_the_crop_of_a_long_filter_over_a_func_takes_little_memory(monkeypatch):
+    monkeypatch.setattr(crop, "_MOST_STEPS", 10**7)
+    rectified = library.elementwise(abs, sc.Input("signal", (1 << 18,), "float32"))
+    pipeline = pipeline_of(library.correlate(rectified, sc.Input("taps", (255,), "float32")))
+    tracemalloc.start()
+    try:
+        needed, most = crop._affordable(pipeline, {}), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    (outputs,), (read,) = needed.values()
+    assert most < 20e6 and 10_000 < len(outputs) < 20_000
+    np.testing.assert_equal(read, np.arange(1 << 18))
 
 
 # The workers.

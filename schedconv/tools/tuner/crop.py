@@ -1,7 +1,8 @@
 """The reference on a part of the outputs, which is quick at any size."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...ir import expr as ir
 from ...ir.expr import Buffer
-from ...ir.index import Size, Var, fold_values
+from ...ir.index import Index, Size, Var, fold_values
 from ...lang.algorithm.pipeline import Pipeline, reads
 from ...lang.algorithm.reference import values_of
 from ...lang.algorithm.shapes import shape_of
@@ -19,6 +20,7 @@ from ..checking import difference
 Places: TypeAlias = list[NDArray[Any]]  # the coordinates that are kept along each axis, in order
 _MOST_STEPS = 120_000_000
 _MOST_ELEMENTS = 1 << 17  # of an output, since they are compared for each candidate
+_PIECE = 1 << 18  # values of an index that are held at once
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,7 @@ class Crop:
 def _affordable(pipeline: Pipeline, sizes: Mapping[Size, int]) -> dict[Buffer, Places]:
     elements = _MOST_ELEMENTS
     while True:
-        needed = _needed(pipeline, sizes, elements)
-        steps = sum(math.prod(map(len, needed[func])) * _steps(func.body, sizes) for func in pipeline.funcs)
+        needed, steps = _needed(pipeline, sizes, elements)
         if steps <= _MOST_STEPS or elements == 1:
             return needed
         elements = max(min(elements * _MOST_STEPS // steps, elements * 3 // 4), 1)
@@ -83,27 +84,44 @@ def _steps(root: ir.Expr, sizes: Mapping[Size, int]) -> int:
     )
 
 
-def _needed(pipeline: Pipeline, sizes: Mapping[Size, int], elements: int) -> dict[Buffer, Places]:
-    """The places of each Func, for so many elements of each output."""
-    needed: dict[Buffer, Places] = {func: [np.arange(0) for _ in func.shape] for func in pipeline.funcs}
+def _needed(pipeline: Pipeline, sizes: Mapping[Size, int], elements: int) -> tuple[dict[Buffer, Places], int]:
+    """The places of each Func for so many elements of each output, and the reference's steps for those.
+
+    It stops once the steps are too many, since to follow a Func's reads takes about as long as to compute it.
+    """
+    marks: dict[Buffer, Places] = {func: [np.zeros(n, bool) for n in shape_of(func, sizes)] for func in pipeline.funcs}
     for output in pipeline.outputs:
-        counts = list(shape := shape_of(output, sizes))
+        counts = list(shape_of(output, sizes))
         while math.prod(counts) > elements:
             counts[counts.index(max(counts))] = max(counts) * 3 // 4
-        needed[output] = list(map(_places, shape, counts))
+        for marked, count in zip(marks[output], counts):
+            marked[_places(len(marked), count)] = True
+    needed, steps = dict[Buffer, Places](), 0
     for func in reversed(pipeline.funcs):
         if func.recurrence:  # each step needs those before it
-            needed[func][func.axes.index(func.recurrence.axis)] = np.arange(func.recurrence.axis.extent.evaluate(sizes))
+            marks[func][func.axes.index(func.recurrence.axis)][:] = True
+        needed[func] = list(map(np.flatnonzero, marks[func]))
+        steps += math.prod(map(len, needed[func])) * _steps(func.body, sizes)
+        if steps > _MOST_STEPS and elements > 1:
+            break
         own = dict(zip(func.axes, needed[func]))
-        for read in (read for read in reads(func.body) if read.buffer in needed):
-            for d, (position, length, mode) in enumerate(zip(read.indices, shape_of(read.buffer, sizes), read.modes)):
-                axes = [symbol for symbol in position.symbols if isinstance(symbol, Var)]
-                ranges = (own[axis] if axis in own else np.arange(axis.extent.evaluate(sizes)) for axis in axes)
-                values = position.evaluate({**sizes, **dict(zip(axes, np.ix_(*ranges)))})
-                if length:
-                    values = fold_values(mode if mode not in (None, "constant") else "nearest", values, length)
-                    needed[read.buffer][d] = np.union1d(needed[read.buffer][d], values)
-    return needed
+        for read in (read for read in reads(func.body) if read.buffer in marks):
+            for position, marked, mode in zip(read.indices, marks[read.buffer], read.modes):
+                for values in _values(position, own, sizes) if len(marked) else ():
+                    marked[fold_values("nearest" if mode in (None, "constant") else mode, values, len(marked))] = True
+    return needed, steps
+
+
+def _values(position: Index, places: Mapping[Var, NDArray[Any]], sizes: Mapping[Size, int]) -> Iterator[Any]:
+    """The index at these places of some axes and at all of any other, a piece at a time."""
+    axes = (symbol for symbol in position.symbols if isinstance(symbol, Var))
+    ranges = {axis: places[axis] if axis in places else np.arange(axis.extent.evaluate(sizes)) for axis in axes}
+    longest, count = max(ranges, key=lambda axis: len(ranges[axis]), default=None), math.prod(map(len, ranges.values()))
+    pieces = (
+        [each] if axis is not longest else np.array_split(each, count // _PIECE + 1) for axis, each in ranges.items()
+    )
+    for piece in itertools.product(*pieces):
+        yield position.evaluate({**sizes, **dict(zip(ranges, np.ix_(*piece)))})
 
 
 def _places(length: int, count: int) -> NDArray[Any]:
