@@ -17,6 +17,7 @@ class ScheduleError(Error):
     """A directive does not fit the algorithm or the hardware."""
 
     _kernel: str | None = None  # the Func whose kernel was being lowered
+    _directive: object = None  # the one that it blames
 
 
 class ArgumentError(Error):

@@ -134,6 +134,26 @@ def test_many_refused_kernels_give_way_together(monkeypatch, rings_too_deep):
     assert len(designs) == 2
 
 
+def test_a_directive_that_is_refused_before_any_kernel_costs_the_others_no_fusion(monkeypatch):
+    monkeypatch.setitem(auto._RULES, "reduction", lambda *_: sc.Schedule().blocks("no such loop"))
+    blur = library.separable(sc.Input("image", (2048, 2048), "float32"), sc.Input("taps", (5,), "float32"))
+    (y, x), total = sc.axes(y=2048, x=2048), sc.Func("total")
+    total[y] = sc.sum(sc.Input("other", (2048, 2048), "float32")[y, x], x)
+    schedule = str(compiled([blur, total]).schedule)
+    assert "compute_at" in schedule and schedule.endswith('.on("total").tile(y=256)')
+
+
+def test_a_kernel_that_is_long_however_plain_costs_the_others_nothing(monkeypatch):
+    short = library.elementwise(abs, sc.Input("image", (2048, 2048), "float32"))
+    i, long = *sc.axes(i=999), sc.Func("long")
+    value = sc.Input("values", (999,), "float32")[i]
+    for _ in range(300):
+        value = value * value - value
+    long[i] = value
+    monkeypatch.setattr(auto, "MOST_STATEMENTS", 3 * 290)
+    assert str(compiled(short).schedule).removeprefix("sc.Schedule()") in str(compiled([short, long]).schedule)
+
+
 def test_two_heads_of_one_shape_both_take_tensor_cores():
     image = sc.Input("image", (1, 9, 10, 16), "float16")
     banks = [sc.Input(name, (16, 3, 3, 16), "float16") for name in ("first", "second")]

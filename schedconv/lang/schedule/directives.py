@@ -33,7 +33,9 @@ class BaseDirective:
         return show_call(self.name, self.arguments, self.keywords)
 
     def error(self, message: str) -> ScheduleError:
-        return ScheduleError(f"{self.origin}: {self}: {message}")
+        error = ScheduleError(f"{self.origin}: {self}: {message}")
+        error._directive = self
+        return error
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ...ir.hardware import KB
 from ...ir.tensor_cores import GROUP
 from ...lang.algorithm.pipeline import Pipeline
 from ...lang.algorithm.shapes import by_name
+from ...lang.schedule.directives import OnDirective
 from ...lang.schedule.schedule import Schedule
 from ...lower import refused_after
 from ...lower.passes.unroll import MOST_STATEMENTS, count_statements
@@ -90,20 +91,38 @@ def _first_accepted(pipeline: Pipeline, goal: Goal) -> Variants:
     for ambition in AMBITIONS:
         refusals: Counter[str] = Counter()
         while max(refusals.values(), default=0) <= PLAIN_AFTER:
+            schedule = Schedule()
             try:
                 schedule = designer.design({"ambition": ambition}, refusals).schedule
                 variants = Variants(pipeline, schedule, goal.arch)
             except ScheduleError as error:
-                if error._kernel is None:
+                if not (refused := _blamed(error, pipeline, schedule, goal)):
                     break
-                refusals.update([error._kernel, *refused_after(error._kernel, pipeline, schedule, goal.arch)])
-                continue
-            # The variant for an unaligned call is longer, and must be within the limit too.
-            long = [each for each in variants.usual.launches if count_statements(each.body) > MOST_STATEMENTS // 3]
-            if not long or goal.arch.simd_bytes:
-                return variants
-            refusals.update(launch.output.name for launch in long)
+            else:
+                if not (refused := {name for name in _too_long(variants) if refusals[name] < PLAIN_AFTER}):
+                    return variants
+            refusals.update(refused)
     return Variants(pipeline, Schedule(), goal.arch)
+
+
+def _blamed(error: ScheduleError, pipeline: Pipeline, schedule: Schedule, goal: Goal) -> set[str]:
+    """The Funcs whose kernels lowering refuses. If it reached none, the Func that the faulty directive is aimed at."""
+    if error._kernel:
+        return {error._kernel, *refused_after(error._kernel, pipeline, schedule, goal.arch)}
+    aim = pipeline.output.name
+    for directive in schedule._directives:
+        aim = directive.func or pipeline.output.name if isinstance(directive, OnDirective) else aim
+        if directive is error._directive:
+            return {aim}
+    return set()
+
+
+def _too_long(variants: Variants) -> set[str]:
+    """The Funcs whose kernels might pass the limit on statements in the longer variant for an unaligned call."""
+    program = variants.usual
+    launches = () if variants.arch.simd_bytes else program.launches
+    long = (each.output for each in launches if count_statements(each.body) > MOST_STATEMENTS // 3)
+    return {program.wholes.get(output, output).name for output in long}
 
 
 class Designer:
