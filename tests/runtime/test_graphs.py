@@ -99,13 +99,16 @@ def test_another_algorithm_schedule_or_architecture_is_lowered_anew(own_cache):
     assert len(own_cache) == 4
 
 
-@pytest.mark.parametrize("other", [("wrap", [True, False, True]), ("reflect", [False, True, True])], ids=str)
-def test_algorithms_that_differ_only_in_a_mask_or_a_gradients_border_are_kept_apart(own_cache, other):
-    values, (x, k) = sc.Input("values", (4,), "float32"), sc.axes(x=4, k=3)
-    for mode, mask in (("reflect", [True, False, True]), other):
+@pytest.mark.parametrize("what", ["mask", "border"])
+def test_algorithms_that_differ_only_in_a_mask_or_a_gradients_border_are_kept_apart(own_cache, what):
+    values, (x, k) = sc.Input("values", (4,), "float32"), sc.axes(x=4, k=5)
+    for other in (False, True):
         func = sc.Func("f")
-        func[x] = sc.sum(sc.border(values, mode)[x + k - 1], k, where=sc.constant(mask, "mask")[k])
-        func = sc.gradient(func, values, values)
+        if what == "mask":
+            func[x] = sc.sum(values[x] * k, k, where=sc.constant([True] * 4 + [other], "mask")[k])
+        else:
+            func[x] = sc.sum(sc.border(values, "wrap" if other else "reflect")[x + k - 2], k)
+            func = sc.gradient(func, values, values)
         for n in range(12):
             func, last = sc.Func(f"g{n}"), func
             func[x] = last[x] + n
