@@ -1,4 +1,7 @@
-"""Functions of single elements that networks have and the language lacks: activations, and C's arithmetic."""
+"""Functions of single elements that networks have and the language lacks: activations, and C's arithmetic.
+
+They are differentiated as written. So one that is smooth at 0 uses no `abs` there, whose slope is taken as 0.
+"""
 
 import math
 
@@ -44,11 +47,12 @@ def hard_sigmoid(value: sc.Expr, slope: float = 1 / 6, middle: float = 0.5) -> s
 
 
 def softplus(value: sc.Expr) -> sc.Expr:
-    return sc.maximum(value, 0) + sc.log1p(sc.exp(-abs(value)))
+    return sc.maximum(value, 0) + sc.log1p(sc.exp(sc.minimum(-value, value)))
 
 
 def sign(value: sc.Expr) -> sc.Expr:
-    return sc.select(value > 0, 1, sc.select(value < 0, sc.cast(-1, "int8"), value))
+    """-1, 0 or 1, or NaN for a NaN."""
+    return sc.select(value > 0, 1, sc.select(value < 0, sc.cast(-1, "int8"), value * 0))
 
 
 def truncated_quotient(left: sc.Expr, right: sc.Expr) -> sc.Expr:
@@ -58,8 +62,8 @@ def truncated_quotient(left: sc.Expr, right: sc.Expr) -> sc.Expr:
 
 
 def truncated_remainder(left: sc.Expr, right: sc.Expr) -> sc.Expr:
-    """That with the sign of `left`, as in C."""
-    size = abs(left) % abs(right)
+    """The remainder with the sign of `left`, as in C."""
+    size = sc.select(left < 0, -left, left) % abs(right)
     return sc.select(left < 0, -size, size)
 
 

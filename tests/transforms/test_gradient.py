@@ -13,6 +13,7 @@ import schedconv as sc
 from schedconv import library, testing
 from schedconv.ir.text import show_expr
 from schedconv.lang.algorithm.pipeline import pipeline_of
+from schedconv.library import activations
 from schedconv.tools import checking
 from schedconv.transforms.gradient import rules
 
@@ -112,6 +113,23 @@ def test_ties_and_overflows_go_as_in_pytorch():
     z = sc.Input("z", (W,), "complex128")
     np.testing.assert_allclose(slopes(defined(abs(z[x])), [1 + 1j, 0], source=z), [(1 + 1j) / 2**0.5, 0])
     assert slopes(defined(2j * z[x]), [5], source=z) == [-2j]
+
+
+@pytest.mark.parametrize(
+    ("function", "want"),
+    [
+        (activations.sigmoid, [0, 0.25, 0]),
+        (lambda v: activations.sigmoid(v, short=True), [0, 0.25, 0]),
+        (lambda v: activations.gelu(v, approximate=True), [0, 0.5, 1]),
+        (activations.softplus, [0, 0.5, 1]),
+        (activations.sign, [0, 0, 0]),
+        (lambda v: activations.truncated_remainder(v, sc.cast(7, v.dtype)), [1, 1, 1]),
+    ],
+)
+def test_a_networks_activations_have_their_slopes_at_zero_and_far_from_it(function, want):
+    func = defined(function(LINE[x]))
+    np.testing.assert_allclose(slopes(func, [-1e4, 0, 1e4]), want)
+    testing.check_gradient(func, {"line": np.array([-1.5, 0.3, 2.5])})
 
 
 def test_a_nan_on_the_side_that_is_not_chosen_stays_there():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...ir import expr as ir
 from ...ir.bounds import Predicate
 from ...ir.expr import Access, Branch, Const, IndexValue, Lookup, Op
-from ...ir.ops import is_float
+from ...ir.ops import is_exp2, is_float
 from ...lang.algorithm import functions as sc
 from ...lang.algorithm import types
 from ...lang.algorithm.complexes import magnitude_parts
@@ -40,8 +40,10 @@ _RULES: dict[str, Callable[..., Sequence[Expr]]] = {
     "complex": lambda g, r, a, b: (sc.real(g), sc.imag(g)),
     "real": lambda g, r, a: (sc.complex(g, 0),),
     "imag": lambda g, r, a: (sc.complex(0, g),),
-    # Spelled out, these two would lose their gradients to an overflow and to a tie.
+    # Spelled out, these would lose their gradients to an overflow or to a tie.
     "logistic": lambda g, r, a: (g * r * (r - 1),),
+    "logistic_root": lambda g, r, a: (g * r * (r * r - 1) * 0.5,),
+    "binary_logistic_root": lambda g, r, a: (g * r * (r * r - 1) * (0.5 * math.log(2)),),
     "magnitude": lambda g, r, a, b: (_over(g * a, r), _over(g * b, r)),
 }
 _CHOICES = "select", "maximum", "minimum"
@@ -92,10 +94,10 @@ def _over(above: Expr, below: Expr) -> Expr:
 def operation(node: ir.Expr) -> tuple[str, tuple[ir.Expr, ...]]:
     """The name of the node's rule and its operands, with none where it has no derivative."""
     match node:
-        case Op("divide", (Const() as top, Op("add", (Const() as one, Op("exp", power))))) if (
-            top.value == one.value == 1
-        ):
+        case Op("divide", (Const(value=1), Op("add", (Const(value=1), Op("exp", power))))):
             return "logistic", power
+        case Op("rsqrt", (Op("add", (Const(value=1), Op(name, power))),)) if name == "exp" or is_exp2(name, power):
+            return "logistic_root" if name == "exp" else "binary_logistic_root", power[-1:]
         case Op("multiply") if parts := magnitude_parts(node):
             return "magnitude", parts
         case Op(name, operands) if is_continuous(node.dtype) and (name in _RULES or name in _CHOICES):
