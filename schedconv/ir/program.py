@@ -41,6 +41,11 @@ class ShortSum(Predicate):
     """The condition that a sum has so few terms that 32 bits serve."""
 
 
+@dataclass(frozen=True)
+class Required(Predicate):
+    """A condition on the sizes without which lowering refuses the schedule. After any other no, it only goes slower."""
+
+
 Condition: TypeAlias = Predicate | Aligned | OnHost
 
 

@@ -178,6 +178,18 @@ def test_an_export_keeps_a_long_sum_accurate(tmp_path):
         assert out[0] == pytest.approx(count / 10, rel=1e-5)
 
 
+def test_an_export_takes_its_number_of_bins_at_the_call(tmp_path):
+    counts, (b,) = sc.Func("counts"), sc.axes(b=sc.sizes("B")[0])
+    counts[b] = sc.sum(sc.Input("w", (N,), "float32")[I], I, where=sc.Input("a", (N,), "int32")[I] == b)
+    schedule = S.scatter("b", bins="global")
+    for device in ("simulator", "cpu"):
+        source, _ = sc.compile(counts, schedule, device=device).export(tmp_path)
+        assert "if (!(B <= 2147483647)) return" in source.read_text()
+    a, out = np.arange(100, dtype="int32") % 7, np.empty(5, "float32")
+    assert built(tmp_path, "counts")(a, a.astype("float32"), out, 100, 5) == 0
+    np.testing.assert_array_equal(out, np.bincount(a, a)[:5])
+
+
 def test_no_name_can_be_one_of_the_files_own():
     names = ["idx", "LANES", "f32v", "lane", "task", "scratch", "exp_f32v", "mask", "EACH_LANE", "half", "reflect"]
     func, (x,) = sc.Func("sizes"), sc.axes(lane=sc.sizes("first")[0])

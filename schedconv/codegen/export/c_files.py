@@ -94,7 +94,8 @@ class _Launcher(Interface, CValues):
     ) -> Iterator[str]:
         for size, length in self.known.items():
             yield f"  const int64_t {self.names[size]} __attribute__((unused)) = {length};"
-        yield from (line for text in (*self.checks(), *self._set_up(program, held)) for line in wrapped(text, "  "))
+        for text in (*self.checks(choices[-1].required), *self._set_up(program, held)):
+            yield from wrapped(text, "  ")
         scratch = max((launch.shared_bytes for launch in program.launches), default=0)
         for choice in choices:
             needs, indent = [self.test(need) for need in choice.needs if isinstance(need, Predicate)], "  "

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ...ir.bounds import Predicate
 from ...ir.index import Size
-from ...ir.program import Aligned, Call, Condition, OnHost, Program, ShortSum
+from ...ir.program import Aligned, Call, Condition, OnHost, Program, Required, ShortSum
 from ...lower import lower, usual_call
 from ..cuda import print_cuda
 from ..statements import Source
@@ -24,6 +24,8 @@ class _Assumed:
     def meets(self, condition: Condition) -> bool:
         if isinstance(condition, OnHost) or (isinstance(condition, Predicate) and condition.symbols <= self.known):
             return self.usual.meets(condition)
+        if isinstance(condition, Required):  # the launcher refuses the other calls
+            return True
         if isinstance(condition, ShortSum):
             return "short sums" in self.kinds
         kind = (
@@ -47,6 +49,7 @@ class ExportedForm:
     namespace: str
     program: Program
     needs: tuple[Predicate | Aligned, ...]
+    required: tuple[Required, ...]  # which no form does without
 
     @cached_property
     def source(self) -> Source:
@@ -68,8 +71,10 @@ def choices_for(variants: Variants, known: Mapping[Size, int], bound: Collection
         program = replace(program, launches=tuple(each for each in program.launches if each.output.name not in bound))
         met = [condition for condition, answer in program.conditions.items() if answer]
         needs: list[Predicate | Aligned] = [c for c in met if isinstance(c, Aligned) and c.name in given]
-        needs += [c for c in met if isinstance(c, Predicate) and not c.symbols <= known.keys()]
-        choice = ExportedForm(name if needs else "general", program, tuple(needs))
+        tests = [c for c in met if isinstance(c, Predicate) and not c.symbols <= known.keys()]
+        needs += [test for test in tests if not isinstance(test, Required)]
+        required = tuple(test for test in tests if isinstance(test, Required))
+        choice = ExportedForm(name if needs else "general", program, tuple(needs), required)
         choices.setdefault(frozenset(needs), choice)
         if not needs:
             break

@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ...errors import ArgumentError
+from ...ir.bounds import Predicate
 from ...ir.expr import Buffer, DType
 from ...ir.index import Size
 from ...ir.ops import real_type
@@ -96,7 +97,7 @@ class Interface(ExprPrinter):
     def not_empty(self, buffer: Buffer) -> list[str]:
         return [f"{self.index(extent)} > 0" for extent in dict.fromkeys(buffer.shape) if extent.range[0] < 1]
 
-    def checks(self) -> Iterator[str]:
+    def checks(self, required: Iterable[Predicate]) -> Iterator[str]:
         yield comment("Refuse sizes that the algorithm is not defined for, and arrays that are missing or overlap.")
         if self.weights:
             yield f"if (!{LOADED}) {self.refusal}"
@@ -110,7 +111,7 @@ class Interface(ExprPrinter):
             for extent, length in zip(buffer.shape, self.bound.get(buffer.name, ())):
                 if not (extent.fixed or extent.atom in self.known):
                     yield f"if ({self.index(extent)} != {length}) {self.refusal}"
-        for made, test in size_conditions(self.pipeline):
+        for made, test in dict.fromkeys([*size_conditions(self.pipeline), *(((), test) for test in required)]):
             yield f"if ({' && '.join([*map(self.test, made), f'!({self.test(test)})'])}) {self.refusal}"
         arrays = [buffer for buffer in self.given if self.is_pointer(buffer)]
         for buffer in arrays:

@@ -32,7 +32,7 @@ class Launcher(Interface, CudaValues):
         """The launcher's statements. `held` says where each bound array that is read lies."""
         for size, length in self.known.items():
             yield f"  [[maybe_unused]] constexpr int64_t {self.names[size]} = {length};"
-        for text in (*self.checks(), *self._set_up(choices[0].program, choices[0].source, held)):
+        for text in (*self.checks(choices[-1].required), *self._set_up(choices[0].program, choices[0].source, held)):
             yield from wrapped(text, "  ")
         for choice in choices:
             indent = "    " if choice.needs else "  "

@@ -9,10 +9,11 @@ from typing import Literal
 
 from ...errors import listing
 from ...ir import expr as ir
-from ...ir.bounds import Predicates, at_most, less, unproven
+from ...ir.bounds import Predicates, less, unproven
 from ...ir.expr import Access, Buffer, DType, Expr, Lookup, Op, Reduce
 from ...ir.index import Index, Var, flatten, index, unflatten
 from ...ir.ops import identity, in_type, is_float
+from ...ir.program import Required
 from ...ir.stmt import Body, Event, Scatter, Section, Store, Team, guarded
 from ...ir.stmt import loops as plain_loops
 from ...ir.text import show_index, show_shape
@@ -34,7 +35,7 @@ def check_scatter(loops: Loops, variant: Variant) -> None:
         if loops.bins != "global" and not loop.extent.fixed:
             raise error(f'{loop.name} runs to {show_index(loop.extent)}, known only at the call, so use bins="global"')
         whole = any(value == index(loop.var) and a.extent == loop.extent for a, value in loops.values.items())
-        if loops.bins == "global" and not (whole and variant.ask([at_most(loop.extent, LONGEST)])):
+        if loops.bins == "global" and not (whole and variant.ask([Required(loop.extent, "<=", index(LONGEST))])):
             raise error(f'bins="global" takes whole axes of up to {LONGEST:,} values, and {loop.name} is none')
 
 
