@@ -32,6 +32,12 @@ _WRAPPING = ("add", "subtract", "multiply", "negative", "abs")  # signed overflo
 Text = tuple[str, int]
 
 
+def float_literal(value: float, dtype: DType) -> str:
+    """The shortest text that gives this finite float32 or float64 back."""
+    with np.printoptions(legacy=False):  # a program may have asked NumPy for its old style, which drops digits
+        return str(dtype.type(value)) + "f" * (dtype.itemsize == 4)
+
+
 def _divisions(*values: Index) -> int:
     return sum(isinstance(atom, Div | Mod) for value in values for atom in value.atoms())
 
@@ -143,7 +149,7 @@ class ExprPrinter(IndexPrinter, ABC):
         if dtype.name in STRUCTS:
             return self._cast(Const.of(value, np.dtype("float32")), dtype)
         if is_float(dtype) and np.isfinite(value):
-            return f"{value!s}{'f' * (dtype.itemsize == 4)}", PREFIX if np.signbit(value) else WHOLE
+            return float_literal(value, dtype), PREFIX if np.signbit(value) else WHOLE
         if is_float(dtype):
             call = self.use("not_a_number" if np.isnan(value) else "infinity")
             return f"{'(double)' * (dtype.itemsize == 8)}{'-' * bool(value < 0)}{call}()", PREFIX

@@ -124,6 +124,13 @@ def test_a_type_converts_to_every_other_as_in_the_reference(source):
                 np.testing.assert_array_equal(got.astype(wide), want.astype(wide), name)
 
 
+def test_numpys_print_options_change_no_literal():
+    func = library.elementwise(lambda a: sc.exp(a * (1 / 3)), sc.Input("a", (N,), "float32"))
+    with np.printoptions(legacy="1.13"):
+        source = sc.compile(func, S, device="cpu").source
+    assert "0.33333334f" in source and source == sc.compile(func, S, device="cpu").source
+
+
 def built(folder, name, *flags):
     command = [*compilers.compiler().command, *FLAGS, "-Wall", "-Werror", "-Wno-unknown-pragmas", "-shared", "-fPIC"]
     subprocess.run([*command, *flags, f"{name}.c", "-o", f"{name}.so", "-lm"], cwd=folder, check=True)

@@ -10,6 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from ...ir.expr import DType
+from ..expressions import float_literal
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360")
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487")
@@ -23,7 +24,7 @@ class _Precision:
         self.shift = self(1.5 * 2**self.fraction)
 
     def __call__(self, value: float | Fraction) -> str:
-        return f"{self.dtype.type(float(value))!s}{'f' * self.single}"
+        return float_literal(float(value), self.dtype)
 
     def series(self, variable: str, coefficients: Iterable[float], name: str = "series") -> str:
         """Horner's rule, a step to a line."""
