@@ -124,6 +124,13 @@ def test_a_type_converts_to_every_other_as_in_the_reference(source):
                 np.testing.assert_array_equal(got.astype(wide), want.astype(wide), name)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("host", marks=pytest.mark.host)])
+def test_a_remainder_of_zero_has_the_divisors_sign(device):
+    a, b = np.tile(np.float32([[-2, 2, -0.0, 0, -3, 3], [1, -1, np.inf, -2, 2, -2]]), 4)
+    func = library.elementwise(lambda a, b: a % b, *(sc.Input(name, (N,), "float32") for name in "ab"))
+    assert sc.compile(func, S, device=device)(a=a, b=b).tobytes() == (a % b).tobytes()
+
+
 def test_numpys_print_options_change_no_literal():
     func = library.elementwise(lambda a: sc.exp(a * (1 / 3)), sc.Input("a", (N,), "float32"))
     with np.printoptions(legacy="1.13"):

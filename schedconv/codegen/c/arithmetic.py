@@ -82,8 +82,8 @@ _ATOMIC = """
 _REMAINDER = "$T $NAME($T a, $T b) { return $pick(b == 0, b, ($T)(($U)a - ($U)$floor_divide(a, b) * ($U)b)); }"
 _FLOAT_REMAINDER = """
     $T $NAME($T a, $T b) {  // has the sign of b
-      const $T rest = $library_fmod(a, b);
-      return $pick(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest);
+      const $T rest = $library_fmod(a, b), zero = $of_bits($bits(b) ^ $bits($abs(b)));
+      return $pick(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, $pick(rest == 0, zero, rest));
     }"""
 
 

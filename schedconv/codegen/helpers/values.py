@@ -142,7 +142,8 @@ HELPERS = {
         template <class T>  // has the sign of b
         __device__ inline T float_modulo(T a, T b) {
           const T rest = fmod(a, b);
-          return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+          if (rest == 0) return b < 0 ? -T(0) : T(0);
+          return (rest < 0) != (b < 0) ? rest + b : rest;
         }"""),
     "left_shift": helper("""
         template <class T>
