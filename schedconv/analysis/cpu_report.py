@@ -137,7 +137,7 @@ def _launch_report(launch: Launch, sizes: Mapping[Size, int], isa: Isa) -> CpuLa
     in_lanes = [buffer for buffer in sums if lanes == 1 or not all(extent.fixed for extent in buffer.shape)]
     return CpuLaunchReport(
         name=", ".join(output.name for output in launch.outputs),
-        tasks=launch.grid[0].evaluate(sizes),
+        tasks=int(launch.grid[0].evaluate(sizes)),
         scratch_bytes=launch.shared_bytes,
         lanes=lanes,
         accumulators=max(map(registers, in_lanes), default=0),

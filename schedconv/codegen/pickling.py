@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.expr import Expr, nodes
-from ..ir.program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
+from ..ir.program import GLOBAL_NAMES
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.tensors import Defined
 
@@ -68,4 +68,4 @@ def unpack(packed: bytes | None, pipeline: Pipeline) -> Any:
 
 def _known_by_identity(pipeline: Pipeline) -> list[object]:
     """What must not be copied, and so is sent as its place in this list."""
-    return [THREAD_INDEX, *BLOCK_INDEX, GRID_SIZE, pipeline, *pipeline.inputs, *pipeline.definitions]
+    return [*GLOBAL_NAMES, pipeline, *pipeline.inputs, *pipeline.definitions]

@@ -12,11 +12,10 @@ import numpy as np
 
 from .expr import Buffer, Known, Named
 from .index import Index
-from .program import BLOCK_INDEX, GRID_SIZE, THREAD_INDEX
+from .program import GLOBAL_NAMES
 
 FEWEST_KERNELS = 9  # among which enough may be equal to pay for their forms
 SHORT_NAME = 10  # letters. A twin's names are as long as the real ones, or else both are longer than this
-_GLOBALS = THREAD_INDEX, *BLOCK_INDEX, GRID_SIZE
 _PLAIN = int, float, bool, bytes, NoneType
 # In a twin each name starts with a letter from here on, which is found again in any text that is made from it.
 _FIRST_LETTER, _LETTERS, _FILLER = 0x4E01, 20_000, "\u4e00"
@@ -42,7 +41,7 @@ class Form:
     """
 
     def __init__(self, value: object) -> None:
-        self._parts: list[object] = [*_GLOBALS]
+        self._parts: list[object] = [*GLOBAL_NAMES]
         self._numbers = {id(part): n for n, part in enumerate(self._parts)}
         self._letters: dict[str, str] = {}
         self.key = self._key(value)

@@ -19,6 +19,7 @@ MOST_PERSISTENT_BLOCKS = 8192  # more than any chip holds at once
 GRID_SIZE = Name("gridDim.x", (1, MOST_PERSISTENT_BLOCKS))
 BLOCKS = Name("blocks", GRID_SIZE.range)  # of a persistent kernel
 TURNS = Name("turns", (1, math.inf))  # the tiles that one of them takes
+GLOBAL_NAMES = THREAD_INDEX, *BLOCK_INDEX, GRID_SIZE, BLOCKS, TURNS  # known by identity, so no copy may stand for one
 
 
 @dataclass(frozen=True)

@@ -235,6 +235,17 @@ def test_a_rows_last_block_moves_back_inside_it(width):
     np.testing.assert_array_equal(kernel(**inputs), sc.reference(correlation(5), **inputs))
 
 
+def test_persistent_kernels_are_counted_when_they_are_copies_or_come_from_disk():
+    last, schedule = sc.Input("a", (N,), "float32"), S
+    for n in range(12):
+        func = sc.Func(f"step{n}")
+        func[I] = last[I] + 1
+        last, schedule = func, schedule.on(func).compute_root().tile(i=64).persist()
+    for _ in range(2):
+        launches = sc.compile(last, schedule, device="cpu").report(N=1 << 16).launches
+        assert [(each.tasks, each.executed_flops) for each in launches] == [(256, 1 << 16)] * 12
+
+
 def test_a_block_that_also_fills_past_the_edge_stays_where_it_is():
     image, (y, x, k) = sc.Input("image", (N, 6), "float32"), sc.axes(y=N, x=4, k=3)
     inner, outer = sc.Func("inner"), sc.Func("outer")
