@@ -11,7 +11,7 @@ from ..errors import ArgumentError, listing
 from ..ir.expr import Buffer, DType
 from ..lang.algorithm.arguments import host_view
 from ..lang.algorithm.pipeline import Pipeline
-from ..lang.arrays import is_view, like_inputs, write_out
+from ..lang.arrays import is_cupy, is_torch, is_view, like_inputs, write_out
 
 
 def given_outs(out: Any, pipeline: Pipeline) -> Sequence[Any]:
@@ -44,6 +44,10 @@ def _host_out(out: Any, buffer: Buffer, shape: tuple[int, ...]) -> NDArray[Any]:
     if not view.flags.writeable or isinstance(out, np.generic):
         raise ArgumentError("out is read-only; pass an array that can be written")
     check_out_shape(view.shape, view.strides, shape)
+    # Any other library's array is written through the view, and Zarr's or HDF5's is a new copy each time.
+    through_view = view is not out and view.size and not (is_torch(out) or is_cupy(out))
+    if through_view and not np.may_share_memory(view, host_view(out, "out", buffer)):
+        raise ArgumentError("out gives NumPy only a copy of its values; drop out=, and assign the result to it")
     return view
 
 

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -240,6 +241,14 @@ def test_bad_calls_are_refused_before_anything_is_computed():
     ]:
         with pytest.raises(sc.ArgumentError, match=message):
             kernel(**arguments)
+
+
+def test_an_out_that_numpy_can_only_copy_is_refused():
+    kernel, values = sc.compile(pointwise(lambda a: a * 2, "float32"), S, device="simulator"), whole(6)
+    with pytest.raises(sc.ArgumentError, match="only a copy"):
+        kernel(a=values, out=pytest.importorskip("zarr").zeros(6, dtype="float32"))
+    kernel(a=values, out=SimpleNamespace(__array_interface__=(held := whole(6, seed=1)).__array_interface__))
+    assert_array_equal(held, values * 2)
 
 
 def python(program, **environment):
