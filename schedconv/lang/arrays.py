@@ -71,7 +71,19 @@ def is_packed(array: Any) -> bool:
 
 
 def needs_gradient(value: Any) -> bool:
-    return is_torch(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+    """Whether autograd follows the value, in either mode."""
+    if not is_torch(value):
+        return False
+    torch = sys.modules["torch"]
+    if value.requires_grad and torch.is_grad_enabled():
+        return True
+    return in_forward_mode() and torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+
+
+def in_forward_mode() -> bool:
+    """Whether tensors may have tangents. It is quicker than asking one."""
+    module = sys.modules.get("torch.autograd.forward_ad")
+    return module is not None and getattr(module, "_current_level", 0) >= 0
 
 
 def detached(value: Any) -> Any:

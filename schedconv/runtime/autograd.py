@@ -6,10 +6,11 @@ import copy
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakKeyDictionary
 
 from ..analysis.cards import Card, tensor_peak
+from ..errors import ArgumentError
 from ..ir.expr import Buffer, Reduce, free_axes
 from ..ir.hardware import ARCHS
 from ..ir.ops import is_float
@@ -152,5 +153,8 @@ def _function() -> Any:
             back = _backward(kernel, wanted, compile, keeps=False)
         return None, *map(back(inputs, adjoints, context.sizes).get, names)
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(arrays.untraced(backward))}
-    return type("Kernel", (torch.autograd.Function,), methods)
+    def jvp(context: Any, *tangents: Any) -> NoReturn:
+        raise ArgumentError("an input has a tangent, and kernels have no forward mode; use autograd.functional.jvp")
+
+    methods = {"forward": forward, "backward": arrays.untraced(backward), "jvp": jvp}
+    return type("Kernel", (torch.autograd.Function,), {name: staticmethod(each) for name, each in methods.items()})

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import schedconv as sc
-from schedconv import library
+from schedconv import library, ndimage, nn
 from schedconv.runtime import autograd
 
 IMAGE, TAPS = sc.Input("image", sc.sizes("H W"), "float64"), sc.Input("taps", (2, 3), "float64")
@@ -52,6 +53,27 @@ def test_out_is_refused_while_a_gradient_is_wanted(device):
         kernel(image=image, taps=taps, out=(out := torch.empty_like(image)))
     with torch.no_grad():
         assert kernel(image=image, taps=taps, out=out) is out
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_tangent_is_refused_and_never_dropped():
+    kernel, (image, taps) = sc.compile(library.correlate(IMAGE, TAPS)), torch.ones(2, 2, 3, dtype=torch.float64)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(taps, taps)
+        for call in (
+            lambda: kernel(image=image, taps=dual),
+            lambda: ndimage.correlate(image, dual),
+            lambda: nn.conv2d(image[None, None], dual[None, None]),
+        ):
+            with pytest.raises(sc.ArgumentError, match="no forward mode"):
+                call()
+        assert (kernel(image=image, taps=taps) == 6).all()
+    assert (torch.autograd.functional.jvp(lambda each: kernel(image=image, taps=each), taps, 2 * taps)[1] == 12).all()
+
+
+def test_a_dask_array_makes_the_result_lazy_in_any_order_of_the_inputs():
+    image, taps = pytest.importorskip("dask.array").ones((4, 4), chunks=2), torch.ones(2, 3).double().requires_grad_()
+    assert (sc.compile(library.correlate(IMAGE, TAPS))(taps=taps, image=image).compute() == 6).all()
 
 
 def layer(channels, dtype="float64", taps=3):
