@@ -53,13 +53,13 @@ def _read_labels(path: Path) -> list[str]:
 
 
 def _lines(text: str) -> list[str]:
-    """A spreadsheet puts quotes round a name that has a comma."""
+    """The names on the lines, without the quotes that a spreadsheet puts round one that has a comma."""
     lines = [" ".join(line.split()) for line in text.splitlines() if line.strip()]
     return [line[1:-1].replace('""', '"') if len(line) > 2 and line[0] == line[-1] == '"' else line for line in lines]
 
 
 def guesses(scores: NDArray[Any], labels: Sequence[str], top: int, what: str) -> list[Guess]:
-    """Scores that all lie from 0 to 1, as after a softmax or a sigmoid, are probabilities already."""
+    """The `top` classes. Scores all from 0 to 1, as after a softmax or a sigmoid, are probabilities already."""
     scores = scores.astype(np.float64).ravel()
     if not np.isfinite(scores).all():
         raise ArgumentError(f"the scores of {what} are not all finite; check the input's scale, or try --dtype float32")

@@ -76,7 +76,7 @@ def _with_bands(photo: Photo, wanted: int | None, path: Path, declared: str) -> 
 
 
 def _on_pages(pixels: NDArray[Any], lengths: list[int | None], inner: int) -> NDArray[Any]:
-    """The last pages fill the declared `lengths`, but for those of 1.
+    """The pixels with their last pages on the declared `lengths`, but for those of 1.
 
     `pixels` has pages, then `inner` axes, then the bands that are run one at a time.
     """

@@ -61,7 +61,7 @@ class Given:
         return {name: array.shape for name, array in self.inputs().items()}
 
     def main_photo(self) -> tuple[Buffer, Photo] | None:
-        """The one that a result takes after, in any order of the words: a mask is seldom in colour or floats."""
+        """The image that a result takes after, in any order of the words: a mask is seldom in colour or floats."""
         return max(self.photos.items(), key=lambda p: (is_float(p[0].dtype), p[1].bands, p[0].name), default=None)
 
 
@@ -126,7 +126,7 @@ def read_npy(path: Path) -> NDArray[Any]:
 
 
 def converted(array: NDArray[Any], buffer: Buffer, path: Path) -> NDArray[Any]:
-    """Floats may round. Nothing else may change."""
+    """The array in the declared type. Floats may round, and nothing else may change."""
     if buffer.dtype == BFLOAT16 and array.dtype == "V2":  # all that np.save records of that type
         return array.view(BFLOAT16)
     if array.dtype.kind not in ("biufc" if buffer.dtype.kind == "c" else "biuf"):

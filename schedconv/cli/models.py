@@ -103,7 +103,7 @@ def _classes(outputs: Sequence[Buffer]) -> int | None:
 
 
 def _batches(photos: NDArray[Any], buffer: Buffer) -> list[NDArray[Any]]:
-    """Where the model's batch is fixed, repeats fill the last."""
+    """The photographs of each call. Where the model's batch is fixed, repeats fill the last."""
     size = buffer.shape[0].const if buffer.shape[0].fixed else _MOST_PHOTOS
     parts = [photos[start : start + size] for start in range(0, len(photos), size)]
     return [np.resize(part, (size, *part.shape[1:])) for part in parts] if buffer.shape[0].fixed else parts

@@ -11,7 +11,7 @@ DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 
 
 def _pattern(point: str, group: str) -> re.Pattern[str]:
-    """Thousands may also be marked by spaces or apostrophes, or in pairs as in India."""
+    """A number with these marks. Thousands may also be marked by spaces or apostrophes, or in pairs as in India."""
     groups = rf"(?:[{group}]\d{{3}})+|(?:[ \xa0']\d{{3}})+|(?:[{group}]\d\d)+[{group}]\d{{3}}"
     fraction = r"(?:\.\d*)?" if point == "." else r"(?:,\d+)?"
     digits = rf"(?:\d+|[1-9]\d{{0,2}}(?:{groups})){fraction}" + r"|\.\d+" * (point == ".")
@@ -27,7 +27,7 @@ def is_number(cell: str) -> bool:
 
 
 def numbers(rows: Rows, semicolons: bool) -> list[float]:
-    """Row after row. Between `semicolons`, which come with decimal commas, 1.234 is as doubtful as 1,234."""
+    """The cells' values, by rows. Between `semicolons`, which come with decimal commas, 1.234 is doubtful too."""
     cells = [(place, cell) for place, row in rows.items() for cell in row]
     style = _style(cells, semicolons)
     marks, values = _PLAIN[style], []
@@ -46,7 +46,7 @@ def numbers(rows: Rows, semicolons: bool) -> list[float]:
 
 
 def _style(cells: list[tuple[str, str]], semicolons: bool) -> re.Pattern[str]:
-    """A cell that can be read in only one way settles it for the rest."""
+    """The pattern of the table's numbers. A cell that can be read in only one way settles it for the rest."""
     marked = [(place, cell) for place, cell in cells if "," in cell or "." in cell]
     if not semicolons and not any("," in cell for _, cell in marked):
         return _POINT

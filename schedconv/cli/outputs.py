@@ -66,7 +66,7 @@ def deliver(
 
 
 def _listed(array: NDArray[Any]) -> Any:
-    """JSON has no complex numbers, so each is a pair."""
+    """The array as JSON's lists, with a pair for a complex number."""
     return (np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array).tolist()
 
 

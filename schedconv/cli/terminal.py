@@ -1,4 +1,4 @@
-"""Results go to standard output, and all else to standard error."""
+"""Prints results to standard output, and all else to standard error."""
 
 import dataclasses
 import json
@@ -17,7 +17,7 @@ from ..lang.schedule.schedule import Schedule
 
 
 def write(text: str, stream: TextIO | None = None) -> None:
-    """What the stream's encoding lacks is escaped."""
+    """Writes the text, with escapes for what the stream's encoding lacks."""
     stream = stream or sys.stdout
     encoding = stream.encoding or "utf-8"
     stream.write(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -195,7 +195,10 @@ def _fitted(rows: Rows, shape: Shape, semicolons: bool = False) -> NDArray[np.ob
 
 
 def _shaped(rows: Rows, shape: Shape) -> tuple[int, ...] | None:
-    """Rows are the last axis. One row, or one column, may also hold all the cells of a fixed shape in order."""
+    """The shape that the rows fill, if they fit the declared one.
+
+    Rows are the last axis. One row, or one column, may also hold all the cells of a fixed shape in order.
+    """
     if len(widths := {len(row) for row in rows.values()}) > 1:
         return None
     table, fixed = (len(rows), widths.pop()), tuple(length for length in shape if length is not None)

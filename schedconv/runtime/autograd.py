@@ -104,7 +104,7 @@ def gradients(
     adjoints: Sequence[Any],
     compile: Callable[..., Kernel],
 ) -> dict[str, Any]:
-    """As new tensors, for those of a call's `wanted` inputs that an adjoint reaches. Each output has an adjoint."""
+    """The gradients, as new tensors, of those `wanted` inputs that an adjoint reaches. Each output has an adjoint."""
     back = _backward(kernel, wanted, compile, keeps=False)
     found = back(inputs, adjoints, by_name(kernel._sizes(None, inputs=inputs)))
     return found | {

@@ -56,7 +56,7 @@ class Bench:
         return replace(card, gigabytes_per_second=speed, teraflops=self._timing.multiply_adds_a_microsecond() / 5e5)
 
     def bind(self, kernel: Kernel, steady: set[str]) -> Kernel:
-        """Scalars are bound too."""
+        """The kernel with the `steady` inputs bound, and the scalars."""
         chosen = (name for name in kernel._unbound if name in steady or not self.inputs[name].shape)
         return kernel.bind(**{name: self.inputs[name] for name in chosen})
 

@@ -22,6 +22,8 @@ from .target import Kept, Runner, Target
 
 
 class Binder:
+    """Binds inputs for one kernel, and keeps the runners that make arrays from them."""
+
     def __init__(self, variants: Variants, runner: Runner, target: Target) -> None:
         self._variants, self._runner, self._target = variants, runner, target
         self._packers: dict[Hashable, Runner] = {}  # kept, since each unpickling binds again
@@ -29,7 +31,10 @@ class Binder:
     def bind(
         self, earlier: Mapping[str, Any], inputs: Mapping[str, Any], shared: dict[str, Any] | None = None
     ) -> dict[str, Any]:
-        """Kernels that bind the same values under the same names may keep one copy of each array, in `shared`."""
+        """The `earlier` arrays, with these inputs and their repacks.
+
+        Kernels that bind the same values under the same names may keep one copy of each array, in `shared`.
+        """
 
         def once(make: Callable[[], Any], *what: object) -> Any:
             if shared is None:

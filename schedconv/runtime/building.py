@@ -7,16 +7,17 @@ from functools import partial
 from typing import TypeVar
 
 from ..progress import counted
+from .cpu.pool import MOST_THREADS, usable_cores
 
 T = TypeVar("T")
 
 
-def build_all(texts: Iterable[str], build: Callable[[str], bytes], cores: int) -> dict[str, bytes]:
+def build_all(texts: Iterable[str], build: Callable[[str], bytes], most_cores: int = MOST_THREADS) -> dict[str, bytes]:
     """What `build` makes of each text. Compilers run outside Python's lock, so threads serve."""
     if len(distinct := list(dict.fromkeys(texts))) == 1:
         return {distinct[0]: build(distinct[0])}
     distinct.sort(key=len, reverse=True)  # so that no core is left with a long one at the end
-    pool = ThreadPoolExecutor(cores)
+    pool = ThreadPoolExecutor(min(usable_cores(), most_cores))
     try:
         jobs = {text: started(pool, partial(copy_context().run, build, text)) for text in distinct}
         for wait in counted("building", jobs.values()):

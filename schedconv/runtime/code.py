@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from ..analysis.cards import Card
+from ..codegen.pickling import children_first
 from ..codegen.variants import Variants
 from ..ir.hardware import Arch
 from ..ir.index import Size
+from ..lang.algorithm.fingerprint import digest
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.schedule.schedule import Schedule
 from ..search.auto import automatic
@@ -37,7 +39,7 @@ class Code:
         return code
 
     def checked(self) -> "Code":
-        """Raises now for a schedule that is refused, or a device that cannot run it."""
+        """Returns itself, but raises now for a schedule that is refused, or a device that cannot run it."""
         if not self.split:
             _ = self.runner
         elif self.schedule is not None:
@@ -62,7 +64,7 @@ class Code:
 
     @property
     def card(self) -> Card:
-        """The one that the shown variants are for."""
+        """The card that the shown variants are for."""
         return self.shown_on.card(self.arch)
 
     def _lowered(self, target: Target, arch: Arch) -> Variants:
@@ -70,3 +72,21 @@ class Code:
             return Variants(self.pipeline, self.schedule, arch)
         card = target.card(arch)
         return tuned(self.pipeline, arch, card, self.sizes) or automatic(self.pipeline, Goal(arch, card, self.sizes))
+
+
+class Recipe:
+    """A Code as it is pickled. Two are equal if their structure is, wherever each was written."""
+
+    def __init__(self, code: Code) -> None:
+        self._nodes = children_first(code.pipeline)  # set first, so that pickle and `digest` meet them first
+        self.pipeline, self.arch, self.sizes = code.pipeline, code.arch, dict(code.sizes)
+        # A split one may have made no search yet, and makes none only to be sent.
+        self.schedule = code.schedule if code.split else code.shown.schedule
+        self.automatic = code.schedule is None
+        self.digest = digest(self._nodes, self.pipeline, self.schedule, self.arch, self.automatic and self.sizes)
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and self.digest == other.digest

@@ -66,7 +66,7 @@ def explore(
 
 
 def _sizes(kernel: Kernel, arrays: Mapping[str, Any], *given: object) -> dict[Size, int]:
-    """A size that nobody has told is the one that the kernel was compiled for, or else about a photograph's."""
+    """All the sizes: as told, or else as the kernel was compiled for, or else about a photograph's."""
     pipeline = kernel._pipeline
     known = {**kernel._code.sizes, **bound_sizes(pipeline, kernel._shapes(arrays))}
     for lengths in given:
@@ -79,7 +79,7 @@ def _sizes(kernel: Kernel, arrays: Mapping[str, Any], *given: object) -> dict[Si
 def _schedules(
     kernel: Kernel, name: str | None, beside: object, sizes: Mapping[Size, int], steps: bool
 ) -> dict[str, Schedule]:
-    """The kernel's own comes first. Unless others are given, the automatic or the empty one stands beside it."""
+    """The page's schedules: the kernel's own, and then those given, or else the automatic or the empty one."""
     code = kernel._code
     own = str(name) if name is not None else "automatic" if code.schedule is None else "yours"
     if beside is None and steps:
@@ -96,7 +96,7 @@ def _schedules(
 
 
 def _without_folders(schedule: Schedule) -> Schedule:
-    """A page gets passed on, so its warnings name a directive's file and not where that lies."""
+    """The schedule with only its files' names as origins, since a page gets passed on."""
     return Schedule(tuple(replace(each, origin=os.path.basename(each.origin)) for each in schedule._directives))
 
 

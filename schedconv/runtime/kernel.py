@@ -37,10 +37,10 @@ from ..lang.schedule.schedule import Schedule
 from ..lower import CPU_PASSES, PASSES, usual_call
 from .autograd import autocast, call_with_autograd
 from .binding import Binder
-from .code import Code
+from .code import Code, Recipe
 from .cuda.nvrtc import disassemble, usage_of_kernels
 from .dask import call_lazily, is_lazy, refuse_lazy_out, unlabelled
-from .dask.parcels import COMPILING, Recipe
+from .dask.parcels import COMPILING
 from .devices import SIMULATOR, usable_target
 from .exploring import explore
 from .simulator.runner import SimulatedRunner
@@ -95,7 +95,7 @@ class Kernel:
     """A compiled algorithm, made by `sc.compile`. Call it with its inputs by name."""
 
     def __init__(self, code: Code, pinned: bool = True) -> None:
-        """Unless it is `pinned` to its target, each process that unpickles the kernel finds its own."""
+        # Unless it is `pinned` to its target, each process that unpickles the kernel finds its own.
         self._code, self._pipeline, self._asked = code.checked(), code.pipeline, code.target.device if pinned else None
         constants = code.pipeline.constants
         self._bound = self._constants = Kept(code.binder.bind({}, constants) if constants else {})
@@ -368,7 +368,7 @@ def _rebuild(recipe: Recipe, asked: Device | None, bound: dict[str, Any]) -> Ker
 
 @functools.lru_cache(256)
 def _unpickled(recipe: Recipe, asked: Device | None) -> Kernel:
-    """A process lowers and builds a kernel once, however often it is sent."""
+    """The recipe's kernel, which a process lowers and builds once, however often it is sent."""
     target = usable_target(asked)
     on_cpu = asked is None and target.device == "cpu"  # which has automatic schedules of its own
     code = Code(

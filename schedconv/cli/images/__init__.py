@@ -28,7 +28,7 @@ def holds_stacks(path: Path) -> bool:
 
 
 def read_photo(path: Path) -> Photo:
-    """Its stored values, upright, and with a palette or CMYK turned to RGB. Its first bytes tell the format."""
+    """An image's stored values, upright, with a palette or CMYK turned to RGB. Its first bytes tell the format."""
     try:
         with open(path, "rb") as file:
             start = file.read(8)

@@ -82,7 +82,7 @@ def _candidates() -> Iterator[tuple[str, ...]]:
 
 @functools.cache
 def find_compiler() -> Compiler | None:
-    """The first that works and has GCC's vector types."""
+    """The first compiler that works and has GCC's vector types."""
     for command in _candidates():
         try:
             asked = [*command, *_NATIVE, "-dM", "-E", "-x", "c", "-"]

@@ -115,7 +115,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def usable_cores() -> int:
-    """Those that the affinity mask and a container's quota leave to this process."""
+    """The cores that the affinity mask and a container's quota leave to this process."""
     import joblib  # here, to keep `import schedconv` quick
 
     return min(int(joblib.cpu_count()), MOST_THREADS)

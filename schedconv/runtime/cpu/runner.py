@@ -25,7 +25,7 @@ from ..building import build_all, started
 from ..outputs import HostResults, refuse_stream
 from ..recent import Recent
 from .compiler import compiler, load
-from .pool import POOL, Step, runner, usable_cores
+from .pool import POOL, Step, runner
 
 _STATEMENTS_OF_A_THREAD = 40_000  # that take longer than it does to wake one
 _STATEMENTS_OF_A_SHARE = 4_000  # that are worth handing to a thread that is awake
@@ -63,7 +63,7 @@ def _held(shape: Sequence[int], dtype: DType) -> Held:
 def build_kernels(variants: Variants, program: Program, numbers: Sequence[int]) -> list[bytes]:
     """The library of each of these launches."""
     texts = [variants.source(program).nameless[number] for number in numbers]
-    return list(map(build_all(texts, compiler().build, usable_cores()).__getitem__, texts))
+    return list(map(build_all(texts, compiler().build).__getitem__, texts))
 
 
 def _integers(values: Sequence[int]) -> Any:
@@ -122,7 +122,7 @@ class CpuRunner:
     def _call(
         self, inputs: Mapping[str, Any], kept: Mapping[str, Any], out: Any, stream: Any, sizes: Any, times: Any
     ) -> Any:
-        """With `times`, the kernels run one by one, and each adds its time to that list."""
+        """Makes a call. With `times`, the kernels run one by one, and each adds its time to that list."""
         if stream is not None:
             refuse_stream()
         pipeline = self._pipeline

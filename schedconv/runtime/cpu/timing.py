@@ -38,7 +38,7 @@ def sample_microseconds(call: Callable[[], object], calls: int = 1) -> float:
 
 
 def queued_microseconds(calls: Sequence[Callable[[], object]], samples: int = 9) -> float:
-    """The least over the samples, since other work on the machine only ever adds time."""
+    """A call's time: the least over the samples, since other work on the machine only ever adds some."""
 
     def batch() -> None:
         for call in calls:
@@ -50,7 +50,7 @@ def queued_microseconds(calls: Sequence[Callable[[], object]], samples: int = 9)
 
 
 def sets_past_the_cache(size: int) -> int:
-    """A CPU's caller has mostly just touched its arrays, so they are timed as they lie."""
+    """One set of arrays, since a CPU's caller has mostly just touched its own."""
     return 1
 
 
@@ -60,7 +60,7 @@ def _on_all_threads(call: Callable[[int], object]) -> float:
 
 
 def quickest_copy_microseconds(size: int, sets: int) -> float:
-    """By one thread, or by all."""
+    """The time of the quicker copy: by one thread, or by all."""
     target, source = np.ones(size, np.uint8), np.ones(size, np.uint8)
     parts = list(zip(*(np.array_split(array, get_threads()) for array in (target, source))))
     return min(
@@ -91,4 +91,4 @@ def elements_at(array: NDArray[Any], addresses: NDArray[Any]) -> Any:
 
 
 def wait() -> None:
-    """Calls on the CPU have ended when they return."""
+    """Does nothing, since calls on the CPU have ended when they return."""

@@ -64,7 +64,7 @@ class Arguments:
         self.device = devices.pop() if devices else cupy.cuda.runtime.getDevice()
 
     def _adopt_outs(self, outs: Sequence[Any]) -> set[int]:
-        """Returns the GPUs that they lie on."""
+        """Sorts out the arrays of `out=`, and returns the GPUs that they lie on."""
         targets, direct, devices = [], [], set()
         for out, output in zip(outs, self._outputs):
             targets.append(target := None if out is None else self._adopt(out, "out", output))

@@ -73,7 +73,7 @@ class GpuRunner:
             return self._call(inputs, kept, out, stream, sizes)
 
     def _call(self, inputs: Mapping[str, Any], kept: Kept, out: Any, asked: Any, sizes: Any) -> Any:
-        """The stream that was `asked` for, if any, is current."""
+        """Makes a call. The stream that was `asked` for, if any, is current."""
         own_stream = asked is not None
         if kept.repeats and (result := kept.repeats.run(inputs, out, sizes, own_stream)) is not None:
             return result

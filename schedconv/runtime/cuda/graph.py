@@ -82,7 +82,7 @@ class Graphs:
         self._lost: deque[Values] = deque(maxlen=MOST_GRAPHS)  # the last keys whose graphs were taken
 
     def launch(self, key: Values, bound: Values, stream: int) -> None:
-        """The call's values are `key + bound`, and the key's last one stands for all of `bound`."""
+        """Launches the chain with the values `key + bound`. The key's last one stands for all of `bound`."""
         vars(CONTEXT)  # gives a new thread its context
         with self._lock:
             graph = self._graphs.get(key) or self._graph_for(key, key + bound)

@@ -94,7 +94,7 @@ class Launcher:
         return array.tobytes() if name in self.plan.by_value else 0
 
     def launch(self, key: Values, stream: int, captured: bool) -> None:
-        """Kernels that are `captured` become nodes of the caller's own graph."""
+        """Launches the kernels. Those that are `captured` become nodes of the caller's own graph."""
         if (module := self.plan.module) is None:
             return
         if captured:

@@ -21,7 +21,7 @@ from ...ir.hardware import ARCHS
 from ..building import build_all
 from .driver import how_to_add_cuda
 
-_CORES = min(os.cpu_count() or 1, 16)
+_MOST_CORES = 16
 _OLDEST = (12, 8)  # for bulk copies to a block's own shared memory
 _LOADING = threading.Lock()
 _USAGE = re.compile(r"Function properties for (\w+)\s.*?(\d+) bytes spill stores.*\s.*Used (\d+) registers")
@@ -31,7 +31,7 @@ _OVERWRITE = re.compile(r"\*/ +(?:@\S+ )?\S+ R1, (?![^;]*c\[0x0\]|(?:PT, PT, )?R
 
 
 def _load() -> Any:
-    """The first call loads NVRTC and then its builtins. A thread that came between the two could not compile."""
+    """NVRTC, loaded under a lock: a thread that came between it and its builtins could not compile."""
     from cupy.cuda import nvrtc
 
     with _LOADING:
@@ -67,7 +67,7 @@ def _number(arch: str) -> int:
 
 
 def _target_for(arch: str) -> str:
-    """A card that NVRTC does not know gets PTX for the last one before it, and the driver makes the machine code."""
+    """What to build for: the card, or if NVRTC does not know it, PTX for the last one before it."""
     if reason := _why_no_nvrtc():
         raise Error(f"a kernel cannot be built for the GPU: {reason}")
     number, known = _number(arch), _load().getSupportedArchs()
@@ -84,7 +84,7 @@ def compile_cubin(source: str, arch: str) -> bytes:
 def compile_kernels(source: Source, arch: str, wanted: Sequence[int]) -> dict[tuple[int, ...], bytes]:
     """Code for the kernels of these numbers at least. The last holds the `__constant__` symbols."""
     files = _files(source, wanted)
-    codes = build_all(files, partial(compile_cubin, arch=_target_for(arch)), _CORES)
+    codes = build_all(files, partial(compile_cubin, arch=_target_for(arch)), _MOST_CORES)
     return {tuple(numbers): codes[text] for text, numbers in files.items()}
 
 
@@ -109,14 +109,14 @@ def usage_of_kernels(source: Source, arch: str) -> dict[str, Usage]:
     if why_no_compiler(arch):
         return {}
     files, found = _files(source, range(len(source.kernels))), dict[str, Usage]()
-    for text, log in build_all(files, partial(_compile, arch=arch, log=True), _CORES).items():
+    for text, log in build_all(files, partial(_compile, arch=arch, log=True), _MOST_CORES).items():
         counts = {name: Usage(int(used), int(spilled)) for name, spilled, used in _USAGE.findall(log.decode())}
         found |= {source.kernels[n]: counts[source.function(n)] for n in files[text] if source.function(n) in counts}
     return found
 
 
 def _compile(source: str, arch: str, log: bool) -> bytes:
-    """Goes to NVRTC directly: `cupy.RawModule` picks the architecture itself, and flushes subnormals to zero."""
+    """The code, or its `log`. `cupy.RawModule` would pick the architecture itself, and flush subnormals to zero."""
     nvrtc = _load()
     # NVRTC's own cache, where it has one, would skip ptxas and so its log.
     options = [f"-arch={arch}", "-std=c++17", "--ptxas-options=-v", *["--no-cache"] * (nvrtc.getVersion() >= (12, 9))]
@@ -175,7 +175,7 @@ def _listing(tool: str, code: bytes, arch: str) -> str:
 
 
 def find_tool(name: str) -> str | None:
-    """The one from NVIDIA's wheel, which is never older than the extra's NVRTC, or else a toolkit's."""
+    """A tool's path: in NVIDIA's wheel, which is never older than the extra's NVRTC, or else in a toolkit."""
     wheels = importlib.util.find_spec("nvidia")
     roots = (wheels and wheels.submodule_search_locations) or ()
     folders = [str(folder) for root in roots for folder in sorted(Path(root).glob("*/bin"))]

@@ -22,7 +22,7 @@ _LAST_FAULTY_DRIVER, _LARGE_BYTES, _LARGE_BIT = 13010, 128 << 10, 85
 
 @functools.lru_cache(8192)
 def encode(pointer: int, itemsize: int, shape: _Each, pitch: int, box: _Each, steps: _Each, swizzle: int) -> bytes:
-    """Shapes are outermost first here, and innermost first for the driver."""
+    """A tensor map's bytes. Shapes are outermost first here, and innermost first for the driver."""
     room = np.zeros(BYTES + _ALIGNMENT, np.uint8)
     encoded = room[-room.ctypes.data % _ALIGNMENT :][:BYTES]
     rank = len(shape)

@@ -38,7 +38,7 @@ extern "C" __global__ void multiply_adds(float* out, float a, float b) {{
 def gpu_microseconds(
     call: Callable[[], object], samples: int = 9, calls: int = 3, lead: Callable[[], object] | None = None
 ) -> float:
-    """The median over the samples. An untimed call, or `lead`, starts each, so the GPU never waits for the host."""
+    """A call's median time. An untimed call, or `lead`, starts each sample, so the GPU never waits for the host."""
     call()
     return statistics.median(sample_microseconds(call, calls, lead or call) for _ in range(samples))
 
@@ -57,7 +57,7 @@ def sample_microseconds(call: Callable[[], object], calls: int = 1, lead: Callab
 
 
 def queued_microseconds(calls: Sequence[Callable[[], object]], samples: int = 9) -> float:
-    """The same for calls that may be shorter than their launch: the GPU is held back until all are queued."""
+    """The median time of calls that may be shorter than their launch: the GPU is held back until all are queued."""
     calls = list(calls) * math.ceil(3 / len(calls))
 
     def batch() -> None:

@@ -61,7 +61,10 @@ def _pieces(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any], _Buffer]]:
 
 
 def _through_ring(array: NDArray[Any], pointer: int, stream: Any, upward: bool) -> bool:
-    """Each piece takes two hops, the second half a ring behind the first. Returns False if the ring does not serve."""
+    """Copies the array through the ring, or returns False if that does not serve.
+
+    Each piece takes two hops, the second half a ring behind the first.
+    """
 
     def hop(first: bool, start: int, piece: NDArray[Any], buffer: _Buffer) -> None:
         buffer.wait()

@@ -1,4 +1,4 @@
-"""Sends kernels to other processes, where each is lowered and built once."""
+"""Sends a graph's function to the workers, where one thread at a time makes its first call with each shape."""
 
 import importlib
 import pickle
@@ -7,10 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-
-from ...codegen.pickling import children_first
-from ...lang.algorithm.fingerprint import digest
-from ..code import Code
 
 # The runtime lets two threads build the same variant at once, which is right but wasteful.
 COMPILING = threading.RLock()
@@ -41,21 +37,3 @@ class Parcel:
         if isinstance(self._function, bytes):
             self._function = pickle.loads(self._function)
         return self._function
-
-
-class Recipe:
-    """What a kernel is made from. Two are equal if their structure is, wherever each was written."""
-
-    def __init__(self, code: Code) -> None:
-        """The schedule of a split one is None if it is automatic, so that no search is made only to send it."""
-        self._nodes = children_first(code.pipeline)  # set first, so that pickle and `digest` meet them first
-        self.pipeline, self.arch, self.sizes = code.pipeline, code.arch, dict(code.sizes)
-        self.schedule = code.schedule if code.split else code.shown.schedule
-        self.automatic = code.schedule is None
-        self.digest = digest(self._nodes, self.pipeline, self.schedule, self.arch, self.automatic and self.sizes)
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Recipe) and self.digest == other.digest

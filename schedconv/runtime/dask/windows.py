@@ -57,7 +57,7 @@ def _made(start: Fraction, stop: Fraction | None, span: Span) -> range:
 def windows(
     length: int, reach: Reach, starts: Sequence[Fraction], outputs: Sequence[Span], unit: int
 ) -> list[PieceWindow]:
-    """One for the outputs from each of `starts` to the next, if there are any.
+    """A window for the outputs from each of `starts` to the next, if there are any.
 
     Their lengths differ by multiples of `unit`, so that rows are aligned alike and one variant of a kernel serves all.
     """
