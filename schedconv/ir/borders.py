@@ -14,7 +14,7 @@ def unborder(read: Access, facts: Predicates = ()) -> tuple[Access, Predicates]:
     tests: Predicates = ()
     for d, (position, extent, mode) in enumerate(zip(read.indices, read.buffer.shape, read.modes)):
         doubts = unproven(inside(position, extent), facts) if mode else ()
-        if mode == "constant":
+        if mode == "constant" or extent == 0:  # only dead work folds into an empty axis
             tests += doubts
         elif mode and doubts:
             indices[d] = fold(mode, position, extent)

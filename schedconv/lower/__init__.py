@@ -8,7 +8,7 @@ from typing import TypeAlias
 from ..errors import ScheduleError
 from ..ir.expr import Buffer
 from ..ir.hardware import Arch
-from ..ir.index import Size
+from ..ir.index import Size, product
 from ..ir.program import Call, Facts, Launch, Program, Repack
 from ..ir.stmt import Body
 from ..ir.text import outline, show_index
@@ -35,6 +35,7 @@ from .gpu.rings import build_rings
 from .gpu.threads import count_threads, map_threads
 from .inline import inline_funcs
 from .nests.mma import check_registers
+from .passes.empty_axes import guard_empty_axes
 from .passes.guards import settle_guards
 from .passes.hoist import hoist_shared_work
 from .passes.index_bits import check_indices, fits_32_bits
@@ -153,6 +154,8 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
             raise
     launches = tuple(kernel.launch for kernel in kernels)
     parts = place_parts(plan, funcs, launches)
+    # A part's addresses run over its whole, which the kernel of neither may have counted.
+    wholes = (product(whole.shape) for whole in plan.concatenations)
     made = dict.fromkeys([*plan.concatenations, *(buffer for launch in launches for buffer in launch.outputs)])
     return Program(
         launches=launches,
@@ -161,7 +164,7 @@ def _lower_plan(plan: Plan, variant: Variant, watch: Watcher | None) -> Program:
         repacks=tuple(lowering.repacks),
         wholes=plan.wholes,
         outputs=pipeline.outputs,
-        wide=any(kernel.wide for kernel in kernels),
+        wide=any(kernel.wide for kernel in kernels) or not all(fits_32_bits(n, variant) for n in wholes),
         conditions=variant.answers,
         heading=(f"{pipeline.name}, for {arch}, scheduled by", *map(str, schedule._directives)),
         outline="".join(kernel.outline for kernel in kernels),
@@ -218,7 +221,7 @@ def _for_gpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch,
     body = after("barriers", place_barriers(place_fences(body)))
     body = after("threads", map_threads(body, threads))
     body, grid = map_persistent(body, blocks[0], tiles) if tiles else map_blocks(body, blocks, variant)
-    body = _spelled_out(after("grid", body), variant, after)
+    body = _spelled_out(builder, after("grid", body), after)
     body = after("unroll", unroll_register_loops(hoist_shared_work(body, set(), gathers=False), plan))
     wide = not fits_32_bits(check_indices(body, grid, plan), variant)
     body = wait_for_last_kernel(body) if plan.overlaps else body
@@ -234,7 +237,7 @@ def _for_cpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch,
     plan, vectorized = builder.plan, builder.vectorized
     body = after("threads", widen_stages(serialize_threads(lanes_last(body, vectorized), vectorized)))
     body, tasks = map_tasks(body, builder.top.counters, builder.loops.tiles)
-    body = _spelled_out(repeat_last_output(after("grid", body), vectorized), builder.variant, after)
+    body = _spelled_out(builder, repeat_last_output(after("grid", body), vectorized), after)
     body = hoist_shared_work(body, vectorized, gathers=True)
     planar = plan.pipeline.definitions.keys() - set(plan.pipeline.outputs)
     body = after("pairs", split_complex(body, planar))
@@ -247,9 +250,9 @@ def _for_cpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch,
     return make_task(builder.outputs, body, tasks, _parameters(builder), plan), True
 
 
-def _spelled_out(body: Body, variant: Variant, after: _After) -> Body:
-    body = after("guards", settle_guards(body))
-    body = after("values", spell_values(body, variant))
+def _spelled_out(builder: KernelBuilder, body: Body, after: _After) -> Body:
+    body = after("guards", guard_empty_axes(settle_guards(body), builder.top.nest.shape, builder.variant))
+    body = after("values", spell_values(body, builder.variant))
     return after("simplify", simplify(body))
 
 

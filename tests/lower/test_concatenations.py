@@ -9,6 +9,7 @@ from products import ARCHS, check
 
 import schedconv as sc
 from schedconv import library, testing
+from schedconv.ir.index import Size
 
 (H,) = sc.sizes("H")
 
@@ -91,6 +92,15 @@ def test_a_part_of_bound_inputs_alone_is_still_made_in_its_place(device):
     kernel = sc.compile(func, in_place("both", parts=("steady", "changing")), device=device).bind(**inputs)
     rows = whole((9, 8), seed=1)
     np.testing.assert_array_equal(kernel(changing_rows=rows), sc.reference(func, changing_rows=rows, **inputs))
+
+
+def test_parts_take_64_bit_indices_where_only_the_whole_needs_them():
+    parts = [scaled(name, sc.Input(f"{name}_rows", (H, 4), "float32"), 4) for name in "abcd"]
+    (y, c), out = sc.axes(y=H, c=16), sc.Func("out")
+    out[y] = sc.sum(concatenated("all", *parts)[y, c], c)
+    schedule = in_place("all", parts="abcd").on().tile(y=32).stage("all", "shared", copy="bulk")
+    variants = sc.compile(out, schedule, device="simulator", arch="sm_90")._variants
+    assert not variants.usual.wide and variants.program(variants.plain_call({Size("H"): 2**27 + 64})).wide
 
 
 def test_a_refusal_names_its_cause():

@@ -266,6 +266,23 @@ def test_an_empty_reduction_gives_its_identity_and_an_empty_axis_cannot_repeat(d
         sc.compile(repeated, device=device)(a=nothing)
 
 
+@pytest.mark.parametrize("kind", ["fold", "fixed fold", "lookup", "remainder"])
+def test_an_empty_func_is_its_border_where_it_is_fused(device, kind):
+    N = 0 if kind == "fixed fold" else sc.sizes("N")[0]
+    a, (i, k), (x, j) = sc.Input("a", (N,), "int32"), sc.axes(i=N, k=3), sc.axes(x=N + 2, j=2)
+    taps, inner, out = sc.Input("taps", (3,), "int32"), sc.Func("inner"), sc.Func("out")
+    if kind == "lookup":
+        term = a[sc.clamp(taps[k], 0, N - 1)]
+    else:
+        term = a[(i + k) % N] if kind == "remainder" else sc.border(a, "wrap")[i + k]
+    inner[i] = sc.max(term + sc.border(a, "constant")[i], k)
+    out[x] = sc.sum(sc.border(inner, "constant", 4)[x - j], j)
+    fused = S.tile(x=8).on(inner).compute_at("shared")
+    for schedule in (fused, *[fused.stage(a, "shared", copy="async")] * ("fold" in kind)):
+        inputs = {"a": np.zeros(0, "int32")} | ({"taps": np.arange(3, dtype="int32")} if kind == "lookup" else {})
+        assert sc.compile(out, schedule, device=device)(**inputs).tolist() == [8, 8]
+
+
 @pytest.mark.parametrize(
     "view", [lambda m: m[:-3], lambda m: m[3:], lambda m: m[::-1][3:]], ids=["same", "shifted", "reversed"]
 )
