@@ -178,3 +178,17 @@ def test_a_scale_is_folded_into_tf32_layers_with_long_names():
     layer = g.Mul(g.Conv(g.input(1, 2, 2, 2), g.filters(2, 2, 1, 1), name="a" * 80), g.normal(2, 1, 1))
     g.Mul(g.MatMul(layer, g.filters(2, 3), name="b" * 80), g.normal(3))
     check(g, dtype="tf32")
+
+
+def test_a_shift_after_a_widening_cast_is_not_folded_into_the_narrow_layer():
+    g = Graph()
+    wide = cast(g, g.MatMul(given(g, [[1, 2]], "float16"), np.eye(2, dtype="float16")), "float32")
+    g.ReduceMax(g.Add(wide, np.float32([0.5, 70000.5])), keepdims=0)
+    assert_same(ours(g), np.float32(70002.5))
+
+
+def test_constant_weights_may_be_quantized_in_blocks():
+    g = Graph(21)
+    integers, zeros = anywhere(g, "int8", 7, 3), anywhere(g, "int8", 2, 3)
+    g.MatMul(g.input(2, 7), g.DequantizeLinear(integers, g.normal(2, 3), zeros, axis=0, block_size=4))
+    check(g)

@@ -128,7 +128,7 @@ def cast(build: Builder, name: str, value: Value, dtype: DType) -> Value:
         return replace(source, value=source.value != 0, dtype=dtype, held=None, layer=None)
     if _may_stay_narrow(source.dtype, dtype):
         held = source.held or build.held_as(source.dtype)
-        return replace(source, value=sc.cast(source.value, dtype), dtype=dtype, held=held)
+        return replace(source, value=sc.cast(source.value, dtype), dtype=dtype, held=held, layer=None)
     return replace(source, value=sc.cast(source.value, dtype), dtype=dtype, held=None, layer=None)
 
 

@@ -58,6 +58,8 @@ def spread(build: Builder, name: str, value: Value, numbers: Value, axis: int, b
     axis = axis_of(axis, len(shape))
     if not build.sizes.alike(own, replaced(shape, axis, shape[axis].ceil_div(block)) if block > 0 else (shape[axis],)):
         raise AlgorithmError(f"scales or zeros of shape {shown(own)} do not fit axis {axis} of {shown(shape)}")
+    if block > 0 and isinstance(value, np.ndarray) and isinstance(numbers, np.ndarray):
+        return numbers.take(np.arange(value.shape[axis]) // block, axis)
     if block > 0:
         return moved(build, name, numbers, shape, lambda *at: replaced(at, axis, at[axis] // block))
     return with_shape(build, name, numbers, (*own, *as_shape([1] * (len(shape) - 1 - axis))))
