@@ -132,6 +132,16 @@ ROUGH = {
         x.clamp(max=0.1) == torch.tensor(0.1, dtype=torch.float64),
         torch.tensor(0.1) > torch.full_like(x, 0.1).half(),
     ),
+    "mixed comparisons": lambda x: (
+        lambda n: (n == -1, n > torch.tensor(300), n.int() * 8 + 9 > (n * 8.0 + 8).half(), n.char() == n, n > 0.5)
+    )((x * 200).clamp(0, 255).byte()),
+    "whole logarithms": lambda x: [
+        whole(log((base ** torch.arange(last, dtype=torch.float64)).to(dtype)))
+        for log, base, last in ((torch.log2, 2, 60), (torch.log10, 10, 11))
+        for dtype in (torch.float32, torch.float64)
+        for whole in (torch.floor, torch.ceil)
+    ],
+    "reflected ties": lambda x: F.grid_sample(x, (G * 24).round() / 8, "nearest", "reflection", False),
     "empty": lambda x: (x[:0] + 1, x[:, :0].sum(1), torch.cat([x[:0], x])),
 }
 
@@ -170,3 +180,12 @@ def test_values_and_gradients(name):
 @pytest.mark.parametrize("name", ROUGH)
 def test_values(name):
     compare(ROUGH[name], torch.randn(2, 4, 6, 8))
+
+
+@pytest.mark.filterwarnings("ignore:schedconv", "ignore:indexing with dtype")
+def test_what_stays_with_pytorch_reads_the_memory_that_it_expects():
+    def function(x):
+        masked = x.index_put(((x[:, 0] > 0).byte(),), x.new_ones(()), accumulate=True)
+        return (x * 2)[:, 1:].unfold(1, 2, 1) + 1, (x * 3).split(2, 1)[1][1:].diagonal() + 1, masked
+
+    compare(function, torch.randn(4, 5), options={})

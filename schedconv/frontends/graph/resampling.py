@@ -116,11 +116,21 @@ def _added(terms: Sequence[sc.Expr]) -> sc.Expr:
     return sum(terms[1:], terms[0])
 
 
-def grid_sample(build: Builder, name: str, image: Value, grid: Value, kind: str, padding: str, corners: bool) -> Value:
+def grid_sample(
+    build: Builder,
+    name: str,
+    image: Value,
+    grid: Value,
+    kind: str,
+    padding: str,
+    corners: bool,
+    rounds_last: bool = False,
+) -> Value:
     """The image at the grid's points, which run from -1 to 1, with their last axis first.
 
     `kind` is "nearest", "linear" or "cubic", and `padding` "zeros", "border" or "reflection". With `corners`, -1 and
-    1 are the middles of the outer pixels, and otherwise their edges.
+    1 are the middles of the outer pixels, and otherwise their edges. With `rounds_last`, a point is reflected before
+    its nearest pixel is found, which can change a tie.
     """
     own, points = shape_of(image), shape_of(grid)
     if not (len(own) == len(points) > 2 and points[-1] == len(own) - 2 and build.sizes.equal(own[0], points[0])):
@@ -134,6 +144,9 @@ def grid_sample(build: Builder, name: str, image: Value, grid: Value, kind: str,
         at = at * (length - 1) / 2 if corners else (at * length - 1) / 2
         at = sc.clamp(at, 0, length - 1) if padding == "border" and kind != "cubic" else sc.clamp(at, -_FAR, _FAR)
         if kind == "nearest":
+            if rounds_last and mode == "reflect":
+                turn = abs(at + 0.5) % (2 * length)
+                at = sc.minimum(turn, 2 * length - turn) - 0.5
             along.append([(sc.cast(sc.round(at), "int32"), sc.cast(1, at.dtype))])
             continue
         fraction, below = at - sc.floor(at), sc.cast(sc.floor(at), "int32")

@@ -112,7 +112,7 @@ def _back(forward: Write, op: Op, adjoint: Value, image: Value, *options: Any) -
 
 def _grid_sample(op: Op, image: Value, grid: Value, mode: int, padding: int, corners: bool) -> Value:
     kind, border = ("linear", "nearest", "cubic")[mode], ("zeros", "border", "reflection")[padding]
-    return resampling.grid_sample(op.build, op.name, image, grid, kind, border, corners)
+    return resampling.grid_sample(op.build, op.name, image, grid, kind, border, corners, rounds_last=True)
 
 
 def _product(op: Op, left: Value, right: Value) -> Value:

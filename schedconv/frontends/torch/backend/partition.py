@@ -40,6 +40,7 @@ def partitioned(module: Any, role: Role, settings: Settings) -> tuple[Callable[.
     while True:
         reasons = {node: refused.get(node) or _why_not(node) for node in graph.nodes if node not in edges}
         ours = {node for node, reason in reasons.items() if reason is None}
+        ours -= {view for node in graph.nodes if node not in ours and _reads_storage(node) for view in _views(node)}
         ours |= {node for node in graph.nodes if node.target is operator.getitem and node.args[0] in ours}
         steps = _steps(graph, ours, role)
         try:
@@ -100,6 +101,16 @@ def _numbers(graph: Any) -> set[Any]:
 
 def _is_view(node: Any) -> bool:
     return _is_view(node.args[0]) if node.target is operator.getitem else getattr(node.target, "is_view", False)
+
+
+def _views(node: Any) -> list[Any]:
+    """The views by which a node's first argument comes from its base."""
+    return [first, *_views(first)] if _is_view(first := node.args[0]) else []
+
+
+def _reads_storage(node: Any) -> bool:
+    """Whether it addresses its argument's base, as `unfold` and `diagonal` do. A kernel's copy of a view has none."""
+    return isinstance(node.target, torch._ops.OpOverload) and node.target.__name__.startswith("as_strided")
 
 
 def _aliases(graph: Any, role: Role) -> set[Any]:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,20 +105,39 @@ def _power(op: Op, base: Any, exponent: Any) -> Value:
     return op.combine(operator.pow if is_float(op.dtype) else activations.whole_power, base, exponent)
 
 
+def _logarithm(base: int, value: sc.Expr) -> sc.Expr:
+    """The logarithm to this base. That of a power of it is whole, since programs take its floor."""
+    found = sc.log(sc.cast(value, "float64")) / math.log(base)
+    if value.dtype.itemsize < 8:
+        return sc.cast(found, "float32")
+    return sc.select(base ** sc.round(found) == value, sc.round(found), found)
+
+
+def _promoted(operands: Sequence[Any]) -> DType:
+    """PyTorch's type for operands: of the highest kind, and among those of the tensors with axes, or else with none."""
+
+    def standing(each: Any) -> tuple[int, int, DType]:
+        if isinstance(each, int | Index):
+            return (0, 0, np.dtype(bool)) if isinstance(each, bool) else (1, 0, np.dtype("int64"))
+        if isinstance(each, float | sc.Expr):
+            return 2, 0, np.dtype("float32")
+        return 2 if is_float(each.dtype) else each.dtype.kind != "b", 1 + bool(each.shape), each.dtype
+
+    found = list(map(standing, operands))
+    types = {each[2] for each in found if each[:2] == max(other[:2] for other in found)}
+    return types.pop() if len(types) == 1 else np.result_type(*(widened(t) if is_float(t) else t for t in types))
+
+
 def _test(function: Callable[..., sc.Expr]) -> Write:
-    """A comparison. A number, or a tensor with no axes, takes the type of the floats that it meets."""
+    """A comparison, in the operands' promoted type."""
 
     def write(op: Op, *operands: Any) -> Value:
-        tensors = [each for each in operands if not isinstance(each, int | float | Index | sc.Expr)]
-        floats = [each for each in tensors if is_float(each.dtype)]
-        common = max(floats, key=lambda each: (bool(each.shape), each.dtype.itemsize)).dtype if floats else None
+        common = _promoted(operands)
 
         def operand(each: Any) -> Value:
             if isinstance(each, int | float | Index | sc.Expr):
-                whole = isinstance(each, int | Index)
-                number = op.tensor(each, np.dtype("int64" if whole else "float64"))
-                return cast(op.build, op.name, number, common or np.dtype("int64" if whole else "float32"))
-            return each if each.shape or common is None else cast(op.build, op.name, each, common)
+                each = op.tensor(each, np.dtype("int64" if isinstance(each, int | Index) else "float64"))
+            return cast(op.build, op.name, each, common)
 
         return combine(op.build, op.name, function, op.dtype, *map(operand, operands))
 
@@ -147,8 +166,8 @@ POINTWISE: dict[str, Write] = {
     "abs": _each(abs),
     "sign": _each(lambda x: sc.select(sc.isnan(x), 0, activations.sign(x))),
     "reciprocal": _each(lambda x: 1 / x),
-    "log2": _each(lambda x: sc.log(x) / math.log(2)),
-    "log10": _each(lambda x: sc.log(x) / math.log(10)),
+    "log2": _each(lambda x: _logarithm(2, x)),
+    "log10": _each(lambda x: _logarithm(10, x)),
     "atan": _each(lambda x: sc.atan2(x, 1)),
     **{name: _each(getattr(sc, name)) for name in ("sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos")},
     **{name: _each(getattr(sc, name)) for name in ("tanh", "erf", "atan2", "minimum", "maximum")},

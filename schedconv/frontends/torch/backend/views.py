@@ -96,6 +96,8 @@ def _pad_backward(mode: str, op: Op, adjoint: Value, value: Value, amounts: Sequ
 
 
 def _index(op: Op, value: Value, places: Sequence[Value | None]) -> Value:
+    if any(at is not None and at.dtype == np.uint8 for at in places):
+        raise AlgorithmError("its indices are a mask")
     return views.indexed(op.build, op.name, value, places)
 
 
