@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import schedconv as sc
 from schedconv import ndimage, signal
-from schedconv.frontends.scipy import binary, calls, running
+from schedconv.frontends.scipy import calls, running
 from schedconv.lang import arrays
 from schedconv.runtime.recent import Recent
 
@@ -94,7 +94,6 @@ def unscheduled():
         mock.patch.object(calls, "compiled", compiled),
         mock.patch.object(running, "compiled", compiled),
         mock.patch.object(calls, "_CALLS", Recent(512)),
-        mock.patch.object(binary, "_CALLS", Recent(512)),
     ):
         yield
 

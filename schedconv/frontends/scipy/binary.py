@@ -1,6 +1,6 @@
 """The binary morphology of `schedconv.ndimage`, with SciPy's signatures. A kernel takes a few steps at once."""
 
-import itertools
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,18 +13,15 @@ from ...lang import arrays
 from ...lang.arrays import untraced
 from ...library.parts import Source, axes_of, define
 from ...runtime import dask as chunks
-from ...runtime.recent import Recent
-from ..kernel_cache import place
-from .calls import frozen
+from .calls import checked_once
 from .filters import Data
 from .morphology import generate_binary_structure
-from .running import Shape, beside, delivered, lazy_or_array, prepared, run
-from .scipy_arguments import as_output, centre, each, is_type, on_host, result_type, some_axes, whole
+from .running import Shape, beside, delivered, lazy_or_array, prepared
+from .scipy_arguments import centres, checked_output, on_host, refuse_complex, result_type, some_axes, whole
 
 _MOST_STEPS = 4  # in one pipeline
 _FEW_TAPS = 9  # for a box to be taken an axis at a time
 _BOOL = np.dtype(bool)
-_CALLS: Recent[Callable[..., Any]] = Recent(128)  # of one kernel, which takes a GPU less time than their checks
 
 
 class _Recipe(NamedTuple):
@@ -110,55 +107,69 @@ def binary_closing(
 def _morphed(
     plan: str, input: Any, structure: Any, iterations: Any, mask: Any, output: Any, border: Any, origin: Any, axes: Any
 ) -> Any:
-    key = None
-    if mask is None and output is None and (type(input) is np.ndarray or arrays.is_cupy(input)):
-        key = plan, place(), input.dtype, input.shape, *map(frozen, (structure, iterations, border, origin, axes))
-        if call := _CALLS.peek(key):
-            return call(image=input)
-    iterations, image = whole(iterations, "iterations"), lazy_or_array(arrays.detached(input))
-    chunks.refuse_lazy_out(output)
-    output = None if output is None or is_type(output) else as_output(output)
-    data, masks = Data(tuple(image.shape), arrays.numpy_type(image.dtype), output), {}
-    if mask is not None:
-        masks = {"mask": (mask := beside(image, arrays.detached(mask)))}
-        if tuple(mask.shape) != data.shape:
+    image = input if type(input) is np.ndarray or arrays.is_cupy(input) else lazy_or_array(arrays.detached(input))
+    output, mask = checked_output(output)[1], None if mask is None else beside(image, arrays.detached(mask))
+    options = plan, structure, iterations, border, origin, axes
+    key = _Morphology, None if mask is None else (type(mask), mask.dtype, mask.shape)
+    morphology = checked_once(lambda data: _Morphology(data, image, mask, *options), key, image, output, options)
+    return morphology(image, mask, output)
+
+
+class _Morphology:
+    """A checked call, with the kernels that it has needed. It keeps nothing of the image or the mask."""
+
+    def __init__(self, data: Data, image: Any, mask: Any, plan: str, structure: Any, *options: Any) -> None:
+        (iterations, border, origin, axes), shape = options, data.shape
+        self._plan, self._iterations, self._shape = plan, whole(iterations, "iterations"), data.shape
+        if mask is not None and tuple(mask.shape) != data.shape:
             raise RuntimeError(f"mask and input must have equal sizes, not {tuple(mask.shape)} and {data.shape}")
-    if "c" in (data.dtype.kind, output is not None and arrays.numpy_type(output.dtype).kind):
-        raise TypeError("complex type not supported: this filter takes real numbers")
-    target, _ = result_type(data._replace(output=bool if output is None else output), False, False)
-    lazy = chunks.is_lazy(image) or chunks.is_lazy(mask)
-    if lazy and (iterations < 1 or output is not None):
-        raise ValueError(
-            "the input is a Dask array, so the result is lazy: give iterations of 1 or more, and no output="
+        refuse_complex(data.dtype, _BOOL if data.output is None else arrays.numpy_type(data.output.dtype))
+        self._target, _ = result_type(data._replace(output=bool if data.output is None else data.output), False, False)
+        self._lazy = chunks.is_lazy(image) or chunks.is_lazy(mask)
+        if self._lazy and (iterations < 1 or data.output is not None):
+            raise ValueError(
+                "the input is a Dask array, so the result is lazy: give iterations of 1 or more, and no output="
+            )
+        structure, before = _structure(data, structure, origin, axes)
+        masked = None if mask is None else arrays.numpy_type(mask.dtype)
+        recipe = _Recipe("", structure.tobytes(), structure.shape, before, bool(border), data.dtype, masked, _BOOL)
+
+        @functools.cache
+        def kernel(steps: str, source: Any, target: DType, compares: bool) -> Callable[..., Any]:
+            own = recipe._replace(source=arrays.numpy_type(source), target=arrays.numpy_type(target))
+            return prepared(_algorithm, own._replace(steps=steps, compares=compares), {"N": shape})
+
+        self._kernel = kernel
+
+    def __call__(self, image: Any, mask: Any, output: Any) -> Any:
+        plan, iterations, filled = self._plan, self._iterations, all(self._shape)
+        masks = {} if mask is None else {"mask": mask}
+
+        def stepped(image: Any, steps: str, target: DType = _BOOL, compares: bool = False, out: Any = None) -> Any:
+            return self._kernel(steps, image.dtype, target, compares)(image=image, out=out, **(masks if steps else {}))
+
+        for step in plan if iterations < 1 and filled else ():
+            changed = True
+            while changed:
+                image, changed = stepped(image, step, compares=True)
+        done, count = 0, len(plan) * iterations
+        while count - done > _MOST_STEPS and filled:
+            image, done = stepped(image, self._steps(done)), done + _MOST_STEPS
+        last = self._steps(done)
+        if self._lazy or (output is None and mask is None and filled and self._shape):
+            return stepped(image, last)
+        return delivered(
+            lambda out: stepped(image, last, self._target, out=out), image, output, self._shape, self._target
         )
-    structure, centres = _structure(data, structure, origin, axes)
-    masked = None if mask is None else arrays.numpy_type(mask.dtype)
-    recipe = _Recipe("", structure.tobytes(), structure.shape, centres, bool(border), data.dtype, masked, _BOOL)
 
-    def stepped(image: Any, steps: str, target: DType = _BOOL, compares: bool = False, **out: Any) -> Any:
-        own = recipe._replace(steps=steps, source=arrays.numpy_type(image.dtype), target=target, compares=compares)
-        return run(_algorithm, own, {"N": data.shape}, image=image, **(masks if steps else {}), **out)
-
-    for step in plan if iterations < 1 and all(data.shape) else ():
-        changed = True
-        while changed:
-            image, changed = stepped(image, step, compares=True)
-    steps = itertools.chain.from_iterable(itertools.repeat(step, iterations) for step in plan)
-    left = len(plan) * iterations
-    while left > _MOST_STEPS and all(data.shape):
-        image, left = stepped(image, "".join(itertools.islice(steps, _MOST_STEPS))), left - _MOST_STEPS
-    last = "".join(itertools.islice(steps, _MOST_STEPS))
-    if lazy:
-        return stepped(image, last)
-    if key and 0 < len(plan) * iterations <= _MOST_STEPS and all(data.shape) and data.shape:
-        return _CALLS.add(key, prepared(_algorithm, recipe._replace(steps=last), {"N": data.shape}))(image=image)
-    return delivered(
-        lambda out: stepped(image, last, arrays.numpy_type(target), out=out), image, output, data.shape, target
-    )
+    def _steps(self, done: int) -> str:
+        """The steps of the next kernel, after so many."""
+        numbers = range(done, min(done + _MOST_STEPS, len(self._plan) * self._iterations))
+        return "".join([self._plan[n // self._iterations] for n in numbers])
 
 
 def _structure(data: Data, structure: Any, origin: Any, axes: Any) -> tuple[Any, tuple[int, ...]]:
-    """With all of the data's axes, and how many of its elements lie before the centre on each."""
+    """The structure with all of the data's axes, and how many of its elements lie before the centre on each."""
     filtered, rank = some_axes(axes, data), len(data.shape)
     structure = generate_binary_structure(len(filtered), 1) if structure is None else on_host(structure).astype(bool)
     if structure.ndim != len(filtered) or not structure.size:
@@ -166,10 +177,9 @@ def _structure(data: Data, structure: Any, origin: Any, axes: Any) -> tuple[Any,
             f"{len(filtered)} axes are filtered, so the structure must have as many, none of them empty; "
             f"its shape is {structure.shape}"
         )
-    lengths = iter(structure.shape)
-    structure = structure.reshape([next(lengths) if d in filtered else 1 for d in range(rank)])
-    origins = dict(zip(sorted(filtered) if len(filtered) == rank else filtered, each(origin, "origin", len(filtered))))
-    return structure, tuple(centre(origins.get(d, 0), length) for d, length in enumerate(structure.shape))
+    before = dict(zip(sorted(filtered), centres(origin, structure.shape, filtered, rank)))
+    others = [d for d in range(rank) if d not in before]
+    return np.expand_dims(structure, others), tuple(before.get(d, 0) for d in range(rank))
 
 
 def _algorithm(recipe: _Recipe, shape: Shape) -> sc.Func | tuple[sc.Func, sc.Func]:

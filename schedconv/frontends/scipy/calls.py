@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,8 +17,11 @@ from ..kernel_cache import asked_device, compiled, place, used, watch
 from .algorithms import FilterRecipe, Writer
 from .filters import Data, Filter
 from .layout import AxisLayout
-from .scipy_arguments import as_array, as_output, constant, is_type, on_host
+from .running import delivered
+from .scipy_arguments import as_array, checked_output, constant, is_type, on_host
 from .sweeps import Sweeps
+
+T = TypeVar("T")
 
 _MOST_CALLS, _MOST_KEPT_BYTES = 512, 1 << 16
 _MOST_UNPLACED_TAPS = 256
@@ -87,16 +90,37 @@ class _Call(_FilterPlan):
         image = input.reshape(self.given)
         if output is None and self._dtype.isnative:
             return kernel(image=image, **values).reshape(self._shape)
-        if output is None:
-            output = arrays.empty(input, self._shape, self._dtype)
-        packed = output if arrays.is_packed(output) else arrays.empty(output, self._shape, self.recipe.target)
-        kernel(image=image, out=packed.reshape(self.made), **values)
-        if packed is not output:
-            output[...] = packed
-        return output
+        return delivered(
+            lambda out: kernel(image=image, out=out.reshape(self.made), **values),
+            input,
+            output,
+            self._shape,
+            self._dtype,
+        )
 
 
-_CALLS: Recent[_Call] = Recent(_MOST_CALLS)
+_CALLS: Recent[Any] = Recent(_MOST_CALLS)
+
+
+def checked_once(
+    check: Callable[[Data], T], key: tuple[object, ...] | None, input: Any, output: Any, options: tuple[Any, ...]
+) -> T:
+    """What `check` makes of a call's data, or made for an earlier call like it.
+
+    The `key` holds all that it depends on besides the other arguments. With none, it is not kept.
+    """
+    if key is not None:
+        types = tuple(map(type, options))
+        key += place(), type(input), input.dtype, input.shape, types
+        key += options if _PLAIN.issuperset(types) else tuple(map(_frozen, options))
+        if output is not None:
+            key += ((type(output), output) if is_type(output) else (type(output), output.dtype, output.shape),)
+        if (known := _CALLS.peek(key)) is not None:
+            return known  # type: ignore[no-any-return]
+    made = check(Data(tuple(input.shape), arrays.numpy_type(input.dtype), output))
+    if key is not None:
+        _CALLS.add(key, made)
+    return made
 
 
 def filtered(describe: Callable[..., Filter], input: Any, output: Any, weights: Any, *options: Any) -> Any:
@@ -105,31 +129,17 @@ def filtered(describe: Callable[..., Filter], input: Any, output: Any, weights: 
         if chunks.is_lazy(input := chunks.unlabelled(input)):
             return _lazily(describe, input, output, weights, options)
         input = as_array(input)
-    types = tuple(map(type, options))
-    key: tuple[object, ...] = describe, place(), type(input), input.dtype, input.shape, types
-    key += options if _PLAIN.issuperset(types) else tuple(map(frozen, options))
+    key: tuple[object, ...] | None = (describe,)
     if weights is not None:
-        weights = _weights(weights)
-        if type(weights) is not np.ndarray:
-            key += type(weights), weights.dtype, weights.shape, arrays.needs_gradient(weights)
+        if type(weights := _weights(weights)) is not np.ndarray:
+            key = describe, type(weights), weights.dtype, weights.shape, arrays.needs_gradient(weights)
         else:
-            key += weights.dtype, weights.shape, weights.tobytes() if _is_brief(weights) else None
-    target = None
-    if output is not None:
-        if is_type(output):
-            key += ((type(output), output),)
-        else:
-            chunks.refuse_lazy_out(output)
-            target = output = as_output(output, input, weights)
-            key += ((type(output), output.dtype, output.shape),)
-    if (call := _CALLS.peek(key)) is None:
-        data = Data(tuple(input.shape), arrays.numpy_type(input.dtype), output)
-        call = _Call(describe(data, weights, *options), data)
-        if type(weights) is not np.ndarray or _is_brief(weights):
-            _CALLS.add(key, call)
+            key = (describe, weights.dtype, weights.shape, weights.tobytes()) if _is_brief(weights) else None
+    output, array = (None, None) if output is None else checked_output(output, input, weights)
+    call = checked_once(lambda data: _Call(describe(data, weights, *options), data), key, input, output, options)
     if call.warning:
         warnings.warn(call.warning, stacklevel=4)
-    return call(input, target, weights)
+    return call(input, array, weights)
 
 
 def _weights(value: Any) -> Any:
@@ -144,14 +154,14 @@ def _is_brief(weights: Any) -> bool:
     return bool(weights.nbytes <= _MOST_KEPT_BYTES and not weights.dtype.hasobject)
 
 
-def frozen(value: Any) -> object:
-    """Tells 1 from 1.0. What might change is equal to nothing."""
+def _frozen(value: Any) -> object:
+    """An option as part of a key, which tells 1 from 1.0. What might change is equal to nothing."""
     if type(value) in _PLAIN or isinstance(value, np.number):
         return type(value), value
     if type(value) is np.ndarray and _is_brief(value):
         return value.dtype, value.shape, value.tobytes()
     if type(value) in (tuple, list):
-        return tuple(map(frozen, value))
+        return tuple(map(_frozen, value))
     constant(value)
     return object()
 

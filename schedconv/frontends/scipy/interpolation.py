@@ -10,7 +10,6 @@ import numpy as np
 
 from ...lang import arrays
 from ...lang.arrays import untraced
-from ...runtime import dask as chunks
 from . import ndimage_filters, warps
 from .calls import filtered
 from .filters import Data
@@ -18,12 +17,11 @@ from .running import delivered, refuse_lazy, run
 from .scipy_arguments import (
     TYPES,
     as_array,
-    as_output,
     border_mode,
+    checked_output,
     constant,
     each,
     fill_value,
-    is_type,
     on_host,
     result_type,
     whole,
@@ -55,8 +53,7 @@ def map_coordinates(
     """The input's spline at the points whose coordinates lie along the first axis of `coordinates`."""
     refuse_lazy("map_coordinates", coordinates=coordinates)
     call, places = _Interpolation("map_coordinates", input, output, order, mode, cval, prefilter), as_array(coordinates)
-    if call.array is not None:
-        as_output(call.array, places)
+    checked_output(call.array, places)
     if (dtype := arrays.numpy_type(places.dtype)).kind == "c":
         raise TypeError("complex type not supported: coordinates are real numbers")
     if dtype not in TYPES:
@@ -184,18 +181,16 @@ class _Interpolation:
 
     def __init__(self, name: str, input: Any, output: Any, order: Any, mode: Any, cval: Any, prefilter: Any) -> None:
         refuse_lazy(name, input=input)
-        chunks.refuse_lazy_out(output)
         self._order, self.image, self._mode = _order(order), as_array(input), mode
-        self.array = None if output is None or is_type(output) else as_output(output, self.image)
-        self.rank, self._output = self.image.ndim, output if self.array is None else self.array
-        self._data = Data(tuple(self.image.shape), arrays.numpy_type(self.image.dtype), self._output)
+        self.rank, (output, self.array) = self.image.ndim, checked_output(output, self.image)
+        self._data = Data(tuple(self.image.shape), arrays.numpy_type(self.image.dtype), output)
         border_mode(mode)
         if not self.rank:
             raise RuntimeError("input and output rank must be > 0")
         self._fill, self._prefilter = complex(fill_value(cval, self._data, False)), bool(prefilter) and order > 1
 
     def scaled(self, shape: Sequence[int], lines: Sequence[tuple[float, float, float]], held: bool = False) -> Any:
-        """An axis that stays as it is, is left alone, unless the spline would smooth it.
+        """Scales and shifts each axis. One that stays as it is, is left alone, unless the spline would smooth it.
 
         Places are `held` to the last element if only rounding could take them past it.
         """
@@ -231,11 +226,8 @@ class _Interpolation:
         warp = warps.Warp(kind, tuple(axes), self._order, self._mode, prefilter, source, target, **more)
         shapes = {"N": self._data.shape, "M": shape if len(axes) == self.rank else [shape[d] for d in sorted(axes)]}
         with np.errstate(over="ignore"):
-            values |= (
-                {"cval": np.array(self._fill if source.kind == "c" else self._fill.real, warp.fill)}
-                if warp.takes_fill
-                else {}
-            )
+            if warp.takes_fill:
+                values["cval"] = np.array(self._fill if source.kind == "c" else self._fill.real, warp.fill)
         call = partial(run, warps.algorithm, warp, shapes, image=self.image, **values)
         if self.array is None and any(map(arrays.needs_gradient, (self.image, values.get("coordinates")))):
             return call()

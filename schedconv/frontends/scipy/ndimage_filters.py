@@ -12,7 +12,21 @@ from numpy.typing import NDArray
 from ...lang.arrays import numpy_type
 from ...library.splines import prefilter_taps
 from .filters import Data, Filter, Operation, Window
-from .scipy_arguments import border_mode, centre, each, fill_value, one_axis, result_type, some_axes, spline_mode, whole
+from .scipy_arguments import (
+    border_mode,
+    centre,
+    centres,
+    each,
+    fill_value,
+    one_axis,
+    refuse_complex,
+    result_type,
+    rising,
+    rising_origins,
+    some_axes,
+    spline_mode,
+    whole,
+)
 
 MOST_RANKED = 1 << 20
 _LEAST_SIGMA = 1e-15  # SciPy leaves an axis with no more than this alone
@@ -66,7 +80,7 @@ def extreme(
 def extreme1d(
     data: Data, _: None, size: Any, axis: Any, mode: Any, cval: Any, origin: Any, operation: Operation
 ) -> Filter:
-    _refuse_complex(data)
+    refuse_complex(data.dtype)
     return _filter(data, [_one_run(operation, data, size, axis, mode, origin)], cval)
 
 
@@ -74,7 +88,7 @@ def ranked(
     data: Data, footprint: Any, size: Any, mode: Any, cval: Any, origin: Any, axes: Any, rank: Any, percentile: Any
 ) -> Filter:
     """The median, unless a rank or a percentile is given."""
-    _refuse_complex(data)
+    refuse_complex(data.dtype)
     filtered = some_axes(axes, data)
     if footprint is None and size is None:
         raise RuntimeError("no footprint or filter size provided")
@@ -92,8 +106,13 @@ def ranked(
         raise RuntimeError(
             f"rank not within filter footprint size: it is {rank}, and the footprint has {count} elements"
         )
-    if place in (0, count - 1):
-        return extreme(data, footprint, None, mode, cval, origin, axes, "max" if place else "min")
+    if place in (
+        0,
+        count - 1,
+    ):  # a full footprint becomes a box there, whose lengths follow the axes as they are listed
+        mode = mode if isinstance(mode, str) else rising(mode, "mode", filtered)
+        origin = rising_origins(origin, filtered, len(data.shape))
+        return extreme(data, footprint, None, mode, cval, origin, sorted(filtered), "max" if place else "min")
     return _filter(data, [replace(_block("rank", data, footprint, mode, origin, filtered), place=place)], cval)
 
 
@@ -131,7 +150,7 @@ def gaussian_derivatives(
     """The norm of the first derivatives along the axes, or the sum of the second ones."""
     axes, every, windows = some_axes(axes, data), range(len(data.shape)), list[Window]()
     if order == 1:
-        _refuse_complex(data)
+        refuse_complex(data.dtype)
     else:  # SciPy smooths only these axes for a Laplacian, and all for a gradient
         sigmas = dict(_by_axis(every if len(axes) == len(every) else axes, sigma=sigma))
         sigma = [sigmas.get(axis, 0) for axis in every]
@@ -179,17 +198,12 @@ def _extremes(
             raise ValueError("an all-zero footprint is not supported")
         if footprint.all() and heights is None:
             size, footprint = footprint.shape, None
-    _refuse_complex(data)
+    refuse_complex(data.dtype)
     axes = some_axes(axes, data)
     if footprint is None:
         return _box(operation, size, mode, origin, axes, flipped)
     window = replace(_block(operation, data, footprint, mode, origin, axes, flipped), heights=heights)
     return [replace(window, weights=None, skips_zeros=False) if heights is not None and footprint.all() else window]
-
-
-def _refuse_complex(data: Data) -> None:
-    if data.dtype.kind == "c":
-        raise TypeError("complex type not supported: this filter takes real numbers")
 
 
 def _filter(data: Data, windows: Sequence[Window], cval: Any, promotes: bool = False, **traits: Any) -> Filter:
@@ -211,8 +225,8 @@ def _numbers(weights: Any) -> Any:
 
 
 def _row(axis: int, weights: Any, mode: Any, origin: Any = 0, flipped: bool = False) -> Window:
-    lengths, centres = (weights.shape[0],), (centre(origin, weights.shape[0], flipped),)
-    return Window("sum", (axis,), lengths, centres, border_mode(mode), weights, flipped, conjugated=not flipped)
+    window = _run("sum", axis, weights.shape[0], mode, origin, flipped)
+    return replace(window, weights=weights, flipped=flipped, conjugated=not flipped)
 
 
 def _gaussian_row(axis: int, sigma: Any, order: Any, truncate: Any, radius: Any, mode: Any) -> Window:
@@ -245,11 +259,9 @@ def _block(
             f"{len(axes)} axes are filtered, so {name} must have as many, none of them empty; "
             f"the shape is {tuple(weights.shape)}"
         )
-    # SciPy lays the weights on the axes in rising order. Origins follow `axes`, unless that names them all.
-    origins = dict(_by_axis(sorted(axes) if len(axes) == len(data.shape) else axes, origin=origin))
-    taps = [(axis, n, centre(origins[axis], n, flipped)) for axis, n in zip(sorted(axes), weights.shape)]
-    swept, lengths, centres = (tuple(tap[part] for tap in taps if tap[1] > 1) for part in range(3))
-    return Window(operation, swept, lengths, centres, border_mode(mode), weights, flipped, not flipped, True)
+    taps = list(zip(sorted(axes), weights.shape, centres(origin, weights.shape, axes, len(data.shape), flipped)))
+    swept, lengths, before = (tuple(tap[part] for tap in taps if tap[1] > 1) for part in range(3))
+    return Window(operation, swept, lengths, before, border_mode(mode), weights, flipped, not flipped, True)
 
 
 def _bell(sigma: Any, order: Any, truncate: Any, radius: Any) -> NDArray[np.float64]:

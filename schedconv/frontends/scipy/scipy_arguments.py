@@ -1,7 +1,7 @@
 """Reads the arguments that `scipy.ndimage`'s functions share, and refuses bad ones with SciPy's exception types."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from ...errors import listing
 from ...ir.expr import DType
 from ...lang.algorithm.tensors import MODES
 from ...lang.arrays import autocast_type, is_cupy, is_torch, needs_gradient, numpy_type, to_host
+from ...runtime.dask import refuse_lazy_out
 from .filters import Data
 
 _MODES = {mode: mode for mode in MODES} | {"grid-mirror": "reflect", "grid-wrap": "wrap", "grid-constant": "constant"}
@@ -73,6 +74,25 @@ def centre(origin: Any, length: int, flipped: bool = False) -> int:
     return length - 1 - before if flipped else before
 
 
+def rising(value: Any, name: str, axes: Sequence[int]) -> list[Any]:
+    """The value for `each` of the axes, in their rising order."""
+    by_axis = dict(zip(axes, each(value, name, len(axes))))
+    return [by_axis[axis] for axis in sorted(axes)]
+
+
+def rising_origins(origin: Any, axes: Sequence[int], rank: int) -> list[Any]:
+    """The origins of a block of weights, which lies on the axes in rising order.
+
+    In SciPy they follow `axes`, unless that names them all.
+    """
+    return rising(origin, "origin", sorted(axes) if len(axes) == rank else axes)
+
+
+def centres(origin: Any, lengths: Sequence[int], axes: Sequence[int], rank: int, flipped: bool = False) -> list[int]:
+    """The `centre` on each axis of a block of weights."""
+    return [centre(at, length, flipped) for at, length in zip(rising_origins(origin, axes, rank), lengths)]
+
+
 def fill_value(cval: Any, data: Data, complex_weights: bool) -> complex:
     """The checked `cval`. A whole number stays an `int`, which keeps all 64 bits."""
     value = constant(cval).item() if getattr(cval, "ndim", None) == 0 else cval
@@ -117,6 +137,11 @@ def result_type(data: Data, complex_weights: bool, promotes: bool) -> tuple[DTyp
     return dtype, warning
 
 
+def refuse_complex(*types: DType) -> None:
+    if any(dtype.kind == "c" for dtype in types):
+        raise TypeError("complex type not supported: this filter takes real numbers")
+
+
 def as_array(value: Any) -> Any:
     """An array of NumPy, CuPy or PyTorch as it is, and anything else as NumPy reads it. Autocast widens a tensor."""
     if type(value) is np.ndarray or is_cupy(value):
@@ -126,13 +151,17 @@ def as_array(value: Any) -> Any:
     return value.float() if value.element_size() == 2 and autocast_type(value) else value
 
 
-def as_output(output: Any, *inputs: Any) -> Any:
-    """The array that `output=` gives, for a result of these inputs."""
+def checked_output(output: Any, *inputs: Any) -> tuple[Any, Any]:
+    """`output=` for a result of these inputs: as a type, an array or None; and the array alone, or None."""
+    if output is None or is_type(output):
+        return output, None
+    refuse_lazy_out(output)
     if any(map(needs_gradient, (output, *inputs))):
         raise RuntimeError(
             "a tensor requires a gradient, which an array as output= cannot carry; drop that, or detach()"
         )
-    return output if is_torch(output) else as_array(output)
+    array = output if is_torch(output) else as_array(output)
+    return array, array
 
 
 def constant(value: Any) -> Any:
