@@ -32,6 +32,14 @@ def on_device(value: Any) -> bool:
     return is_cupy(value) or (is_torch(value) and value.is_cuda)
 
 
+def is_captured(value: Any) -> bool:
+    """Whether work on the array now goes into a CUDA graph, so that the host cannot wait for its values."""
+    if is_cupy(value):
+        with value.device:
+            return bool(sys.modules["cupy"].cuda.get_current_stream().is_capturing())
+    return on_device(value) and sys.modules["torch"].cuda.is_current_stream_capturing()
+
+
 def gpu_of(values: Iterable[Any]) -> int:
     """The GPU of the first value that is on one, or else CuPy's current one."""
     cupy = sys.modules["cupy"]

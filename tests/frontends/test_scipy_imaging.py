@@ -281,6 +281,16 @@ def test_many_short_axes_take_short_transforms():
         np.testing.assert_allclose(signal.fftconvolve(x, x), scipy.signal.convolve(x, x, method="direct"), atol=1e-9)
 
 
+@pytest.mark.parametrize("axes", [(2, 0), (2, 0, 1)])
+@pytest.mark.parametrize("rank", [0, -1])
+def test_the_first_and_last_ranks_lay_their_window_as_the_others_do(axes, rank):
+    image, count = RANDOM.random((5, 6, 7)), len(axes)
+    options = {"axes": axes, "origin": [0, -1, 1][:count], "mode": ["wrap", "constant", "mirror"][:count]}
+    with unscheduled():
+        got, want = (each.rank_filter(image, rank, [2, 5, 3][:count], **options) for each in (ndimage, scipy.ndimage))
+    np.testing.assert_array_equal(got, want)
+
+
 def test_the_result_is_of_the_signals_kind():
     x, other = np.ones(3), uploader("torch cpu")(np.ones(3))
     with unscheduled():
@@ -296,11 +306,25 @@ def test_an_fft_is_chosen_where_it_pays_and_changes_no_integer():
     assert signal.choose_conv_method(image[:9, :9], large) == "direct"
 
 
-@pytest.mark.parametrize("hole", [np.nan, np.inf])
-def test_no_fft_is_chosen_that_would_spread_a_hole(hole):
-    image, large = np.ones((600, 600)), np.ones((41, 41))
+@pytest.mark.parametrize(
+    "library", ["numpy", "torch cpu", *(pytest.param(each, marks=pytest.mark.gpu) for each in ("cupy", "torch cuda"))]
+)
+@pytest.mark.parametrize("hole", [np.nan, -np.inf, np.finfo("float32").min, complex(0, np.nan)])
+def test_no_fft_is_chosen_that_would_spread_a_hole(library, hole):
+    upload, image = uploader(library), np.ones((600, 600), "complex64" if isinstance(hole, complex) else "float32")
+    large = upload(image[:41, :41].copy())
+    assert signal.choose_conv_method(upload(image), large) == "fft"
     image[300, 300] = hole
+    image = upload(image)
     assert signal.choose_conv_method(image, large) == signal.choose_conv_method(large, image) == "direct"
+
+
+def test_values_that_cannot_be_read_may_be_any_of_their_type(monkeypatch):
+    image, large = np.ones((600, 600), "uint8"), np.ones((41, 41), "uint8")
+    assert signal.choose_conv_method(da.from_array(image), large) == "fft"
+    assert signal.choose_conv_method(da.from_array(image * 1.0), large * 0) == "direct"
+    monkeypatch.setattr("schedconv.lang.arrays.is_captured", lambda array: True)
+    assert signal.choose_conv_method(image * 1.0, large) == "direct"
 
 
 @pytest.mark.cpu

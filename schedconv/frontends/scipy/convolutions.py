@@ -1,5 +1,6 @@
 """The convolutions of `schedconv.signal` in any number of dimensions, by FFT or directly, with SciPy's signatures."""
 
+import contextlib
 import math
 import timeit
 from collections.abc import Sequence
@@ -86,8 +87,7 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
 def choose_conv_method(in1: Any, in2: Any, mode: str = "full", measure: bool = False) -> Any:
     """Says "fft" where that is quicker, and "direct" elsewhere. With `measure` it times both.
 
-    It also says "direct" where a transform could change an integer, or would spread a NaN or an infinity that the host
-    can see.
+    It also says "direct" unless a transform is sure to change no integer, and to spread no NaN or infinity.
     """
     in1, in2 = _operands(in1, in2, mode)
     if measure:
@@ -108,10 +108,11 @@ def choose_conv_method(in1: Any, in2: Any, mode: str = "full", measure: bool = F
     points = passes(best_tilings(tuple(smaller[d] for d in dims), outputs, paired), outputs, paired)
     if work < _POINT * points * math.prod(lengths) / math.prod(outputs):
         return "direct"
+    most = _largest(in1) * _largest(in2) * math.prod(smaller)
     if set(kinds) <= set("biu"):
-        return "direct" if _largest(in1) * _largest(in2) * math.prod(smaller) > _EXACT else "fft"
-    on_host = (arrays.to_host(each) for each in (in1, in2) if not (arrays.on_device(each) or chunks.is_lazy(each)))
-    return "fft" if all(np.isfinite(each).all() for each in on_host) else "direct"
+        return "fft" if most <= _EXACT else "direct"
+    limits = np.finfo(np.result_type(np.float32, *(arrays.numpy_type(each.dtype) for each in (in1, in2))))
+    return "fft" if most * math.prod(larger) <= float(limits.max) else "direct"  # which bounds the spectra's product
 
 
 def _operands(in1: Any, in2: Any, mode: Any) -> tuple[Any, Any]:
@@ -133,12 +134,17 @@ def _converted(array: Any, dtype: DType) -> Any:
     return array.to(arrays.torch_type(dtype)) if arrays.is_torch(array) else array.astype(dtype)
 
 
-def _largest(array: Any) -> int:
-    """The magnitude of an integer array's values; for a lazy one, of its type."""
-    if chunks.is_lazy(array):
-        return int(256**array.dtype.itemsize)
-    values = arrays.to_host(array) if arrays.is_torch(array) else array
-    return max(int(values.max()), -int(values.min()))
+def _largest(array: Any) -> float:
+    """A bound on the magnitude of an array's values, or NaN if one is. If they cannot be read, it is the type's."""
+    dtype = arrays.numpy_type(array.dtype)
+    if chunks.is_lazy(array) or arrays.is_captured(array):
+        return math.inf if dtype.kind in "fc" else 256.0**dtype.itemsize
+    if dtype.kind == "c":
+        return _largest(array.real) + _largest(array.imag)
+    # PyTorch has no extremes of its wider unsigned types.
+    values = arrays.to_host(array) if arrays.is_torch(array) and dtype.kind == "u" else arrays.detached(array)
+    with values.device if arrays.is_cupy(values) else contextlib.nullcontext():
+        return float(np.maximum(float(values.max()), -float(values.min())))
 
 
 def _window(first: int, second: int, mode: str) -> tuple[int, int]:
