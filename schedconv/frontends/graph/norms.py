@@ -18,7 +18,7 @@ from .builder import Builder
 from .pointwise import arithmetic, combine
 from .reductions import Terms
 from .shapes import as_shape, shown
-from .values import Open, Stored, Value, axes_for, shape_of
+from .values import Open, Stored, Value, axes_for, position, shape_of
 from .views import with_shape
 
 _WIDEST_WINDOW = 2**20
@@ -78,7 +78,7 @@ def moments(build: Builder, name: str, value: Value, along: Sequence[int]) -> tu
         return kept(role, sc.sum(term**power, axes) / terms.count)
 
     inner = [d for d in source.order if shape[d] != 1][-sum(shape[d] != 1 for d in along) :]
-    count = build.sizes.hint(index(terms.count) if isinstance(terms.count, int) else terms.count._node.index)  # type: ignore[union-attr]
+    count = build.sizes.hint(position(terms.count))
     narrow = all(read.dtype.itemsize == 2 for read in reads(source.value._node))
     if (
         narrow

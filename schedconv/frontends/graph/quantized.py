@@ -18,8 +18,6 @@ from .shapes import Shape, as_shape, axis_of, shown
 from .values import Value, compact, shape_of
 from .views import moved, with_shape
 
-INT32: DType = np.dtype("int32")
-
 
 @dataclass(frozen=True, eq=False)
 class Quantized:

@@ -20,18 +20,8 @@ _ARGUMENTS = {
     "Resize": (3,), "Range": (1,),
 }  # fmt: skip
 _MOVING = (
-    "Identity",
-    "Reshape",
-    "Flatten",
-    "Squeeze",
-    "Unsqueeze",
-    "Slice",
-    "Split",
-    "Concat",
-    "Gather",
-    "Shape",
-    "Size",
-)
+    "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Concat", "Gather", "Shape", "Size",
+)  # fmt: skip
 
 
 def _divided(sizes: Sizes, top: Index, bottom: Index) -> Index:

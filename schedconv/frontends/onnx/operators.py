@@ -267,8 +267,8 @@ OPERATORS: dict[str, Write] = (
         "GatherElements": views.gather_elements,
         "Expand": lambda build, node, value, shape: expand(build, node.name, value, lengths.lengths(shape, "shape")),
         "Tile": lambda build, node, value, counts: tile(build, node.name, value, lengths.lengths(counts, "repeats")),
-        "DepthToSpace": views.depth_to_space,
-        "SpaceToDepth": views.space_to_depth,
+        "DepthToSpace": views.blocks,
+        "SpaceToDepth": views.blocks,
     }
 )
 ONNX = Dialect(_write, _POINTWISE, ("Shape", "Size"))

@@ -13,6 +13,7 @@ from ...errors import AlgorithmError
 from ...ir.expr import DType
 from ...ir.index import index
 from ...ir.ops import is_float
+from ...lang.algorithm.types import INT32
 from ..graph import norms, quantized, reductions, views
 from ..graph.builder import Builder
 from ..graph.model import Node
@@ -120,7 +121,7 @@ def _product(build: Builder, node: Node, left: Any, right: Any, turned: Sequence
         return matmul(build, node.name, a, b, result)
 
     if isinstance(left, Quantized) and isinstance(right, Quantized) and len(right.shape) == 2:
-        layer = functools.partial(times, result=quantized.INT32)
+        layer = functools.partial(times, result=INT32)
         if (found := quantized.integer_layer(build, node.name, left, right, 1 - turned[1], layer, after=0)) is not None:
             return found
     return times(real(build, left), real(build, right))

@@ -133,11 +133,7 @@ def gather_elements(build: Builder, node: Node, value: Value, places: Value) -> 
     return views.taken_along(build, node.name, value, places, axis_of(node.get("axis"), len(value.shape)))
 
 
-def depth_to_space(build: Builder, node: Node, value: Value) -> Value:
+def blocks(build: Builder, node: Node, value: Value) -> Value:
+    move = views.depth_to_space if node.operator == "DepthToSpace" else views.space_to_depth
     depth_first = "mode" not in node.attributes or one_of(node, "mode", ("DCR", "CRD")) == "DCR"
-    return views.depth_to_space(build, node.name, value, node.get("blocksize"), depth_first)
-
-
-def space_to_depth(build: Builder, node: Node, value: Value) -> Value:
-    depth_first = "mode" not in node.attributes or one_of(node, "mode", ("DCR", "CRD")) == "DCR"
-    return views.space_to_depth(build, node.name, value, node.get("blocksize"), depth_first)
+    return move(build, node.name, value, node.get("blocksize"), depth_first)

@@ -7,8 +7,9 @@ import numpy as np
 
 import schedconv as sc
 
-from ...errors import AlgorithmError, listing
+from ...errors import AlgorithmError
 from ...ir.index import product
+from ...lang.algorithm.types import INT32
 from ...lang.algorithm.values import wrap_extent
 from ...library.windows import Slide
 from ..graph import quantized, views, windows
@@ -17,6 +18,7 @@ from ..graph.model import Array, Node
 from ..graph.quantized import Quantized
 from ..graph.values import Open, Value, position, shape_of
 from .reductions import real
+from .views import one_of
 
 _AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 _LARGEST = 2**31  # of a stride, a dilation or a padding
@@ -32,7 +34,7 @@ def conv(build: Builder, node: Node, image: Any, weights: Any, bias: Any = None)
                 build, f"{node.name}_padded", pixels, [(0, 0)] * 2 + [s.padding for s in slides], "constant", zero
             )
             own = [slide._replace(length=slide.length + sum(slide.padding), padding=(0, 0)) for slide in slides]
-        return windows.conv(build, node.name, pixels, filters, own, groups, result=quantized.INT32)
+        return windows.conv(build, node.name, pixels, filters, own, groups, result=INT32)
 
     if isinstance(image, Quantized) and isinstance(weights, Quantized):
         layer = quantized.integer_layer(build, node.name, image, weights, 0, on_integers, after=len(slides))
@@ -106,9 +108,7 @@ def _padded(node: Node, slide: Slide, total: int) -> Slide:
 
 
 def _mode(node: Node) -> str:
-    if (mode := str(node.get("auto_pad") or "NOTSET")) not in _AUTO_PADS:
-        raise AlgorithmError(f"its auto_pad is {mode!r}, and not one of {listing(_AUTO_PADS)}")
-    return mode
+    return str(one_of(node, "auto_pad", _AUTO_PADS)) if node.get("auto_pad") else "NOTSET"
 
 
 def _numbers(node: Node, name: str, count: int, least: int) -> list[int]:

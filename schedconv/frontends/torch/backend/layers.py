@@ -52,10 +52,11 @@ def _convolution_backward(op: Op, adjoint: Value, image: Value, weights: Value, 
         else None
         for n, role in enumerate(("image", "weights"))
     ]
-    along = [0, *range(2, rank)]
-    return *found, reductions.reduce(build, f"{op.name}_bias", adjoint, along, False, reductions.total) if op.wanted[
-        2
-    ] else None
+    if op.wanted[2]:
+        found.append(
+            reductions.reduce(build, f"{op.name}_bias", adjoint, [0, *range(2, rank)], False, reductions.total)
+        )
+    return tuple(found)
 
 
 def _max_pool(
@@ -161,9 +162,8 @@ def _extreme(
     keepdim: bool = False,
 ) -> Any:
     value = op.build.shared(value, op.name)
-    return _reduce(by, op, value, dim, keepdim), None if not any(op.wanted[1:]) else _place(
-        find, op, value, dim, keepdim
-    )
+    found = _reduce(by, op, value, dim, keepdim)
+    return found, _place(find, op, value, dim, keepdim) if any(op.wanted[1:]) else None
 
 
 def _var_mean(

@@ -40,7 +40,8 @@ def partitioned(module: Any, role: Role, settings: Settings) -> tuple[Callable[.
     while True:
         reasons = {node: refused.get(node) or _why_not(node) for node in graph.nodes if node not in edges}
         ours = {node for node, reason in reasons.items() if reason is None}
-        ours -= {view for node in graph.nodes if node not in ours and _reads_storage(node) for view in _views(node)}
+        strided = (node for node in graph.nodes if node not in ours and _reads_storage(node))
+        ours -= {view for node in strided for view in _chain(node.args[0])[:-1]}
         ours |= {node for node in graph.nodes if node.target is operator.getitem and node.args[0] in ours}
         steps = _steps(graph, ours, role)
         try:
@@ -103,9 +104,12 @@ def _is_view(node: Any) -> bool:
     return _is_view(node.args[0]) if node.target is operator.getitem else getattr(node.target, "is_view", False)
 
 
-def _views(node: Any) -> list[Any]:
-    """The views by which a node's first argument comes from its base."""
-    return [first, *_views(first)] if _is_view(first := node.args[0]) else []
+def _chain(node: Any) -> list[Any]:
+    """A node, the views that it comes by, and last their base."""
+    chain = [node]
+    while _is_view(chain[-1]):
+        chain.append(chain[-1].args[0])
+    return chain
 
 
 def _reads_storage(node: Any) -> bool:
@@ -115,11 +119,7 @@ def _reads_storage(node: Any) -> bool:
 
 def _aliases(graph: Any, role: Role) -> set[Any]:
     """The views that must share memory as they do in PyTorch: outputs that are of an input, or of one base."""
-    chains, outputs = [], [each for each in _outputs(graph) if isinstance(each, torch.fx.Node)]
-    for output in dict.fromkeys(outputs):
-        chains.append(chain := [output])
-        while _is_view(chain[-1]):
-            chain.append(chain[-1].args[0])
+    chains = [_chain(each) for each in dict.fromkeys(_outputs(graph)) if isinstance(each, torch.fx.Node)]
     seen = _outputs(graph)[: role.visible]
     bases = Counter(chain[-1] for chain in chains if chain[0] in seen)
     shared = (chain for chain in chains if chain[-1].op == "placeholder" or (chain[0] in seen and bases[chain[-1]] > 1))

@@ -60,9 +60,8 @@ class _Variant:
     scale: int  # the product of the sizes that it was scheduled for
 
     def suits(self, sizes: Mapping[Size, int]) -> bool:
-        return self.scale <= _NEAR * math.prod(
-            sizes.values()
-        ) <= _NEAR**2 * self.scale and self.made.build.sizes.serves(sizes)
+        is_near = self.scale <= _NEAR * math.prod(sizes.values()) <= _NEAR**2 * self.scale
+        return is_near and self.made.build.sizes.serves(sizes)
 
 
 class Segment:
@@ -78,13 +77,8 @@ class Segment:
         settings: Settings,
     ) -> None:
         """Raises a `NodeError` for a node that cannot be written. Dynamo guards the strides of `static` inputs."""
-        self.inputs, self.sources, self.outputs, self._backward, self._settings = (
-            inputs,
-            sources,
-            outputs,
-            backward,
-            settings,
-        )
+        self.inputs, self.sources, self.outputs = inputs, sources, outputs
+        self._backward, self._settings = backward, settings
         self._nodes = tuple(read_node(node, backward) for node in nodes if node.target is not operator.getitem)
         self._frozen = [n for n, node in enumerate(inputs) if node in frozen]
         self._varying = [n for n, node in enumerate(inputs) if node not in static]
@@ -150,14 +144,8 @@ class Segment:
                 if len(self._variants) > (2 if self._frozen else _MOST_VARIANTS):
                     self._variants.pop(0)
                     self._calls = Recent(_MOST_CALLS)
-            return _Call(
-                variant,
-                self._places(variant),
-                [n for n, o in enumerate(orders) if o is None],
-                lies,
-                sizes,
-                self._device,
-            )
+            loose = [n for n, order in enumerate(orders) if order is None]
+            return _Call(variant, self._places(variant), loose, lies, sizes, self._device)
 
     def _places(self, variant: _Variant) -> dict[str, int]:
         """The number among the tensors of each input that the kernel reads."""
@@ -258,6 +246,7 @@ class _Call:
             return tuple(int(length.evaluate(sizes)) for length in lengths)
 
         self._results = [(numbers(p.shape), numbers(p.strides), torch_type(p.func.dtype)) for p in variant.made.outputs]
+        self._shapes = [numbers(func._buffer.shape) for func in variant.funcs]
         self._launcher = None
         if variant.kernel.device == device.type == "cuda":
             self._launcher = variant.kernel._launcher(self._sizes, device.index)
@@ -279,11 +268,7 @@ class _Call:
             torch.empty_strided(shape, strides, dtype=dtype, device=self._device)
             for shape, strides, dtype in self._results
         ]
-        shapes = (
-            tuple(int(n.evaluate({Size(k): v for k, v in self._sizes.items()})) for n in f._buffer.shape)
-            for f in self.variant.funcs
-        )
-        out = tuple(result.as_strided((result.numel(),), (1,)).view(shape) for result, shape in zip(results, shapes))
+        out = tuple(each.as_strided((each.numel(),), (1,)).view(shape) for each, shape in zip(results, self._shapes))
         inputs = {name: torch.atleast_1d(tensors[n].detach().permute(order)) for name, n, order in self._inputs}
         self.variant.kernel(**inputs, out=out, sizes=self._sizes)
         return results
