@@ -189,3 +189,9 @@ def test_what_stays_with_pytorch_reads_the_memory_that_it_expects():
         return (x * 2)[:, 1:].unfold(1, 2, 1) + 1, (x * 3).split(2, 1)[1][1:].diagonal() + 1, masked
 
     compare(function, torch.randn(4, 5), options={})
+
+
+@pytest.mark.filterwarnings("ignore:schedconv")
+def test_attention_has_its_gradient():
+    x = torch.randn(1, 2, 4, 8, requires_grad=True)
+    compare(lambda x: F.scaled_dot_product_attention(x, x * 2, x + 1), x, options={})

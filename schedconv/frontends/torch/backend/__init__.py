@@ -75,4 +75,6 @@ def _decompositions() -> dict[Any, Any]:
     """PyTorch's own, of the operators that the table lacks."""
     more = get_decompositions([getattr(torch.ops.aten, name) for name in DECOMPOSED if hasattr(torch.ops.aten, name)])
     rules = {**core_aten_decompositions(), **more}
-    return {target: rule for target, rule in rules.items() if target.overloadpacket.__name__ not in OPERATORS}
+    # This rule is for export. It gives the weights where the backward operator reads their logsumexp.
+    whole = {*OPERATORS, "_scaled_dot_product_flash_attention_for_cpu"}
+    return {target: rule for target, rule in rules.items() if target.overloadpacket.__name__ not in whole}
