@@ -42,6 +42,7 @@ SMOOTH = {
         x.roll(3, 3),
     ),
     "pads": lambda x: [F.pad(x, (2, 1, 0, 3), m) for m in ("reflect", "replicate")] + [F.pad(x, (-1, 2), value=7)],
+    "cropping pads": lambda x: F.pad(x, (-6, 3, 4, -3), "reflect"),
     "reductions": lambda x: (
         x.sum(),
         x.mean((0, 2), True),

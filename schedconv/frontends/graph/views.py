@@ -143,12 +143,7 @@ def tile(build: Builder, name: str, value: Value, repeats: Shape) -> Value:
 def pad(
     build: Builder, name: str, value: Value, amounts: Sequence[Sequence[int]], mode: str, fill: object = 0
 ) -> Value:
-    """Pads each axis before and after, in one of the language's modes. A negative amount crops, and does so first."""
-    for axis, (before, after) in enumerate(amounts):
-        length = shape_of(value)[axis] + min(before, 0) + min(after, 0)
-        if mode != "constant" and not build.sizes.less(length, 0):
-            value = sliced(build, name, value, axis, index(max(-before, 0)), length)
-            amounts = replaced(amounts, axis, (max(before, 0), max(after, 0)))
+    """Pads each axis before and after, in one of the language's modes. A negative amount crops the result."""
     shape = tuple(length + sum(pair) for length, pair in zip(shape_of(value), amounts))
     if any(build.sizes.less(length, 0) for length in shape):
         raise AlgorithmError(f"the padding {list(amounts)} crops more than all of {shown(shape_of(value))}")

@@ -117,6 +117,11 @@ def pad(build: Builder, node: Node, value: Value, pads: Any = None, fill: Any = 
         raise AlgorithmError(f"its pads are {amounts}, and must be {2 * len(axes)} lengths")
     by_axis, mode = dict(zip(axes, zip(amounts, amounts[len(axes) :]))), one_of(node, "mode", _PADS)
     pairs = [by_axis.get(d, (0, 0)) for d in range(rank)]
+    for axis, (before, after) in enumerate(pairs):  # ONNX crops first, so what it cuts is not repeated
+        length = shape_of(value)[axis] + min(before, 0) + min(after, 0)
+        if mode != "constant" and not build.sizes.less(length, 0):
+            value = views.sliced(build, node.name, value, axis, index(max(-before, 0)), length)
+            pairs[axis] = max(before, 0), max(after, 0)
     if fill is None or isinstance(fill, np.ndarray):
         outside = node.get("value", 0) if fill is None or not fill.size else number(fill, "value")
         return views.pad(build, node.name, value, pairs, mode, outside)
