@@ -1,6 +1,5 @@
 """Automatic schedules: a search over stencils and rules for the other kinds, which write ordinary directives."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from functools import cache, partial
@@ -181,7 +180,7 @@ class Designer:
 def _starts_matter(kinds: Mapping[Member, str], goal: Goal) -> bool:
     """Whether kernels gain by overlapping. One of many blocks loses a little, and tensor cores take few."""
     outputs = (member.definition.axes for member in kinds)
-    small = all(all(map(goal.knows, axes)) and math.prod(map(goal.length, axes)) <= _SMALL_OUTPUT for axes in outputs)
+    small = all(goal.knows(*axes) and goal.points(axes) <= _SMALL_OUTPUT for axes in outputs)
     return small or not {"tensor", "pixel sum"}.isdisjoint(kinds.values())
 
 
@@ -250,7 +249,7 @@ def _kind(member: Member, members: Mapping[Buffer, Member], goal: Goal) -> str:
         if not (slim or (mix and not suits_tensor_cores(product, goal)) or (few and is_long_reduction(member, goal))):
             return "tensor" if suits_tensor_cores(product, goal) else "blocked"
     # Where the outputs alone fill the chip, a reduction over a Func may take that in, a step at a time.
-    many = math.prod(map(goal.length, definition.axes)) >= _MANY_OUTPUTS * goal.multiprocessors
+    many = goal.points(definition.axes) >= _MANY_OUTPUTS * goal.multiprocessors
     terms = {pattern.tensor for pattern in member.patterns if pattern.in_terms}
     fusing = many and any(func in members and not find_product(members[func].definition) for func in terms)
     if is_long_reduction(member, goal) and not fusing:
@@ -263,7 +262,7 @@ def _few_rows(product: Contraction, goal: Goal) -> int:
 
     As reductions, rows each read all the weights, which is cheap only while those are few and stay in the cache.
     """
-    elements = math.prod(map(goal.length, product.weights.loops))
+    elements = goal.points(product.weights.loops)
     if elements * product.weights.size > _CACHED_BYTES:
         return 1 if suits_tensor_cores(product, goal) else _FEW_PIXELS
     rows = min(

@@ -15,6 +15,7 @@ from .fitting import (
     fresh,
     joined,
     last_where,
+    per_thread,
     shared_by_blocks,
     shares,
     tiled,
@@ -33,12 +34,12 @@ def blocked_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sche
     part, tile = _tile(product, goal, choices)
     held, last = by_name(part, [*product.pixels, product.filters]), definition.axes[-1]
     schedule = tiled(product.by_phases(), definition.axes, tile)
-    schedule = schedule.per_thread(**held) if held else schedule
+    schedule = per_thread(schedule, held)
     side_by_side = last not in product.pixels or product.pixels[last].divisor == 1
     if part.get(last, 1) % 2 == 0 and side_by_side and can_vectorize(last):
         schedule = schedule.vectorize(last.name)
 
-    taps, steps = [tap.name for tap in product.taps], math.prod(map(goal.length, product.taps))
+    taps, steps = [tap.name for tap in product.taps], goal.points(product.taps)
     outer, inner, ring = taps[:-1], taps[-1:], Schedule()  # the image's registers are filled between the two
     unrolled = inner if steps > _MOST_UNROLLED_TAPS else taps
     if product.channels:
@@ -84,15 +85,15 @@ def _slices_of_a_block(
 ) -> int | None:
     """None if a block takes them all. Blocks share a long sum where they would otherwise be too few."""
     *others, channel = product.channels
-    slices = math.prod(map(goal.length, others)) * ceil_div(goal.length(channel), count)
-    options = shares(product.blocks(tile, goal), slices, goal) if all(map(goal.knows, product.channels)) else []
+    slices = goal.points(others) * ceil_div(goal.length(channel), count)
+    options = shares(product.blocks(tile, goal), slices, goal) if goal.knows(*product.channels) else []
     worth = [n for n in options if _FEWEST_SLICES <= n <= slices // 4]
     return choices.pick("share", min(worth, default=None), (None, *options))
 
 
 def _slice(product: Contraction, tile: Mapping[Var, int], goal: Goal, choices: Choices) -> tuple[int, Schedule]:
     """The channels of a slice, and the ring over the slices."""
-    channel, steps = product.channels[-1], math.prod(map(goal.length, product.taps))
+    channel, steps = product.channels[-1], goal.points(product.taps)
     vector, length = VECTOR_BYTES // product.image.size if product.channels_last else 1, goal.length(channel)
     pixels = math.prod(tile[axis] for axis in product.pixels) if product.hop else product.box(tile, goal)
     each = pixels * product.image.size + steps * tile[product.filters] * product.weights.size

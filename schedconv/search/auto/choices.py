@@ -26,7 +26,7 @@ class Goal:
     card: Card
     sizes: Mapping[Size, int] = field(default_factory=dict)  # those that calls are expected to have
     untold: int = _UNTOLD_SIZE  # stands for any other
-    _lengths: dict[Index, int] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _lengths: dict[Var, int] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def multiprocessors(self) -> int:
@@ -38,15 +38,16 @@ class Goal:
 
     def length(self, axis: Var) -> int:
         """The expected extent. A size that nobody has told is taken to be large."""
-        return self.expected(axis.extent)
+        if axis not in self._lengths:
+            self._lengths[axis] = self.expected(axis.extent)
+        return self._lengths[axis]
+
+    def points(self, loops: Iterable[Var]) -> int:
+        """The expected steps of these loops, one inside another."""
+        return math.prod(map(self.length, loops))
 
     def expected(self, extent: Index) -> int:
-        if extent.fixed:
-            return max(extent.const, 1)
-        if extent not in self._lengths:
-            sizes = {symbol: self.untold for symbol in extent.symbols} | dict(self.sizes)
-            self._lengths[extent] = max(int(extent.evaluate(sizes)), 1)
-        return self._lengths[extent]
+        return max(int(extent.evaluate({size: self.sizes.get(size, self.untold) for size in extent.symbols})), 1)
 
     def bytes(self, array: Buffer) -> int:
         return math.prod(map(self.expected, array.shape)) * array.dtype.itemsize
@@ -60,8 +61,9 @@ class Goal:
         """With 0 for a length that nobody has told."""
         return [n.evaluate(self.sizes) if n.symbols <= self.sizes.keys() else 0 for n in array.shape]
 
-    def knows(self, axis: Var) -> bool:
-        return axis.extent.symbols <= self.sizes.keys()
+    def knows(self, *axes: Var) -> bool:
+        """Whether all their lengths are fixed or told."""
+        return all(axis.extent.symbols <= self.sizes.keys() for axis in axes)
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,11 @@ def tiled(schedule: Schedule, axes: Sequence[Var], tile: Mapping[Var, int]) -> S
     return schedule.tile(**by_name(tile, axes) or {axes[-1].name: 1})
 
 
+def per_thread(schedule: Schedule, counts: Mapping[str, int]) -> Schedule:
+    """The schedule with that directive, unless a thread has only one output."""
+    return schedule.per_thread(**counts) if counts else schedule
+
+
 def can_vectorize(*axes: Var) -> bool:
     """Whether rows along these last axes can be of whole vectors."""
     return product(axis.extent for axis in axes) % 2 != 1

@@ -1,7 +1,6 @@
 """Decides which Funcs keep a loop nest. The others are inlined or computed with their readers."""
 
 import contextlib
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -135,11 +134,7 @@ def _concatenations(factors: Iterable[Buffer], pipeline: Pipeline) -> dict[Buffe
 
 def _strangers(nest: Definition, apart: Mapping[Buffer, Definition], goal: Goal) -> list[Buffer]:
     """The outputs that would share a large nest, and no array, with its first. They would only hold each other up."""
-    if (
-        not (nest.siblings and nest.reductions)
-        or not all(map(goal.knows, nest.axes))
-        or _points(nest.axes, goal) <= SMALL_FUNC
-    ):
+    if not (nest.siblings and nest.reductions) or not goal.knows(*nest.axes) or goal.points(nest.axes) <= SMALL_FUNC:
         return []
     first, *left = ({func, *(t for t in apart[func].tensors if len(t.shape) > 1)} for func in nest.outputs)
     for arrays in left * len(left):
@@ -176,10 +171,6 @@ def _rounds(pipeline: Pipeline) -> list[Buffer]:
     return [func for func in (*found, *read) if func in pipeline.definitions and func not in pipeline.outputs]
 
 
-def _points(loops: Iterable[Var], goal: Goal) -> int:
-    return math.prod(map(goal.length, loops))
-
-
 def _joined(host: Definition, guest: Definition, goal: Goal) -> Definition | None:
     """The two in one nest, if that repeats no work and leaves a product or a scatter as it was."""
     if ways := [each.recurrence for each in (host, guest) if each.recurrence]:
@@ -191,7 +182,7 @@ def _joined(host: Definition, guest: Definition, goal: Goal) -> Definition | Non
     moving = {var for indices in places for position in indices for var in varying(position, ())}
     # A thread takes a few channels together, and then shares what they have in common.
     axes = (axis for axis in host.axes if axis in moving or axis.extent.range[1] > FEW_CHANNELS)
-    if len(places) > 1 or _points(axes, goal) > _ONCE * _points(guest.axes, goal):
+    if len(places) > 1 or goal.points(axes) > _ONCE * goal.points(guest.axes):
         return None
     if not (joined := absorb(host, guest)) or len(scatterable(joined)) < max(map(len, map(scatterable, (host, guest)))):
         return None
@@ -247,7 +238,7 @@ def _is_shared(definition: Definition, uses: Sequence[_Use], tabled: bool, goal:
     folds = {(axis, mode) for use in uses for axis, mode in zip(definition.axes, use.modes) if mode}
     if any(mode != "constant" and not passes_through(definition, axis, mode == "wrap") for axis, mode in folds):
         return True  # each read behind it would be a branch
-    if (reuse := sum(_points(use.loops, goal) for use in uses) / _points(definition.axes, goal)) <= _ONCE:
+    if (reuse := sum(goal.points(use.loops) for use in uses) / goal.points(definition.axes)) <= _ONCE:
         return len(uses) > _MOST_USES
     own = [_Use(definition, read.indices, (), ()) for read in definition.reads()]
     tensors = {read.buffer for read in definition.reads() if len(read.indices) > 1 or len(definition.axes) == 1}
@@ -318,7 +309,7 @@ def _summands(pipeline: Pipeline, goal: Goal) -> list[Buffer]:
         own = pipeline.definitions.get(tensor)
         return bool(own and own.reductions and any(p.windows for p in patterns_of(own)) and not find_product(own))
 
-    long = (d for d in pipeline.definitions.values() if _points(d.reduced, goal) > _points(d.axes, goal))
+    long = (d for d in pipeline.definitions.values() if goal.points(d.reduced) > goal.points(d.axes))
     terms = (pipeline.definitions.get(p.tensor) for d in long for p in patterns_of(d) if p.in_terms)
     pointwise = (d for d in terms if d and not (d.reductions or d.recurrence or d.buffer in pipeline.outputs))
     return [d.buffer for d in pointwise if sum(is_stencil(p.tensor) for p in patterns_of(d)) > 1]

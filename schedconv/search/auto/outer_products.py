@@ -12,7 +12,7 @@ from ...ir.index import Var
 from ...lang.schedule.schedule import Schedule
 from ...lower.sums import FLOAT_RUN, SHORT_FLOAT_SUM
 from .choices import Choices, Goal
-from .fitting import by_name, ceil_div, even_part, fresh, tiled
+from .fitting import by_name, ceil_div, even_part, fresh, per_thread, tiled
 from .pixel_sums import OPEN_SHARE, PixelSum
 from .plain import plain_schedule
 from .products import Contraction
@@ -67,7 +67,7 @@ class Cut:
         """Infinite, if it fits no block."""
         goal, sums, lanes = of.goal, math.prod(self.part.values()), math.prod(self.lanes.values())
         steps, runs = self.share or of.slices(self.box), math.prod(self.box.values()) // lanes // self.run
-        long = steps * runs * self.run > FLOAT_RUN and math.prod(map(goal.length, of.terms)) > SHORT_FLOAT_SUM
+        long = steps * runs * self.run > FLOAT_RUN and goal.points(of.terms) > SHORT_FLOAT_SUM
         registers = sums * (3 if long else 1) * max(of.size // 4, 1) + _SPARE_REGISTERS + 2 * self.run
         staged = of.elements({**self.tile, **self.box}) * of.size
         shuffled = 1 if WARP % (self.threads // lanes) else WARP // (self.threads // lanes)
@@ -93,7 +93,7 @@ class Cut:
         step = math.hypot(issuing, fetching, rates.latency)
         busy = turns / together * (steps * step + rates.start + sums * (gathered + shuffled / 4) * rates.combine)
         memory = of.streamed_bytes / goal.card.gigabytes_per_second * RING_RATES.memory
-        partials = 4 * parts * math.prod(map(goal.length, of.product.definition.axes)) / goal.multiprocessors
+        partials = of.product.partial_bytes(parts, goal) / goal.multiprocessors
         return math.hypot(busy, memory) + (parts > 1) * (RING_RATES.second_launch + partials / RING_RATES.adding)
 
 
@@ -112,7 +112,7 @@ def outer_products_schedule(product: Contraction, goal: Goal, choices: Choices) 
     held = by_name(cut.part, [*of.shifts, product.filters, of.channel])
     rows = [axis.name for axis in of.shifts[:-1] if axis.name in held]
     schedule = tiled(schedule, definition.axes, cut.tile)
-    schedule = schedule.per_thread(**held) if held else schedule
+    schedule = per_thread(schedule, held)
     schedule = schedule.reorder(*outer, run, *rows, x, *(name for name in held if name not in rows))
     schedule = schedule.unroll(x).unroll(*outer, run, by=1)
     for factor in of.factors:
@@ -180,7 +180,7 @@ def _boxes(of: PixelSum, run: int, lanes: Counts) -> Iterator[Counts]:
 
 
 def _shares(of: PixelSum, cut: Cut) -> list[int | None]:
-    if not all(map(of.goal.knows, of.terms)):
+    if not of.goal.knows(*of.terms):
         return [OPEN_SHARE]
     parts = (n * of.goal.multiprocessors // cut.blocks(of) for n in (1, 2, 4))
     return [None, *(ceil_div(of.slices(cut.box), n) for n in parts if n > 1 < of.slices(cut.box))]

@@ -22,11 +22,9 @@ class PixelSum:
         plain = [axis for axis, dim in product.pixels.items() if not dim.taps]
         self.channel = max(reversed(plain), key=goal.length, default=Var("channel", index(1)))
         self.shifts = [axis for axis in product.pixels if axis not in plain][-2:]
-        in_memory = [loop for dim in product.image.dims or () for loop in dim.taps]
-        terms = live(product.definition.reduced)
-        self.terms = sorted(terms, key=lambda loop: in_memory.index(loop) if loop in in_memory else -1)
+        self.terms = product.in_memory(live(product.definition.reduced))
         groups = goal.length(product.filters) // product.group if product.group else 1
-        image = product.image.elements({loop: goal.length(loop) for loop in (*product.pixels, *terms)})
+        image = product.image.elements({loop: goal.length(loop) for loop in (*product.pixels, *self.terms)})
         self.streamed_bytes = product.streamed_bytes(goal) + (groups - 1) * image * self.size
         dims = (*(product.image.dims or ()), *(product.weights.dims or ()))
         self.strided = any(step > 1 for dim in dims for step in dim.taps.values())
@@ -62,7 +60,7 @@ class PixelSum:
 
     def shares(self, blocks: int, box: Mapping[Var, int]) -> list[int | None]:
         """The slices that a block may take, where so many take the outputs. None stands for all."""
-        if not all(map(self.goal.knows, self.terms)):
+        if not self.goal.knows(*self.terms):
             return [OPEN_SHARE]
         return [None, *shares(blocks, self.slices(box), self.goal)]
 

@@ -1,7 +1,7 @@
 """Recognises a Func that works as a matrix product does: a layer, in any layout, or a product itself."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -90,6 +90,15 @@ class Contraction:
     def blocks(self, tile: Mapping[Var, int], goal: Goal) -> int:
         lengths = {axis: self.length(axis, goal) for axis in self.definition.axes}
         return math.prod(goal.length(a) // n * ceil_div(n, tile.get(a, 1)) for a, n in lengths.items())
+
+    def in_memory(self, terms: Iterable[Var]) -> list[Var]:
+        """These loops of the sum in the order of the image's axes, after those that move none."""
+        order = [loop for dim in self.image.dims or () for loop in dim.taps]
+        return sorted(terms, key=lambda loop: order.index(loop) if loop in order else -1)
+
+    def partial_bytes(self, parts: int, goal: Goal) -> int:
+        """The bytes of the partial results, where so many blocks share each sum."""
+        return 4 * parts * goal.points(self.definition.axes) if parts > 1 else 0
 
     def streamed_bytes(self, goal: Goal) -> int:
         """The bytes that come from memory or go to it. A layer's weights are taken to be in the cache."""

@@ -11,7 +11,7 @@ from ...ir.networks import Network
 from ...lang.schedule.schedule import Schedule
 from ...lower.nests.ranks import MOST_ELEMENTS, window_of
 from .choices import Choices, Goal
-from .fitting import by_name, can_vectorize, fitted, tiled
+from .fitting import by_name, can_vectorize, fitted, per_thread, tiled
 from .members import Member
 from .patterns import Pattern, live
 
@@ -25,6 +25,11 @@ _STAGED_BYTES = 64 * KB
 
 def windows_of(member: Member) -> list[Pattern]:
     return [pattern for pattern in member.patterns if pattern.in_terms and pattern.windows]
+
+
+def windowed_axes(member: Member) -> list[Var]:
+    moving = {dim.axis for pattern in windows_of(member) for dim in pattern.windows}
+    return [axis for axis in live(member.definition.axes) if axis in moving]
 
 
 class Part(NamedTuple):
@@ -61,7 +66,7 @@ def _cost(part: Part, words: int) -> tuple[bool, float]:
 def rank_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     definition, goal = member.definition, goal.for_arrays([member.func])
     axes, words = live(definition.axes) or definition.axes, max(definition.reductions[0].dtype.itemsize // 4, 1)
-    windowed = [axis for axis in axes if any(dim.axis is axis for p in windows_of(member) for dim in p.windows)]
+    windowed = windowed_axes(member)
     options = dict.fromkeys(windowed[-2:], _PARTS if windowed[1:] else _RUNS)
     best = min(parts_of(member, options, goal), key=lambda each: _cost(each, words), default=None)
     part, held = (best.counts, best.network.most_live) if best else ({}, 0)
@@ -76,7 +81,7 @@ def rank_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
         threads[axis] = fitted(axis, most, goal, part.get(axis, 1))
     tile = {axis: count * part.get(axis, 1) for axis, count in threads.items()}
     schedule = tiled(Schedule(), definition.axes, tile)
-    schedule = schedule.per_thread(**counts) if (counts := by_name(part, axes)) else schedule
+    schedule = per_thread(schedule, by_name(part, axes))
     last, taps = definition.axes[-1], member.all_taps(goal)
     in_vectors = part.get(last, 1) % 2 == 0 and can_vectorize(last)
     schedule = schedule.vectorize(last.name) if in_vectors else schedule

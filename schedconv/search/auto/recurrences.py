@@ -8,7 +8,7 @@ from ...ir.index import Var
 from ...lang.algorithm.pipeline import Definition
 from ...lang.schedule.schedule import Schedule
 from .choices import Choices, Goal
-from .fitting import by_name, can_vectorize, fitted, fresh
+from .fitting import can_vectorize, fitted, fresh, tiled
 from .members import FEW_CHANNELS, Member
 from .patterns import Pattern, live
 
@@ -34,7 +34,7 @@ def streamed(member: Member, along: Var, across: Sequence[Var]) -> list[Pattern]
 def recurrence_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     definition, goal = member.definition, goal.for_arrays([member.func])
     along, across = lines_of(definition)
-    lines, length, sources = math.prod(map(goal.length, across)), goal.length(along), streamed(member, along, across)
+    lines, length, sources = goal.points(across), goal.length(along), streamed(member, along, across)
     after = live(definition.axes[definition.axes.index(along) + 1 :])
     vector = VECTOR_BYTES // max(each.dtype.itemsize for each in (member.func, *(p.tensor for p in sources)))
     in_vectors = along is definition.axes[-1] and can_vectorize(along) and vector > 1
@@ -47,8 +47,8 @@ def recurrence_schedule(member: Member, goal: Goal, choices: Choices) -> Schedul
     room = choices.pick("threads", 4 * WARP if busy else WARP, (WARP, 2 * WARP, 4 * WARP))
     for axis in reversed(across):
         tile[axis] = fitted(axis, room // math.prod(tile.values()), goal)
-    schedule = Schedule().tile(**by_name(tile, across) or {across[-1].name: 1}) if across else Schedule()
-    side_by_side = math.prod(map(goal.length, after)) > FEW_CHANNELS
+    schedule = tiled(Schedule(), across, tile) if across else Schedule()
+    side_by_side = goal.points(after) > FEW_CHANNELS
     if not choices.pick("staged", bool(sources) and length >= WARP and not (busy and side_by_side), (False, True)):
         return schedule.unroll(along.name, by=8)
 

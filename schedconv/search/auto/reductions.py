@@ -26,8 +26,8 @@ _PART_STEPS, _OPEN_STEPS, _STEPS_WORTH_A_LAUNCH = 8, 32, 64  # of one thread
 
 def is_long_reduction(member: Member, goal: Goal) -> bool:
     """Whether it has many terms, and either no window or fewer outputs than terms."""
-    steps, outputs = math.prod(member.all_taps(goal).values()), math.prod(map(goal.length, member.definition.axes))
-    known = all(map(goal.knows, member.definition.reduced))
+    steps, outputs = goal.points(member.definition.reduced), goal.points(member.definition.axes)
+    known = goal.knows(*member.definition.reduced)
     # A resampling's window moves unevenly, and fills no box.
     uneven = (
         at.symbols
@@ -87,7 +87,7 @@ def reduction_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule
     largest = max(summed, key=lambda pattern: math.prod(lengths.get(loop, 1) for loop in pattern.loops))
     loops, outputs = live(definition.reduced), math.prod(lengths[axis] for axis in definition.axes)
     terms, along, widest = (
-        math.prod(map(goal.length, loops)),
+        goal.points(loops),
         _along_rows(largest, member),
         VECTOR_BYTES // largest.size,
     )
@@ -147,8 +147,8 @@ def with_vector_loads(schedule: Schedule, patterns: Iterable[Pattern], loop: Var
 
 def _steps_of_a_block(member: Member, lanes: int, vector: int, each: int, goal: Goal, choices: Choices) -> int | None:
     """None if one block takes them all. Blocks share them where `lanes` threads an output leave the chip idle."""
-    threads = lanes * math.prod(map(goal.length, member.definition.axes)) // each
-    steps = ceil_div(math.prod(member.all_taps(goal).values()), lanes * vector)
+    threads = lanes * goal.points(member.definition.axes) // each
+    steps = ceil_div(goal.points(member.definition.reduced), lanes * vector)
     parts = min(goal.multiprocessors * (2 if each == 1 else 1) * _BUSY_THREADS // max(threads, 1), steps // _PART_STEPS)
     usual = parts if parts >= _FEWEST_PARTS and steps >= _STEPS_WORTH_A_LAUNCH else 1
     parts = choices.pick("parts", usual, (1, *(max(parts * n // 2, 1) for n in (1, 2, 4, 8))))

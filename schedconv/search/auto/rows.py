@@ -28,8 +28,8 @@ def totals_of(root: Member, members: Sequence[Member], pipeline: Pipeline, goal:
         return []
     for rank in range(1, len(axes) + 1):
         others, row, group = axes[:-rank], axes[-rank:], [root]
-        length = math.prod(map(goal.length, row))
-        if length > _LONGEST_ROW or not ((length >= _SHORT_ROW and all(map(goal.knows, row))) or _few(others, goal)):
+        length = goal.points(row)
+        if length > _LONGEST_ROW or not ((length >= _SHORT_ROW and goal.knows(*row)) or _few(others, goal)):
             continue
         for member in reversed(members[: members.index(root)]):
             if not any(member.func in reader.definition.tensors for reader in group):
@@ -46,7 +46,7 @@ def totals_of(root: Member, members: Sequence[Member], pipeline: Pipeline, goal:
 
 
 def _few(axes: Sequence[Var], goal: Goal) -> bool:
-    return math.prod(map(goal.length, axes)) <= _MOST_ROWS * goal.multiprocessors
+    return goal.points(axes) <= _MOST_ROWS * goal.multiprocessors
 
 
 def _by_row(reader: Member, reads: Sequence[Access], rank: int) -> bool:
@@ -59,7 +59,7 @@ def rows_schedule(group: Sequence[Member], goal: Goal, choices: Choices) -> Sche
     root, *totals = group
     axes, rank = live(root.definition.axes), len(live(totals[0].definition.reduced))
     others, row = axes[:-rank], axes[-rank:]
-    length, last = math.prod(map(goal.length, row)), row[-1]
+    length, last = goal.points(row), row[-1]
     size = max((pattern.size for pattern in root.patterns if {*axes} <= pattern.loops), default=4)
     several = length <= 2 * _LONG_ROW and not _few(others, goal)
     whole = (several or length >= _LONG_ROW) and goal.knows(last) and last is root.definition.axes[-1]

@@ -9,7 +9,7 @@ from ...lang.algorithm.pipeline import Definition
 from ...lang.schedule.schedule import Schedule
 from ...transforms.scatter import scatterable
 from .choices import Choices, Goal
-from .fitting import by_name, ceil_div, fitted, fresh
+from .fitting import ceil_div, fitted, fresh, tiled
 from .members import Member
 from .patterns import live
 from .reductions import in_vectors, vector_for, with_vector_loads
@@ -31,14 +31,14 @@ def scatter_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     definition, goal = member.definition, goal.for_arrays([member.func, *(p.tensor for p in member.patterns)])
     (axes, others, size), loops = bins_of(definition), live(definition.reduced)
     names, room = [axis.name for axis in axes], min(goal.shared_bytes(2), 96 * KB)
-    outputs, terms = (math.prod(map(goal.length, each)) for each in (others, loops))
+    outputs, terms = goal.points(others), goal.points(loops)
     private = int(min(room // size // WARP * WARP, _THREADS)) if size < room else 0  # threads with bins of their own
     if outputs >= _BUSY_THREADS * goal.multiprocessors or terms < _FEW_TERMS:
         tile: dict[Var, int] = {}
         for axis in reversed(others):
             tile[axis] = fitted(axis, min(private or _THREADS, 4 * WARP) // math.prod(tile.values()), goal)
         schedule = Schedule().scatter(*names, bins="shared" if private else "global")
-        return schedule.tile(**by_name(tile, others) or {others[-1].name: 1}) if others else schedule
+        return tiled(schedule, others, tile) if others else schedule
 
     threads = _THREADS if definition.is_exact and size <= room else private
     shared = choices.pick("shared", bool(threads), (False, bool(threads)))
@@ -51,7 +51,7 @@ def scatter_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     every = ceil_div(terms, threads * vector)
     filling = min(ceil_div(every * outputs, 4 * goal.multiprocessors), _MOST_STEPS)
     steps = max(filling, ceil_div(int(count_of(axes)) * _TERMS_A_BIN, threads * vector) if shared else 4)
-    if (steps := choices.pick("steps", steps, (steps * 2, steps * 4))) < every or not all(map(goal.knows, loops)):
+    if (steps := choices.pick("steps", steps, (steps * 2, steps * 4))) < every or not goal.knows(*loops):
         block = fresh(f"{loops[-1].name}_block", definition)
         schedule = schedule.split(lane, steps * threads, outer=block).blocks(block)
     schedule = schedule.split(lane, threads, outer=step).threads(lane).unroll(step, by=2 if vector > 1 else 8)

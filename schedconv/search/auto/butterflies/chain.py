@@ -153,7 +153,7 @@ class Chain:
     def fits(self) -> bool:
         points, goal = self._points(self.tile), self.goal
         blocks = math.prod(ceil_div(goal.length(axis), n) for axis, n in self.tile.items())
-        if blocks * points[-1] > _REPEATED * math.prod(map(goal.length, self.stencils[-1].axes)):
+        if blocks * points[-1] > _REPEATED * goal.points(self.stencils[-1].axes):
             return False
         if goal.arch.simd_bytes:
             return max(map(sum, itertools.pairwise([0, 0, *self.held]))) <= _SCRATCH_BYTES

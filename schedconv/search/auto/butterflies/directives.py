@@ -5,7 +5,7 @@ import math
 from ....ir.index import Var
 from ....lang.schedule.schedule import Schedule
 from ..choices import Choices
-from ..fitting import by_name, ceil_div, fresh, tiled
+from ..fitting import by_name, ceil_div, fresh, per_thread, tiled
 from ..stencils.stencil import Stencil
 from .chain import Chain, room
 
@@ -50,7 +50,7 @@ def _with_parts(schedule: Schedule, chain: Chain, stencil: Stencil, threads: int
         part[axis] = ceil_div(lengths[axis], max(threads * lengths[axis] // math.prod(lengths.values()), 1))
         lengths[axis] = ceil_div(lengths[axis], part[axis])
     counts = by_name(part | own, [*part, *own])
-    schedule = schedule.per_thread(**counts) if counts else schedule
+    schedule = per_thread(schedule, counts)
     return schedule.reorder(*counts) if len(counts) > 1 else schedule
 
 

@@ -59,9 +59,9 @@ def block_of(stencil: Stencil, goal: Goal, rows: int | None = None, vectors: int
     channels = last.extent.const if merged else 1
     unit = channels // math.gcd(channels, lanes)  # vectors that hold whole pixels
     widest = 1 if own_weights else min(room // 3, 4) if slide else min(room, _MOST_VECTORS)
-    length = -(-math.prod(map(goal.length, run)) // lanes)
-    known = all(map(goal.knows, run)) and length < 8 * widest
-    if known and math.prod(map(goal.length, run)) % lanes:  # the last block needs another before it, to move back into
+    length = -(-goal.points(run) // lanes)
+    known = goal.knows(*run) and length < 8 * widest
+    if known and goal.points(run) % lanes:  # the last block needs another before it, to move back into
         widest = min(range(1, max(min(widest, length - 1), 1) + 1), key=lambda n: (round_up(length, n), -n))
     vectors = vectors or (even_part(length, widest) if known else widest)
     vectors = max(vectors // unit, 1) * unit
@@ -136,9 +136,7 @@ def block_schedule(block: Block, start: Schedule, first: tuple[Var, ...] = ()) -
         schedule, run = schedule.fuse(*run, into=(name := fresh("run", stencil.definition))), [name]
     schedule = schedule.vectorize(*run) if run else schedule
     slide = block.slide if block.slide and block.slide[1] not in first else None
-    taps = sorted(
-        stencil.taps, key=lambda tap: (tap not in first, bool(slide) and slide is not None and tap is slide[1])
-    )
+    taps = sorted(stencil.taps, key=lambda tap: (tap not in first, slide is not None and tap is slide[1]))
     if taps != list(stencil.taps):
         schedule = schedule.reorder(*(tap.name for tap in taps))
     if slide:

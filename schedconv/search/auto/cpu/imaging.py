@@ -9,10 +9,10 @@ from ....ir.ops import is_float
 from ....lang.algorithm.conditions import count_of
 from ....lang.schedule.schedule import Schedule
 from ..choices import Choices, Goal
-from ..fitting import by_name, ceil_div, even_part, fresh, last_where, tiled
+from ..fitting import by_name, ceil_div, even_part, fresh, last_where, per_thread, tiled
 from ..members import FEW_CHANNELS, Member
 from ..patterns import live
-from ..ranks import Part, parts_of, windows_of
+from ..ranks import Part, parts_of, windowed_axes, windows_of
 from ..recurrences import lines_of, streamed
 from ..scatters import bins_of
 from . import pace
@@ -32,9 +32,9 @@ def recurrence_schedule(member: Member, goal: Goal, choices: Choices) -> Schedul
     after = live(definition.axes[definition.axes.index(along) + 1 :])
     if not across:
         return Schedule()
-    if math.prod(map(goal.length, after)) > FEW_CHANNELS:  # the lanes run along a strip, which moves row by row
+    if goal.points(after) > FEW_CHANNELS:  # the lanes run along a strip, which moves row by row
         run = after[-2:] if after[-1].extent.range[1] <= FEW_CHANNELS else after[-1:]
-        channels, lanes = math.prod(map(goal.length, run[1:])), pace.lanes_for(definition, goal.arch)
+        channels, lanes = goal.points(run[1:]), pace.lanes_for(definition, goal.arch)
         most = choices.pick("strip", _STRIP, (128, 256, 1024)) // channels
         width = even_part(goal.length(run[0]), most, lanes) if goal.length(run[0]) > lanes else goal.length(run[0])
         tile = {run[0].name: width} | {axis.name: channels for axis in run[1:]}
@@ -48,7 +48,7 @@ def recurrence_schedule(member: Member, goal: Goal, choices: Choices) -> Schedul
         part = by_name(whole, across) or {across[-1].name: 1}
         return Schedule().tile(**part).per_thread(**part)
     schedule = Schedule().tile(**{rows[-1].name: _GATHERED} | by_name(whole, after))
-    schedule = schedule.per_thread(**by_name(whole, after)) if by_name(whole, after) else schedule
+    schedule = per_thread(schedule, by_name(whole, after))
     schedule = schedule.slice(**{along.name: _SLICE})
     for source in sources:
         order = last_where([dim.axis is rows[-1] for dim in source.dims or ()])
@@ -60,7 +60,7 @@ def scatter_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     """The lanes work out where their terms go, and then bring them in one by one."""
     definition, goal = member.definition, goal.for_arrays([member.func, *(p.tensor for p in member.patterns)])
     (axes, others, size), loops = bins_of(definition), live(definition.reduced)
-    terms, lanes = math.prod(map(goal.length, loops)), goal.arch.simd_bytes // 4
+    terms, lanes = goal.points(loops), goal.arch.simd_bytes // 4
     if others and goal.length(others[-1]) >= lanes and count_of(axes) <= pace.accumulators(definition, goal.arch):
         return _few_bins(member, axes, others, goal)
     nodes = [node for each in definition.reductions for node in ir.nodes(each.term)]
@@ -75,7 +75,7 @@ def scatter_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     elif others:
         schedule = schedule.blocks(*(axis.name for axis in others))
     each = max(_TERMS_OF_A_TASK, int(count_of(axes)) * _TERMS_A_BIN) if fits else terms
-    if terms >= 4 * each and math.prod(map(goal.length, others)) < 16:
+    if terms >= 4 * each and goal.points(others) < 16:
         block, steps = fresh(f"{loops[0].name}_block", definition), max(goal.length(loops[0]) * each // terms, 1)
         schedule = schedule.split(loops[0].name, ceil_div(steps, lanes) * lanes, outer=block).blocks(block)
     if shares:
@@ -110,8 +110,7 @@ def _staged(schedule: Schedule, member: Member, counts: dict[Var, int], last: Va
 def rank_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     """The lanes run along the rows, and some rows share a network. A long one pays for lanes that lie further apart."""
     definition, goal = member.definition, goal.for_arrays([member.func])
-    axes, taps, sources = live(definition.axes) or definition.axes, member.all_taps(goal), windows_of(member)
-    windowed = [axis for axis in axes if any(dim.axis is axis for p in sources for dim in p.windows)]
+    axes, taps, windowed = live(definition.axes) or definition.axes, member.all_taps(goal), windowed_axes(member)
     run = axes[-2:] if axes[-1].extent.range[1] <= FEW_CHANNELS else axes[-1:]
     across = run[1:] if run[-1] in windowed else []  # channels that the window spans, which the stage puts in planes
     rows, dtype = [axis for axis in windowed if axis not in run], definition.reductions[0].dtype
@@ -130,7 +129,7 @@ def rank_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     options |= {run[0]: (1, 4) if rows else (1, 16, 64)} if many or not rows else {}
     best = min(parts_of(member, options, goal), key=cycles, default=None)
     part = {a: choices.pick(f"{a.name} a network", n, options[a]) for a, n in (best.counts if best else {}).items()}
-    channels, apart = math.prod(map(goal.length, run[1:])), part.get(run[0], 1) > 1
+    channels, apart = goal.points(run[1:]), part.get(run[0], 1) > 1
     lanes = lanes if best else 4 * goal.arch.simd_bytes // max(dtype.itemsize, 4)
     unit = part[run[0]] * lanes if apart else min(lanes // math.gcd(channels, lanes), goal.length(run[0]))
     part |= {} if apart else {run[0]: unit} | {axis: channels for axis in run[1:]}
@@ -139,7 +138,7 @@ def rank_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
     tile |= {axis: goal.length(axis) for axis in (*run[1:], *across)}
     tile[run[0]] = even_part(goal.length(run[0]), width // (4 if rows[1:] else 1), unit)
     schedule, names = tiled(Schedule(), definition.axes, tile), [] if apart else list(by_name(part, run))
-    schedule = schedule.per_thread(**counts) if (counts := by_name(part, axes)) else schedule
+    schedule = per_thread(schedule, by_name(part, axes))
     if names[1:]:
         schedule, names = schedule.fuse(*names, into=(name := fresh("run", definition))), [name]
     return _staged(schedule.vectorize(*names) if names else schedule, member, tile | taps, run[0] if across else None)

@@ -58,7 +58,7 @@ def product_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sche
 
 
 def _terms(product: Contraction, goal: Goal) -> int:
-    return math.prod(map(goal.length, product.definition.reduced))
+    return goal.points(product.definition.reduced)
 
 
 def _block(product: Contraction, rows: int, across: int, goal: Goal, in_rows: bool = False) -> tuple[int, int, float]:

@@ -131,7 +131,7 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
             cycles += waits + (tensor in staged) * taken / 4  # little else runs while a stage is copied
             moving += taken
     total = (max(cycles, moving) + min(cycles, moving) / 3) * tiles
-    told, tasks = all(map(goal.knows, root.axes)), math.prod(counts)
+    told, tasks = goal.knows(*root.axes), math.prod(counts)
     plain, wary = (pace.with_idle_cores(total, tasks, n, told) / CPU_GIGAHERTZ / 1e3 for n in (0, 1 - told))
     return Sketch(group, tiling, blocks, plain, wary)
 

@@ -7,7 +7,7 @@ from ....ir.borders import crosses_border
 from ....ir.index import Atom, Var
 from ....lang.schedule.schedule import Schedule
 from ..choices import Choices, Goal
-from ..fitting import by_name, ceil_div, even_part, fresh
+from ..fitting import by_name, ceil_div, even_part, fresh, per_thread, tiled
 from ..members import Member
 from ..patterns import Dim, live
 from . import pace
@@ -43,10 +43,8 @@ def down_columns(member: Member, goal: Goal) -> Var | None:
 
 
 def _has_few_outputs(member: Member, goal: Goal) -> bool:
-    outputs = math.prod(map(goal.length, member.definition.axes))
-    return math.prod(member.all_taps(goal).values()) >= max(outputs, _LONG) and all(
-        map(goal.knows, member.definition.axes)
-    )
+    outputs = goal.points(member.definition.axes)
+    return goal.points(member.definition.reduced) >= max(outputs, _LONG) and goal.knows(*member.definition.axes)
 
 
 def _row_of(member: Member, goal: Goal) -> tuple[Mapping[Atom, int], Sequence[Dim]]:
@@ -54,7 +52,7 @@ def _row_of(member: Member, goal: Goal) -> tuple[Mapping[Atom, int], Sequence[Di
     read = [p for p in member.patterns if p.in_terms and not p.loops.isdisjoint(member.definition.reduced)]
     if not read:
         return {}, ()
-    largest = max(read, key=lambda pattern: math.prod(map(goal.length, pattern.loops)))
+    largest = max(read, key=lambda pattern: goal.points(pattern.loops))
     moving = [at for at, n in zip(largest.reads[0].indices, largest.tensor.shape) if n != 1]
     return moving[-1].terms if moving else {}, largest.windows
 
@@ -76,9 +74,9 @@ def sum_schedule(member: Member, along: Var, goal: Goal, choices: Choices) -> Sc
     for axis in axes[-1:]:
         each = part.get(axis, 1)
         tile[axis] = even_part(goal.length(axis), each * max(_TERMS_OF_A_TASK // work, 1), each)
-    schedule = Schedule().tile(**by_name(tile, axes) or {axes[-1].name: 1}) if axes else Schedule()
+    schedule = tiled(Schedule(), axes, tile) if axes else Schedule()
     held = by_name(part, axes)
-    schedule = schedule.per_thread(**held) if held else schedule
+    schedule = per_thread(schedule, held)
     loops = sorted(live(counts), key=lambda loop: loop is along)
     if loops != live(counts):
         schedule = schedule.reorder(*(loop.name for loop in loops))

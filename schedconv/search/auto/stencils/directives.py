@@ -12,7 +12,7 @@ from ....ir.regions import Interval
 from ....lang.schedule.schedule import Schedule
 from ....transforms.inline import substitute_funcs
 from ..choices import Choices
-from ..fitting import by_name, can_vectorize, ceil_div, fresh, joined, last_where, tiled
+from ..fitting import by_name, can_vectorize, ceil_div, fresh, joined, last_where, per_thread, tiled
 from ..patterns import live, patterns_of
 from .blocks import Work
 from .sketch import Sketch
@@ -66,7 +66,7 @@ class _Writer:
         place, start, sliced = Schedule(), Schedule(), self.sketch.sliced if is_root else {}
         if is_root:
             start = tiled(start, head.axes, self.sketch.tile)
-            start = start.per_thread(**counts) if (counts := by_name(part, head.axes)) else start
+            start = per_thread(start, by_name(part, head.axes))
             lasting = len(self.group.stencils) == 1 and head.windowed and stages and not sliced
             if lasting and self.choices.pick("persist", self._keeps_weights(head, part), (False, True)):
                 start, stages = start.persist(), stages.pipeline("turn", 2)
@@ -156,8 +156,7 @@ class _Writer:
 
     def _padding(self, tensor: Buffer) -> int | None:
         """Where neighbouring threads read different rows, those take an odd number of vectors, and so all banks."""
-        readers = self.group.readers[tensor]
-        reads = ((r.along, s.reads) for r in readers for s in r.sources if s.tensor is tensor and not r.merged)
+        reads = ((r.along, s.reads) for r, s in self.group.sources(tensor) if not r.merged)
         if not any(along in each.loops and along not in each.courses[-1].symbols for along, each in reads):
             return None
         row, width = self.sketch.boxes[tensor][-1], VECTOR_BYTES // tensor.dtype.itemsize
@@ -165,7 +164,7 @@ class _Writer:
 
     def _is_table(self, tensor: Buffer) -> bool:
         """Whether it holds a few weights, which threads would otherwise fetch in each step."""
-        sources = [(r, s) for r in self.group.readers[tensor] for s in r.sources if s.tensor is tensor]
+        sources = self.group.sources(tensor)
         work, size = self.sketch.works[0], elements(self.sketch.boxes[tensor]) * tensor.dtype.itemsize
         held = all(r is work.phase.head and self._holds(r, s, work.part, work.cost.unrolled) for r, s in sources)
         return all(is_weights(r, s) for r, s in sources) and not held and size <= _STAGED_WEIGHTS_BYTES

@@ -11,7 +11,7 @@ from ....ir.index import Var, index
 from ....ir.regions import FAR, Interval, varying
 from ..choices import Goal
 from ..members import FEW_CHANNELS
-from .stencil import Box, Stencil
+from .stencil import Box, Source, Stencil
 from .threads import Phase, elements, loops_over, merge
 
 Modes: TypeAlias = tuple[str | None, ...]
@@ -50,6 +50,10 @@ class Group:
             self.goal.length(a) if a in self.whole else _TYPICAL_TILE * self.root.periods.get(a, 1) for a in axes
         )
 
+    def sources(self, tensor: Buffer) -> list[tuple[Stencil, Source]]:
+        """All the reads of a tensor, each with its reader."""
+        return [(reader, each) for reader in self.readers[tensor] for each in reader.sources if each.tensor is tensor]
+
     def _is_whole(self, axis: Var) -> bool:
         """Whether it holds a few channels that lie side by side, or have reads in common."""
         if axis.extent == 1 or axis is self.phase_axis:
@@ -72,9 +76,7 @@ class Group:
                 self.outer = tuple(tap for tap in root.taps if {tap} in alone or tap in self.outer)
         moved: dict[Stencil, set[Var]] = {root: set(self.outer)}  # the axes that only outer taps move
         for stencil in self.fused if self.outer else ():
-            sources = [
-                (reader, s) for reader in self.readers[stencil.func] for s in reader.sources if s.tensor is stencil.func
-            ]
+            sources = self.sources(stencil.func)
             if all(reader in moved and (s.in_terms or reader is not root) for reader, s in sources):
                 courses = ((r, axis, at) for r, s in sources for axis, at in zip(stencil.axes, s.reads.courses))
                 if axes := {axis for reader, axis, at in courses if set() < set(varying(at, ())) <= moved[reader]}:
@@ -157,8 +159,7 @@ class Group:
     @cached_property
     def sizes(self) -> dict[Buffer, int]:
         """The bytes of each array in global memory."""
-        tensors = (*self.inputs, *self.root.definition.outputs)
-        return {t: math.prod(map(self.goal.expected, t.shape)) * t.dtype.itemsize for t in tensors}
+        return {tensor: self.goal.bytes(tensor) for tensor in (*self.inputs, *self.root.definition.outputs)}
 
     @cached_property
     def edged(self) -> set[Stencil]:
@@ -241,7 +242,7 @@ class Group:
         """The inputs of which several threads of a block read the same elements."""
         found = set()
         for tensor in (tensor for tensor in self.inputs if tensor.shape and self.is_boxed(tensor)):
-            sources = [(r, s) for r in self.readers[tensor] for s in r.sources if s.tensor is tensor]
+            sources = self.sources(tensor)
             loops = {reader: loops_over(reader, self.typical[reader.func]) for reader, _ in sources}
             count = sum(
                 len(s.reads.offsets) * math.prod(loops[r][var].length for var in s.reads.loops) for r, s in sources

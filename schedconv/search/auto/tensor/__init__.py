@@ -1,7 +1,5 @@
 """Products on tensor cores. The filters stay in shared memory if they fit, and otherwise stream through it."""
 
-import math
-
 from ....errors import ScheduleError
 from ....ir.expr import Access
 from ....ir.hardware import KB, VECTOR_BYTES
@@ -24,7 +22,7 @@ def suits_tensor_cores(product: Contraction, goal: Goal) -> bool:
         factors = factors_of(product.definition, goal.arch)
     except ScheduleError:
         return False
-    steps = math.prod(map(goal.length, product.taps + product.channels))
+    steps = goal.points(product.taps + product.channels)
     slim = product.group and (product.group < GROUP or (not product.sums_pixels and Layer(product, goal).narrow))
     plain = all(isinstance(factor.value, Access) for factor in factors)
     return plain and steps >= GROUP and not slim and (len(product.factors) == 2 or _reads_in_place(product, goal))

@@ -78,7 +78,7 @@ def find_fed(layer: Layer, first: Member, inner: Layer | None) -> Fed | None:
     else:
         lasts = (read.indices[-1].rebuild(index) for pattern in fed.images for read in pattern.reads)
         own = all(position == index(definition.axes[-1]) for position in lasts)
-        suits = own and math.prod(map(goal.length, taps)) <= _MOST_TAPS
+        suits = own and goal.points(taps) <= _MOST_TAPS
     return fed if suits and fed.images and fed.most_teams > 0 else None
 
 

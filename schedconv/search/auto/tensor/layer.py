@@ -31,9 +31,9 @@ class Layer:
         self.size = product.image.size
         self.depth = DEPTH_BYTES // self.size
         self.filters = product.length(product.filters, goal)
-        self.channels = math.prod(map(goal.length, product.channels[-1:]))
+        self.channels = goal.points(product.channels[-1:])
         self.taps = [tap.name for tap in product.taps]
-        self.tap_count = math.prod(map(goal.length, product.taps))
+        self.tap_count = goal.points(product.taps)
         self.phases = math.prod(dim.divisor for dim in product.pixels.values())
         self.strided = product.strided and bool(self.taps)  # with no taps, a box holds only the elements that are read
         self.stores_filters = product.definition.axes[-1] is product.filters  # whether those are the output's rows
@@ -94,7 +94,7 @@ class Layer:
         """Whether it reads the weights with the filters side by side, as a data gradient has them."""
         weights = self.product.weights
         few = self.goal.bytes(weights.tensor) <= _QUICKLY_PACKED
-        brief = math.prod(map(self.goal.length, self.product.pixels)) <= _BRIEF  # so that a repack's launch would show
+        brief = self.goal.points(self.product.pixels) <= _BRIEF  # so that a repack's launch would show
         packs = few and len(self.product.pixels) > 1 and not (brief and not self.taps and self.filters % TEAM == 0)
         return bool(self.product.channels) and not packs and self._in_rows(weights, self.product.filters)
 
@@ -126,11 +126,7 @@ class Layer:
     @cached_property
     def reuses_weights(self) -> bool:
         pixels = self.product.pixels
-        return (
-            len(pixels) > 1
-            and not self.transposes_weights
-            and math.prod(map(self.goal.length, pixels)) >= _WORTH_PACKING
-        )
+        return len(pixels) > 1 and not self.transposes_weights and self.goal.points(pixels) >= _WORTH_PACKING
 
     @cached_property
     def streamed_bytes(self) -> float:
@@ -140,14 +136,11 @@ class Layer:
     def live_share(self) -> float:
         """That of the steps which have a tap. A transposed layer's phases share the taps out, and skip the rest."""
         product, goal = self.product, self.goal
-        steps = self.phases * math.prod(map(goal.length, (product.filters, *product.taps, *product.channels)))
+        steps = self.phases * goal.points((product.filters, *product.taps, *product.channels))
         return min(goal.bytes(product.weights.tensor) / self.size / steps, 1) if self.phases > 1 else 1
 
     def slices(self, channels: int) -> int:
-        return math.prod(map(self.goal.length, self.product.channels[:-1])) * ceil_div(self.channels, channels)
-
-    def partial_bytes(self, parts: int) -> int:
-        return 4 * parts * math.prod(map(self.goal.length, self.product.definition.axes)) if parts > 1 else 0
+        return self.goal.points(self.product.channels[:-1]) * ceil_div(self.channels, channels)
 
     @property
     def one_set_of_filters(self) -> bool:

@@ -19,7 +19,7 @@ _LIGHT_FILTERS = 40 * KB  # up to which memory is the bound
 def loaded_once_schedule(layer: Layer, choices: Choices) -> Schedule:
     """A schedule in which each block has one tile, and loads the filters for it.
 
-    Memory is the bound, and many small blocks keep it busiest. Each has one tile.
+    Memory is the bound, and many small blocks keep it busiest.
     """
     patches = min(max(128 // round_up(layer.filters, 16), 1), 4) if layer.taps else 1 + (layer.filters < WIDE_STORE)
     tile = layer.patch(TEAM * choices.pick("patches", patches, (1, 2, 4, 8)))

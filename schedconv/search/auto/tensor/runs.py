@@ -1,6 +1,5 @@
 """Layers of so few channels that one instruction takes several taps."""
 
-import math
 from collections.abc import Sequence
 
 from ....ir.hardware import BULK_ALIGNMENT, KB, VECTOR_BYTES, round_up
@@ -16,7 +15,7 @@ from .resident import TEAMS, resident_stages
 def runs_schedule(layer: Layer, choices: Choices) -> Schedule:
     product, goal = layer.product, layer.goal
     lines, run, pitch = _runs(layer)
-    steps = math.prod(map(goal.length, lines)) * pitch
+    steps = goal.points(lines) * pitch
 
     filters = even_part(layer.filters, 128, GROUP)
     tile = layer.patch(TEAM * choices.pick("patches", 1 if filters > 32 else 2, (1, 2, 4)))
@@ -36,10 +35,9 @@ def runs_schedule(layer: Layer, choices: Choices) -> Schedule:
 def _runs(layer: Layer) -> tuple[list[Var], list[Var], int]:
     """The loops that count lines, those whose steps lie side by side in memory, and the pitch of such runs."""
     product = layer.product
-    in_memory = [loop for dim in product.image.dims or () for loop in dim.taps]
-    loops = sorted(product.taps + product.channels, key=lambda loop: in_memory.index(loop) if loop in in_memory else -1)
+    loops = product.in_memory(product.taps + product.channels)
     cut = max(len(loops) - 1 - product.channels_last, 0)
-    run = math.prod(map(layer.goal.length, loops[cut:]))
+    run = layer.goal.points(loops[cut:])
     # Whole vectors keep the addresses simple.
     return loops[:cut], loops[cut:], round_up(run, VECTOR_BYTES // layer.size) if cut else run
 

@@ -181,7 +181,7 @@ class Stream:
             store=store,
             tests=self._tests(layer, counts) if self.across else 0,
             streamed_bytes=layer.streamed_bytes,
-            partial_bytes=layer.partial_bytes(parts),
+            partial_bytes=layer.product.partial_bytes(parts, layer.goal),
             images=self.images,
             residual_bytes=math.prod(counts.values()) * sum(each.size for each in layer.residuals),
         )

@@ -103,7 +103,7 @@ class Cut:
             store="staged" if self.staged else "pairs",
             tests=0,
             streamed_bytes=of.streamed_bytes,
-            partial_bytes=4 * math.prod(map(goal.length, product.definition.axes)) * parts * (parts > 1),
+            partial_bytes=product.partial_bytes(parts, goal),
         )
 
 

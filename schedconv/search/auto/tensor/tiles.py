@@ -92,7 +92,7 @@ def _shared(tile: Stream, layer: Layer) -> Iterator[Stream]:
     yield tile
     term = layer.product.definition.reductions[0].term
     bare = ir.unguarded(term) is term  # a part could not be mended alone, where a term to leave out made it NaN
-    if all(map(layer.goal.knows, layer.product.channels)) and bare and not layer.residuals:
+    if layer.goal.knows(*layer.product.channels) and bare and not layer.residuals:
         counts = shares(tile.tiles(layer), layer.slices(layer.chunk), layer.goal)
         yield from (replace(tile, channels=layer.chunk, share=count) for count in counts)
 
