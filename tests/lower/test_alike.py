@@ -97,7 +97,7 @@ def test_more_equal_layers_take_no_more_searches_or_lowerings():
         alike._known.cache_clear()
         pipeline = training([f"layer{n}" for n in range(count)])
         with (
-            counting(auto, "tensor_schedule") as layers,
+            counting(auto.gpu, "tensor_schedule") as layers,
             counting(fusion, "best_sketch") as stencils,
             counting(lower, "assemble") as kernels,
         ):

@@ -135,7 +135,7 @@ def test_many_refused_kernels_give_way_together(monkeypatch, rings_too_deep):
 
 
 def test_a_directive_that_is_refused_before_any_kernel_costs_the_others_no_fusion(monkeypatch):
-    monkeypatch.setitem(auto._RULES, "reduction", lambda *_: sc.Schedule().blocks("no such loop"))
+    monkeypatch.setitem(auto.gpu._RULES, "reduction", lambda *_: sc.Schedule().blocks("no such loop"))
     blur = library.separable(sc.Input("image", (2048, 2048), "float32"), sc.Input("taps", (5,), "float32"))
     (y, x), total = sc.axes(y=2048, x=2048), sc.Func("total")
     total[y] = sc.sum(sc.Input("other", (2048, 2048), "float32")[y, x], x)

@@ -47,7 +47,9 @@ class Goal:
         return math.prod(map(self.length, loops))
 
     def expected(self, extent: Index) -> int:
-        return max(int(extent.evaluate({size: self.sizes.get(size, self.untold) for size in extent.symbols})), 1)
+        if extent.fixed:
+            return max(extent.const, 1)
+        return max(int(extent.evaluate({**dict.fromkeys(extent.symbols, self.untold), **self.sizes})), 1)
 
     def bytes(self, array: Buffer) -> int:
         return math.prod(map(self.expected, array.shape)) * array.dtype.itemsize
