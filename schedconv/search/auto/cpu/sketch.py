@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache
 
 from ....analysis.cards import CPU_GIGAHERTZ
-from ....ir.borders import crosses_border
 from ....ir.expr import Buffer
 from ....ir.hardware import CACHE_LINE, MOST_SCRATCH_BYTES, round_up
 from ....ir.index import Var
@@ -15,7 +14,7 @@ from ..fitting import ceil_div, even_part
 from ..stencils.fusion import Merger
 from ..stencils.group import Group
 from ..stencils.stencil import Box, Stencil
-from ..stencils.threads import elements, is_weights, loops_over, merge
+from ..stencils.threads import elements, loops_over, merge
 from . import pace
 from .blocks import Block, block_of
 
@@ -56,19 +55,6 @@ def sliced_taps(group: Group) -> dict[Var, int]:
     return {tap: _SLICE for tap in group.root.taps if not tap.extent.fixed and not group.fused}
 
 
-@lru_cache(64)
-def bordered(group: Group) -> list[Buffer]:
-    """The inputs that a stage would spare a border's tests, or a conversion at each tap."""
-    sources = [(stencil, source) for stencil in group.stencils for source in stencil.sources]
-    windows = {s.tensor for r, s in sources if (s.windowed or r is not group.root) and not is_weights(r, s)}
-    crossed = {read.buffer for stencil in group.stencils for read in stencil.definition.reads() if crosses_border(read)}
-    folded = {s.tensor for reader, s in sources if reader.func in crossed and any(map(any, group.views[s.tensor]))}
-    narrow = {
-        s.tensor for r, s in sources if s.in_terms and s.tensor.dtype.itemsize < r.definition.exprs[0].dtype.itemsize
-    }
-    return [t for t in group.inputs if t in windows & (crossed | folded | narrow) and group.is_boxed(t)]
-
-
 def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Sketch | None:
     root, goal, walk = group.root, group.goal, walk_of(group, blocks) if tiling.steps > 1 else None
     if (found := _boxes(group, tiling, walk, blocks)) is None:
@@ -80,7 +66,7 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
     counts = [ceil_div(goal.length(a), n * (tiling.steps if a is walk else 1)) for a, n in zip(root.axes, tiling.tile)]
     outputs = math.prod(round_up(goal.length(a), blocks[root].part.get(a, 1)) for a in root.axes)
     tiles = max(outputs / math.prod(tiling.tile), math.prod(counts) / 2)  # the dead part of a tile is skipped
-    staged, repeats = bordered(group) * tiling.staged, math.prod(root.taps[tap] for tap in group.outer)
+    staged, repeats = group.bordered * tiling.staged, math.prod(root.taps[tap] for tap in group.outer)
 
     def size(tensor: Buffer, box: Box) -> int:
         """In the scratch memory, where it has the type of its readers' arithmetic."""
@@ -109,7 +95,7 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
         kept = elements(boxes[stencil.func]) / elements(box) - 1
         own = (rows * (vectors * block.cycles + 8) + size(stencil.func, box) * per_byte * (stencil is not root)) * times
         cycles += own * (1 + math.ceil(kept) / tiling.steps) + rows * vectors * 2 * (kept <= 1) * kept
-        if not tiling.staged and any(source.tensor in bordered(group) for source in stencil.sources):
+        if not tiling.staged and any(source.tensor in group.bordered for source in stencil.sources):
             narrow = any(
                 s.in_terms and s.tensor.dtype.itemsize * block.lanes < goal.arch.simd_bytes for s in stencil.sources
             )
@@ -209,7 +195,7 @@ def best_sketch(group: Group, blocks: Mapping[Stencil, Block]) -> Sketch | None:
         for d, counts in enumerate(options):
             yield from (replace(tiling, tile=(*tiling.tile[:d], n, *tiling.tile[d + 1 :])) for n in counts)
         yield from (replace(tiling, steps=steps) for steps in _STEPS if walks)
-        yield from [replace(tiling, staged=not tiling.staged)] * bool(bordered(group))
+        yield from [replace(tiling, staged=not tiling.staged)] * bool(group.bordered)
 
     def cost(tiling: Tiling) -> float:
         return found.wary if (found := tried(tiling)) else math.inf
@@ -219,7 +205,7 @@ def best_sketch(group: Group, blocks: Mapping[Stencil, Block]) -> Sketch | None:
         tile = tuple(
             c[min(len(c) - 1, 6 if a in blocks[group.root].run else 1)] for a, c in zip(group.root.axes, options)
         )
-        tiling = Tiling(tile, steps, bool(bordered(group)))
+        tiling = Tiling(tile, steps, bool(group.bordered))
         for _ in range(_ROUNDS * len(options)):
             if cost(better := min(changes(tiling), key=cost)) >= cost(tiling) * 0.998:
                 break

@@ -8,7 +8,7 @@ from ..fitting import by_name, fresh, joined, last_where, tiled
 from ..patterns import live
 from ..stencils.threads import is_weights
 from .blocks import block_of, block_schedule, gathers
-from .sketch import Sketch, best_sketch, bordered, sliced_taps, tile_options, walk_of
+from .sketch import Sketch, best_sketch, sliced_taps, tile_options, walk_of
 
 
 def stencil_schedule(sketch: Sketch, choices: Choices) -> Schedule:
@@ -28,7 +28,7 @@ def stencil_schedule(sketch: Sketch, choices: Choices) -> Schedule:
     if tiling.staged and (sliced := sliced_taps(group)):
         schedule = schedule.slice(**{tap.name: count for tap, count in sliced.items()})
     schedule = block_schedule(block, schedule, group.outer)
-    for tensor in bordered(group) * tiling.staged:
+    for tensor in group.bordered * tiling.staged:
         schedule = schedule.stage(tensor.name, "shared", at=step)
     for source in root.sources:
         # Weights that lie apart along the lanes are worth a repack, since many outputs read them.
@@ -61,5 +61,5 @@ def _chosen(sketch: Sketch, choices: Choices) -> Sketch:
     tiling, options = sketch.tiling, tile_options(group, sketch.blocks[group.root])
     tile = tuple(choices.pick(f"tile {a.name}", n, each) for a, n, each in zip(group.root.axes, tiling.tile, options))
     steps = choices.pick("steps", tiling.steps, (1, 4, 8, 16, 32, 64)) if walk_of(group, blocks) else 1
-    staged = choices.pick("staged", tiling.staged, (False, True)) if bordered(group) else False
+    staged = choices.pick("staged", tiling.staged, (False, True)) if group.bordered else False
     return replace(sketch, tiling=replace(tiling, tile=tile, steps=steps, staged=staged))

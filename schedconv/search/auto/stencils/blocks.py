@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ....analysis.estimate import Load
 from ....ir.expr import Buffer
@@ -57,15 +58,12 @@ class Work:
     counts: tuple[int, ...]  # of threads, along each axis
     cost: ThreadCost
 
-    @property
-    def warps(self) -> int:
-        return ceil_div(math.prod(self.counts), WARP)
 
-
-def stage_bytes(tensor: Buffer, box: Box, copied: bool = True) -> int:
-    """Of a stage, whose rows grow to whole vectors; if it is `copied`, to those of its source."""
+@lru_cache(4096)
+def stage_bytes(itemsize: int, box: Box, copied: bool = True) -> int:
+    """The bytes of a stage, whose rows grow to whole vectors; if it is `copied`, to those of its source."""
     along, *inner = box[-1 - (len(box) > 1 and not box[-1].grain) :]
-    pixel = elements(tuple(inner)) * tensor.dtype.itemsize
+    pixel = elements(tuple(inner)) * itemsize
     unit = VECTOR_BYTES // math.gcd(VECTOR_BYTES, pixel)
     length = round_up(along.length + along.low % unit * copied, unit)
     return elements(box) // elements((along, *inner)) * length * pixel
@@ -95,23 +93,23 @@ def block_load(
     batches = math.prod(root.taps[tap] for tap in group.outer) // max(tiling.batch, 1)
     for work in works:
         head, cost, views = work.phase.head, work.cost, len(group.views[work.phase.head.func])
+        threads = math.prod(work.counts)
         times = views * (batches if head.func in group.stepwise else 1)
         # Where rows of threads do not fill quarters of a warp, those that span two meet in the banks.
         row = work.counts[head.axes.index(head.along)]
-        clash = (
-            min(8 / row, 1) * (1 - math.gcd(row, 8) / 8) if row < math.prod(work.counts) and work.phase.shared else 0
-        )
-        load.issued += times * work.warps * cost.instructions
-        load.wavefronts += times * work.warps * cost.wavefronts * (1 + clash / 2)
-        load.requests += times * work.warps * cost.requests
-        load.constants += times * work.warps * cost.constants
-        load.scattered += math.prod(work.counts) / WARP * cost.scattered
+        clash = min(8 / row, 1) * (1 - math.gcd(row, 8) / 8) if row < threads and work.phase.shared else 0
+        warps = times * ceil_div(threads, WARP)
+        load.issued += warps * cost.instructions
+        load.wavefronts += warps * cost.wavefronts * (1 + clash / 2)
+        load.requests += warps * cost.requests
+        load.constants += warps * cost.constants
+        load.scattered += threads / WARP * cost.scattered
         load.serial += times * cost.instructions
         load.stalls += times * cost.stalls
         load.fetches += times * cost.fetches
         load.code += views * cost.code * (max(tiling.batch, 1) if work.phase.is_root else 1)
         load.barriers += times * (not work.phase.is_root)
-        load.edges += times * on_border * sum(each in group.edged for each in (head, *work.phase.near))
+        load.edges += times * on_border * ((head in group.edged) + len(work.phase.edged))
 
     slices = math.prod(ceil_div(root.taps[tap], n) for tap, n in sliced.items())
     for output in root.definition.outputs:
@@ -119,14 +117,14 @@ def block_load(
     for tensor in group.inputs:
         box = (
             boxes[tensor]
-            if group.is_boxed(tensor)
+            if tensor in group.boxed
             else (Interval(0, math.prod(tile) - 1), *[Interval(0, 0)] * (len(tensor.shape) - 1))
         )
         size = _count_traffic(
             load, group, tensor, box, slices * len(group.views[tensor]) if tensor in tiling.staged else slices
         )
         if tensor in tiling.staged:
-            width = group.vector_bytes(tensor)
+            width = group.vector_bytes[tensor]
             bulk = tiling.bulk and width == VECTOR_BYTES and all(each.length <= BULK_EXTENT for each in box)
             zeros = bulk and all(mode in (None, "constant") for view in group.views[tensor] for mode in view)
             load.copies += size / width / WARP * (1 - bulk * (1 - on_border * (not zeros)))
@@ -169,11 +167,11 @@ def _shared_bytes(group: Group, tiling: Tiling, boxes: Mapping[Buffer, Box], wor
             lives[tensor][1] = epoch
         if not work.phase.is_root:
             box = boxes[func := work.phase.head.func]
-            spare = [count * part - each.length for count, part, each in zip(work.counts, work.part.values(), box)]
+            spare = tuple([n * part - each.length for n, part, each in zip(work.counts, work.part.values(), box)])
             held[func], lives[func] = _grown(box, box, spare), [epoch, epoch]
             for tensor in work.phase.shared if any(spare) else ():
                 held[tensor] = tuple(map(Interval.hull, held[tensor], _grown(boxes[tensor], box, spare)))
-    sizes = {t: stage_bytes(t, box, t in tiling.staged) * len(group.views[t]) for t, box in held.items()}
+    sizes = {t: stage_bytes(t.dtype.itemsize, box, t in tiling.staged) * len(group.views[t]) for t, box in held.items()}
     slots: list[list[Buffer]] = []
     for tensor in sorted(sizes, key=lambda tensor: (-sizes[tensor], tensor.name)):
         first, last = lives[tensor]
@@ -184,7 +182,8 @@ def _shared_bytes(group: Group, tiling: Tiling, boxes: Mapping[Buffer, Box], wor
     return sum(round_up(sizes[slot[0]], BULK_ALIGNMENT) for slot in slots) + BULK_ALIGNMENT * bool(tiling.staged)
 
 
-def _grown(box: Box, by: Box, spare: Sequence[int]) -> Box:
+@lru_cache(4096)
+def _grown(box: Box, by: Box, spare: tuple[int, ...]) -> Box:
     """The box with what is read for the `spare` elements that round another up. Axes are matched from the last."""
     grown = list(box)
     for d in range(-min(len(box), len(by)), 0):

@@ -6,7 +6,6 @@ from dataclasses import replace
 from ..choices import Choices
 from .blocks import UNROLLED
 from .sketch import Sketch, Sketcher, parts_for
-from .tiling import part_options
 
 _THREADS = (1, 2, 4, 7, 8, 15, 16, 32, 64, 128, 256)
 
@@ -16,7 +15,7 @@ def chosen(sketcher: Sketcher, sketch: Sketch, choices: Choices) -> Sketch:
     group, tiling = sketch.group, sketch.tiling
     part, threads, near = list(tiling.part), list(tiling.threads), set(tiling.near)
     for d, axis in enumerate(group.root.axes):
-        if len(options := part_options(group, axis)) > 1:
+        if len(options := group.part_options[axis]) > 1:
             part[d] = choices.pick(f"{axis.name} a thread", part[d], options)
             most = 2 * math.ceil(group.goal.length(axis) / part[d])
             threads[d] = choices.pick(f"{axis.name} threads", threads[d], (n for n in _THREADS if n < most))

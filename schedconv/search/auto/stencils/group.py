@@ -6,15 +6,18 @@ from functools import cache, cached_property
 from typing import TypeAlias
 
 from ....ir.expr import Buffer
-from ....ir.hardware import VECTOR_BYTES
+from ....ir.hardware import BANK_BYTES, VECTOR_BYTES, round_up
 from ....ir.index import Var, index
 from ....ir.regions import FAR, Interval, varying
 from ..choices import Goal
+from ..fitting import ceil_div
 from ..members import FEW_CHANNELS
 from .stencil import Box, Source, Stencil
-from .threads import Phase, elements, loops_over, merge
+from .threads import Phase, elements, is_weights, loops_over, merge
 
 Modes: TypeAlias = tuple[str | None, ...]
+_COLUMNS = (1, 2, 4, 6, 8, 12, 16, 20)
+_ROWS = (1, 2, 3, 4, 6, 7, 8, 12, 16)
 _TYPICAL_TILE = 48
 _MOST_BATCHED = 9
 
@@ -42,6 +45,7 @@ class Group:
         self.whole = {axis for axis in self.root.axes if self._is_whole(axis)}
         self._find_steps()
         self.typical = self.boxes(self.typical_tile, {})
+        self.boxed = {tensor for tensor, box in self.typical.items() if all(each.length < FAR for each in box)}
 
     @property
     def typical_tile(self) -> tuple[int, ...]:
@@ -66,6 +70,24 @@ class Group:
             if any(channels.isdisjoint(reads.courses) for reads in images):
                 return True
         return axis is self.root.axes[-1]
+
+    @cached_property
+    def part_options(self) -> dict[Var, list[int]]:
+        return {axis: self._part_options(axis) for axis in self.root.axes}
+
+    def _part_options(self, axis: Var) -> list[int]:
+        """The outputs that a thread may take along one axis of the root."""
+        root, length = self.root, self.goal.length(axis)
+        if axis in self.whole or axis is self.phase_axis:
+            return [length if axis in self.whole else 1]
+        period = period if (period := root.periods.get(axis, 1)) <= _ROWS[-1] else 1
+        # Narrow elements go at least a word at a time, wherever rows allow it.
+        even = length % 4 == 0 or not self.goal.knows(axis)
+        least = ceil_div(BANK_BYTES, root.func.dtype.itemsize) if even and not root.merged else 1
+        counts = [count for count in _COLUMNS if count % least == 0] if axis is root.along else _ROWS
+        if self.goal.knows(axis) and axis is not root.along:  # long parts too, if they leave no output dead
+            counts = [*counts, *(count for count in range(_ROWS[-2], _ROWS[-1]) if length % count == 0)]
+        return sorted({round_up(min(count, length), period) for count in counts})
 
     def _find_steps(self) -> None:
         root = self.root
@@ -111,14 +133,15 @@ class Group:
                     merge(boxes, source.tensor, source.reads.box(loops))
         return boxes
 
-    def vector_bytes(self, tensor: Buffer) -> int:
-        """The widest that the rows of an input are sure to be copied in."""
-        *_, rows, last = 0, 0, *self.goal.told_shape(tensor)
-        row = last * rows if self.typical[tensor][-1].length == last else last
-        return math.gcd(VECTOR_BYTES, row * tensor.dtype.itemsize) if len(tensor.shape) > 1 else VECTOR_BYTES
-
-    def is_boxed(self, tensor: Buffer) -> bool:
-        return all(each.length < FAR for each in self.typical[tensor])
+    @cached_property
+    def vector_bytes(self) -> dict[Buffer, int]:
+        """The widest that the rows of each input are sure to be copied in."""
+        found = dict.fromkeys(self.inputs, VECTOR_BYTES)
+        for tensor in (tensor for tensor in self.inputs if len(tensor.shape) > 1):
+            *_, rows, last = self.goal.told_shape(tensor)
+            row = last * rows if self.typical[tensor][-1].length == last else last
+            found[tensor] = math.gcd(VECTOR_BYTES, row * tensor.dtype.itemsize)
+        return found
 
     @cached_property
     def views(self) -> dict[Buffer, set[Modes]]:
@@ -180,7 +203,7 @@ class Group:
         taps = (tap for stencil in self.stencils for tap in stencil.taps if tap not in self.outer)
         if self.fused and not all(tap.extent.fixed for tap in taps):
             return False
-        return all(self.is_boxed(each.func) and not self._wraps_at_edge(each) for each in self.fused)
+        return all(each.func in self.boxed and not self._wraps_at_edge(each) for each in self.fused)
 
     def can_inline(self, stencil: Stencil) -> bool:
         return stencil.pointwise and all("constant" not in view for view in self.views[stencil.func])
@@ -231,17 +254,28 @@ class Group:
     @cached_property
     def streamed(self) -> frozenset[Buffer]:
         """The inputs that could be fetched along with the reused ones, though each thread reads its own elements."""
-        whole = (t for t in self.inputs if len(t.shape) == len(self.root.func.shape) and self.is_boxed(t))
+        whole = (t for t in self.inputs if len(t.shape) == len(self.root.func.shape) and t in self.boxed)
         own = (
             t for t in whole if list(self.readers[t]) == [self.root] and self.typical[t] == self.typical[self.root.func]
         )
         return frozenset(own) - self.reused if self.reused else frozenset()
 
     @cached_property
+    def bordered(self) -> list[Buffer]:
+        """The inputs that a CPU's stage would spare a border's tests, or a conversion at each tap."""
+        sources = [(stencil, source) for stencil in self.stencils for source in stencil.sources]
+        windows = {s.tensor for r, s in sources if (s.windowed or r is not self.root) and not is_weights(r, s)}
+        crossed = {tensor for stencil in self.stencils for tensor in stencil.crossed}
+        folded = {s.tensor for reader, s in sources if reader.func in crossed and any(map(any, self.views[s.tensor]))}
+        terms = ((source.tensor, reader.definition.exprs[0]) for reader, source in sources if source.in_terms)
+        narrow = {tensor for tensor, term in terms if tensor.dtype.itemsize < term.dtype.itemsize}
+        return [t for t in self.inputs if t in windows & (crossed | folded | narrow) and t in self.boxed]
+
+    @cached_property
     def reused(self) -> frozenset[Buffer]:
         """The inputs of which several threads of a block read the same elements."""
         found = set()
-        for tensor in (tensor for tensor in self.inputs if tensor.shape and self.is_boxed(tensor)):
+        for tensor in (tensor for tensor in self.inputs if tensor.shape and tensor in self.boxed):
             sources = self.sources(tensor)
             loops = {reader: loops_over(reader, self.typical[reader.func]) for reader, _ in sources}
             count = sum(

@@ -38,9 +38,17 @@ class Sketcher:
         self._costs: dict[object, ThreadCost | None] = {}
         self._options: dict[object, list[tuple[dict[Var, int], ThreadCost]]] = {}
         self._works: dict[object, Work | None] = {}
+        self._last: tuple[Group | None, dict[Tiling, Sketch | None]] = None, {}  # a group's searches cross each other
 
     def sketch(self, group: Group, tiling: Tiling) -> Sketch | None:
         """None if no such kernel can run."""
+        if group is not self._last[0]:
+            self._last = group, {}
+        if tiling not in (known := self._last[1]):
+            known[tiling] = self._sketch(group, tiling)
+        return known[tiling]
+
+    def _sketch(self, group: Group, tiling: Tiling) -> Sketch | None:
         root, goal = group.root, group.goal
         if (phases := group.phases(tiling.near, tiling.staged, tiling.batch)) is None:
             return None
@@ -84,18 +92,16 @@ class Sketcher:
             parts = [dict(zip(phase.head.axes, asked))] if asked else parts_for(phase, box)
             costs = ((part, self._cost(group, phase, part, {}, tiling.unrolled)) for part in parts)
             self._options[kind] = [(part, cost) for part, cost in costs if cost]
-        best, lowest = None, (math.inf, math.inf)
+        best, lowest = None, (MAX_THREADS, math.inf)
         for part, cost in self._options[kind]:
-            counts = tuple(-(-length // each) for length, each in zip(lengths, part.values()))
+            counts = [-(-length // each) for length, each in zip(lengths, part.values())]
             warps = -(-math.prod(counts) // WARP)
-            cycles = warps * (cost.instructions / 4 + cost.wavefronts / 2) + cost.instructions / 4
-            if (
-                warps * WARP <= MAX_THREADS
-                and (rank := (max(warps * WARP, most), cycles * (1 + max(cost.registers - 56, 0) / 100))) < lowest
-            ):
-                best, lowest = Work(phase, part, counts, cost), rank
-        self._works[key] = best
-        return best
+            if (threads := max(warps * WARP, most)) <= lowest[0]:
+                cycles = warps * (cost.instructions / 4 + cost.wavefronts / 2) + cost.instructions / 4
+                if (rank := (threads, cycles * (1 + max(cost.registers - 56, 0) / 100))) < lowest:
+                    best, lowest = (part, tuple(counts), cost), rank
+        self._works[key] = best and Work(phase, *best)
+        return self._works[key]
 
 
 def parts_for(phase: Phase, box: Box) -> Iterator[dict[Var, int]]:
@@ -119,9 +125,8 @@ def _slices(group: Group, tile: tuple[int, ...], staged: frozenset[Buffer]) -> d
         return {}
 
     def size(sliced: Mapping[Var, int]) -> int:
-        return sum(
-            stage_bytes(tensor, group.boxes(tile, sliced)[tensor]) * len(group.views[tensor]) for tensor in staged
-        )
+        boxes = group.boxes(tile, sliced)
+        return sum(stage_bytes(t.dtype.itemsize, boxes[t]) * len(group.views[t]) for t in staged)
 
     sliced = {tap: even_part(counts[tap], 32 if len(counts) > 1 else 64, 8) for tap in counts if not tap.extent.fixed}
     while size(sliced) > min(_SLICED_BYTES, group.goal.arch.shared_bytes * 3 // 4):

@@ -6,11 +6,12 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple, TypeAlias
 
 from ....analysis.work import branches, fused_products, instructions
 from ....ir import expr as ir
+from ....ir.borders import crosses_border
 from ....ir.expr import Access, Branch, Buffer, Expr, Named, Op
 from ....ir.hardware import Arch
 from ....ir.index import Div, Fold, Index, Mod, Var, index
@@ -48,13 +49,13 @@ class Repeated:
         return Repeated(tuple(c + low for c, low in zip(courses, lows)), moved, tuple(map(max, zip(*moved))), loops)
 
     def box(self, loops: Loops) -> Box:
-        ends = zip((cover(course, loops) for course in self.courses), self.spreads)
-        return tuple(Interval(each[0], each[1] + spread, *each[2:]) if spread else each for each, spread in ends)
+        box = [cover(course, loops) for course in self.courses]
+        return tuple([Interval(e[0], e[1] + n, *e[2:]) if n else e for e, n in zip(box, self.spreads)])
 
     def count(self, loops: Loops) -> int:
         """How many different ones the loops reach. CUDA's compiler makes each once, if those are unrolled."""
-        most = len(self.offsets) * math.prod(loops[var].length for var in self.loops)
-        lengths = tuple(cover(course, loops).length for course in self.courses)
+        most = len(self.offsets) * math.prod([loops[var].length for var in self.loops])
+        lengths = tuple([cover(course, loops).length for course in self.courses])
         return min(most, _dilated(self.offsets, self.spreads, lengths))
 
 
@@ -138,6 +139,11 @@ class Stencil:
         deep = last not in self.windowed and len(windows) > 1
         self.lanes = [others[-1], last] if self.merged else [windows[-1], last] if deep else [last]
         self.along = others[-1] if self.merged else last
+
+    @cached_property
+    def crossed(self) -> set[Buffer]:
+        """The tensors that it may read past an edge."""
+        return {read.buffer for read in self.definition.reads() if crosses_border(read)}
 
     def by_phases(self, goal: Goal) -> tuple[Stencil, Var | None]:
         """With the last axis split by its period, if that is long, and the inner part.

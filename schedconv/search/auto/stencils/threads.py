@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ....ir.expr import Buffer
@@ -43,7 +44,7 @@ class ThreadCost:
     near: float = 0
     windows: float = 0  # but for those that are loaded a row at a time
 
-    @property
+    @cached_property
     def registers(self) -> float:
         """As fitted to what ptxas takes. It loads a window as it is needed, unless branches are in the way."""
         loaded = self.windows * (0.8 if self.stalls else 0.45)
@@ -76,6 +77,7 @@ def merge(boxes: dict[Buffer, Box], tensor: Buffer, box: Box) -> None:
     boxes[tensor] = tuple(map(Interval.hull, boxes[tensor], box)) if tensor in boxes else box
 
 
+@lru_cache(4096)
 def elements(box: Box) -> int:
     return math.prod([each.length for each in box])
 
@@ -160,8 +162,9 @@ class _Tally:
                     merge(boxes, source.tensor, box := source.reads.box(loops))
                     read = _Read(box, source.reads.count(loops), source.in_terms or by_rows[stencil.func])
                     loads.setdefault(source.tensor, []).append(read)
-        for tensor in loads.keys() - self.near:
-            self._load(tensor, boxes[tensor], loads[tensor], times)
+        for tensor, reads in loads.items():
+            if tensor not in self.near:
+                self._load(tensor, boxes[tensor], reads, times)
         return True
 
     def _halo(self, interval: Interval) -> int:

@@ -3,37 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import permutations
 
-from ....ir.hardware import BANK_BYTES, WARP, round_up
-from ....ir.index import Var
+from ....ir.hardware import WARP
 from ..fitting import ceil_div
 from .blocks import UNROLLED, Tiling
 from .group import Group
 from .sketch import Sketch, Sketcher
 
-_COLUMNS = (1, 2, 4, 6, 8, 12, 16, 20)
-_ROWS = (1, 2, 3, 4, 6, 7, 8, 12, 16)
 _MOST_THREADS = 512
 _UNTOLD_ROWS, _UNTOLD_COLUMNS = 4, 512  # of a tile with no halo, along an axis that may turn out short
 _LEAST_GAIN = 0.003
-
-
-@lru_cache(256)
-def part_options(group: Group, axis: Var) -> list[int]:
-    """The outputs that a thread may take along one axis of the root."""
-    root, length = group.root, group.goal.length(axis)
-    if axis in group.whole or axis is group.phase_axis:
-        return [length if axis in group.whole else 1]
-    period = period if (period := root.periods.get(axis, 1)) <= _ROWS[-1] else 1
-    # Narrow elements go at least a word at a time, wherever rows allow it.
-    even = length % 4 == 0 or not group.goal.knows(axis)
-    least = ceil_div(BANK_BYTES, root.func.dtype.itemsize) if even and not root.merged else 1
-    counts = [count for count in _COLUMNS if count % least == 0] if axis is root.along else _ROWS
-    if group.goal.knows(axis) and axis is not root.along:  # long parts too, if they leave no output dead
-        counts = [*counts, *(count for count in range(_ROWS[-2], _ROWS[-1]) if length % count == 0)]
-    return sorted({round_up(min(count, length), period) for count in counts})
 
 
 def first_tiling(group: Group, columns: int = 4) -> Tiling:
@@ -42,7 +22,7 @@ def first_tiling(group: Group, columns: int = 4) -> Tiling:
     moving = [axis for axis in root.axes if axis not in group.whole]
     for n, axis in enumerate(reversed(moving)):
         wanted = columns if n == 0 else 4 if n == 1 and axis in group.haloed else 1
-        part[axis] = min(part_options(group, axis), key=lambda count: abs(count - wanted))
+        part[axis] = min(group.part_options[axis], key=lambda count: abs(count - wanted))
         rest = [other for other in moving[: len(moving) - n - 1] if other in group.haloed or group.goal.knows(other)]
         most = room if not rest else 64 // columns if n == 0 else 4 if rest[-1] in group.haloed else room
         threads[axis] = min(most, room, ceil_div(group.goal.length(axis), part[axis]))
@@ -97,7 +77,7 @@ def _with(counts: tuple[int, ...], d: int, count: int) -> tuple[int, ...]:
 def is_usual(group: Group, tiling: Tiling) -> bool:
     goal, moving = group.goal, [axis for axis in group.root.axes if axis not in group.whole]
     for axis, part, threads in zip(group.root.axes, tiling.part, tiling.threads):
-        if threads < 1 or part not in part_options(group, axis) or threads > 2 * ceil_div(goal.length(axis), part):
+        if threads < 1 or part not in group.part_options[axis] or threads > 2 * ceil_div(goal.length(axis), part):
             return False
         if axis is group.phase_axis and threads != goal.length(axis):
             return False
@@ -121,7 +101,7 @@ def _placements(group: Group, tiling: Tiling) -> Iterator[Tiling]:
 
 def _parts(group: Group, tiling: Tiling) -> Iterator[Tiling]:
     for d, axis in enumerate(group.root.axes):
-        options, old = part_options(group, axis), tiling.part[d]
+        options, old = group.part_options[axis], tiling.part[d]
         at = options.index(old) if old in options else 0
         for count in (*options[max(at - 1, 0) : at + 2], old * 2, old * 3, old // 2, old // 4):
             if count in options and count != old:

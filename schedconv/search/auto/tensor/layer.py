@@ -41,6 +41,7 @@ class Layer:
         self.width = product.length(self.plane[-1], goal)
         self.chunk = even_part(self.channels, SWIZZLES[-1] // self.size, self.depth)  # the most that a row holds
         self.line = SWIZZLES[-1] // self.size if product.group else self.chunk  # the channels that one could hold
+        self._boxes: dict[tuple[int, ...], int] = {}
         self._stored_with = [p for p in patterns_of(product.definition) if not p.in_terms and len(p.reads) == 1]
         alike = (p for p in self._stored_with if p.loops >= {*live(product.definition.axes)} and p.dims)
         self.residuals = [p for p in alike if self.stores_filters and p.dim_of(product.filters) is (p.dims or ())[-1]]
@@ -163,9 +164,10 @@ class Layer:
         return channels * self.size + RUN_BYTES
 
     def box(self, tile: Mapping[Var, int]) -> int:
-        return (
-            self.product.box(tile, self.goal) if self.taps else math.prod(tile.get(a, 1) for a in self.product.pixels)
-        )
+        """The pixels of the image that a tile reads."""
+        if (counts := tuple([tile.get(axis, 1) for axis in self.product.pixels])) not in self._boxes:
+            self._boxes[counts] = self.product.box(tile, self.goal) if self.taps else math.prod(counts)
+        return self._boxes[counts]
 
     def box_bytes(self, tile: Mapping[Var, int], channels: int) -> int:
         row = channels * self.size + RUN_BYTES if self.strided else self.row_bytes(channels)
