@@ -1,6 +1,7 @@
 """Small discrete Fourier transforms, written out, and the way to cut a long one into those."""
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +23,7 @@ def turns(steps: Any, length: int, sign: int) -> Any:
 
 
 def is_smooth(length: int) -> bool:
-    return length > 0 and pow(functools.reduce(operator.mul, PRIMES), length.bit_length(), length) == 0
+    return length > 0 and pow(math.prod(PRIMES), length.bit_length(), length) == 0
 
 
 @functools.cache

@@ -139,12 +139,12 @@ def _field(values: Source, axes: Any) -> tuple[Field, list[int]]:
 
 
 def checked(length: Any, what: str) -> int:
-    if not (isinstance(length, int) and length <= LONGEST and is_smooth(length)):
+    if not (isinstance(length, int | np.integer) and length <= LONGEST and is_smooth(int(length))):
         raise sc.AlgorithmError(
             f"{what} is {length}, and a transform's length must be a number up to {LONGEST:,} with no prime factors "
             f"but {listing(PRIMES)}; declare it so, or pad with a border"
         )
-    return length
+    return int(length)
 
 
 def _scaled(field: Field, dims: Sequence[int], sign: int, name: str) -> Field:

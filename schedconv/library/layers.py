@@ -12,6 +12,7 @@ from .parts import (
     Weights,
     applied,
     as_tensor,
+    check_alike,
     check_equal,
     define,
     product,
@@ -66,6 +67,8 @@ def fully_connected(
     """
     weights, bias = parameters(values, weights, bias, name)
     shape, (F, K) = shape_of(values, "the values"), shape_of(weights, "the weights", 2)
+    if not shape:
+        raise sc.AlgorithmError(f"{values.name} is a scalar, and fully_connected takes a row of values or several")
     batch, lengths = (sc.axes(n=shape[0]), shape[1:]) if len(shape) > 1 else ((), shape)
     (f,) = sc.axes(f=F)
     inputs = sc.axes(**{f"k{d if len(lengths) > 1 else ''}": length for d, length in enumerate(lengths)})
@@ -81,8 +84,7 @@ def elementwise(function: Callable[..., sc.Expr], first: Source, *others: Source
     """`function` of the elements at each point of tensors of one shape, or scalars. It has the first Func's axes."""
     shape = shape_of(first, "each operand")
     for other in (other for other in others if shape_of(other, "each operand")):
-        for found, wanted in zip(shape_of(other, "each operand", len(shape)), shape):
-            check_equal(found, wanted, f"the shapes of {other.name} and {first.name}")
+        check_alike(other, first, "each operand")
     named = (tensor.axes for tensor in (first, *others) if isinstance(tensor, sc.Func) and tensor.shape)
     axes = next(named, None) or sc.axes(**{f"i{d}": length for d, length in enumerate(shape)})
     elements = (tensor[axes if tensor.shape else ()] for tensor in (first, *others))

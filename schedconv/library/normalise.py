@@ -1,10 +1,8 @@
 """Layers that scale a value by its neighbours, with PyTorch's conventions."""
 
-import numpy as np
-
 import schedconv as sc
 
-from .parts import Layout, Source, Then, define, shape_of, unused_name, whole
+from .parts import Layout, Source, Then, axis_number, define, unused_name, whole
 
 Point = tuple[sc.Axis, ...]
 
@@ -41,10 +39,7 @@ def softmax(values: Source, axis: int = -1, *, then: Then = None, name: str | No
 
     It reads two Funcs that reduce over k: `softmax_top`, which keeps the powers finite, and `softmax_total`.
     """
-    lengths = list(shape_of(values, "the values"))
-    if isinstance(axis, bool) or not isinstance(axis, int | np.integer) or not -len(lengths) <= axis < len(lengths):
-        raise sc.AlgorithmError(f"{values.name} has {len(lengths)} axes, so it has no axis {axis!r}")
-    axis %= len(lengths)
+    axis, lengths = axis_number(axis, values), list(values.shape)
     j, k = sc.axes(j=lengths[axis], k=lengths.pop(axis))
     rest = sc.axes(**{f"n{d if len(lengths) > 1 else ''}": length for d, length in enumerate(lengths)})
     along, here = ((*rest[:axis], one, *rest[axis:]) for one in (k, j))

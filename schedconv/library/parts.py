@@ -81,6 +81,12 @@ def check_equal(found: Length, wanted: Length, what: str) -> None:
         raise AlgorithmError(f"{what}: {found} is not {wanted}; declare both with the same numbers or sizes")
 
 
+def check_alike(tensor: Source, other: Source, what: str) -> None:
+    """Refuses a tensor that has not the other's shape."""
+    for found, wanted in zip(shape_of(tensor, what, len(other.shape)), other.shape):
+        check_equal(found, wanted, f"the shapes of {tensor.name} and {other.name}")
+
+
 def whole(value: Any, what: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise AlgorithmError(f"{what} must be a whole number, {least} or more, not {value!r}")

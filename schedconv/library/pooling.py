@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import schedconv as sc
 
-from ..ir.ops import identity
+from ..ir.ops import identity, real_type
 from .parts import Layout, Source, Then, define, product, unused_name
 from .windows import Padding, Slide, Steps, each, slides_of
 
@@ -89,7 +89,7 @@ class Pool:
         return sc.border(self._image, "constant", outside)[self._read]
 
     def largest(self) -> sc.Expr:
-        return sc.max(self.element(identity("maximum", self._image.dtype).value), self.window)
+        return sc.max(self.element(identity("maximum", real_type(self._image.dtype)).value), self.window)
 
     def elements(self, with_padding: bool) -> sc.Expr:
         """How many of the window's lie in the image, or in the padded image."""

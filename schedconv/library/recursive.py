@@ -13,6 +13,7 @@ import schedconv as sc
 
 from ..ir.expr import DType
 from ..ir.ops import complex_type, real_type
+from ..lang.algorithm.constants import numbers_of
 from ..lang.algorithm.types import floating
 from .parts import Source, Then, along, axes_of, axis_number, define, replaced, unused_name
 
@@ -47,14 +48,12 @@ def iir(
     Where lines are few and long, their `pieces` can run in parallel, which rounds a little differently.
     """
     d, name, result = axis_number(axis, values), name or unused_name("iir", values), floating(values.dtype)
-    rows = np.atleast_2d(np.asarray(sos, float)) if isinstance(sos, list | tuple | np.ndarray) else np.zeros(())
-    if rows.shape[1:] != (6,) or not (len(rows) and rows[:, 3].all()):
-        raise sc.AlgorithmError(
-            "sos is an array or a list with 6 numbers for each section, of which the fourth is not 0"
-        )
-    b, a = np.hsplit(rows / rows[:, 3:4], 2)
+    rows = np.atleast_2d(numbers_of(sos, "sos"))
+    if rows.shape[1:] != (6,) or rows.dtype.kind == "c" or not (len(rows) and rows[:, 3].all()):
+        raise sc.AlgorithmError("sos has 6 numbers for each section, which are real, and of which the fourth is not 0")
+    b, a = np.hsplit(rows.astype(float) / rows[:, 3:4].astype(float), 2)
     # Rounded to float32, the poles of a low cutoff would be those of another filter.
-    dtype = real_type(result) if getattr(sos, "dtype", None) == np.float32 else np.dtype("float64")
+    dtype = real_type(result) if hasattr(sos, "dtype") and rows.dtype == np.float32 else np.dtype("float64")
     arrays = [sc.constant(each, f"{name}_{stem}", dtype) for each, stem in ((b, "b"), (a, "a"))]
     if pieces:
         if not is_stable(a):

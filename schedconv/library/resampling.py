@@ -22,10 +22,9 @@ from .parts import (
     along,
     as_tensor,
     axes_of,
-    check_equal,
+    check_alike,
     define,
     replaced,
-    shape_of,
     unused_name,
     whole,
 )
@@ -68,11 +67,9 @@ def sample(
     if not isinstance(coordinates, tuple | list) or len(coordinates) != len(sampled):
         raise sc.AlgorithmError(f"the axes {', '.join(sampled)} are sampled, so give a tuple with an array for each")
     sources = [as_tensor(each, f"coordinates_{letter}", name, image) for letter, each in zip(sampled, coordinates)]
-    shape = shape_of(sources[0], "the coordinates")
     for other in sources[1:]:
-        for found, wanted in zip(shape_of(other, "the coordinates", len(shape)), shape):
-            check_equal(found, wanted, "the coordinates must have one shape")
-    points, start = axes_of(shape), letters.index(sampled[0])
+        check_alike(other, sources[0], "the coordinates")
+    points, start = axes_of(sources[0].shape), letters.index(sampled[0])
     carried = [None if a in sampled else sc.axes(**{a: n})[0] for a, n in zip(letters, image.shape)]
     knots = {}
     for d, source in zip(map(letters.index, sampled), sources):
@@ -99,8 +96,8 @@ def resize(
     The filter is "nearest", "linear", "cubic" or "lanczos". The last three widen where they shrink, against aliasing.
     """
     letters, resized = letters_of(image, layout)
-    if filter != "nearest" and filter not in _FILTERS:
-        raise sc.AlgorithmError(f"unknown filter {filter!r}; the filters are {listing(['nearest', *_FILTERS])}")
+    if filter not in (known := ["nearest", *_FILTERS]):
+        raise sc.AlgorithmError(f"unknown filter {filter!r}; the filters are {listing(known)}")
     scales = _scales([image.shape[letters.index(letter)] for letter in resized], scale, size)
     name = name or unused_name("resized", image)
     # A pass along the rows costs the most for each output, so it comes where the rows are fewest.

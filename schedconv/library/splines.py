@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import schedconv as sc
 
-from .parts import Length, Source, in_precision
+from .parts import Length, Source, all_of, in_precision
 
 _MOST_WRITTEN = 64  # taps, past which they are a reduction
 
@@ -116,7 +116,7 @@ def interpolated(image: Source, knots: Mapping[int, Knot], carried: Sequence[Any
             value = image[tuple(knots[d].place(taps[d]) if d in knots else at for d, at in enumerate(carried))]
             value = in_precision(value, first.fraction.dtype) if first.order else value
             tests = [knot.inside(taps[d]) for d, knot in knots.items() if knot.mode == "constant"]
-            return sc.select(functools.reduce(operator.and_, tests), value, fill) if tests else value
+            return sc.select(all_of(tests), value, fill) if tests else value
         d, *rest = left
         steps: Sequence[Any] = sc.axes(**{f"k{d}": first.order + 1}) if many else range(first.order + 1)
         if not first.order:

@@ -8,7 +8,7 @@ import numpy as np
 import schedconv as sc
 
 from ..ir.ops import is_float
-from ..lang.algorithm.types import find_type
+from ..lang.algorithm.types import find_type, holds
 from .parts import (
     Source,
     Then,
@@ -16,7 +16,7 @@ from .parts import (
     as_tensor,
     axes_of,
     axis_number,
-    check_equal,
+    check_alike,
     define,
     replaced,
     shape_of,
@@ -69,8 +69,8 @@ def histogram(
     weights = None if weights is None else as_tensor(weights, "weights", name, values)
     axes, name = axes_of(shape_of(values, "the values")), name or unused_name("histogram", values, weights)
     (b,), value = sc.axes(b=bins), values[axes]
-    for found, wanted in zip(shape_of(weights, "the weights", len(axes)), values.shape) if weights is not None else ():
-        check_equal(found, wanted, "the weights must have the shape of the values")
+    if weights is not None:
+        check_alike(weights, values, "the weights")
     if range is not None:
         value = _bin_of(value, whole(bins, "with a range, bins"), range, f"{name}_edges")
     elif is_float(value.dtype):
@@ -84,10 +84,13 @@ def _bin_of(value: sc.Expr, bins: int, ends: Any, name: str) -> sc.Expr:
     if not (numbers and -np.inf < ends[0] < ends[1] < np.inf):
         raise sc.AlgorithmError(f"range= takes two finite numbers, the lower first, not {ends!r}")
     dtype = "float32" if is_float(value.dtype) and value.dtype.itemsize <= 4 else "float64"
-    places = np.linspace(float(ends[0]), float(ends[1]), bins + 1).astype(dtype)
-    if not (places[:-1] < places[1:]).all():
+    with np.errstate(all="ignore"):
+        places = np.linspace(float(ends[0]), float(ends[1]), bins + 1).astype(dtype)
+    if not (np.isfinite(places).all() and (places[:-1] < places[1:]).all()):
         raise sc.AlgorithmError(f"{dtype} cannot tell {bins} bins apart from {ends[0]} to {ends[1]}")
     value, edges, (low, high) = sc.cast(value, dtype), sc.constant(places, name), places[[0, -1]].tolist()
-    guess = sc.clamp(sc.cast((value - low) * (bins / (high - low)), "int32"), 0, bins - 1)
+    scale = bins / (high - low)
+    exact = value if holds(value.dtype, max(high - low, scale)) else sc.cast(value, "float64")
+    guess = sc.clamp(sc.cast((exact - low) * scale, "int32"), 0, bins - 1)
     found = guess - (value < edges[guess]) + ((value >= edges[guess + 1]) & (guess < bins - 1))
     return sc.select(value <= high, found, -1)

@@ -40,6 +40,12 @@ def test_a_value_on_an_edge_lands_in_the_bin_that_it_opens(device, dtype):
     assert (got == np.histogram(x, edges)[0]).all()
 
 
+@pytest.mark.parametrize("end", [3e38, 1e-38])
+def test_a_range_may_be_wider_or_narrower_than_float32_can_divide_by(end):
+    func = library.histogram(sc.Input("x", (3,), "float32"), 100, (-end, end))
+    assert sc.reference(func, x=np.float32([-0.65, 0.33, 0.67]) * end).nonzero()[0].tolist() == [17, 66, 83]
+
+
 def test_whole_numbers_have_their_own_bins_and_may_be_weighed(device):
     labels = RANDOM.integers(-3, 12, PIXELS.shape, np.int32)
     func = library.histogram(sc.Input("labels", (H, W), "int32"), 10, weights=IMAGE)
@@ -128,6 +134,8 @@ def test_weights_and_coordinates_may_be_arrays():
         (lambda: library.resize(IMAGE, 1e-7), "is the limit"),
         (lambda: library.resize(IMAGE, 2, "box"), "unknown filter"),
         (lambda: library.iir(IMAGE, [1, 2, 3]), "6 numbers"),
+        (lambda: library.iir(IMAGE, np.array([1j, 0, 0, 1, 0, 0])), "which are real"),
+        (lambda: library.iir(IMAGE, [[1, 0, 0, 1, 0, 0], [1]]), "rows have one length"),
         (lambda: library.iir(IMAGE, [1, 0, 0, 1, -2, 0], pieces=True), "a filter that grows"),
     ],
 )

@@ -16,7 +16,7 @@ MOST_BYTES = 1 << 30
 
 def constant_values(given: Any, dtype: Any, name: str, floats: DType = types.FLOAT32) -> NDArray[Any]:
     """With no `dtype`, those of Python's numbers that are not whole take the precision of `floats`."""
-    values = _as_array(given, name)
+    values = numbers_of(given, name)
     if dtype is not None:
         target = types.find_type(dtype)
     elif isinstance(given, list | tuple | int | float | complex) and not isinstance(given, np.generic):
@@ -42,7 +42,8 @@ def number_type(values: NDArray[Any], floats: DType) -> DType:
     )
 
 
-def _as_array(given: Any, name: str) -> NDArray[Any]:
+def numbers_of(given: Any, name: str) -> NDArray[Any]:
+    """An array of any library, or lists of numbers, as a NumPy array."""
     if isinstance(given, np.ma.MaskedArray):
         raise AlgorithmError(f"{name} is a masked array, and its mask would be ignored; pass its filled(value)")
     try:
