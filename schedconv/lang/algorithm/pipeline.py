@@ -16,7 +16,6 @@ from ...ir.ops import choice_of, is_float
 from .recurrences import Recurrence
 from .sums import without_unused_bits
 from .tensors import Defined, Func
-from .types import BOOL
 
 Outputs: TypeAlias = Func | Sequence[Func]
 _MOST_MIXED = 32
@@ -66,7 +65,7 @@ class Definition:
         short = (axis for axis in self.axes if axis.extent.fixed and 1 < axis.extent.const <= _MOST_MIXED)
         return next((axis for axis in short if axis in chosen and axis not in moving), None)
 
-    @property
+    @cached_property
     def looked_up(self) -> tuple[Var, ...]:
         """The variables of its reads through data."""
         lookups = (node for root in self.exprs for node in ir.nodes(root) if isinstance(node, ir.Lookup))
@@ -190,16 +189,17 @@ def sizes_of(inputs: Iterable[Buffer], definitions: Iterable[Definition]) -> tup
 
 def tensors_behind(outputs: Sequence[Buffer]) -> list[Buffer]:
     """The outputs and all the tensors that they read, producers first."""
-    # The tensors become a graph that `ir.nodes` can walk, with one read standing for each.
-    stand_ins: dict[Buffer, Expr] = {output: output[()] for output in outputs}
 
-    def below(node: Expr) -> Sequence[Expr]:
-        if not (isinstance(node, Access) and isinstance(node.buffer, Defined)):
-            return ir.children(node)
-        return [stand_ins.setdefault(read.buffer, read) for read in tensor_reads(node.buffer.body)]
+    def below(tensor: Buffer | None) -> Sequence[Buffer]:
+        return outputs if tensor is None else tensor.tensors if isinstance(tensor, Defined) else ()
 
-    found = ir.nodes(ir.Op("all", tuple(stand_ins.values()), BOOL), below)
-    return list({read.buffer: None for read in found if isinstance(read, Access)})
+    walk: Any = ir.nodes  # which serves any graph
+    return list(walk(None, below))[:-1]
+
+
+def reduction_name(func: Buffer, reduction: Reduce) -> str:
+    """A name for one of the Func's reductions, such as `blur_sum` or `pool_max`."""
+    return f"{func.name}_{'sum' if reduction.op == 'add' else reduction.op.removesuffix('imum')}"
 
 
 def _can_share(one: Reduce, other: Reduce) -> bool:
@@ -227,14 +227,7 @@ def _define(func: Defined, definitions: dict[Buffer, Definition], names: set[str
         if not isinstance(node, Reduce) or (reductions and not _can_share(node, reductions[0])):
             return lift(node)
         reductions.append(replace(node, term=ir.rewrite(node.term, lift, ir.strict_children)))
-        accumulators.append(
-            Buffer(
-                f"{func.name}_{'sum' if node.op == 'add' else node.op.removesuffix('imum')}",
-                node.dtype,
-                (),
-                "registers",
-            )
-        )
+        accumulators.append(Buffer(reduction_name(func, node), node.dtype, (), "registers"))
         return accumulators[-1][()]
 
     if func.recurrence:

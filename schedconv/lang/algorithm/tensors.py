@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakValueDictionary
 
@@ -40,6 +41,12 @@ class Defined(ir.Buffer):
     def of(name: str, axes: tuple[Var, ...], body: ir.Expr, narrow: ir.Expr | None = None) -> Defined:
         shape, span = tuple(axis.extent for axis in axes), value_range(body) if body.dtype.kind in "iu" else None
         return Defined(name, body.dtype, shape, range=span, axes=axes, body=body, narrow=narrow)
+
+    @cached_property
+    def tensors(self) -> tuple[ir.Buffer, ...]:
+        """The inputs and Funcs that it reads."""
+        read = (node.buffer for node in ir.nodes(self.body) if isinstance(node, ir.Access))
+        return tuple({buffer: None for buffer in read if buffer.space != "registers"})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -20,6 +20,8 @@ REAL_NAMES += ("float16", "bfloat16", "float32", "float64")
 NAMES = *REAL_NAMES, "complex64", "complex128"
 BOOL, INT32, INT64, UINT32, UINT64 = map(np.dtype, ("bool", "int32", "int64", "uint32", "uint64"))
 FLOAT32, FLOAT64 = map(np.dtype, ("float32", "float64"))
+_TYPES: dict[DType, DType] = {dtype: dtype for dtype in map(np.dtype, NAMES)}
+_VAGUE = None, int, float, complex, "int", "float", "complex"  # which NumPy would quietly make 64 bits wide
 
 Number: TypeAlias = bool | int | float | complex
 Operand: TypeAlias = Expr | Number  # a Python number has no type until it meets an expression
@@ -30,26 +32,17 @@ def is_tf32(spelling: Any) -> bool:
 
 
 def find_type(spelling: Any) -> DType:
-    """Python's `int`, `float` and `complex` are refused: NumPy would quietly make them 64 bits wide."""
+    """The type that a name or a NumPy type spells, in the machine's byte order."""
     if is_tf32(spelling):
         raise AlgorithmError('no array has the type tf32; declare it "float32", and read it as sc.cast(value, "tf32")')
     try:
-        vague = not isinstance(spelling, np.dtype) and spelling in (
-            None,
-            int,
-            float,
-            complex,
-            "int",
-            "float",
-            "complex",
-        )
-        dtype = None if vague else np.dtype(spelling)
+        vague = not isinstance(spelling, np.dtype) and spelling in _VAGUE
+        dtype = None if vague else _TYPES.get(np.dtype(spelling).newbyteorder("="))
     except (TypeError, ValueError, SyntaxError):
         dtype = None
-    if dtype is None or dtype.name not in NAMES:
+    if dtype is None:
         raise AlgorithmError(f"unknown type {spelling!r}; the types are {listing(NAMES)}")
-    native: DType = np.dtype(dtype.name)
-    return native
+    return dtype
 
 
 def holds(dtype: DType, number: Number) -> bool:

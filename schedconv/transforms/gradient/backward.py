@@ -16,7 +16,7 @@ from ...ir.text import axis_names
 from ...lang.algorithm import functions as sc
 from ...lang.algorithm import types
 from ...lang.algorithm.conditions import all_of, conditions_of
-from ...lang.algorithm.pipeline import reads, tensors_behind
+from ...lang.algorithm.pipeline import reads, reduction_name, tensors_behind
 from ...lang.algorithm.places import first_extreme
 from ...lang.algorithm.recurrences import find_recurrence
 from ...lang.algorithm.tensors import Defined
@@ -64,8 +64,8 @@ class Backward:
         came: dict[Buffer, set[DType]] = defaultdict(set, {output: {output.dtype} for output in self._outputs})
         for tensor in reversed(self._tensors):
             own = {tensor.dtype} if tensor.dtype.itemsize == 2 else came[tensor]
-            for read in reads(tensor.body) if isinstance(tensor, Defined) else ():
-                came[read.buffer] |= own
+            for source in tensor.tensors if isinstance(tensor, Defined) else ():
+                came[source] |= own
             self._visit(tensor, *(own if own == {_narrow_type(tensor)} else [tensor.dtype]))
         return [self._made.get(tensor) for tensor in self._wanted]
 
@@ -185,9 +185,9 @@ class Backward:
         def lift(node: ir.Expr) -> ir.Expr:
             if not isinstance(node, Reduce):
                 return node
-            free, stem = ir.free_axes(node), "sum" if node.op == "add" else node.op.removesuffix("imum")
+            free = ir.free_axes(node)
             axes = tuple(loop for loop in loops if loop in free)
-            made.append(inner := Defined.of(self.name(f"{func.name}_{stem}"), axes, node))
+            made.append(inner := Defined.of(self.name(reduction_name(func, node)), axes, node))
             self.active |= {inner} if is_continuous(node.dtype) and self._follows(node.term) else set()
             return inner[axes]
 
@@ -260,7 +260,7 @@ def _narrow_type(func: Buffer) -> DType | None:
     """The 16-bit type of the factors, if the Func is float32 and holds or reads a sum of their products."""
     if not isinstance(func, Defined) or func.dtype != types.FLOAT32:
         return None
-    behind = (each.body for read in reads(func.body) if isinstance(each := read.buffer, Defined))
+    behind = (each.body for each in func.tensors if isinstance(each, Defined))
     sums = (node for node in (*ir.nodes(func.body), *behind) if isinstance(node, Reduce) and node.op == "add")
     terms = (ir.unguarded(node.term) for node in sums)
     pairs = (
