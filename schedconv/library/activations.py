@@ -56,7 +56,7 @@ def sign(value: sc.Expr) -> sc.Expr:
 
 
 def truncated_quotient(left: sc.Expr, right: sc.Expr) -> sc.Expr:
-    """Of integers, as in C."""
+    """The quotient of integers, rounded towards 0 as in C."""
     floor = left // right
     return floor if floor.dtype.kind == "u" else sc.select((floor < 0) & (left % right != 0), floor + 1, floor)
 
@@ -68,7 +68,7 @@ def truncated_remainder(left: sc.Expr, right: sc.Expr) -> sc.Expr:
 
 
 def whole_power(base: sc.Expr, exponent: sc.Expr) -> sc.Expr:
-    """Of integers: exact until it wraps. A negative exponent gives 0, unless the base is 1 or -1."""
+    """A power of integers, exact until it wraps. A negative exponent gives 0, unless the base is 1 or -1."""
     result, square = sc.cast(1, (base * base).dtype), base
     for bit in range(6):
         result, square = sc.select((exponent >> bit) & 1 != 0, result * square, result), square * square

@@ -51,7 +51,7 @@ def butterfly(values: Sequence[sc.Expr], sign: int) -> list[sc.Expr]:
 
 
 def _of_prime(values: Sequence[sc.Expr], sign: int) -> list[sc.Expr]:
-    """Points that mirror each other share their cosines and sines."""
+    """The transform of a prime number of values. Points that mirror each other share their cosines and sines."""
     count, half = len(values), range(1, len(values) // 2 + 1)
     sums, differences = ([op(values[n], values[-n]) for n in half] for op in (operator.add, operator.sub))
     made = {0: sum(sums, values[0])}

@@ -25,6 +25,7 @@ def correlate(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
+    """The sum of the weights times the pixels round each point. `value` lies past a constant border."""
     weights = as_tensor(weights, "weights", name, image)
     axes, total = _filter(image, weights, *letters_of(image, layout), mode, value)
     return define(name or unused_name("correlation", image, weights), axes, total, then)
@@ -40,6 +41,7 @@ def convolve(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
+    """`correlate`, with the weights flipped."""
     weights = as_tensor(weights, "weights", name, image)
     axes, total = _filter(image, weights, *letters_of(image, layout), mode, value, direction=-1)
     return define(name or unused_name("convolution", image, weights), axes, total, then)

@@ -38,8 +38,9 @@ def conv_layer(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
-    """Axes n, f, y and x, summed over c, ky and kx; in one dimension x alone, and in three z too.
+    """A convolutional layer.
 
+    Axes n, f, y and x, summed over c, ky and kx; in one dimension x alone, and in three z too.
     The weights are (filters, channels of a group, rows, columns), "OIHW", with the channels last if the image's are.
     """
     order, (weights, bias) = Layout(layout), parameters(image, weights, bias, name)
@@ -61,8 +62,9 @@ def conv_layer(
 def fully_connected(
     values: Source, weights: Weights, bias: Weights | None = None, *, then: Then = None, name: str | None = None
 ) -> sc.Func:
-    """Axes n and f, summed over k, or k0, k1 and so on. The weights are (outputs, inputs).
+    """A dense layer.
 
+    Axes n and f, summed over k, or k0, k1 and so on. The weights are (outputs, inputs).
     A single row of values has no n. Otherwise all the axes after the first count as the inputs, in their order.
     """
     weights, bias = parameters(values, weights, bias, name)

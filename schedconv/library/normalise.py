@@ -18,7 +18,10 @@ def local_response_norm(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
-    """Axes n, c, y and x, summed over `size` neighbouring channels, wc."""
+    """Scales each value by its neighbours' squares.
+
+    Axes n, c, y and x, summed over `size` neighbouring channels, wc.
+    """
     order = Layout(layout)
     N, C, *lengths = order.shape(image)
     (n, c), size = sc.axes(n=N, c=C), whole(size, "size")
@@ -35,8 +38,9 @@ def squares_around(image: Source, here: Point, c: sc.Axis, size: int, before: in
 
 
 def softmax(values: Source, axis: int = -1, *, then: Then = None, name: str | None = None) -> sc.Func:
-    """Axes j, along which results add up to 1, and n, or n0, n1 and so on.
+    """The softmax along an axis.
 
+    Axes j, along which results add up to 1, and n, or n0, n1 and so on.
     It reads two Funcs that reduce over k: `softmax_top`, which keeps the powers finite, and `softmax_total`.
     """
     axis, lengths = axis_number(axis, values), list(values.shape)

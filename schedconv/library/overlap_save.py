@@ -31,7 +31,10 @@ class Tiling(NamedTuple):
 
     @staticmethod
     def of(taps: int, length: int, last: bool) -> "Tiling":
-        """Where it costs little, a step is of whole vectors, or else takes as much from each butterfly."""
+        """The tiling for transforms of this length.
+
+        Where it costs little, a step is of whole vectors, or else takes as much from each butterfly.
+        """
         step, unit = length - taps + 1, _STEP if last else length // max(radices(length), default=1)
         return Tiling(taps, length, step - step % unit if step >= (2 if last else 4) * unit else step)
 
@@ -73,7 +76,7 @@ def convolved(image: Field, weights: Field, tilings: Mapping[int, Tiling], paire
         return image.at(inside)
 
     def tap(at: Sequence[Any]) -> sc.Expr:
-        """Turned, so that the outputs that are kept come first."""
+        """The weights, turned so that the outputs that are kept come first."""
         turned = ((at[d] + tilings[d].taps - 1) % tilings[d].length if d in dims else at[d] for d in range(rank))
         return weights.at(list(turned)) * (1 / math.prod(each.length for each in tilings.values()))
 
@@ -105,7 +108,10 @@ def convolved(image: Field, weights: Field, tilings: Mapping[int, Tiling], paire
 
 
 def _transformed(field: Field, dims: Sequence[int], sign: int, stem: str, beside: bool) -> Field:
-    """The inverse starts in the layout that the transform ends in. Lanes may lie `beside` a single axis."""
+    """The transform of the tiles along some axes.
+
+    The inverse starts in the layout that the transform ends in. Lanes may lie `beside` a single axis.
+    """
     if len(dims) > 1:
         for d in dims[::-sign]:
             field = along(field, d, dims[-2 if d == dims[-1] else -1], sign, stem)

@@ -21,6 +21,7 @@ def max_pool(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
+    """The largest element of each window. Left out, the stride is the window's size."""
     pool = _pool(image, size, stride, padding, dilation, ceil_mode, layout)
     return define(name or unused_name("pool", image), pool.axes, pool.largest(), then)
 
@@ -59,13 +60,14 @@ def average_pool(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
+    """The mean of each window, or its sum over `divisor`. Left out, the stride is the window's size."""
     pool = _pool(image, size, stride, padding, dilation, ceil_mode, layout)
     count = pool.elements(count_include_pad) if divisor is None else divisor
     return define(name or unused_name("pool", image), pool.axes, sc.sum(pool.element(), pool.window) / count, then)
 
 
 def global_average_pool(image: Source, *, layout: str = "NCHW", then: Then = None, name: str | None = None) -> sc.Func:
-    """One window as large as the image, which may be of any size."""
+    """The mean of each channel: one window as large as the image, which may be of any size."""
     order = Layout(layout)
     N, C, *lengths = order.shape(image)
     (n, c), points, window = sc.axes(n=N, c=C), order.axes([1] * order.rank), order.axes(lengths, "w")

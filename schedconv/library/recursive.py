@@ -67,7 +67,10 @@ def iir(
 def cascade(
     values: Source, filter: Cascade, d: int, stem: str, reverse: bool = False, state: Source | None = None
 ) -> sc.Func:
-    """The `state` has an element for each delay of each section in the place of axis `d`, as `scipy.signal` has it."""
+    """The values, filtered along axis `d` by each section in turn.
+
+    The `state` has an element for each delay of each section in the place of axis `d`, as `scipy.signal` has it.
+    """
     if filter.gains is not None and filter.powers is not None:
         return _in_pieces(values, filter, d, stem, reverse, state)
     axes, order = axes_of(values.shape), max(_count(filter.b, 1), _count(filter.a, 1)) - 1
@@ -92,7 +95,7 @@ def final_state(values: Source, result: Source, filter: Cascade, d: int, state: 
 
 
 def _type(filter: Cascade, *data: Source | None) -> DType:
-    """That of the coefficients, or complex with their precision."""
+    """The type to filter in: that of the coefficients, or complex with their precision."""
     mixed = any(each is not None and each.dtype.kind == "c" for each in data)
     return complex_type(filter.b.dtype) if mixed else filter.b.dtype
 
@@ -150,7 +153,10 @@ def tables(b: NDArray[Any], a: NDArray[Any], length: int) -> tuple[NDArray[np.fl
 
 
 def _in_pieces(values: Source, filter: Cascade, d: int, stem: str, reverse: bool, state: Source | None) -> sc.Func:
-    """The states at each piece's start are sums over the pieces before it, which a few rounds of 16 terms make."""
+    """The cascade, run on all the pieces of a line at once.
+
+    The states at each piece's start are sums over the pieces before it, which a few rounds of 16 terms make.
+    """
     assert filter.gains is not None and filter.powers is not None
     axes, count, length = axes_of(values.shape), _count(filter.gains, 0), values.shape[d]
     others, padded, dtype = (*axes[:d], *axes[d + 1 :]), along("constant", d, values), _type(filter, values, state)

@@ -127,7 +127,7 @@ def _scales(lengths: Sequence[Any], scale: Any, size: Any) -> list[Fraction]:
 
 
 def _resampled(image: sc.Tensor, axes: Sequence[sc.Axis], d: int, scale: Fraction, filter: str, name: str) -> sc.Expr:
-    """The weights repeat after as many outputs as the scale's numerator."""
+    """An output of one pass. The weights repeat after as many outputs as the scale's numerator."""
     up, down = scale.numerator, scale.denominator
     if filter == "nearest":
         return image[replaced(axes, d, (axes[d] * 2 * down + down) // (2 * up))]

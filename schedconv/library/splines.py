@@ -53,7 +53,10 @@ class Knot(NamedTuple):
 
     @staticmethod
     def at(place: sc.Expr, order: int, length: Length, mode: str, dtype: Any) -> "Knot":
-        """The `place` lies within one of the axis's ends, unless the mode is "constant" or "nearest"."""
+        """The knot of a point.
+
+        The `place` lies within one of the axis's ends, unless the mode is "constant" or "nearest".
+        """
         if mode in ("constant", "nearest"):
             place = sc.clamp(place, -order - 1, sc.cast(length + order, place.dtype))
         whole = sc.floor(place)
@@ -77,7 +80,7 @@ class Knot(NamedTuple):
         return total
 
     def place(self, tap: sc.Axis | int) -> sc.Expr:
-        """Of the element that the tap reads. A remainder would cost more than these few folds."""
+        """The place of the element that the tap reads. A remainder would cost more than these few folds."""
         at, last = self.first + tap, self.length - 1
         for _ in range(self.order // 2 + 1):
             if self.mode == "mirror":

@@ -79,7 +79,10 @@ def histogram(
 
 
 def _bin_of(value: sc.Expr, bins: int, ends: Any, name: str) -> sc.Expr:
-    """Rounding may put a value beside its bin, so it is compared with the edges there. It is -1 outside them all."""
+    """The number of the value's bin.
+
+    Rounding may put a value beside its bin, so it is compared with the edges there. It is -1 outside them all.
+    """
     numbers = isinstance(ends, tuple | list) and len(ends) == 2 and all(isinstance(end, Real) for end in ends)
     if not (numbers and -np.inf < ends[0] < ends[1] < np.inf):
         raise sc.AlgorithmError(f"range= takes two finite numbers, the lower first, not {ends!r}")

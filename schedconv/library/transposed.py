@@ -38,8 +38,9 @@ def conv_transpose(
     then: Then = None,
     name: str | None = None,
 ) -> sc.Func:
-    """Axes n, f, y and x, summed over c, ky and kx, which count the pixels that reach an output.
+    """A transposed convolutional layer.
 
+    Axes n, f, y and x, summed over c, ky and kx, which count the pixels that reach an output.
     The weights are (channels, filters of a group, rows, columns), "IOHW", with the filters last if the image's
     channels are. `plain` changes no value: it makes the term a bare product, as tensor cores need.
     """

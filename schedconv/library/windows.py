@@ -37,7 +37,7 @@ class Slide(NamedTuple):
 
     @property
     def windows(self) -> Any:
-        """How many there are."""
+        """How many windows there are."""
         reach = sum(self.padding) - self.span
         reach = min(reach + self.stride - 1, self.padding[0] - 1) if self.ceil else reach
         return (self.length + reach) // self.stride + 1

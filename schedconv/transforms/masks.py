@@ -13,7 +13,10 @@ _MOST_ELEMENTS = 4096
 
 
 def with_literal_mask(reduction: Reduce, leave: Container[str]) -> Reduce:
-    """In unrolled loops, a compiler then drops the terms that fail. Constants whose names are to `leave` stay reads."""
+    """The reduction, with one table for its constant conditions.
+
+    In unrolled loops, a compiler then drops the terms that fail. Constants whose names are to `leave` stay reads.
+    """
     conditions, value = conditions_of(reduction.op, reduction.term)
     names = {
         each: [read.buffer.name for read in reads(each)] for each in conditions if is_constant(each, reduction.axes)

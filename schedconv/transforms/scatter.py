@@ -46,7 +46,10 @@ def scatterable(func: Definition) -> list[Var]:
 
 
 def solve(op: str, term: Expr, unknowns: Sequence[Var], live: Predicates) -> Solved | None:
-    """None unless each unknown has an equality of its own. The term may be read only where it is `live`."""
+    """Solves a term's equalities for the unknowns.
+
+    None unless each unknown has an equality of its own. The term may be read only where it is `live`.
+    """
     conditions, value = conditions_of(op, term)
     unknowns = [var for var in unknowns if var.extent != 1]
     if len(equations := _equations(conditions, unknowns)) < len(unknowns):
@@ -68,7 +71,7 @@ def _mentions(root: Expr, unknowns: Sequence[Var]) -> bool:
 
 
 def _equations(conditions: Sequence[Expr], unknowns: Sequence[Var]) -> dict[Expr, _Equation]:
-    """One for each unknown at most, by the condition that it stands for."""
+    """An equation for each unknown at most, by the condition that it stands for."""
     found: dict[Expr, _Equation] = {}
     for condition in conditions:
         equation = _equation(condition, unknowns)

@@ -39,7 +39,10 @@ def split_reductions(whole: Definition, count: Index, name: Callable[[str], str]
 
 
 def _exact(term: Expr) -> Expr:
-    """A part that came out NaN could not be made again alone, so the terms to leave out are left out at once."""
+    """The term, with its condition always tested.
+
+    A part that came out NaN could not be made again alone, so the terms to leave out are left out at once.
+    """
     return replace(term, only_for_nan=False) if isinstance(term, Branch) and term.only_for_nan else term
 
 

@@ -65,7 +65,7 @@ def conjugate(value: Parts) -> Parts:
 
 
 def operation(name: str, dtype: DType, operands: Sequence[Expr]) -> Expr:
-    """Each operand has the complex `dtype`, or the type of its parts."""
+    """An operation on complex numbers. Each operand has the complex `dtype`, or the type of its parts."""
     left, right = Parts.of(operands[0]), Parts.of(operands[-1])
     match name:
         case "add" | "subtract":
@@ -94,7 +94,7 @@ def refusal(what: str, dtype: DType) -> AlgorithmError:
 
 
 def _quotient(above: Parts, below: Parts, dtype: DType) -> Parts:
-    """The divisor is scaled first, so that its square cannot overflow."""
+    """A complex quotient. The divisor is scaled first, so that its square cannot overflow."""
     real, imag = below.filled(dtype)
     if below.imag:
         scale = _op("maximum", _op("abs", real), _op("abs", imag))

@@ -15,7 +15,10 @@ MOST_BYTES = 1 << 30
 
 
 def constant_values(given: Any, dtype: Any, name: str, floats: DType = types.FLOAT32) -> NDArray[Any]:
-    """With no `dtype`, those of Python's numbers that are not whole take the precision of `floats`."""
+    """The values as an array of one of the language's types.
+
+    With no `dtype`, those of Python's numbers that are not whole take the precision of `floats`.
+    """
     values = numbers_of(given, name)
     if dtype is not None:
         target = types.find_type(dtype)

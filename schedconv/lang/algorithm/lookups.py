@@ -19,7 +19,7 @@ class Unbounded(Exception):
 
 
 class _Bounds(NamedTuple):
-    """They hold if `high` is no less than `low`, which each call checks."""
+    """A value's bounds. They hold if `high` is no less than `low`, which each call checks."""
 
     low: int
     high: Index

@@ -60,7 +60,7 @@ class Recurrence:
 
     @property
     def running(self) -> tuple[str, Expr] | None:
-        """That of its value, if it carries only one."""
+        """The `running` of its value, if it carries only one."""
         return None if self.carried[1:] else self.carried[0].running
 
 
@@ -81,7 +81,7 @@ def offsets_of(read: Access, axes: Sequence[Var]) -> list[int] | None:
 
 
 def find_recurrence(func: Buffer, axes: tuple[Var, ...], body: Expr) -> Recurrence | None:
-    """What a body is that reads `func`, which stands for the Func that it defines."""
+    """The recurrence of a body that reads `func`, which stands for the Func that it defines. None if it does not."""
 
     def is_own(node: Expr) -> bool:
         return isinstance(node, Access) and node.buffer.name == func.name and type(node.buffer) is type(func)
@@ -135,7 +135,7 @@ def _step_of(read: Access, axes: Sequence[Var]) -> tuple[int, int]:
 
 
 def _written_out(name: str, reduction: Reduce) -> Expr:
-    """Registers cannot be indexed, so each term gets a read of its own."""
+    """The reduction as a chain of operations. Registers cannot be indexed, so each term gets a read of its own."""
     counts = [axis.extent.const if axis.extent.fixed else LONGEST_STEP + 1 for axis in reduction.axes]
     if math.prod(counts) > LONGEST_STEP or reduction.op == "rank":
         raise AlgorithmError(

@@ -158,7 +158,7 @@ def _read(read: Access, at: dict[Any, Any], array: Any) -> Any:
 
 
 def _reduce(node: Reduce, at: dict[Any, Any], shape: tuple[int, ...], known: dict[Buffer, Any]) -> Any:
-    """Takes as many terms at once as memory allows, as new leading dimensions."""
+    """A sum, maximum or minimum. It takes as many terms at once as memory allows, as new leading dimensions."""
     dtype = _total_type(node.op, node.dtype)
     total = np.full(shape, ops.identity(node.op, node.dtype).value, dtype)
     combine: Any = ops.OPS[node.op]
@@ -216,7 +216,7 @@ def _bins(
 
 
 def _equalities(node: Reduce) -> Iterator[Op]:
-    """Those without which a term does not count."""
+    """The equalities without which a term does not count."""
 
     def required(each: Expr) -> Sequence[Expr]:
         return each.operands if isinstance(each, Op) and each.name == "and" else ()

@@ -124,7 +124,7 @@ def check_reads(pipeline: Pipeline) -> None:
 
 
 def divisors(definition: Definition) -> list[Index]:
-    """Those of its reads' indices that only the call tells."""
+    """The divisors in its reads' indices that only the call tells."""
     atoms = (atom for read in definition.reads() for position in read.indices for atom in position.atoms())
     return list({atom.divisor: None for atom in atoms if isinstance(atom, Div | Mod) and not atom.divisor.fixed})
 

@@ -123,7 +123,10 @@ def _converted(node: Expr, dtype: DType) -> Expr:
 
 
 def _only_where(op: str, term: Expr, where: Expr, summed: bool) -> Expr:
-    """A condition that only keeps a product's reads off their zero borders leaves it a product, for tensor cores."""
+    """The term, counted only where the condition holds.
+
+    A condition that only keeps a product's reads off their zero borders leaves it a product, for tensor cores.
+    """
     tests, zeros = _as_tests(where), {test.gaps for test in zero_unless(term)}
     if not summed or tests is None or any(test.gaps not in zeros for test in unproven(tests)):
         return Op("select", (where, term, identity(op, term.dtype)), term.dtype)

@@ -211,7 +211,7 @@ def extreme(name: str, left: Operand, right: Operand) -> Expr:
 
 
 def comparison(name: str, left: Operand, right: Operand) -> Expr:
-    """Integers compare by value, where C would make a negative one a large unsigned one."""
+    """A comparison. Integers compare by value, where C would make a negative one a large unsigned one."""
     dtype = joint_type(left, right, widen=True)
     signed = [side for side in (left, right) if dtype.kind == "u" and type_of(side, dtype).kind == "i"]
     plain = operation(name, dtype, left, right, result=BOOL)

@@ -30,7 +30,7 @@ _WIDEST_MARGIN = 4096  # of a border whose cells are gathered, and then folded b
 
 
 class Backward:
-    """`active` are the tensors whose values follow the `wanted` ones smoothly."""
+    """One pass of reverse mode. `active` are the tensors whose values follow the `wanted` ones smoothly."""
 
     def __init__(self, outputs: Sequence[Buffer], wanted: Sequence[Buffer], others: Sequence[Buffer]) -> None:
         self._names = {tensor.name for tensor in tensors_behind([*outputs, *wanted, *others])}
@@ -44,7 +44,7 @@ class Backward:
                 self.active.add(func)
 
     def _follows(self, root: ir.Expr) -> bool:
-        """Each reduction stands in as a read, of an active tensor if its term is active."""
+        """Whether the value follows an active tensor smoothly. A reduction does if its term does."""
         stand_in = Buffer("reduction", types.FLOAT32, ())
 
         def visit(node: ir.Expr) -> ir.Expr:
@@ -82,7 +82,7 @@ class Backward:
             self._pushes[access.buffer].append((modes, Push(tuple(loops), access.indices, lookup, adjoint)))
 
     def _axes(self, tensor: Buffer) -> tuple[Var, ...]:
-        """An input's are named for the loops that reach furthest along them."""
+        """The axes of a tensor's adjoint. An input's are named for the loops that reach furthest along them."""
         if isinstance(tensor, Defined):
             return tuple(named_apart(tensor.axes))
         names, place = axis_names(len(tensor.shape)), self._pushes[tensor][0][1].place
@@ -93,7 +93,7 @@ class Backward:
         return tuple(named_apart(map(Var, names, tensor.shape)))
 
     def _visit(self, tensor: Buffer, dtype: DType) -> None:
-        """Its adjoint is kept in that type."""
+        """Adds up what has reached the tensor, keeps that in `dtype`, and hands it on."""
         if not self._pushes.get(tensor):
             return
         axes, name = self._axes(tensor), self._reserved.get(tensor) or self.name(f"d_{tensor.name}")
@@ -128,7 +128,7 @@ class Backward:
         return functools.reduce(operator.add, terms)
 
     def _gathered(self, tensor: Buffer, push: Push, axes: Sequence[Var]) -> Expr:
-        """Where a stride skips elements, only the others get a sum."""
+        """What one push brings to an element. Where a stride skips elements, only the others get a sum."""
         whole, push = gathered(push, axes), push._replace(place=tuple(at.rebuild(index) for at in push.place))
         strides = [1 if at.has_data else at.stride or 1 for at in push.place]
         if set(strides) <= {1} or not isinstance(whole._node, Reduce):
@@ -207,7 +207,7 @@ class Backward:
         return Expr(place[func.axes]) == Expr(IndexValue(flatten(list(map(index, reduction.axes)), extents)))
 
     def _through_recurrence(self, func: Defined, axes: tuple[Var, ...], total: Expr, name: str) -> None:
-        """Its adjoint is a recurrence too, which runs the other way."""
+        """Hands a recurrence's adjoint on. Its adjoint is a recurrence too, which runs the other way."""
         assert func.recurrence
         (carried,), along, sign = func.recurrence.carried, func.recurrence.axis, 2 * func.recurrence.backward - 1
         assert isinstance(carried.start, Const)

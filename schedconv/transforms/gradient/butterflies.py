@@ -53,7 +53,7 @@ def transposed(
 
 
 def _at(root: ir.Expr, mixed: Var, k: int) -> Expr:
-    """For one output, with the choices made. What all the outputs share stays the same nodes."""
+    """The value for one output, with the choices made. What all the outputs share stays the same nodes."""
 
     def decided(node: ir.Expr) -> ir.Expr:
         match node:

@@ -61,7 +61,10 @@ class _System:
         self._replace(loop, index(outer) * divisor + inner - shift, outer, inner)
 
     def _solve(self, factors: dict[Var, int], total: Index) -> None:
-        """The longest loop is solved for. Each shorter one first takes only the steps at which that divides."""
+        """Solves `sum(factor * loop) == total`.
+
+        The longest loop is solved for. Each shorter one first takes only the steps at which that divides.
+        """
         while factors:
             if (unit := math.gcd(*factors.values())) > 1:
                 self.tests.append(equal(total % unit, 0))
@@ -136,7 +139,7 @@ def _is_scaled_read(term: ir.Expr) -> bool:
 
 
 def _moved(root: ir.Expr, values: Mapping[Var, Index]) -> ir.Expr:
-    """At the solution. That may lie outside the loops, so a read that it moves gets a border."""
+    """The expression at the solution. That may lie outside the loops, so a read that it moves gets a border."""
     plain = {loop for loop, value in values.items() if isinstance(value.atom, Var) and value.atom.extent == loop.extent}
 
     def visit(node: ir.Expr) -> ir.Expr:

@@ -108,7 +108,7 @@ def operation(node: ir.Expr) -> tuple[str, tuple[ir.Expr, ...]]:
 
 
 def active_nodes(root: ir.Expr, tensors: Set[ir.Buffer]) -> dict[ir.Expr, None]:
-    """Those whose values follow these tensors' smoothly, operands first."""
+    """The nodes whose values follow these tensors' smoothly, operands first."""
     found: dict[ir.Expr, None] = {}
     for node in ir.nodes(root, lambda node: operation(node)[1]):
         read = node.value if isinstance(node, Lookup) else node
