@@ -3,13 +3,14 @@
 What is left are phases: loops over threads with no other in them, whose points are independent.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from ...ir.bounds import Predicate, equal
-from ...ir.expr import Buffer
-from ...ir.index import Index, Var, index
+from ...ir.expr import Access, Buffer
+from ...ir.index import Index, IndexLike, Var, index
 from ...ir.stmt import (
     Alias,
     Barrier,
@@ -17,12 +18,14 @@ from ...ir.stmt import (
     Copy,
     Declare,
     Event,
+    For,
     If,
     Section,
     Stmt,
     Store,
     Team,
     ThreadFor,
+    all_accesses,
     buffers_of,
     find,
     inner,
@@ -147,7 +150,10 @@ def _distributed(
 
 
 def _with_saves(body: Body, runs: Sequence[ThreadFor], threads: tuple[Var, ...], vectorized: set[Var]) -> Body:
-    """Registers that outlive a run wait in the scratch memory, and each run that uses them loads them again."""
+    """Registers that outlive a run wait in the scratch memory.
+
+    A later run loads them again, unless it touches so few that it does better to use them where they are.
+    """
     homes = {stmt.buffer: run for run in runs for stmt in _in_scope(run.body) if isinstance(stmt, Declare)}
     lasting = [b for b, home in homes.items() if any(b in run.buffers for run in runs if run is not home)]
     lanes, counts = in_lanes(body, vectorized), tuple(var.extent for var in threads)
@@ -157,9 +163,12 @@ def _with_saves(body: Body, runs: Sequence[ThreadFor], threads: tuple[Var, ...],
         for b in lasting
     }
 
+    def place(buffer: Buffer, at: Sequence[IndexLike]) -> Access:
+        return saves[buffer][[*threads, *at] if buffer in lanes else [*at, *threads]]
+
     def moved(buffer: Buffer, out: bool) -> Body:
         def store(at: list[Var]) -> Store:
-            saved = saves[buffer][[*threads, *at] if buffer in lanes else [*at, *threads]]
+            saved = place(buffer, at)
             return Store(saved, buffer[at]) if out else Store(buffer[at], saved)
 
         return each_element(buffer, store, vectorized if buffer in lanes else None)
@@ -167,14 +176,27 @@ def _with_saves(body: Body, runs: Sequence[ThreadFor], threads: tuple[Var, ...],
     def visit(stmt: Stmt) -> Stmt:
         if not (isinstance(stmt, ThreadFor) and stmt in runs):
             return map_bodies(stmt, lambda body: tuple(map(visit, body)))
-        written = {each.target.buffer for each in find(stmt.body, Store)}
-        written |= {each.buffer for each in find(stmt.body, Declare) if each.value}
         needed = [buffer for buffer in lasting if buffer in stmt.buffers and homes[buffer] is not stmt]
-        loads = tuple(each for buffer in needed for each in (Declare(buffer), *moved(buffer, False)))
+        stay = {b: saves[b] for b in needed if _touches(stmt.body, b) < math.prod(b.fixed_shape)}
+        own = with_buffers(stmt.body, stay, lambda old: place(old.buffer, old.indices).indices)
+        written = {each.target.buffer for each in find(own, Store)}
+        written |= {each.buffer for each in find(own, Declare) if each.value}
+        loads = tuple(each for b in needed if b not in stay for each in (Declare(b), *moved(b, False)))
         stores = tuple(each for buffer in lasting if buffer in written for each in moved(buffer, True))
-        return replace(stmt, body=loads + stmt.body + stores)
+        return replace(stmt, body=loads + own + stores)
 
     return tuple(map(visit, body)) if lasting else body
+
+
+def _touches(body: Body, buffer: Buffer) -> float:
+    """The most elements of the registers that a thread reads and writes. Only a plain store can do without them."""
+
+    def count(stmt: Stmt) -> float:
+        if inner(stmt):
+            return _touches(inner(stmt), buffer) * (stmt.var.extent.range[1] if isinstance(stmt, For) else 1)
+        return sum(each.buffer is buffer for each in all_accesses((stmt,))) if type(stmt) is Store else math.inf
+
+    return sum(count(stmt) for stmt in body if buffer in buffers_of(stmt))
 
 
 def _in_scope(body: Body) -> Body:
