@@ -246,6 +246,24 @@ def test_persistent_kernels_are_counted_when_they_are_copies_or_come_from_disk()
         assert [(each.tasks, each.executed_flops) for each in launches] == [(256, 1 << 16)] * 12
 
 
+def test_registers_that_are_filled_between_barriers_are_not_all_moved_at_each():
+    image, (x, c) = sc.Input("image", (N, 40), "float32"), sc.axes(x=N, c=40)
+    squares, total = sc.Func("squares"), sc.Func("total")
+    squares[x, c] = image[x, c] * image[x, c]
+    total[x] = sc.sum(squares[x, c], c)
+    schedule = S.tile(x=32).on(squares).compute_at("registers").stage(image, "shared", at="c")
+    assert "&squares_window_saved[c][x] = " in sc.compile(total, schedule, device="cpu").source
+    sc.testing.check(total, schedule, device="cpu")
+
+
+def test_steps_that_share_only_a_rows_padding_keep_nothing():
+    doubled = sc.Func("doubled")
+    doubled[I] = sc.Input("values", (N,), "float32")[I] * 2
+    schedule = S.split("i", 96, outer="block").blocks("block").split("i", 24, outer="step").threads("i")
+    schedule = schedule.stage("values", "shared", at="step", copy="async", keep=True).pipeline("step", 2)
+    sc.testing.check(doubled, schedule, device="cpu")
+
+
 def test_a_block_that_also_fills_past_the_edge_stays_where_it_is():
     image, (y, x, k) = sc.Input("image", (N, 6), "float32"), sc.axes(y=N, x=4, k=3)
     inner, outer = sc.Func("inner"), sc.Func("outer")

@@ -165,8 +165,9 @@ def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at:
         if one_each and math.prod(box.shape) > builder.plan.arch.most_threads:
             raise directive.error(_too_many_elements(box.shape, nest.loops, builder.plan))
         box = replace(box, order=builder.order_of(source, directive), pad=directive.pad or 0)
-        exact = one_each or cached
+        exact, walk = one_each or cached, at.walk
         if builder.plan.arch.simd_bytes:
+            walk = walk if find_window(box, staging.tensor.name, walk, directive) else None  # padding is not kept
             box, vector = whole_lines(box, source), 1
         else:
             box, vector = grow(box, source, directive, may_grow=not exact)
@@ -175,18 +176,18 @@ def _boxes(builder: KernelBuilder, staging: Staging, nest: Nest, pitch: int, at:
         if space == "shared" and shape and not box.panel and merged_axis(box, source) == len(shape) - 1:
             shape[-1] = round_up(shape[-1] + box.pad, pitch)
         target = _buffer(builder, source, space, shape, box.order, at, directive, swizzle)
-        window = find_window(box, staging.tensor.name, at.walk, directive)
+        window = find_window(box, staging.tensor.name, walk, directive)
         new = window.new_part(box) if window else box
         skips = builder.plan.arch.simd_bytes and not (window and window.back is not None)
         filler = Filler(view, new, _mover(builder, target, source, at, directive), uses if skips else ())
         fill = filler.statements(vector, one_path=exact and vector == 1)
-        if window and at.walk:
+        if window and walk:
             if ring := builder.rings.get(target):
                 raise directive.error(
                     f"{ring} fills each step's buffer ahead of the last, which leaves nothing to keep; leave out one "
                     "of the two. A ring may still feed a kept Func"
                 )
-            fill = guarded(at.walk.started(window), fill)
+            fill = guarded(walk.started(window), fill)
             window = replace(window, d=box.stored(range(len(shape))).index(window.d))
         comment = f"Copy {_elements(new.shape, window)} of {staging.tensor.name} to {_where(target, at.team)}."
         served = {use.read: _served(builder, use, box, target, cached) for use in uses}
