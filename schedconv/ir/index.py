@@ -219,11 +219,15 @@ class Index:
 
     def evaluate(self, values: Mapping[Any, Any]) -> Any:
         """The value for symbols given as integers or NumPy arrays."""
-        total = self.const
+        total, arrays = self.const, None  # the integers are added up first, which costs no pass over an array
         for atom, factor in self.terms.items():
-            value = _evaluate(atom, values)
-            total = total + (value if factor == 1 else factor * value)
-        return total
+            value = values[atom] if type(atom) is Var else _evaluate(atom, values)
+            value = value if factor == 1 else factor * value
+            if type(value) is int:
+                total += value
+            else:
+                arrays = value if arrays is None else arrays + value
+        return total if arrays is None else arrays + total
 
 
 IndexLike: TypeAlias = Index | Atom | int

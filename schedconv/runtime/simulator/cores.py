@@ -14,6 +14,7 @@ from .memory import Lanes, Registers, SharedMemory, SimulationFault
 
 Place = tuple[Any, Lanes]  # a memory, and each lane's address of a matrix's first element
 Matrix = tuple[NDArray[Any], NDArray[Any]]  # values and poison, as (crew, row, term)
+_ONE = np.int16(1)  # `ufunc.at` is many times quicker with flat indices and a value of the array's own type
 
 
 @dataclass
@@ -122,7 +123,7 @@ class Cores:
             detail = "a descriptor reads an element that was written with no proxy fence since"
             poison = np.where(hidden, memory.poisons.code("race", buffer, detail), poison)
         at = at.reshape(len(at), -1)
-        np.add.at(memory.busy, at, 1)
+        np.add.at(memory.busy, at.reshape(-1), _ONE)
         age = np.zeros(len(at), int)
         self._flights.append(_PendingMma(memory, at, crews.blocks[:, 0], crews.threads[:, 0], crews.size, age))
         return values, poison
@@ -146,11 +147,14 @@ class Cores:
         flights, self._flights = self._flights, []
         for flight in flights:
             done = running[flight.blocks, flight.first] & (flight.age > pending)
-            at, first = flight.at[done], flight.first[done, None]
-            np.subtract.at(flight.memory.busy, at, 1)
+            if not done.any():
+                self._flights.append(flight)
+                continue
+            at, first = flight.at[done].reshape(-1), flight.first[done].astype(np.int16).repeat(flight.at.shape[1])
+            np.subtract.at(flight.memory.busy, at, _ONE)
             # They count as reads made now, so a fill still needs a barrier after the wait.
             for thread in (first, first + flight.threads - 1):
-                flight.memory.reads.add(at.reshape(-1), np.broadcast_to(thread, at.shape).reshape(-1))
+                flight.memory.reads.add(at, thread)
             if not done.all():
                 at, blocks, first, age = (part[~done] for part in (flight.at, flight.blocks, flight.first, flight.age))
                 self._flights.append(_PendingMma(flight.memory, at, blocks, first, flight.threads, age))

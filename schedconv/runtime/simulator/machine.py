@@ -254,7 +254,7 @@ class _Blocks:
 
     def loop(self, loop: ir.For, mask: Lanes) -> None:
         counter, stop = self.index(loop.start, mask), self.index(loop.var.extent, mask)
-        while (running := _both(mask, np.less(counter, stop))) is not False:
+        while (running := _both(mask, counter < stop)) is not False:
             self.symbols[loop.var] = counter
             self.run(loop.body, running)
             counter = counter + loop.stride
@@ -330,15 +330,16 @@ class _Blocks:
         address: Lanes = 0
         for d, (position, extent) in enumerate(zip(access.indices, memory.shape)):
             value = position.evaluate(self.symbols)
-            low, high = (value.min(), value.max()) if isinstance(value, np.ndarray) else (value, value)
-            if low < 0 or high >= extent:
+            # As an unsigned number, a negative one is too large as well.
+            far = np.maximum.reduce(value.view(np.uint64), None) if isinstance(value, np.ndarray) else value
+            if not 0 <= far < extent:
                 outside = (value < 0) | (value >= extent)
                 if (bad := _both(mask, np.asarray(outside))) is not False:
                     found = active(value, bad, self.lanes)[0]
                     detail = f"a {action} at index {found} of dimension {d}, whose length is {extent}"
                     raise SimulationFault("out of bounds", buffer.name, detail)
                 value = np.where(outside, 0, value)
-            address = address * extent + value
+            address = address * extent + value if d else value
         if elements > 1:
             address = address if mask is None else np.where(mask, address, 0)
             size = elements * buffer.dtype.itemsize
@@ -410,7 +411,9 @@ class _Blocks:
 
 def _both(mask: Lanes, holds: Lanes) -> Lanes:
     """The lanes of `mask` where `holds`: None for all lanes, and False for none."""
-    if holds.all():
+    if isinstance(holds, bool | np.bool_):
+        return mask if holds else False
+    if np.count_nonzero(holds) == holds.size:
         return mask
     both = holds if mask is None else mask & holds
-    return both if both.any() else False
+    return both if np.count_nonzero(both) else False

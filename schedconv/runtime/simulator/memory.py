@@ -51,7 +51,12 @@ def active(values: Lanes, mask: Lanes, shape: tuple[int, int]) -> NDArray[Any]:
     return every.reshape(-1) if mask is None else every[_spread(mask, shape)]
 
 
-def _spread(values: Lanes, shape: tuple[int, int]) -> NDArray[Any]:
+def unless_clean(poison: Lanes) -> Lanes:
+    """The poison, or None if no lane has any. On arrays this small, counting is quicker than `any`."""
+    return poison if np.count_nonzero(poison) else None
+
+
+def _spread(values: Lanes, shape: tuple[int, ...]) -> NDArray[Any]:
     """Broadcasts values to the lanes. On arrays this small, quicker than `np.broadcast_to`."""
     given: NDArray[Any] = np.asarray(values)
     if given.shape == shape:
@@ -108,7 +113,7 @@ class Registers:
         size = (max(math.prod(self.shape), 1), *lanes)
         self.elements = np.zeros(size, buffer.dtype)
         self.poison = np.full(size, poisons.unwritten(buffer))
-        self.lanes = np.ogrid[: lanes[0], : lanes[1]]
+        self.lanes = np.arange(lanes[0])[:, None], np.arange(lanes[1])[None]
 
     def fence(self, running: NDArray[Any]) -> None:
         self.fenced_once = True
@@ -119,12 +124,12 @@ class Registers:
             raise SimulationFault("race", self.buffer.name, "registers are touched before the wait for their wgmma")
 
     def _at(self, address: Lanes) -> Any:
-        return (address, *self.lanes) if np.ndim(address) else address
+        return (address, *self.lanes) if isinstance(address, np.ndarray) and address.ndim else address
 
     def load(self, address: Lanes, mask: Lanes) -> tuple[Lanes, Lanes]:
         self.check_free(mask)
-        poison = self.poison[self._at(address)]
-        return self.elements[self._at(address)], poison if poison.any() else None
+        at = self._at(address)
+        return self.elements[at], unless_clean(self.poison[at])
 
     def store(self, address: Lanes, values: Lanes, poison: Lanes, mask: Lanes, lanes: tuple[int, int]) -> None:
         self.check_free(mask)
@@ -144,20 +149,23 @@ class _Touches:
     def __init__(self, elements: int) -> None:
         self.low, self.high = np.full(elements, MAX_THREADS, np.int16), np.full(elements, NOBODY, np.int16)
         self.settled = np.ones(elements, np.int16)
+        self._touched = self._teams = False  # whether there may be any touch, and any that is settled
 
     def add(self, at: NDArray[Any], threads: NDArray[Any]) -> None:
-        if (size := self.settled[at]).max(initial=1) > 1:  # a touch from within a settled team stands for its others
+        if self._teams:  # a touch from within a settled team stands for its others
+            size = self.settled[at]
             self.clear(at[(size > 1) & (self.low[at] // size == threads // size)])
+            self.settled[at] = 1
         np.minimum.at(self.low, at, threads.astype(np.int16, copy=False))
         np.maximum.at(self.high, at, threads.astype(np.int16, copy=False))
-        self.settled[at] = 1
+        self._touched = True
 
     def clear(self, at: Any) -> None:
-        self.low[at], self.high[at] = MAX_THREADS, NOBODY
+        if self._touched:
+            self.low[at], self.high[at] = MAX_THREADS, NOBODY
 
     def race(self, at: NDArray[Any], threads: NDArray[Any]) -> Any:
-        high = self.high[at]
-        if (high == NOBODY).all():
+        if not (self._touched and np.count_nonzero((high := self.high[at]) != NOBODY)):
             return np.False_
         size = self.settled[at]
         return (high != NOBODY) & ((self.low[at] // size != threads // size) | (high // size != threads // size))
@@ -167,10 +175,14 @@ class _Touches:
 
         `passing` holds the threads of each block that are at a barrier of the block, or of teams of `size`.
         """
+        if not self._touched:
+            return
         low, high, settled = (state.reshape(len(passing), -1) for state in (self.low, self.high, self.settled))
         if size is None:
             low[passing[:, 0]], high[passing[:, 0]] = MAX_THREADS, NOBODY
+            self._touched = not passing[:, 0].all()
         else:
+            self._teams = True
             within = (low // size == high // size) & np.take_along_axis(passing, np.maximum(high, 0), axis=1)
             settled[within] = np.maximum(settled[within], size)
 
@@ -211,9 +223,7 @@ class SharedMemory:
         self.writes, self.reads = _Touches(self.elements.size), _Touches(self.elements.size)
         self.updates: _Touches | None = None  # by atomics, which do not race with each other
         self.pick(0)
-        self.busy = np.zeros(
-            self.elements.size, np.int16
-        )  # how many `wgmma` and bulk stores may still read each element
+        self.busy = np.zeros(self.elements.size, np.int16)  # how many `wgmma` and bulk stores may still read each
         self.unfenced = np.full(self.elements.size, NOBODY, np.int16)  # who wrote it, if descriptors cannot see that
         self.plain = _PlainUses(self.elements.size, lanes) if by_bulk else None
         self.rivals: list[SharedMemory] = []  # the buffers that have some of the same bytes
@@ -278,17 +288,19 @@ class SharedMemory:
         poison = self._racing(address, self.threads, self.poison[address])
         self.reads.add(at := active(address, mask, self.lanes), active(self.threads, mask, self.lanes))
         self.used_plainly(at)
-        return self.elements[address], poison if poison.any() else None
+        return self.elements[address], unless_clean(poison)
 
     def read_rows(self, starts: Lanes, address: Lanes, readers: list[Lanes]) -> tuple[Lanes, Lanes, Lanes]:
         """The values, poison and numbers of elements that tensor cores read. Past the buffer's end lies poison."""
         size = math.prod(self.shape)
-        if np.min(address) < 0 or np.max(address) >= self.reach:
+        if address.min() < 0 or (last := address.max()) >= self.reach:
             raise SimulationFault("out of bounds", self.buffer.name, "a matrix reaches outside shared memory")
         at = starts + np.minimum(address, size - 1)
-        outside = self.poisons.code("out of bounds", self.buffer, "a live row of a matrix lies past the end")
-        poison = np.where(address < size, self.poison[at], outside)
-        for threads in (np.broadcast_to(reader, at.shape) for reader in readers):
+        poison = self.poison[at]
+        if last >= size:
+            outside = self.poisons.code("out of bounds", self.buffer, "a live row of a matrix lies past the end")
+            poison = np.where(address < size, poison, outside)
+        for threads in (_spread(reader.astype(np.int16), at.shape) for reader in readers):
             poison = self._racing(at, threads, poison)
             self.reads.add(at.reshape(-1), threads.reshape(-1))
         return self.elements[at], poison, at
@@ -298,7 +310,7 @@ class SharedMemory:
         return self.writes.race(at, threads) | (self.updates.race(at, threads) if self.updates else False)
 
     def _racing(self, at: Lanes, threads: Lanes, poison: Lanes) -> Lanes:
-        if not (racing := self._written(at, threads)).any():
+        if not np.count_nonzero(racing := self._written(at, threads)):
             return poison
         detail = "an element is read that another thread wrote with no barrier since"
         return np.where(racing, self.poisons.code("race", self.buffer, detail), poison)
@@ -337,7 +349,7 @@ class SharedMemory:
                 )
             self.unfenced[at] = threads
         for touches, past in ((self.reads, "read"), (self.writes, "wrote"), (self.updates, "updated")):
-            if touches and touches.race(at, threads).any():
+            if touches and np.count_nonzero(touches.race(at, threads)):
                 detail = f"an element is written that another thread {past} with no barrier since"
                 raise SimulationFault("race", self.buffer.name, detail)
             if touches:
