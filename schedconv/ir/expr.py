@@ -239,8 +239,10 @@ def nodes(root: Expr, below: Callable[[Expr], Sequence[Expr]] = children) -> Ite
         for child in stack[-1][1]:
             if child not in seen:
                 seen.add(child)
-                stack.append((child, iter(below(child))))
-                break
+                if more := below(child):
+                    stack.append((child, iter(more)))
+                    break
+                yield child
         else:
             yield stack.pop()[0]
 

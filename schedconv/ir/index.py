@@ -177,8 +177,13 @@ class Index:
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
-        own = frozenset(atom for atom in self.terms if isinstance(atom, Symbol))
-        return own.union(*(operand.symbols for atom in self.terms for operand in operands(atom)))
+        found: set[Symbol] = set()
+        for atom in self.terms:
+            if isinstance(atom, Symbol):
+                found.add(atom)
+            else:
+                found.update(*(operand.symbols for operand in operands(atom)))
+        return frozenset(found)
 
     @cached_property
     def has_data(self) -> bool:

@@ -467,7 +467,8 @@ def walk(body: Body) -> Iterator[Stmt]:
     stack = list(reversed(body))
     while stack:
         yield (stmt := stack.pop())
-        stack += reversed(inner(stmt))
+        if isinstance(stmt, _Compound):
+            stack += reversed(inner(stmt))
 
 
 def find(body: Body, kind: type[Kind]) -> list[Kind]:

@@ -1,6 +1,7 @@
 """Checks that statements are well formed: their kinds, their types, and what is in scope. The tests run it."""
 
 from collections.abc import Iterator, Set
+from functools import lru_cache
 
 from . import expr as ir
 from . import stmt as s
@@ -27,26 +28,33 @@ class MalformedIR(AssertionError):
 
 def verify(body: s.Body, finished: bool) -> None:
     """Raises MalformedIR for the first fault. Until lowering is `finished`, block loops may stand outside `body`."""
+
+    def is_outside(symbol: Symbol | Buffer) -> bool:
+        if finished or isinstance(symbol, Buffer) or getattr(symbol, "looked_up", False):
+            return False
+        return not any(symbol in _binds(stmt) for stmt in s.walk(body))
+
     given: set[Symbol | Buffer] = {THREAD_INDEX, GRID_SIZE, *BLOCK_INDEX}
-    if not finished:
-        bound = {symbol for stmt in s.walk(body) for symbol in _binds(stmt)}
-        given |= {symbol for stmt in s.walk(body) for value in s.own_indices(stmt) for symbol in value.symbols} - bound
-        given -= {symbol for symbol in given if getattr(symbol, "looked_up", False)}
-    _verify(body, given, finished)
 
+    def visit(body: s.Body, scope: set[Symbol | Buffer]) -> None:
+        for stmt in body:
+            fault, needs = _checked(stmt, finished)
+            for missing in () if fault else needs - scope - given:
+                if not is_outside(missing):
+                    fault = f"{missing.name} is not {'declared' if isinstance(missing, Buffer) else 'in scope'}"
+                given.add(missing)
+            if fault:
+                shown = next(show_body((stmt,), ""), "") if isinstance(stmt, s.Stmt) else repr(stmt)
+                raise MalformedIR(f"{fault}, in: {shown}")
+            if isinstance(stmt, s.Section):  # only a comment
+                visit(stmt.body, scope)
+            elif isinstance(stmt, s.Nested):
+                for side in (stmt.body, stmt.otherwise) if isinstance(stmt, s.If) else (stmt.body,):
+                    visit(side, scope | _binds(stmt))
+            elif isinstance(stmt, s.Let | s.LetValue | s.Declare):
+                scope.add(stmt.buffer if isinstance(stmt, s.Declare) else stmt.symbol)
 
-def _verify(body: s.Body, scope: set[Symbol | Buffer], finished: bool) -> None:
-    for stmt in body:
-        if fault := next(_faults(stmt, scope, finished), None):
-            shown = next(show_body((stmt,), ""), "") if isinstance(stmt, s.Stmt) else repr(stmt)
-            raise MalformedIR(f"{fault}, in: {shown}")
-        if isinstance(stmt, s.Section):  # only a comment
-            _verify(stmt.body, scope, finished)
-        elif isinstance(stmt, s.Nested):
-            for side in (stmt.body, stmt.otherwise) if isinstance(stmt, s.If) else (stmt.body,):
-                _verify(side, scope | _binds(stmt), finished)
-        elif isinstance(stmt, s.Let | s.LetValue | s.Declare):
-            scope.add(stmt.buffer if isinstance(stmt, s.Declare) else stmt.symbol)
+    visit(body, set())
 
 
 def _binds(stmt: s.Stmt) -> set[Symbol]:
@@ -59,22 +67,29 @@ def _binds(stmt: s.Stmt) -> set[Symbol]:
     return set()
 
 
-def _faults(stmt: s.Stmt, scope: Set[Symbol | Buffer], finished: bool) -> Iterator[str]:
+@lru_cache(1024)  # most passes leave most statements as they are
+def _checked(stmt: s.Stmt, finished: bool) -> tuple[str | None, Set[Symbol | Buffer]]:
+    """The statement's first fault, and the symbols and registers that it needs in scope."""
     if not isinstance(stmt, s.Stmt) or (finished and isinstance(stmt, s.Transient)):
-        yield f"a {type(stmt).__name__} is no statement{' of a finished program' * finished}"
+        return f"a {type(stmt).__name__} is no statement{' of a finished program' * finished}", set()
     nodes = [node for root in s.own_exprs(stmt) for node in ir.nodes(root)]
-    summed = {axis for node in nodes if isinstance(node, Reduce) for axis in node.axes}
-    summed |= {var for node in nodes if isinstance(node, Lookup) for var in node.vars}
-    # An alias is only offered, and is dropped where its value has no meaning.
-    for position in () if isinstance(stmt, s.Alias) else s.own_indices(stmt):
-        for symbol in position.symbols - summed:
-            if not isinstance(symbol, Size | LaneCount) and symbol not in scope:
-                yield f"{symbol.name} is not in scope"
+    positions = [at for node in nodes for at in ir.own_indices(node)]
+    if not nodes and not isinstance(stmt, s.Alias):  # which is only offered, and dropped where it has no meaning
+        positions += s.own_indices(stmt)
+    symbols = set[Symbol]().union(*(position.symbols for position in positions))
+    needs: set[Symbol | Buffer] = {symbol for symbol in symbols if not isinstance(symbol, Size | LaneCount)}
+    for node in nodes:
+        if isinstance(node, Access) and node.buffer.space == "registers":
+            needs.add(node.buffer)
+        elif isinstance(node, Reduce | Lookup):
+            needs -= {*(node.axes if isinstance(node, Reduce) else node.vars)}
+    return next(_faults(stmt, nodes, finished), None), needs
+
+
+def _faults(stmt: s.Stmt, nodes: list[Expr], finished: bool) -> Iterator[str]:
     for node in nodes:
         if fault := _fault_of(node, finished):
             yield f"{show_expr(node, 2)} {fault}"
-        if isinstance(node, Access) and node.buffer.space == "registers" and node.buffer not in scope:
-            yield f"{node.buffer.name} is not declared"
     match stmt:
         case s.Store(target, value) | s.Select(target, value) | s.Copy(target, value) | s.LoadMatrices(target, value):
             if target.dtype != value.dtype:
