@@ -1,24 +1,102 @@
-"""Prints the host function that checks a call, picks a program and launches its kernels."""
+"""Writes a GPU's kernels as a .cu file, with a function that checks a call and launches them, and its header."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 from ...ir.bounds import Predicate
 from ...ir.expr import Buffer
-from ...ir.hardware import Arch
+from ...ir.hardware import VECTOR_BYTES, Arch
 from ...ir.index import Size, product
 from ...ir.program import MOST_PERSISTENT_BLOCKS, Aligned, Launch, Program
 from ...ir.stmt import TensorMap
+from ...lang.algorithm.shapes import bound_sizes
 from ..cuda_values import CudaValues
+from ..helpers import HELPERS
 from ..lines import wrapped
-from ..statements import Source
-from .choices import ExportedForm
-from .interface import Interface, goes_as_bits
-from .weights import LOADED
+from ..names import comment
+from ..statements import Source, heading
+from ..variants import Variants
+from .choices import ExportedForm, choices_for
+from .interface import MARK, Interface, bound_array, goes_as_bits
+from .support import INCLUDES, SUPPORT
+from .weights import LOADED, WeightsFile
 
 _RESPELLED = "int64", "uint64", "complex64", "complex128"  # whose pointers have another type in the header
+_PURPOSES = {
+    "usual": "For aligned arrays, rows of whole vectors, and indices of 32 bits.",
+    "ragged": "For rows of any length.",
+    "long_sums": "For aligned arrays and rows, with sums that 32 bits may not serve.",
+    "general": "For any call.",
+}
 
 
-class Launcher(Interface, CudaValues):
+def cuda_files(
+    variants: Variants, bound: Mapping[str, NDArray[Any]], name: str, weights_file: bool
+) -> tuple[dict[str, str], WeightsFile | None]:
+    """The text of the .cu and of the .h, by file name. The `bound` arrays go into the first, or a file of their own."""
+    pipeline = variants.pipeline
+    shapes = {key: array.shape for key, array in bound.items()}
+    known = bound_sizes(pipeline, shapes)
+    choices = choices_for(variants, known, bound)
+    first, source, function = choices[0].program, choices[0].source, f"{name}_launch"
+    taken = [*_PURPOSES, *source.symbols.values(), *source.structs.values(), "stream", "turn", "blocks", "std"]
+    read = {buffer.name for choice in choices for launch in choice.program.launches for buffer in launch.arrays}
+    arrays = {key: array for key, array in bound.items() if key in read or key in source.symbols}
+    by_value = {buffer.name for buffer in first.inputs if buffer.space == "parameter"}
+    code = [repr(sorted(shapes.items())), *(text for choice in choices for text in choice.source.definitions)]
+    launcher = _Launcher(variants.arch)
+    launcher.weights = weights = WeightsFile(name, arrays, code, by_value) if weights_file else None
+    launcher.declare(pipeline, known, shapes, [*taken, *["device"] * bool(weights)])
+    launcher.needed |= {"RETURN_IF_FAILED", "launch"}
+    held = weights.places if weights else {key: launcher.names.declare((key, "held"), f"{key}_bound") for key in arrays}
+    body = list(launcher.body(choices, held))
+
+    # Helpers that take indices differ with their width, so each namespace has its own.
+    used = launcher.helpers.union(*(choice.source.helpers for choice in choices))
+    common = [helper.text for key, helper in HELPERS.items() if key in used and "INDEX" not in helper.text]
+    # The programs may differ in how an operand reaches the tensor cores, and so in their instructions.
+    declarations = dict.fromkeys(text for choice in choices for text in choice.source.declarations)
+    parts = ["\n".join([*common, *declarations])]
+    for choice in choices:
+        own = [text for key, text in choice.source.helpers.items() if "INDEX" in HELPERS[key].text]
+        parts += [f"{comment(_PURPOSES[choice.namespace])}\nnamespace {choice.namespace} {{", "\n".join(own)]
+        parts += [*choice.source.definitions, f"}}  // namespace {choice.namespace}"]
+    for key in () if weights else held:
+        place = "const" if key in by_value else f"alignas({VECTOR_BYTES}) __device__"
+        parts.append("\n".join(bound_array(held[key], bound[key], place)))
+    parts += [text for key, text in SUPPORT.items() if key in launcher.needed]
+    includes = sorted({"cstring", *(file for key in launcher.needed for file in INCLUDES.get(key, ()))})
+    command = _command(name, first.target(variants.arch))
+    top = [MARK, *heading(first), comment(f"Build with: {command}"), f'#include "{name}.h"', ""]
+    top += [f"#include <{file}>" for file in ("cuda_runtime.h", *includes)]
+    launch = "\n".join([*wrapped(f'extern "C" {launcher.signature(function)} {{', ""), *body, "}"])
+    outside = [weights.struct(), launch, weights.loader()] if weights else [launch]
+    text = "\n\n".join(filter(None, ["\n".join(top), "namespace {", *parts, "}  // namespace", *outside])) + "\n"
+    about = "Returns cudaErrorInvalidValue, having done nothing, {refusals}."
+    about += " Returns cudaErrorInvalidDevice if the weights were loaded on another device." * bool(weights)
+    about += " Any other error is CUDA's own."
+    if source.symbols:
+        about += (
+            " Calls share __constant__ memory and take turns with it, except in a CUDA graph: launch one while no "
+            "other call is running."
+        )
+    how = " on `stream`, on the current device, and does not wait for it"
+    header = launcher.header(name, launcher.signature(function), ["cuda_runtime_api"], how, "in device memory", about)
+    return {f"{name}.cu": text, f"{name}.h": header}, weights
+
+
+def _command(name: str, target: str) -> str:
+    """The command that builds the file.
+
+    `-arch=sm_90a` would also build PTX for later cards, which cannot hold a `wgmma`.
+    """
+    flag = f"-gencode=arch={target.replace('sm', 'compute')},code={target}" if target[-1] == "a" else f"-arch={target}"
+    return f"nvcc -std=c++17 {flag} -c {name}.cu"
+
+
+class _Launcher(Interface, CudaValues):
     refusal = "return cudaErrorInvalidValue;"
 
     def __init__(self, arch: Arch) -> None:
@@ -117,7 +195,7 @@ class Launcher(Interface, CudaValues):
         yield from [f"{indent}}}"] * bool(tests or declarations)
 
     def _argument(self, item: TensorMap | Buffer | Size) -> str:
-        """The header's types differ from the kernels' for 16-bit floats, and in name for 64-bit integers."""
+        """A kernel's argument, cast where the header spells its type otherwise."""
         if not isinstance(item, Buffer):
             return self.names[item]
         name, foreign = self.names[item.name], goes_as_bits(item.dtype) or item.dtype.name in _RESPELLED
