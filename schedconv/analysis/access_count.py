@@ -167,7 +167,7 @@ class AccessCount:
             self._misses += np.count_nonzero(leaving, axis=1)
 
     def _count_bulks(self, visit: Visit) -> None:
-        """The engine moves only the elements that exist."""
+        """Counts the bytes of bulk copies, which move only the elements that exist."""
         for bulk in visit.part.bulks:
             elements = visit.running.astype(np.int64)
             for start, length, step, extent in zip(map(visit.at, bulk.corner), bulk.box, bulk.steps, bulk.shape):

@@ -54,7 +54,7 @@ class Bulk:
 
 @dataclass(frozen=True, eq=False)
 class Fork:
-    """The tests hold where every gap is at most zero."""
+    """A choice of two parts. Its tests hold where every gap is at most zero."""
 
     gaps: tuple[Index, ...]
     then: Part
@@ -186,7 +186,7 @@ class CostTree:
         return (then, choice.then), (otherwise, choice.otherwise)
 
     def _loop(self, loop: ir.For, part: Part, nest: Buffer) -> None:
-        """Every thread makes the most trips that any does, and a test skips those past its own last."""
+        """Adds a loop. Every thread makes the most trips that any does, and a test skips those past its own last."""
         start = self._resolve(loop.start)
         trips = -int(-(self._resolve(loop.var.extent) - start).range[1] // loop.stride)
         if trips > 0:
@@ -219,7 +219,7 @@ class CostTree:
         elements: int = 1,
         moved: bool = False,
     ) -> None:
-        """Elements that are `moved` within a kept stage are not made again."""
+        """Adds an access. Elements that are `moved` within a kept stage are not made again."""
         buffer, size = access.buffer, elements * access.dtype.itemsize
         if action == "store" and not moved:
             part.costs[buffer] += elements

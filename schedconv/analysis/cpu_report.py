@@ -12,7 +12,7 @@ from ..codegen.variants import Variants
 from ..errors import listing
 from ..ir.expr import Access, Buffer, Expr, nodes
 from ..ir.hardware import KB, Isa
-from ..ir.index import LaneCount, Size
+from ..ir.index import LaneCount, Size, Var
 from ..ir.program import Launch, Program
 from ..ir.stmt import Store, find, own_exprs
 from ..lang.algorithm.shapes import by_name, elements_of
@@ -123,7 +123,7 @@ def _launch_report(launch: Launch, sizes: Mapping[Size, int], isa: Isa) -> CpuLa
         flops[lanes] += round(arithmetic(values)["flops"] * times * lanes)
         for read in (node for node in values if isinstance(node, Access) and node.buffer.space != "registers"):
             for lane in (
-                s for s in read.address.symbols if isinstance(getattr(s, "extent", read.address).atom, LaneCount)
+                s for s in read.address.symbols if isinstance(s, Var) and isinstance(s.extent.atom, LaneCount)
             ):
                 loads[lane in (read.address - lane).symbols] += round(times) * (lanes > 1)
     lanes, total = max(flops, key=flops.__getitem__, default=1), flops.total()

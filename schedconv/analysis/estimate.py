@@ -83,7 +83,10 @@ class Load:
 
 
 def microseconds(load: Load, card: Card, rates: Rates = RATES) -> float:
-    """The units of a multiprocessor work side by side for its resident blocks, and each block waits in between."""
+    """The time of a kernel.
+
+    The units of a multiprocessor work side by side for its resident blocks, and each block waits in between.
+    """
     arch = ARCHS[card.arch]
     clock = card.teraflops * 1e6 / (2 * arch.float_lanes * card.multiprocessors)
     registers = min(math.ceil(load.registers), registers_for(load.threads))

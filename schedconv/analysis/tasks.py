@@ -44,7 +44,7 @@ def runs(launch: Launch, sizes: Mapping[Size, int], simd_bytes: int = 32) -> Ite
 
 
 def statements_run(launch: Launch, sizes: Mapping[Size, int]) -> float:
-    """By a whole call, which skips the part of a tile that lies past the output."""
+    """The statements that a whole call runs. It skips the part of a tile that lies past the output."""
     counts = list(runs(launch, sizes))
     stored = sum(
         n * lanes for stmt, n, lanes in counts if isinstance(stmt, Store) and stmt.target.buffer is launch.output

@@ -101,7 +101,7 @@ def trace_block(tree: CostTree, reach: Reach, block: int) -> Tile:
 
 
 def storing_at_once(variants: Variants) -> Variants:
-    """Without the stages of results, so that an output belongs to the thread that computes it."""
+    """The kernel without the stages of its results, so that an output belongs to the thread that computes it."""
     staged = set(map(id, make_plan(variants.pipeline, variants.schedule, variants.arch).results.values()))
     kept = tuple(directive for directive in variants.schedule._directives if id(directive) not in staged)
     return Variants(variants.pipeline, Schedule(kept), variants.arch) if staged else variants
@@ -204,7 +204,7 @@ class Reach:
         return boxes[self.source.name] if self.source else []
 
     def planes(self, box: Box) -> tuple[Plane, Plane]:
-        """Of the output and of the source. Axes with a halo come first, then those that the block spans."""
+        """The axes to draw, of the output and of the source: those with a halo, then those that the block spans."""
         point = [(low, low) for low, _ in box]
         one, partners = self(point), {}
         for d in range(len(box)):

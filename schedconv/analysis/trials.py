@@ -54,7 +54,7 @@ def element_by_element(tree: CostTree, tallies: Mapping[Touch, Tally]) -> list[T
 
 
 def lone_stores(tree: CostTree, tallies: Mapping[Touch, Tally]) -> list[Touch]:
-    """The stores of single totals of tensor cores to global memory."""
+    """The stores of single accumulators of tensor cores to global memory."""
     stores = (t for t in tallies if (t.buffer.space, t.action) == ("global", "store") and t.nest in tree.products)
     return [touch for touch in stores if touch.bytes == touch.buffer.dtype.itemsize]
 
@@ -83,7 +83,7 @@ class Trials:
         return tree, tally_block(tree, AccessCount(tree).interior)
 
     def pad(self, buffer: Buffer, number: int) -> int | None:
-        """One that ends the conflicts on the stage of that directive. It can also change the box and its copy."""
+        """A pad that ends the conflicts on the stage of that directive. It can also change the box and its copy."""
         directives = list(self.variants.schedule._directives)
         if not isinstance(stage := directives[number], StageDirective):
             return None  # a fused Func's buffer takes no pad=

@@ -27,7 +27,7 @@ def is_large(pipeline: Pipeline) -> bool:
 
 @contextlib.contextmanager
 def _uncollected() -> Iterator[None]:
-    """Python's collector would search the growing program for cycles again and again."""
+    """Pauses Python's collector, which would search the growing program for cycles again and again."""
     collects = gc.isenabled()
     gc.disable()
     try:
@@ -69,6 +69,6 @@ def _identity(pipeline: Pipeline) -> object:
 
 @functools.cache
 def _compiler() -> str:
-    """Any change to the package makes all that was kept useless."""
+    """A hash of the package's source, since any change to that makes all that was kept useless."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources) + sys.version.encode()).hexdigest()

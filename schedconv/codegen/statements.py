@@ -49,7 +49,7 @@ def heading(program: Program) -> Iterator[str]:
 
 
 class StatementPrinter(ExprPrinter):
-    """Each dialect adds its own statements, and the functions that they stand in."""
+    """Prints loops, tests and stores. Each dialect adds its own statements, and the functions that they stand in."""
 
     zeros = "{}"  # that start a whole array
     stored: set[Buffer]  # which the kernel at hand changes
@@ -119,7 +119,7 @@ class StatementPrinter(ExprPrinter):
             yield from self._block(f"for ({start}; {name} < {self.index(loop.var.extent)}; {step})", loop.body, indent)
 
     def _block(self, head: str, body: Body, indent: str, otherwise: Body = ()) -> Iterator[str]:
-        """Braces go round more than one statement, and wherever an `else` could be misread."""
+        """A head and its body, with braces round several statements, and wherever an `else` could be misread."""
         lone = len(body) == 1 and isinstance(body[0], _LONE) and not otherwise
         lone &= not (head.startswith("if") and body and isinstance(body[0], ir.For))
         bare = lone and not any(isinstance(stmt, ir.If) and stmt.otherwise for stmt in ir.walk(body))

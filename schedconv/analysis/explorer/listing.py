@@ -40,7 +40,7 @@ def differing(one: Sequence[Line], other: Sequence[Line]) -> tuple[list[int], li
 
 
 def _opcodes(old: Sequence[Line], new: Sequence[Line]) -> Iterator[tuple[str, range, range]]:
-    """A line that has only moved further in is the same."""
+    """The runs of lines that stay or change. A line that has only moved further in is the same."""
     before, after = ([line.text.strip().removesuffix(" {") for line in lines] for lines in (old, new))
     for kind, *ends in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
         yield kind, range(*ends[:2]), range(*ends[2:])

@@ -23,14 +23,14 @@ class Page:
     path: Path | None
 
     def _repr_html_(self) -> str:
-        """A frame keeps its style and its scripts apart from the notebook's."""
+        """The page in a frame, which keeps its style and its scripts apart from the notebook's."""
         style = "width: 100%; height: 760px; border: 0; resize: vertical"
         source = html.escape(self.html)
         return f'<iframe title="Explorer" sandbox="allow-scripts" style="{style}" srcdoc="{source}"></iframe>'
 
 
 def page_text(title: str, data: Mapping[str, object]) -> str:
-    """A user's names stand only in the title and in JSON that holds no `<`. The scripts set them as text."""
+    """The page's HTML. A user's names stand only in the title and in JSON with no `<`, and are set as text."""
 
     def read(name: str) -> str:
         return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")

@@ -57,7 +57,7 @@ class Explorer:
         self._helpers: dict[str, int] = {}
 
     def data(self, schedules: Mapping[str, Schedule], output: str, stepwise: bool) -> dict[str, Any]:
-        """Unless it is `stepwise`, each schedule has only its last step."""
+        """The page's data. Unless it is `stepwise`, each schedule has only its last step."""
         ends = {name: range(0 if stepwise else len(each), len(each) + 1) for name, each in schedules.items()}
         prefixes = {Schedule(each._directives[:end]): None for name, each in schedules.items() for end in ends[name]}
         for prefix in counted("exploring", prefixes):

@@ -55,7 +55,7 @@ def saturates(source: DType, target: DType) -> bool:
 
 
 def conversion(source: DType, target: DType, lanes: LaneCount | None, plain: bool) -> str:
-    """A float goes to an integer clamped, unless the conversion is C's `plain` one."""
+    """The template of a conversion. A float goes to an integer clamped, unless it is C's `plain` one."""
     if source.name in STRUCTS or target.name in STRUCTS:
         return _of_16_bits(source, target, lanes)
     if saturates(source, target) and not plain:

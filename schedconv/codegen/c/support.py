@@ -164,4 +164,4 @@ class Support:
             return self.function(way, other, start) if start != other else ""
         if name == "scalar":
             return self.function("from", CType(kind.dtype), source and CType(source.dtype))
-        return self.function(name.removeprefix("scalar_"), CType(other.dtype) if name.startswith("scalar_") else other)
+        return self.function(name, other)

@@ -58,7 +58,7 @@ class ExportedForm:
 
 
 def choices_for(variants: Variants, known: Mapping[Size, int], bound: Collection[str]) -> list[ExportedForm]:
-    """The fastest first. They lack the kernels that make the `bound` arrays."""
+    """The forms to export, the fastest first. They lack the kernels that make the `bound` arrays."""
     pipeline = variants.pipeline
     on_host = frozenset(buffer.name for buffer in pipeline.inputs if buffer.name in bound or not buffer.shape)
     usual = Call({**usual_call(pipeline).sizes, **known}, {}, on_host)

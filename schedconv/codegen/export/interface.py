@@ -45,7 +45,10 @@ def bound_array(name: str, values: NDArray[Any], place: str) -> Iterator[str]:
 
 
 class Interface(ExprPrinter):
-    """Arrays are known by name here, since each program has buffers of its own."""
+    """Prints an exported function's parameters, checks and header.
+
+    Arrays are known by name here, since each program has buffers of its own.
+    """
 
     refusal: str  # the statement that ends a call with wrong arguments
     weights: WeightsFile | None = None  # if the bound arrays are not in the source
@@ -66,7 +69,7 @@ class Interface(ExprPrinter):
             self.names.declare(size, size.name)
 
     def use(self, helper: str) -> str:
-        """The kernels' own divisions may run only on a GPU."""
+        """A helper's name. Divisions have host twins, since the kernels' own may run only on a GPU."""
         host = {"floor_div": "divide_down", "floor_mod": "modulo_down"}.get(helper)
         return self._need(host) if host else super().use(helper)  # type: ignore[safe-super]
 

@@ -107,7 +107,7 @@ extern "C" void {name}_free_weights({name}_weights* loaded) {{
 
 
 class WeightsFile:
-    """The `arrays` that some `code` reads: its kernels, and the shapes that it is fixed to.
+    """A file of the `arrays` that some `code` reads. That is its kernels, and the shapes that it is fixed to.
 
     The arrays that go `by_value` stay on the host. For C, that is None.
     """
