@@ -151,7 +151,7 @@ def test_a_kernel_that_is_long_however_plain_costs_the_others_nothing(monkeypatc
         value = value * value - value
     long[i] = value
     monkeypatch.setattr(auto, "MOST_STATEMENTS", 3 * 290)
-    assert str(compiled(short).schedule).removeprefix("sc.Schedule()") in str(compiled([short, long]).schedule)
+    assert compiled([short, long]).schedule == compiled(short).schedule.on("long").tile(i=250)
 
 
 def test_two_heads_of_one_shape_both_take_tensor_cores():

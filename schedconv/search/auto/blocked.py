@@ -83,7 +83,7 @@ def _loops_of(product: Contraction, part: Mapping[Var, int], tile: Mapping[Var, 
 def _slices_of_a_block(
     product: Contraction, tile: Mapping[Var, int], count: int, goal: Goal, choices: Choices
 ) -> int | None:
-    """None if a block takes them all. Blocks share a long sum where they would otherwise be too few."""
+    """The slices of the sum that a block takes, or None for all. Blocks share it where they would be too few."""
     *others, channel = product.channels
     slices = goal.points(others) * ceil_div(goal.length(channel), count)
     options = shares(product.blocks(tile, goal), slices, goal) if goal.knows(*product.channels) else []

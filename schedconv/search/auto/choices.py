@@ -55,12 +55,12 @@ class Goal:
         return math.prod(map(self.expected, array.shape)) * array.dtype.itemsize
 
     def for_arrays(self, arrays: Iterable[Buffer]) -> "Goal":
-        """With the untold sizes such that the one of these arrays with the most of them is as large as a photograph."""
+        """The goal with untold sizes that make the array with the most of them as large as a photograph."""
         untold = ([extent for extent in array.shape if not extent.symbols <= self.sizes.keys()] for array in arrays)
         return replace(self, untold=round(_USUAL_ELEMENTS ** (1 / max(1, *map(len, untold), 1))))
 
     def told_shape(self, array: Buffer) -> list[int]:
-        """With 0 for a length that nobody has told."""
+        """The array's shape, with 0 for a length that nobody has told."""
         return [n.evaluate(self.sizes) if n.symbols <= self.sizes.keys() else 0 for n in array.shape]
 
     def knows(self, *axes: Var) -> bool:

@@ -35,7 +35,7 @@ class Designs(Protocol):
     def design(
         self, settings: Mapping[str, Hashable] | None = None, refusals: Mapping[str, int] | None = None
     ) -> Design:
-        """Decisions that `settings` leaves open are made as usual, and take the earlier ones into account.
+        """The schedule under these `settings`. Decisions that they leave open adapt to the earlier ones.
 
         A Func whose kernel was refused once fuses nothing and gets short rings, and after that a plain tiling.
         """

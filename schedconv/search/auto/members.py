@@ -61,7 +61,7 @@ class Member:
 
 
 def members_of(pipeline: Pipeline, goal: Goal, share: bool) -> list[Member]:
-    """Producers first. Only with `share` is a Func kept for its readers' sake, or computed with one."""
+    """The Funcs that keep a nest, producers first. Only with `share` is one kept for its readers, or joined to one."""
     shared = (*reused_funcs(pipeline, goal), *summands(pipeline, goal)) if share else ()
     factors = costly_factors(pipeline, goal)
     wholes = _concatenations(factors, pipeline) if share and not goal.arch.simd_bytes else {}

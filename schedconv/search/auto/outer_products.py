@@ -44,8 +44,9 @@ RATES = Rates()
 
 @dataclass(frozen=True)
 class Cut:
-    """A thread has a `part` of the block's `tile` of outputs, and takes `run` pixels of a row at a time.
+    """A way to share the sum and the outputs among threads.
 
+    A thread has a `part` of the block's `tile` of outputs, and takes `run` pixels of a row at a time.
     So many `lanes` of threads share each loop over the `box` of terms.
     """
 
@@ -64,7 +65,7 @@ class Cut:
         return math.prod(ceil_div(of.goal.length(a), self.tile.get(a, 1)) for a in of.product.definition.axes)
 
     def cycles(self, of: PixelSum, rates: Rates = RATES) -> float:
-        """Infinite, if it fits no block."""
+        """The modelled time, which is infinite if it fits no block."""
         goal, sums, lanes = of.goal, math.prod(self.part.values()), math.prod(self.lanes.values())
         steps, runs = self.share or of.slices(self.box), math.prod(self.box.values()) // lanes // self.run
         long = steps * runs * self.run > FLOAT_RUN and goal.points(of.terms) > SHORT_FLOAT_SUM
@@ -135,7 +136,7 @@ def cuts_of(of: PixelSum) -> list[Cut]:
 
 
 def _outputs(of: PixelSum) -> Iterator[tuple[Counts, Counts]]:
-    """Those of a thread, and of a block."""
+    """The choices of a thread's outputs, each with a block's."""
     filters, group, length = of.product.filters, of.product.group, of.goal.length
     vector = 1 if of.planar else VECTOR_BYTES // max(of.size, 4)
     widths = {vector, ceil_div(vector, 2)} if group == 1 else {math.gcd(group, vector)} if group else {vector}
@@ -170,7 +171,7 @@ def _lanes(of: PixelSum, threads: int) -> Iterator[tuple[int, Counts]]:
 
 
 def _boxes(of: PixelSum, run: int, lanes: Counts) -> Iterator[Counts]:
-    """Ever longer ones, up to the whole sum."""
+    """Boxes of terms, ever longer, up to the whole sum."""
     units = {**lanes, of.terms[-1]: lanes[of.terms[-1]] * run}
     yield (box := units)
     for _ in range(_DOUBLINGS):

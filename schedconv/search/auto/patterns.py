@@ -69,7 +69,7 @@ def patterns_of(definition: Definition) -> list[Pattern]:
 
 
 def patterns_apart(pattern: Pattern, definition: Definition, held: Mapping[Var, int] | None = None) -> list[Pattern]:
-    """One for each place at which the tensor is read, with any loops that are `held` at those values."""
+    """A pattern for each place at which the tensor is read, with any loops that are `held` at those values."""
     places = {tuple(at.substitute(held or {}) for at in read.indices): read for read in pattern.reads}
     found = (replace(read, indices=place) if held else read for place, read in places.items())
     return [_pattern(pattern.tensor, [read], definition, pattern.in_terms) for read in found]

@@ -53,7 +53,7 @@ class PixelSum:
         return math.prod(ceil_div(self.goal.length(loop), n) for loop, n in box.items())
 
     def elements(self, counts: Mapping[Var, int]) -> int:
-        """Those of both factors that so many values of each loop read."""
+        """The elements of both factors that so many values of each loop read."""
         product = self.product
         groups = ceil_div(counts[product.filters], product.group) if product.group else 1
         return product.image.elements(counts) * groups + product.weights.elements(counts)
@@ -73,7 +73,7 @@ class PixelSum:
         return shared_by_blocks(schedule, [f"{name}_slice" for name in names], share, definition)
 
     def repacked(self, schedule: Schedule, factor: Pattern) -> Schedule:
-        """A factor whose channels are not last is repacked, and so is one that is to be padded."""
+        """The schedule with a repack of the factor, if its channels are not last or it is to be padded."""
         axes = {self.product.filters, self.channel}
         reads = (read for read in self.product.definition.reads() if read.buffer is factor.tensor)
         order = not self.planar and last_where([not axes.isdisjoint(at.symbols) for at in next(reads).indices])

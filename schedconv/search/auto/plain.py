@@ -8,7 +8,7 @@ from .fitting import fitted, tiled
 
 
 def plain_schedule(definition: Definition, goal: Goal, choices: Choices) -> Schedule:
-    """A warp along the last axis, so that it reads neighbours, and the rest of the block along those before."""
+    """A tile with a warp along the last axis, so that it reads neighbours, and the other threads along those before."""
     along = definition.recurrence.axis if definition.recurrence else None
     if not (axes := [axis for axis in definition.axes if axis is not along]):
         return Schedule()

@@ -21,7 +21,10 @@ _FACTORS: WeakKeyDictionary[Definition, list[Pattern]] = WeakKeyDictionary()  # 
 
 @dataclass(frozen=True)
 class Contraction:
-    """All `pixels` share an element of the `weights`, and a `group` of `filters` share one of the `image`."""
+    """A sum of products, with its loops sorted by their roles.
+
+    All `pixels` share an element of the `weights`, and a `group` of `filters` share one of the `image`.
+    """
 
     definition: Definition
     image: Pattern
@@ -180,7 +183,7 @@ def _find_factors(definition: Definition) -> list[Pattern]:
 def _contraction(
     definition: Definition, weights: Pattern, image: Pattern, along: tuple[Var, int | None] | None = None
 ) -> Contraction | None:
-    """`along` gives the filters and their group, which are otherwise found."""
+    """The product of these factors, if they make one. `along` may give the filters and their group."""
     dims = {axis: image.dim_of(axis) for axis in live(definition.axes)}
     pixels = {axis: dim for axis, dim in dims.items() if dim and _recurs(weights, axis, dim.divisor)}
     filters = [axis for axis, dim in dims.items() if axis in weights.loops - {*pixels} and (not dim or dim.divisor > 1)]

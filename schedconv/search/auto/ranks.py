@@ -44,7 +44,7 @@ class Part(NamedTuple):
 
 
 def parts_of(member: Member, options: Mapping[Var, Sequence[int]], goal: Goal) -> Iterator[Part]:
-    """One for each choice among these numbers of outputs, along the axes where windows overlap, if a network serves."""
+    """The parts that a network serves, for these numbers of outputs along the axes where windows overlap."""
     if not (window := window_of(member.definition.reductions[0], bool(goal.arch.simd_bytes))):
         return
     moves = {found[0]: (axis, found[1]) for axis in options if (found := window.shared_by(axis))}
@@ -58,7 +58,7 @@ def parts_of(member: Member, options: Mapping[Var, Sequence[int]], goal: Goal) -
 
 
 def _cost(part: Part, words: int) -> tuple[bool, float]:
-    """Each value beyond the registers of a full multiprocessor costs a little."""
+    """The key that sorts parts: steps an output, and a little for each value past a full multiprocessor's registers."""
     steps, over = len(part.network.steps), max(part.network.most_live * words / _FULL_REGISTERS - 1, 0)
     return steps > _MOST_STEPS, (steps + _LOAD_STEPS * part.network.inputs) / part.outputs * (1 + over / 4)
 

@@ -71,7 +71,7 @@ def recurrence_schedule(member: Member, goal: Goal, choices: Choices) -> Schedul
 
 
 def _in_pieces(member: Member, sources: Sequence[Pattern], length: int, in_vectors: bool, goal: Goal) -> Schedule:
-    """A thread takes a short piece of a running sum."""
+    """A schedule in which a thread takes a short piece of a running sum."""
     along, across = lines_of(member.definition)
     piece, after = fresh(f"{along.name}_piece", member.definition), member.definition.axes[-1]
     tile = {after.name: fitted(after, WARP, goal)} if after in across else {}

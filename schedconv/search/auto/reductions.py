@@ -146,7 +146,7 @@ def with_vector_loads(schedule: Schedule, patterns: Iterable[Pattern], loop: Var
 
 
 def _steps_of_a_block(member: Member, lanes: int, vector: int, each: int, goal: Goal, choices: Choices) -> int | None:
-    """None if one block takes them all. Blocks share them where `lanes` threads an output leave the chip idle."""
+    """The steps that a block takes, or None for all. Blocks share them where the chip would be idle."""
     threads = lanes * goal.points(member.definition.axes) // each
     steps = ceil_div(goal.points(member.definition.reduced), lanes * vector)
     parts = min(goal.multiprocessors * (2 if each == 1 else 1) * _BUSY_THREADS // max(threads, 1), steps // _PART_STEPS)

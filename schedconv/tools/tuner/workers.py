@@ -73,7 +73,7 @@ class Workers:
         return answer
 
     def _attend(self) -> None:
-        """A process that dies costs the candidate that it had, and is replaced."""
+        """Takes tasks to one process. If that dies, it costs the candidate that it had, and is replaced."""
         while True:
             task = None
             try:

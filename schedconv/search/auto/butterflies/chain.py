@@ -46,7 +46,7 @@ class Chain:
         return [elements(boxes[each.func]) * each.func.dtype.itemsize for each in self.shared]
 
     def own_axes(self, stencil: Stencil) -> list[Var]:
-        """Those that a thread takes whole: a butterfly's outputs, or a root's axes along which it reads just those."""
+        """The axes that a thread takes whole: a butterfly's outputs, or those along which a root reads just those."""
         if axis := self.mixed[stencil.func]:
             return [axis]
         return next((self._choosing(stencil, each) for each in self._registers if self._reader(each) is stencil), [])
@@ -89,7 +89,7 @@ class Chain:
         return one and alone and count <= 2 * own.extent.const and elements(boxes[reader.func]) <= count * butterflies
 
     def _least_tile(self) -> dict[Var, int]:
-        """Each axis is cut after the period of its reads, unless to take it whole saves work."""
+        """The smallest tile. Each axis is cut after the period of its reads, unless to take it whole saves work."""
         axes, reads = self.root.axes, self.root.definition.reads()
         atoms = [atom for read in reads for at in read.indices for atom in at.atoms() if isinstance(atom, Div | Mod)]
         divisors = {
@@ -108,7 +108,7 @@ class Chain:
         return {**tile, axis: next(even, int(min(2 * tile[axis], most)))} if tile[axis] < most else None
 
     def _with_lanes(self, tile: dict[Var, int]) -> dict[Var, int]:
-        """Wide enough for the last axis of each Func to fill the lanes."""
+        """The tile, widened until the last axis of each Func fills the lanes."""
         for func, axis in itertools.product(self.mixed, reversed(self.root.axes)):
             while (width := self.boxes(tile)[func][-1].length) < _LANES and (wider := self._doubled(tile, axis)):
                 if self.boxes(wider)[func][-1].length == width:
@@ -166,7 +166,7 @@ class Chain:
 
 
 def by_digits(member: Member, goal: Goal) -> Stencil:
-    """With each axis split wherever the reads divide it, so that a tile can take a few lanes of a long period."""
+    """The stencil with each axis split where its reads divide it, so that a tile can take part of a long period."""
     definition, axes, places = member.definition, list[Var](), dict[Var, Index]()
     atoms = [atom for read in definition.reads() for at in read.indices for atom in at.atoms()]
     for axis in definition.axes:

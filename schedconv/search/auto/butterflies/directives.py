@@ -43,7 +43,7 @@ def chain_schedule(chain: Chain, choices: Choices) -> Schedule:
 
 
 def _with_parts(schedule: Schedule, chain: Chain, stencil: Stencil, threads: int) -> Schedule:
-    """A thread makes a whole butterfly, or several in turn where there would be more than so many `threads`."""
+    """Gives a thread a whole butterfly, or several in turn where there would be more than so many `threads`."""
     lengths = {axis: each.length for axis, each in zip(stencil.axes, chain.boxes(chain.tile)[stencil.func])}
     own, part = {axis: lengths.pop(axis) for axis in chain.own_axes(stencil)}, dict[Var, int]()
     for axis in lengths if threads and own else ():

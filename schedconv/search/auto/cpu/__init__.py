@@ -59,7 +59,7 @@ class CpuDesigner:
 
 
 def _plain(choices: Choices) -> Schedule:
-    """With no directive, the rows are spread over the tasks, and the lanes run along them."""
+    """The empty schedule, which spreads the rows over the tasks and runs the lanes along them."""
     return Schedule()
 
 

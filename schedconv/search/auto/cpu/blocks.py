@@ -32,12 +32,12 @@ class Block:
 
     @property
     def vectors(self) -> int:
-        """Along the run. With none, its threads are the lanes."""
+        """The vectors along the run. With none, its threads are the lanes."""
         return math.prod(self.part.get(axis, 1) for axis in self.run) // self.lanes
 
 
 def block_of(stencil: Stencil, goal: Goal, rows: int | None = None, vectors: int | None = None) -> Block:
-    """Those of the `rows` and `vectors` that are not given are as many as the registers hold."""
+    """The stencil's block of registers. Unless given, its `rows` and `vectors` are as many as fit."""
     definition, lanes = stencil.definition, pace.lanes_for(stencil.definition, goal.arch)
     *others, last = live(stencil.axes) or stencil.axes
     merged = stencil.merged and all(_step(source, others[-1], -2) in (0, 1) for source in stencil.sources)

@@ -85,7 +85,7 @@ def scatter_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule:
 
 
 def _few_bins(member: Member, axes: list[Var], others: list[Var], goal: Goal) -> Schedule:
-    """Each bin is a vector of outputs, and tests every term. That is quicker than to take the lanes one by one."""
+    """A schedule in which each bin is a vector of outputs that tests every term, which beats going lane by lane."""
     definition, taps, lanes = member.definition, member.all_taps(goal), pace.lanes_for(member.definition, goal.arch)
     part = {axis: int(axis.extent.range[1]) for axis in axes}
     for axis in others[:-1]:

@@ -62,7 +62,7 @@ def _terms(product: Contraction, goal: Goal) -> int:
 
 
 def _block(product: Contraction, rows: int, across: int, goal: Goal, in_rows: bool = False) -> tuple[int, int, float]:
-    """For so many rows and outputs along the lanes: those of the best block, and the cycles of a step over them all."""
+    """The best block's rows and lanes for so many rows and outputs, and the cycles of a step over them all."""
     lanes, room = pace.lanes_for(product.definition, goal.arch), pace.accumulators(product.definition, goal.arch)
 
     def cycles(shape: tuple[int, int]) -> float:
@@ -229,7 +229,7 @@ def _in_order(product: Contraction, schedule: Schedule, cut: _Cut, goal: Goal) -
 
 
 def _along_pixels(product: Contraction, goal: Goal, choices: Choices) -> Schedule:
-    """Where rows of the output are long, they go in the lanes, and each weight is spread over those."""
+    """A schedule for long rows of output: they go in the lanes, and each weight is spread over those."""
     definition, last = product.definition, live(product.definition.axes)[-1]
     rows, across, _ = _block(product, product.length(product.filters, goal), goal.length(last), goal, in_rows=True)
     rows = choices.pick("rows", rows, (2, 3, 4, 5, 6, 7, 12))

@@ -29,7 +29,7 @@ _ROUNDS = 4
 
 @dataclass(frozen=True)
 class Tiling:
-    """A task takes `steps` tiles in turn along the axis `walk`, and keeps the rows that they share."""
+    """A task's tile. It takes `steps` of them in turn along one axis, and keeps the rows that they share."""
 
     tile: tuple[int, ...]
     steps: int = 1
@@ -69,7 +69,7 @@ def sketch(group: Group, tiling: Tiling, blocks: Mapping[Stencil, Block]) -> Ske
     staged, repeats = group.bordered * tiling.staged, math.prod(root.taps[tap] for tap in group.outer)
 
     def size(tensor: Buffer, box: Box) -> int:
-        """In the scratch memory, where it has the type of its readers' arithmetic."""
+        """The box's bytes in scratch memory, where it has the type of its readers' arithmetic."""
         read_as = (goal.arch.simd_bytes // blocks[reader].lanes for reader in group.readers.get(tensor, ()))
         return elements(box) * max(tensor.dtype.itemsize, min(read_as, default=1)) * len(group.views[tensor])
 
@@ -167,7 +167,7 @@ def _boxes(
 
 
 def tile_options(group: Group, block: Block) -> list[list[int]]:
-    """For each axis. Each is a multiple of the block, and of the period with which the reads round."""
+    """The tile's lengths for each axis: multiples of the block, and of the period with which the reads round."""
     goal, found = group.goal, []
     for axis in group.root.axes:
         length, unit = goal.length(axis), math.lcm(block.part.get(axis, 1), group.root.periods.get(axis, 1))
@@ -225,6 +225,6 @@ class CpuFuser(Merger[Sketch]):
         return sketch(group, tiling, self._blocks(group))
 
     def _blocks(self, group: Group) -> dict[Stencil, Block]:
-        """A stencil has the block that it had alone."""
+        """Each stencil's block of registers, which is the one that it had alone."""
         alone = ((stencil, self.weighed.get((stencil,))) for stencil in group.stencils)
         return {stencil: own.blocks[stencil] if own else block_of(stencil, group.goal) for stencil, own in alone}

@@ -158,7 +158,7 @@ def _count_traffic(load: Load, group: Group, tensor: Buffer, box: Box, times: in
 
 
 def _shared_bytes(group: Group, tiling: Tiling, boxes: Mapping[Buffer, Box], works: Sequence[Work]) -> int:
-    """As lowering lays it out: two buffers share a slot if a barrier parts the reads of one from the other's fill."""
+    """A block's shared memory. Two buffers share a slot if a barrier parts the reads of one from the other's fill."""
     held, lives, epoch = {tensor: boxes[tensor] for tensor in tiling.staged}, dict[Buffer, list[int]](), 0
     lives |= {tensor: [-1, -1] for tensor in tiling.staged}
     for work in reversed(works):

@@ -54,7 +54,7 @@ class _Writer:
         return joined(start, *pieces, *(Schedule().on(func.name).inline() for func in self.inlined))
 
     def _write_out(self, stencil: Stencil) -> Stencil:
-        """As lowering will see it, with the inlined Funcs in it."""
+        """The stencil as lowering will see it, with the inlined Funcs in it."""
         if not any(source.tensor in self.inlined for source in stencil.sources):
             return stencil
         definition = stencil.definition.map(partial(substitute_funcs, lookup=self.inlined.get))
@@ -99,7 +99,10 @@ class _Writer:
         return f"{[axes[-1].name, *by_name(self.sketch.tile, axes)][-1]}_block"
 
     def _near(self, work: Work, head: Stencil, box: Box, walked: Walk) -> Schedule:
-        """A Func is computed a row at a time if its one reader slides, and it has no windows across the rows."""
+        """The directives of the Funcs in a phase's registers.
+
+        A Func is computed a row at a time if its one reader slides, and it has no windows across the rows.
+        """
         nests, schedule = {head: (box, walked)}, Schedule()
         for stencil in (self._written_out(each) for each in work.phase.near if each.func in self.in_registers):
             sources = [(reader, s) for reader in nests for s in reader.sources if s.tensor is stencil.func]
@@ -155,7 +158,7 @@ class _Writer:
         return schedule
 
     def _padding(self, tensor: Buffer) -> int | None:
-        """Where neighbouring threads read different rows, those take an odd number of vectors, and so all banks."""
+        """The padding of a stage whose rows neighbouring threads read. An odd number of vectors takes all banks."""
         reads = ((r.along, s.reads) for r, s in self.group.sources(tensor) if not r.merged)
         if not any(along in each.loops and along not in each.courses[-1].symbols for along, each in reads):
             return None

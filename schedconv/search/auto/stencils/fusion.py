@@ -68,7 +68,7 @@ class Merger(ABC, Generic[S]):
     def kernels(
         self, members: Sequence[Member], may_fuse: Callable[[Member], bool], choices: Choices
     ) -> dict[Member, S | None]:
-        """By each kernel's root. One that the search finds no tiling for is None."""
+        """Each kernel's sketch by its root, or None where the search finds no tiling."""
         alone: dict[Member, S | None] = {}
         for member in counted("scheduling", members):
             alone[member] = self._sketch((self._stencil(member),))
@@ -99,7 +99,7 @@ class Merger(ABC, Generic[S]):
         return {member: sketch and self._polished(sketch) for member, sketch in found.items()}
 
     def roots(self, members: Sequence[Member]) -> Collection[Member]:
-        """Those that keep a kernel, with every decision made as usual."""
+        """The members that keep a kernel, with every decision made as usual."""
         return self.kernels(members, lambda _: True, Choices({}, {})).keys()
 
     def group_of(self, names: Sequence[str]) -> Group | None:

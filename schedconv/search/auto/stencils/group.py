@@ -289,7 +289,7 @@ class Group:
 
 
 def _joined(views: Collection[Modes]) -> set[Modes]:
-    """With one for any that differ only where one of them has no border."""
+    """The views, with one for any that differ only where one of them has no border."""
     found: list[Modes] = []
     for view in sorted(views, key=str):
         fits = (other for other in found if all(a == b or not (a and b) for a, b in zip(view, other)))

@@ -41,7 +41,7 @@ class Sketcher:
         self._last: tuple[Group | None, dict[Tiling, Sketch | None]] = None, {}  # a group's searches cross each other
 
     def sketch(self, group: Group, tiling: Tiling) -> Sketch | None:
-        """None if no such kernel can run."""
+        """The group's kernel under this tiling, or None if it cannot run."""
         if group is not self._last[0]:
             self._last = group, {}
         if tiling not in (known := self._last[1]):
@@ -120,7 +120,7 @@ def parts_for(phase: Phase, box: Box) -> Iterator[dict[Var, int]]:
 
 
 def _slices(group: Group, tile: tuple[int, ...], staged: frozenset[Buffer]) -> dict[Var, int]:
-    """Taps are taken a slice at a time where they have no fixed number, or shared memory cannot hold their elements."""
+    """The slices of taps that have no fixed number, or whose elements shared memory cannot hold."""
     if group.fused or not (counts := group.root.taps):
         return {}
 

@@ -106,8 +106,9 @@ class Operations(NamedTuple):
 
 
 class Stencil:
-    """A thread's outputs along the `lanes` share one row of its window. Neighbouring threads lie `along` one axis.
+    """A Func's reads and operations, each grouped with those that differ from it only by a shift.
 
+    A thread's outputs along the `lanes` share one row of its window. Neighbouring threads lie `along` one axis.
     The last axis is always a lane. If it holds channels, so is the axis of the pixels before it. A few channels are
     `merged` with their pixels into one run of memory.
     """
@@ -146,7 +147,7 @@ class Stencil:
         return {read.buffer for read in self.definition.reads() if crosses_border(read)}
 
     def by_phases(self, goal: Goal) -> tuple[Stencil, Var | None]:
-        """With the last axis split by its period, if that is long, and the inner part.
+        """The stencil with its last axis split by its period, if that is long; and the inner axis.
 
         Outputs a period apart read alike.
         """

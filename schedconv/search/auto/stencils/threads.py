@@ -46,7 +46,7 @@ class ThreadCost:
 
     @cached_property
     def registers(self) -> float:
-        """As fitted to what ptxas takes. It loads a window as it is needed, unless branches are in the way."""
+        """The registers, as fitted to ptxas. It loads a window as that is needed, unless branches are in the way."""
         loaded = self.windows * (0.8 if self.stalls else 0.45)
         return 20 + 1.1 * self.accumulators + 0.7 * self.near + loaded + 0.15 * math.sqrt(self.code)
 
@@ -89,7 +89,7 @@ def loops_over(stencil: Stencil, box: Box) -> dict[Var, Interval]:
 def thread_cost(
     phase: Phase, part: Mapping[Var, int], sliced: Mapping[Var, int], most: int, placed: Collection[Buffer], goal: Goal
 ) -> ThreadCost | None:
-    """None if the thread cannot hold what it needs. It unrolls about `most` terms."""
+    """The counts of a thread that unrolls about `most` terms, or None if it cannot hold what it needs."""
     head, still = phase.head, dict(phase.still)
     loops = {a: still.get(a) or Interval.moving(part[a], n, a is head.along) for n, a in enumerate(head.axes)}
     points = math.prod(part.values())
@@ -177,7 +177,7 @@ class _Tally:
         return own and source.reads.courses[-1].has_data and large
 
     def _gather(self, source: Source, loops: Mapping[Var, Interval], times: int) -> None:
-        """Places are taken to move about as the outputs do. So a wide part spreads a warp's loads, and widens none."""
+        """Counts loads at places from data, taken to move as the outputs do. A wide part only spreads those."""
         moving = (loops[var].length for var in source.reads.loops | source.led_by if var in loops)
         count = len(source.reads.offsets) * math.prod(moving)
         apart = self.part[self.phase.head.along] * source.tensor.dtype.itemsize
@@ -188,7 +188,7 @@ class _Tally:
         self.cost.fetches = max(self.cost.fetches, times)
 
     def _load_weights(self, source: Source, loops: Mapping[Var, Interval], times: int) -> None:
-        """They are laid out to suit, and a thread fetches each just before it is needed."""
+        """Counts loads of weights, which are laid out to suit and fetched just before they are needed."""
         count, size = source.reads.count(loops), source.tensor.dtype.itemsize
         along = self.part[self.phase.head.along] if self.phase.head.along in source.reads.loops else 0
         requests = count / min(max(along, 1), VECTOR_BYTES // size)

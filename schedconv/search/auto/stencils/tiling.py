@@ -17,7 +17,7 @@ _LEAST_GAIN = 0.003
 
 
 def first_tiling(group: Group, columns: int = 4) -> Tiling:
-    """Some columns and a few rows for each thread, and every fused Func in shared memory."""
+    """The search's start: some columns and a few rows for each thread, and every fused Func in shared memory."""
     root, part, threads, room = group.root, {}, {}, 128
     moving = [axis for axis in root.axes if axis not in group.whole]
     for n, axis in enumerate(reversed(moving)):
@@ -36,7 +36,7 @@ def first_tiling(group: Group, columns: int = 4) -> Tiling:
 
 
 def best_sketch(sketcher: Sketcher, group: Group, starts: Sequence[Tiling], rounds: int) -> Sketch | None:
-    """None if no kernel can run. In each round it takes the best change of each kind that gains."""
+    """The quickest sketch found, if any can run. Each round takes the best change of each kind that gains."""
     tried: set[Tiling] = set()
 
     def sketch(tiling: Tiling) -> Sketch | None:

@@ -39,7 +39,7 @@ class Fed:
 
     @property
     def team_bytes(self) -> int:
-        """Of the operand, and a ring of two for each image."""
+        """A team's shared memory: the operand, and a ring of two for each image."""
         *_, y, x, c = (definition := self.first.definition).axes
         counts = {y: GROUP, x: GROUP, c: self.layer.chunk} | {t: self.layer.goal.length(t) for t in definition.reduced}
         boxes = (round_up(p.elements(counts) * p.size * 9 // 8, KB) for p in self.images)
@@ -105,7 +105,7 @@ def _inner_layer(inner: Layer) -> Schedule:
 
 
 def _stencil(fed: Fed, choices: Choices) -> Schedule:
-    """A thread takes a word of channels, and as few pixels as lets the team cover the tile."""
+    """The first Func's directives: a thread takes a word of channels, and the fewest pixels that cover the tile."""
     first, layer = fed.first, fed.layer
     _, y, x, c = first.definition.axes
     word = max(BANK_BYTES // layer.size, 1)

@@ -53,7 +53,7 @@ class Layer:
 
     @property
     def full_chunk(self) -> int:
-        """Where copies are the bound, whole rows of 128 bytes beat even parts, though the last is partly dead."""
+        """The channels of a row where copies are the bound: 128 bytes beat even parts, dead steps and all."""
         free = self.goal.arch.has_wgmma and self.chunk < self.channels and not self.product.group
         return SWIZZLES[-1] // self.size if free else self.chunk
 
@@ -135,7 +135,7 @@ class Layer:
 
     @cached_property
     def live_share(self) -> float:
-        """That of the steps which have a tap. A transposed layer's phases share the taps out, and skip the rest."""
+        """The share of the steps that have a tap. A transposed layer's phases divide the taps, and skip the rest."""
         product, goal = self.product, self.goal
         steps = self.phases * goal.points((product.filters, *product.taps, *product.channels))
         return min(goal.bytes(product.weights.tensor) / self.size / steps, 1) if self.phases > 1 else 1
@@ -198,7 +198,7 @@ class Layer:
         groups: int = 1,
         phases_first: bool = False,
     ) -> Schedule:
-        """A thread takes the filters of several `groups` in turn."""
+        """The directives that tile pixels and filters. A thread takes the filters of several `groups` in turn."""
         product, schedule = self.product, self.product.by_phases(phases_first)
         if groups > 1:
             name, axes = fresh("group", product.definition), product.definition.axes
@@ -257,13 +257,13 @@ class Layer:
         return schedule.stage(self.weights, "global", order=order) if order else schedule
 
     def with_biases(self, schedule: Schedule) -> Schedule:
-        """What the store reads for each filter is fetched ahead of the arithmetic."""
+        """Fetches what the store reads for each filter ahead of the arithmetic."""
         for pattern in self._biases:
             schedule = schedule.stage(pattern.tensor.name, "registers")
         return schedule
 
     def bias_registers(self, filters: int) -> int:
-        """Those of a thread, where so many filters are an instruction's columns. There is always room for one bias."""
+        """A thread's registers for biases, where so many filters are the columns. There is always room for one."""
         return filters // 4 * max(len(self._biases), 1)
 
     def with_residuals(self, schedule: Schedule, choices: Choices) -> Schedule:

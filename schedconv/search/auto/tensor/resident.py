@@ -38,7 +38,7 @@ def loaded_once_schedule(layer: Layer, choices: Choices) -> Schedule:
 
 
 def resident_schedule(layer: Layer, choices: Choices) -> Schedule:
-    """Blocks persist, and each team takes tiles of the image through a ring of its own."""
+    """A schedule in which blocks persist, and each team takes tiles of the image through a ring of its own."""
     product, channel, filters = layer.product, layer.channel.name, layer.product.filters.name
     thin = layer.row_bytes(layer.chunk) <= DEPTH_BYTES and layer.filters <= 64 and layer.turns >= MANY_TURNS
     tile = layer.patch(TEAM * choices.pick("patches", 2 if thin else 1, (1, 2, 4)))
@@ -87,7 +87,7 @@ def _wide_buffers(layer: Layer) -> int:
 
 
 def wide_schedule(layer: Layer, choices: Choices) -> Schedule:
-    """Blocks persist, and their teams share each tile of the image. Stores are the bound, so each is a whole vector."""
+    """A schedule in which blocks persist and their teams share each tile. Each store is a whole vector."""
     product, channel, filters = layer.product, layer.channel.name, layer.product.filters.name
     tile = _wide_tile(layer)
     parts = {teams: round_up(ceil_div(layer.filters, teams), WIDE_STORE) for teams in (_WIDE_TEAMS, 2)}

@@ -52,7 +52,7 @@ def as_one_run(layer: Layer, schedule: Schedule) -> tuple[Schedule, str]:
 
 
 def _by_lines(layer: Layer, lines: Sequence[Var], run: Sequence[Var], filters: int, choices: Choices) -> Schedule:
-    """Filters that shared memory cannot hold pass through it a line at a time."""
+    """A schedule in which filters that shared memory cannot hold pass through it a line at a time."""
     if lines and layer.product.pixels[layer.plane[-1]].stride >= GROUP and layer.product.channels_last:
         return _by_patches(layer, lines, run, choices)
     tile = layer.patch(2 * TEAM)
@@ -65,7 +65,7 @@ def _by_lines(layer: Layer, lines: Sequence[Var], run: Sequence[Var], filters: i
 
 
 def _by_patches(layer: Layer, lines: Sequence[Var], run: Sequence[Var], choices: Choices) -> Schedule:
-    """Windows that barely overlap need no box: the line of each pixel is gathered, as a row of a matrix."""
+    """A schedule for windows that barely overlap: the line of each pixel is gathered, as a row of a matrix."""
     product, goal = layer.product, layer.goal
     teams = choices.pick(
         "teams",

@@ -82,7 +82,7 @@ class Stream:
         return ceil_div(layer.slices(self.channels), self.share) if self.share else 1
 
     def room(self, layer: Layer) -> int:
-        """For the rings. Where the pixels are an instruction's rows, the dead ones reach past the last buffer."""
+        """The bytes for the rings. Where pixels are an instruction's rows, dead ones reach past the last buffer."""
         dead = -self.run % TEAM * SWIZZLES[-1] * (self.tapwise and not self.across and not self.rounds)
         return layer.goal.shared_bytes(self.resident) - max(_SPARE_BYTES, dead + KB) - self.result_bytes(layer)
 
@@ -94,7 +94,7 @@ class Stream:
         return self.rounds and round_up(results * self.result_size(layer) // self.rounds, KB)
 
     def box_channels(self, layer: Layer) -> int:
-        """Those of the groups lie side by side, with no dead steps between."""
+        """The channels of the image's box. Those of the groups lie side by side, with no dead steps between."""
         return self.groups * min(self.channels, layer.channels) if self.groups > 1 else self.channels
 
     def buffer_bytes(self, layer: Layer) -> tuple[int, int]:
@@ -115,11 +115,11 @@ class Stream:
         return min(wanted, self.slices(layer) * layer.tap_count // self.taps)
 
     def steps(self, layer: Layer) -> int:
-        """Of the inner ring."""
+        """The steps of the inner ring."""
         return self.slices(layer) * layer.tap_count // self.taps * (self.blocks(layer) if self.lasting else 1)
 
     def depth(self, layer: Layer) -> int:
-        """That of the inner ring, whose copies run far enough ahead to cover their latency."""
+        """The depth of the inner ring, whose copies run far enough ahead to cover their latency."""
         (step, box), each = self.buffer_bytes(layer), self._cycles(layer) / (2 if layer.goal.arch.has_wgmma else 1)
         cycles = max(each, _LEAST_CYCLES + each / 2) * self._instructions(layer) * self.resident
         wanted = 6 if self.lasting else 2 + math.ceil(_LATENCY_CYCLES / cycles)  # a store takes longer than a copy
@@ -192,7 +192,7 @@ class Stream:
         return not whole and self.rows * self.images > 1
 
     def _tests(self, layer: Layer, counts: Mapping[Var, int]) -> int:
-        """With the pixels as columns, a store pays for dead pixels, for dead filters, and for rows that lie apart."""
+        """The tests of a store whose columns are pixels: for dead pixels, dead filters and rows that lie apart."""
         length = layer.goal.length
         ragged = self.run != self.width or any(length(axis) % counts.get(axis, 1) for axis in layer.product.pixels)
         gaps = self.rows > 1 and (self.pitch or 0) > self.columns

@@ -54,13 +54,13 @@ class Cut:
         return any(self.tile[axis] > 1 for axis in of.shifts)
 
     def pixels(self, of: PixelSum, factor: Pattern) -> int:
-        """Those of a factor's box."""
+        """The pixels of a factor's box."""
         if factor is of.product.image and self.has_halo(of):
             return factor.elements(self.tile | self.box | {of.channel: 1})
         return math.prod(self.box.values())
 
     def bytes(self, of: PixelSum) -> int:
-        """Of a step of the ring."""
+        """The bytes of a step of the ring."""
         spare = 0 if _transposes(of) and of.goal.arch.has_wgmma else _SPARE_ROW_BYTES
         padded = spare or RUN_BYTES * (self.has_halo(of) and of.strided)
         sides = (of.product.image, of.channel, padded), (of.product.weights, of.product.filters, spare)
@@ -144,7 +144,7 @@ def _depth(of: PixelSum) -> int:
 
 
 def cuts_of(of: PixelSum) -> list[Cut]:
-    """Those that fit a block, the quickest first."""
+    """The cuts that fit a block, the quickest first."""
     return sorted(_cuts(of), key=lambda cut: cut.pace(of).cycles(of.goal))
 
 

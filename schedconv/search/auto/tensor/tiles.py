@@ -72,7 +72,7 @@ def _box(images: int, rows: int, columns: int, most: int) -> tuple[int, int, int
 
 
 def _part(length: int, most: int, transposed: bool, unit: int = 1) -> int:
-    """A transposed operand is read in whole panels, or in whole runs of one."""
+    """An even part of a length. A transposed operand is read in whole panels, or in whole runs of one."""
     return even_part(length, most, unit if not transposed else TEAM if min(length, most) > TEAM else GROUP)
 
 
@@ -161,7 +161,7 @@ def _rings(tile: Stream, layer: Layer) -> Iterator[Stream]:
 
 
 def _longer_slices(stream: Stream, layer: Layer) -> Iterator[Stream]:
-    """A small tile's step is over before the ring has turned, so it may take several panels of channels."""
+    """The stream, and any with several panels of channels a step, since a small tile's steps are too brief."""
     yield stream
     whole = stream.channels * layer.size == SWIZZLES[-1] and layer.channel.extent.fixed and stream.tapwise
     plain = layer.goal.arch.has_wgmma and not (layer.product.group or layer.product.hop or layer.channels % GROUP)
