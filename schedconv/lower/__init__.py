@@ -251,7 +251,7 @@ def _for_cpu(builder: KernelBuilder, body: Body, after: _After) -> tuple[Launch,
 
 
 def _spelled_out(builder: KernelBuilder, body: Body, after: _After) -> Body:
-    body = after("guards", guard_empty_axes(settle_guards(body), builder.top.nest.shape, builder.variant))
+    body = after("guards", guard_empty_axes(settle_guards(body), builder.outputs, builder.variant))
     body = after("values", spell_values(body, builder.variant))
     return after("simplify", simplify(body))
 

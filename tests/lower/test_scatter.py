@@ -124,3 +124,12 @@ def test_two_axes_and_an_index_are_solved_together(device):
 def test_what_is_refused(f, schedule, message):
     with pytest.raises(sc.ScheduleError, match=message):
         sc.compile(f, schedule)
+
+
+def test_persistent_blocks_over_no_terms_leave_the_bins_cleared(device):
+    (N,) = sc.sizes("N")
+    values, (row, b, n), counts = sc.Input("values", (3, N), "uint8"), sc.axes(row=3, b=8, n=N), sc.Func("counts")
+    counts[row, b] = sc.sum(1, n, where=values[row, n] == b)
+    schedule = sc.Schedule().scatter(b, bins="global").split(n, 32, outer="part").blocks(row, "part").threads(n)
+    got = sc.compile(counts, schedule.persist(), device=device)(values=np.zeros((3, 0), "uint8"))
+    np.testing.assert_array_equal(got, np.zeros((3, 8)))

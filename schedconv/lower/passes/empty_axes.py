@@ -9,21 +9,21 @@ from dataclasses import replace
 
 from ...ir import expr as ir
 from ...ir.bounds import Predicates, less, unproven
-from ...ir.expr import Access, Const, Expr
+from ...ir.expr import Access, Buffer, Const, Expr
 from ...ir.index import Atom, Div, Fold, Index, Mod, Size, Var, fold, map_operands
 from ...ir.stmt import Body, Copy, Stmt, Store, guarded, map_indices, own_indices, transform, walk
 from ..variant import Variant
 
 
-def guard_empty_axes(body: Body, shape: Sequence[Index], variant: Variant) -> Body:
-    """Changes nothing where the call has no such length of 0. The kernel runs only if its output's `shape` has none."""
+def guard_empty_axes(body: Body, outputs: Sequence[Buffer], variant: Variant) -> Body:
+    """Changes nothing where the call has no such length of 0. The kernel runs only if its `outputs` have none."""
     values = dict.fromkeys(value for stmt in walk(body) for value in own_indices(stmt))
-    tests = unproven((less(0, length) for length in _lengths(values)), [less(0, extent) for extent in shape])
+    tests = unproven((less(0, length) for length in _lengths(values)), [less(0, extent) for extent in outputs[0].shape])
     if not (doubtful := {test.right for test in tests if not variant.ask([test])}):
         return body
 
     def needs(read: Access) -> Predicates:
-        lengths = _lengths(read.indices) if read.buffer.space == "global" else ()
+        lengths = _lengths(read.indices) if read.buffer.space == "global" and read.buffer not in outputs else ()
         return unproven(less(0, length) for length in lengths if length in doubtful)
 
     def guarded_read(node: Expr) -> Expr:
