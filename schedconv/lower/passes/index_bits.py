@@ -24,7 +24,9 @@ def check_indices(body: Body, grid: Sequence[Index], plan: Plan) -> Index:
     It refuses what 64 bits cannot hold.
     """
     values = {value: None for stmt in walk(body) for value in own_indices(stmt)}
-    values |= {product(element.buffer.shape) + _taken_back(element.address): None for element in all_accesses(body)}
+    elements = {(element.buffer, element.indices): element for element in all_accesses(body)}
+    lengths = {buffer: product(buffer.shape) for buffer in dict.fromkeys(buffer for buffer, _ in elements)}
+    values |= {lengths[element.buffer] + _taken_back(element.address): None for element in elements.values()}
     terms: dict[Atom, int] = {}
     const = 0
     parts = {part: None for value in (*values, product(grid)) for part in _parts(value)}

@@ -1,9 +1,11 @@
 """Makes the statements read well: names the indices that recur, and removes what does nothing."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
+from typing import TypeAlias
 
 from ...ir.index import Atom, Div, Fold, Index, Mod, Name, Symbol, index
 from ...ir.stmt import (
@@ -19,12 +21,15 @@ from ...ir.stmt import (
     Store,
     ThreadFor,
     find,
+    inner,
     map_bodies,
     map_indices,
     own_indices,
     transform,
     walk,
 )
+
+_Known: TypeAlias = tuple[tuple[Name, Index], ...]
 
 
 def label_phases(body: Body) -> Body:
@@ -95,40 +100,55 @@ def declare_under_comments(body: Body) -> Body:
 
 
 def name_indices(body: Body) -> Body:
-    """An alias earns its line by being used twice, or by keeping a fold out of a longer index."""
+    """Gives a variable to each alias that is used twice, or that keeps a fold out of a longer index."""
     offered = (alias for alias in find(body, Alias) if not (alias.value.fixed or isinstance(alias.value.atom, Symbol)))
     names = {alias: Name(alias.name, alias.value.range) for alias in offered}
-    uses = _uses(_use_names(body, names, ()))
+    uses = Counter(symbol for value in _shortened(body, names, ()) for symbol in value.symbols)
     earned = {alias: name for alias, name in names.items() if uses[name] > 1 or isinstance(alias.value.atom, Fold)}
     return _without_unused(_use_names(body, earned, ()))
 
 
 def _without_unused(body: Body) -> Body:
-    uses = _uses(body)
-    unused = {stmt for stmt in find(body, Let) if not uses[stmt.symbol]}
-    return _without_unused(transform(body, lambda stmt: () if stmt in unused else (stmt,))) if unused else body
+    uses = Counter(symbol for stmt in walk(body) for value in own_indices(stmt) for symbol in value.symbols)
+    lets = find(body, Let)
+    while unused := [stmt for stmt in lets if not uses[stmt.symbol]]:
+        lets = [stmt for stmt in lets if uses[stmt.symbol]]
+        uses.subtract(symbol for stmt in unused for symbol in stmt.value.symbols)
+    return transform(body, lambda stmt: () if isinstance(stmt, Let) and not uses[stmt.symbol] else (stmt,))
 
 
-def _uses(body: Body) -> Counter[Symbol]:
-    return Counter(symbol for stmt in walk(body) for value in own_indices(stmt) for symbol in value.symbols)
-
-
-def _use_names(body: Body, names: dict[Alias, Name], known: tuple[tuple[Name, Index], ...]) -> Body:
-    done: list[Stmt] = []
+def _in_scope(body: Body, names: dict[Alias, Name], known: _Known) -> Iterator[tuple[Stmt, _Known]]:
+    """Each statement with the names that it may use. An alias that brings a new name comes as its `Let`."""
     for stmt in body:
         if not isinstance(stmt, Alias):
-            stmt = map_indices(stmt, partial(_shorten, known=known))
-            done.append(map_bodies(stmt, partial(_use_names, names=names, known=known)))
+            yield stmt, known
         elif stmt in names and all(value != stmt.value for _, value in known):
-            done.append(Let(names[stmt], _shorten(stmt.value, known)))
+            yield Let(names[stmt], stmt.value), known
             known += ((names[stmt], stmt.value),)
+
+
+def _shortened(body: Body, names: dict[Alias, Name], outer: _Known) -> Iterator[Index]:
+    """The indices as `_use_names` would leave them, with no statement made anew."""
+    for stmt, known in _in_scope(body, names, outer):
+        values = (stmt.start,) if isinstance(stmt, For) else own_indices(stmt)  # a counter keeps its extent
+        yield from (_shorten(value, known) for value in (values if known else ()))
+        for side in (stmt.body, stmt.otherwise) if isinstance(stmt, If) else (inner(stmt),):
+            yield from _shortened(side, names, known)
+
+
+def _use_names(body: Body, names: dict[Alias, Name], outer: _Known) -> Body:
+    done: list[Stmt] = []
+    for stmt, known in _in_scope(body, names, outer):
+        stmt = map_indices(stmt, partial(_shorten, known=known)) if known else stmt
+        done.append(map_bodies(stmt, partial(_use_names, names=names, outer=known)))
     return tuple(done)
 
 
-def _shorten(value: Index, known: tuple[tuple[Name, Index], ...]) -> Index:
-    """Builds indices directly: the algebra would undo the naming."""
+def _shorten(value: Index, known: _Known) -> Index:
+    """The index in terms of the names. It is built directly, since the algebra would undo the naming."""
+    if not (known := tuple(each for each in known if each[1].symbols <= value.symbols)):
+        return value
     terms: dict[Atom, int] = {}
-    known = tuple(each for each in known if not each[1].symbols.isdisjoint(value.symbols))
     while found := [(name, part, times) for name, part in known if (times := value.multiple_of(part))]:
         longest = max((part.terms for _, part, _ in found), key=len)
         alike = [(name, part, times) for name, part, times in found if part.terms == longest]
