@@ -101,7 +101,7 @@ class Staged:
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """One kernel. It computes `outputs`, all of one shape, and is skipped when they are empty."""
+    """One kernel. It computes `outputs`, all of one shape, and is skipped when they or its grid are empty."""
 
     outputs: tuple[Buffer, ...]
     parameters: tuple[TensorMap | Buffer | Size, ...]
@@ -205,7 +205,7 @@ class Program:
         for number, launch in reversed(list(enumerate(self.launches))):
             if launch.output.name not in ready and any(self.home(out).name in needed for out in launch.outputs):
                 needed.update(self.home(array).name for array in launch.arrays)
-                found += [number] * all(extent.evaluate(sizes) for extent in launch.output.shape)
+                found += [number] * all(extent.evaluate(sizes) for extent in (*launch.output.shape, *launch.grid))
         return found[::-1]
 
     def alone(self, number: int) -> Program:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import schedconv as sc
+from schedconv.ir.index import Size
 
 S = sc.Schedule
 H, W, B = sc.sizes("H W B")
@@ -126,10 +127,12 @@ def test_what_is_refused(f, schedule, message):
         sc.compile(f, schedule)
 
 
-def test_persistent_blocks_over_no_terms_leave_the_bins_cleared(device):
-    (N,) = sc.sizes("N")
-    values, (row, b, n), counts = sc.Input("values", (3, N), "uint8"), sc.axes(row=3, b=8, n=N), sc.Func("counts")
-    counts[row, b] = sc.sum(1, n, where=values[row, n] == b)
-    schedule = sc.Schedule().scatter(b, bins="global").split(n, 32, outer="part").blocks(row, "part").threads(n)
-    got = sc.compile(counts, schedule.persist(), device=device)(values=np.zeros((3, 0), "uint8"))
-    np.testing.assert_array_equal(got, np.zeros((3, 8)))
+@pytest.mark.parametrize("persists", [False, True])
+def test_blocks_over_no_terms_are_not_launched_and_leave_the_bins_cleared(device, persists):
+    values, (row, b), counts = sc.Input("values", (3, W), "uint8"), sc.axes(row=3, b=8), sc.Func("counts")
+    counts[row, b] = sc.sum(1, x, where=values[row, x] == b)
+    schedule = S().scatter(b, bins="global").split(x, 32, outer="part").blocks(row, "part").threads(x)
+    kernel = sc.compile(counts, schedule.persist() if persists else schedule, device=device)
+    np.testing.assert_array_equal(kernel(values=np.zeros((3, 0), "uint8")), np.zeros((3, 8)))
+    program, sizes = kernel._variants.usual, {Size("W"): 0}
+    assert all(min(program.launches[n].grid_at(sizes, 1)) for n in program.live(sizes, ()))  # as CUDA demands

@@ -101,6 +101,7 @@ template <bool EARLY = false, class... Parameters, class... Arguments>  // wheth
 cudaError_t launch(void (*kernel)(Parameters...), int64_t x, int64_t y, int64_t z, int threads, int shared_bytes,
                    cudaStream_t stream, const Arguments&... arguments) {
   if (x > INT32_MAX) return cudaErrorInvalidConfiguration;
+  if (!x || !y || !z) return cudaSuccess;  // a scatter of no terms
   cudaLaunchConfig_t shape = {};
   shape.gridDim = dim3(x, y, z), shape.blockDim = dim3(threads);
   shape.dynamicSmemBytes = shared_bytes, shape.stream = stream;
