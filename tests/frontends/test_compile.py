@@ -113,6 +113,18 @@ def test_each_call_sees_its_own_weights(place, freeze):
         close(call(first, images), first(images))
 
 
+def test_a_frozen_model_follows_the_training_that_pytorch_does_not_count():
+    model, images = nn.BatchNorm1d(3), torch.randn(4, 3) + 5
+    call, optimizer = ours(model, freeze=True), torch.optim.SGD(model.parameters(), lr=1, fused=True)
+    for step in (lambda: None, lambda: model.train()(images).sum().backward(), optimizer.step):
+        step()
+        model.eval()
+        with torch.no_grad(), sc.nn.watch() as kernels:
+            close(call(images), model(images))
+            call(images)
+        assert len(kernels) == 1
+
+
 def test_frozen_weights_take_in_their_norms_and_no_activation_has_a_kernel():
     model, images = Small().eval().half(), torch.randn(2, 3, 16, 16).half().to(memory_format=torch.channels_last)
     with torch.inference_mode(), sc.nn.watch(device="simulator") as kernels:

@@ -27,6 +27,7 @@ from ...graph.shapes import Order, Shape, planar, strides_of
 from ...graph.translate import Translation, translate
 from ...graph.values import Open, Stored, Value, shape_of
 from ...kernel_cache import used, watching
+from .frozen import Frozen, marks_of
 from .layout import dense_order, is_traced_dense, traced_order, traced_value
 from .operators import ATEN
 from .reading import declared_shape, dtype_of, example, is_number, read_node
@@ -34,7 +35,7 @@ from .settings import Settings
 
 _MOST_CALLS, _MOST_VARIANTS = 256, 16
 _NEAR = 4  # times the product of the open sizes, either way, within which calls share a schedule
-_pointer, _version = torch.Tensor.data_ptr, operator.attrgetter("_version")
+_pointer = torch.Tensor.data_ptr
 
 
 class Output(NamedTuple):
@@ -56,7 +57,7 @@ class _Variant:
     made: Translation
     kernel: sc.Kernel
     funcs: tuple[sc.Func, ...]
-    frozen: Sequence[Any]  # kept, so that no other tensor takes the address of one
+    frozen: Frozen | None
     scale: int  # the product of the sizes that it was scheduled for
 
     def suits(self, sizes: Mapping[Size, int]) -> bool:
@@ -113,18 +114,16 @@ class Segment:
             *[(t.stride(), t.dtype) for t in map(tensors.__getitem__, self._varying)],
         )
         if self._frozen:
-            key += (self._marks(tensors),)
+            key += (marks_of(self._weights(tensors)),)
+            if any(each.frozen and each.frozen.is_stale for each in self._variants):
+                self._variants = [each for each in self._variants if each.frozen and not each.frozen.is_stale]
+                self._calls = Recent(_MOST_CALLS)
         call = self._calls.peek(key) or self._calls.add(key, self._prepared(tensors, lengths, watchers.device))
         used(call.variant.kernel, watchers)
         return call(tensors)
 
-    def _marks(self, tensors: Sequence[Any]) -> Hashable:
-        """They change when a frozen weight is replaced, or written in a way that PyTorch counts."""
-        weights = list(map(tensors.__getitem__, self._frozen))
-        try:
-            return *map(_pointer, weights), *map(_version, weights)
-        except RuntimeError:  # a tensor that was made in inference mode has no version
-            return *map(_pointer, weights), *(each.is_inference() or each._version for each in weights)
+    def _weights(self, tensors: Sequence[Any]) -> list[Any]:
+        return list(map(tensors.__getitem__, self._frozen))
 
     def _sizes(self, shapes: Sequence[Sequence[int]], lengths: Any) -> dict[Size, int]:
         declared = (declared_shape(example(node).shape, node.name) for node in self.inputs)
@@ -135,8 +134,7 @@ class Segment:
         orders = [dense_order(each.shape, each.stride()) for each in tensors]
         lies = [(order or planar(each.ndim), each.dtype) for order, each in zip(orders, tensors)]
         sizes = self._sizes([each.shape for each in tensors], lengths)
-        marks = self._marks(tensors)
-        key = tuple(lies), device, marks
+        key = tuple(lies), device, marks_of(self._weights(tensors))
         with COMPILING, torch.cuda.device(self._device if self._device.type == "cuda" else -1):
             fitting = (each for each in self._variants if each.key == key and each.suits(sizes))
             if (variant := next(fitting, None)) is None:
@@ -166,9 +164,8 @@ class Segment:
                 kernel = edited(kernel, layer, schedule)
         kernel._code.runner.expect_repeats()
         kernel = kernel._holding(kernel._code.binder.bind({}, made.build.weights(funcs)))
-        return _Variant(
-            key, made, kernel, funcs, [tensors[n].detach() for n in self._frozen], math.prod(sizes.values())
-        )
+        frozen = Frozen(self._weights(tensors)) if self._frozen else None
+        return _Variant(key, made, kernel, funcs, frozen, math.prod(sizes.values()))
 
     def _translated(self, lies: Any, sizes: Mapping[Size, int], weights: Mapping[int, Any]) -> Translation:
         declared = [
