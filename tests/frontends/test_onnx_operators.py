@@ -306,3 +306,13 @@ def test_a_float16_model_runs_as_it_is():
     net = schedconv.onnx.load(model := g.model(g.Relu(g.BatchNormalization(x, *statistics))), device="simulator")
     assert_close(net(*g.arrays), ReferenceEvaluator(model).run(None, {"input0": g.arrays[0]}), 1e-2)
     assert "wgmma" in net.kernel.source and isinstance(net.schedule, sc.Schedule)
+
+
+@pytest.mark.parametrize(("mode", "at_nan"), [("linear", np.nan), ("cubic", np.nan), ("nearest", 0)])
+def test_grid_sample_reads_no_pixel_at_a_coordinate_that_is_not_finite(mode, at_nan):
+    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 20]>
+    g (float[1, 1, 4, 4] a, float[1, 1, 4, 2] at) => (float[1, 1, 1, 4] b)
+    {{ b = GridSample <mode = "{mode}"> (a, at) }}""")
+    points = np.array([[[[np.nan, 0], [np.inf, 0], [0, -np.inf], [0.1, 0]]]], "float32")
+    found = sc.onnx.load(model)(np.ones((1, 1, 4, 4), "float32"), points)
+    np.testing.assert_allclose(found.ravel(), [at_nan, 0, 0, 1], rtol=1e-5)

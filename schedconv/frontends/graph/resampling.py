@@ -41,9 +41,13 @@ class Filter(NamedTuple):
     def weight(self, distance: sc.Expr) -> sc.Expr:
         if self.kind == "linear":
             return sc.maximum(1 - distance, 0)
-        a, square = self.sharpness, distance * distance
-        near, far = ((a + 2) * distance - (a + 3)) * square + 1, (((distance - 5) * distance + 8) * distance - 4) * a
+        near, far = self.cubics(distance)
         return sc.select(distance <= 1, near, sc.select(distance < 2, far, 0))
+
+    def cubics(self, distance: sc.Expr) -> tuple[sc.Expr, sc.Expr]:
+        """The weight at a distance up to 1, and that from 1 to 2."""
+        a, square = self.sharpness, distance * distance
+        return ((a + 2) * distance - (a + 3)) * square + 1, (((distance - 5) * distance + 8) * distance - 4) * a
 
 
 def resize(
@@ -147,14 +151,16 @@ def grid_sample(
             if rounds_last and mode == "reflect":
                 turn = abs(at + 0.5) % (2 * length)
                 at = sc.minimum(turn, 2 * length - turn) - 0.5
+            at = sc.select(sc.isnan(at), -1, at) if padding == "zeros" else at  # which a cast would make pixel 0
             along.append([(sc.cast(sc.round(at), "int32"), sc.cast(1, at.dtype))])
             continue
         fraction, below = at - sc.floor(at), sc.cast(sc.floor(at), "int32")
         steps = range(1 - _REACH[kind], 1 + _REACH[kind])
         distances = [fraction - k if k <= 0 else k - fraction for k in steps]
-        along.append(
-            [(below + k, 1 - t if kind == "linear" else Filter(kind).weight(t)) for k, t in zip(steps, distances)]
+        weights = (
+            1 - t if kind == "linear" else Filter(kind).cubics(t)[k in (-1, 2)] for k, t in zip(steps, distances)
         )
+        along.append([(below + k, weight) for k, weight in zip(steps, weights)])
     bordered, terms = source.bordered([None, None, *[mode] * len(along)]), []
     for taps in itertools.product(*along):
         element = bordered[(*over[:2], *(place for place, _ in taps))]
