@@ -136,3 +136,15 @@ def test_no_imaginary_part_is_dropped_unasked():
         sc.Func("f", "float64")[X] = of("complex64")
     with pytest.raises(sc.ArgumentError, match="cannot hold 1j"):
         sc.reference(defined(of("float32")), a=[1j])
+
+
+@each_type
+def test_quotients_and_exponentials_overflow_only_where_numpys_do(dtype, device):
+    edge = np.log(np.finfo(dtype).max) + 0.3
+    divisors = np.array([np.inf, complex(1, -np.inf), 0, -3 + 1j, 1e30j, complex(np.nan, 0)], dtype)
+    powers = np.array([1000, np.inf, -np.inf, edge + 1j, 1000 - 2j, 1 + 2j], dtype)
+    with np.errstate(all="ignore"):
+        cases = ((1 + 2j) / of(dtype), divisors, (1 + 2j) / divisors), (sc.exp(of(dtype)), powers, np.exp(powers))
+    for value, given, want in cases:
+        for got in (sc.reference(defined(value), a=given), sc.compile(defined(value), device=device)(a=given)):
+            np.testing.assert_allclose(got.view(got.real.dtype), want.view(want.real.dtype), rtol=1e-6)

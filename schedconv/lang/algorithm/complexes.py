@@ -80,9 +80,7 @@ def operation(name: str, dtype: DType, operands: Sequence[Expr]) -> Expr:
         case "abs":
             return _magnitude(*left.filled(dtype))
         case "exp":
-            size, angle = left.real and _op("exp", left.real), left.filled(dtype)[1]
-            turn = Parts(_op("cos", angle), _op("sin", angle))
-            return (_product(Parts(size, None), turn) if size else turn).joined(dtype)
+            return _exponential(left, dtype).joined(dtype)
         case "equal" | "not_equal":
             tests = (_op(name, *pair) for pair in zip(left.filled(dtype), right.filled(dtype)))
             return _op("and" if name == "equal" else "or", *tests)
@@ -93,15 +91,37 @@ def refusal(what: str, dtype: DType) -> AlgorithmError:
     return AlgorithmError(f"{what} takes real numbers, not {dtype}; use sc.real, sc.imag or abs first")
 
 
+def _exponential(power: Parts, dtype: DType) -> Parts:
+    """The size is applied as its root twice, which is kept finite, so that a part overflows only if it must."""
+    real, angle = power.filled(dtype)
+    if not power.imag:
+        return Parts(_op("exp", real), None)
+    turn = Parts(_op("cos", angle), _op("sin", angle))
+    if not power.real:
+        return turn
+    half, most = (Const.of(n, real.dtype) for n in (0.5, int(np.log(np.finfo(real.dtype).max))))
+    root = _op("exp", _op("minimum", _op("multiply", real, half), most))
+    return Parts(*(_times(_times(root, each), root) for each in turn))
+
+
 def _quotient(above: Parts, below: Parts, dtype: DType) -> Parts:
-    """A complex quotient. The divisor is scaled first, so that its square cannot overflow."""
+    """A complex quotient, by Smith's method: the divisor is scaled by its larger part, which may be infinite or 0."""
     real, imag = below.filled(dtype)
     if below.imag:
-        scale = _op("maximum", _op("abs", real), _op("abs", imag))
-        unit = Parts(_op("divide", real, scale), _op("divide", imag, scale))
-        square = _op("add", *(_op("multiply", each, each) for each in unit.filled(dtype)))
+        zero, one = (Const.of(n, real.dtype) for n in (0, 1))
+        flat = _op("less_equal", _op("abs", imag), _op("abs", real))
+
+        def pick(if_flat: Expr, otherwise: Expr) -> Expr:
+            if isinstance(real, Const) and isinstance(imag, Const):
+                return if_flat if abs(imag.value) <= abs(real.value) else otherwise
+            return _op("select", flat, if_flat, otherwise)
+
+        large, small = pick(real, imag), pick(imag, real)
+        ratio = _op("select", _op("equal", large, zero), small, _op("divide", small, large))
+        unit = Parts(pick(one, ratio), pick(ratio, one))
+        square = _op("add", one, _op("multiply", ratio, ratio))
         inverse = Parts(*(each and _op("divide", each, square) for each in conjugate(unit)))
-        above, real = _product(above, inverse), scale
+        above, real = _product(above, inverse), large
     return Parts(*(_op("divide", each, real) for each in above.filled(dtype)))
 
 
