@@ -1,5 +1,6 @@
 """Reads the cells of a table as numbers, all with a decimal point or all with a decimal comma."""
 
+import math
 import re
 from typing import TypeAlias
 
@@ -37,11 +38,14 @@ def numbers(rows: Rows, semicolons: bool) -> list[float]:
             raise ArgumentError(f"{place} has an empty cell in column {column}; write 0 or nan there")
         if not (match := style.fullmatch(cell)):
             raise ArgumentError(f"{place} has {cell[:30]!r}, which is not a number; correct it or delete the line")
-        if match[2] and not float(match[2]):
+        if not (divisor := float(match[2] or 1)):
             raise ArgumentError(f"{place} has {cell[:30]}, which divides by zero")
         plain = match[1].translate(marks)
         value = int(plain) if plain.lstrip("+-").isdigit() and len(plain) < 30 else float(plain)
-        values.append(value / float(match[2]) if match[2] else value)
+        value = value / divisor if match[2] else value
+        if math.isinf(divisor) or (math.isinf(value) and "inf" not in plain.lower()):
+            raise ArgumentError(f"{place} has {cell[:30]}, which is too large for float64; an infinity is written inf")
+        values.append(value)
     return values
 
 

@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -29,14 +30,21 @@ def read_typed(text: str, shape: Shape, what: str) -> NDArray[np.object_]:
     """Reads typed numbers into an array of Python numbers, so that a whole one stays exact."""
     try:
         titles, lines = _titled(_lines(text))
-        lines, divisor = _unbracketed(lines)
-        array = _read(lines, shape, table=bool(titles) or len(lines) > 1)
-        _check_headings(titles, lines)
+        rows, divisor = _unbracketed(lines)
+        _check_nesting(lines, shape)
+        array = _read(rows, shape, table=bool(titles) or len(rows) > 1)
+        _check_headings(titles, rows)
+        if divisor is not None:
+            if math.isinf(divisor) or any(
+                math.isinf(each / divisor) != math.isinf(each) for each in array.ravel().tolist()
+            ):
+                raise ArgumentError("its divisor or a quotient is too large for float64")
+            array = np.asarray(array / divisor, object)
     except (ArgumentError, csv.Error) as error:
         raise ArgumentError(f"{what}: {error}") from None
     if said := [place for place, line in titles.items() if not line.startswith("sep=")]:
         note(f"{what}: {said[0] + ' is' if len(said) == 1 else f'{len(said)} lines are'} skipped as a title")
-    return array if divisor is None else np.asarray(array / divisor, object)
+    return array
 
 
 def _lines(text: str) -> Lines:
@@ -131,6 +139,23 @@ def _unbracketed(lines: Lines) -> tuple[Lines, float | None]:
     return {f"row {n}": row for n, row in enumerate(rows, 1)}, divisor
 
 
+def _check_nesting(lines: Lines, shape: Shape) -> None:
+    """Refuses brackets that group the rows otherwise than the declared shape does. Axes of one element do not count."""
+    opened, counts = [0], defaultdict[int, set[int]](set)  # of the lists in a list: so far, and at each depth
+    for bracket in re.findall(r"[][(){}]", "".join(lines.values())):
+        if bracket in "[({":
+            opened[-1] += 1
+            opened.append(0)
+        elif len(opened) > 1 and (count := opened.pop()):
+            counts[len(opened)].add(count)
+    counts[0].add(max(opened[0], 1))
+    outer = [lengths for _, lengths in sorted(counts.items()) if lengths != {1}]
+    if len(outer) > 1 and outer != [{length} for length in shape[:-1] if length != 1]:
+        if any(len(lengths) > 1 for lengths in outer):
+            raise ArgumentError("its brackets hold groups of different numbers of rows")
+        raise _misfit(f"{'x'.join(str(min(lengths)) for lengths in outer)} rows", shape)
+
+
 def _read(lines: Lines, shape: Shape, table: bool) -> NDArray[np.object_]:
     place, first = next(iter(lines.items()))
     if not table and re.fullmatch(r'"[^"]*"', first):  # quotes that a shell left on
@@ -189,9 +214,13 @@ def _fitted(rows: Rows, shape: Shape, semicolons: bool = False) -> NDArray[np.ob
     top, first = next(iter(rows.items()))
     if odd := next((place for place, row in rows.items() if len(row) != len(first)), None):
         raise ArgumentError(f"{odd} has {len(rows[odd])} numbers, and {top} has {len(first)}")
+    raise _misfit(f"{len(rows)}x{len(first)} numbers", shape)
+
+
+def _misfit(found: str, shape: Shape) -> ArgumentError:
     wanted = "x".join("any" if length is None else str(length) for length in shape) or "one number"
     hint = "; give it as a .npy file" if len(shape) > 2 and None in shape else ""
-    raise ArgumentError(f"it has {len(rows)}x{len(first)} numbers, and is declared {wanted}{hint}")
+    return ArgumentError(f"it has {found}, and is declared {wanted}{hint}")
 
 
 def _shaped(rows: Rows, shape: Shape) -> tuple[int, ...] | None:

@@ -17,7 +17,7 @@ from PIL import Image, ImageCms, ImageOps
 from test_cli import ROOT, cli  # noqa: F401
 
 import schedconv as sc
-from schedconv.cli.images import read_photo
+from schedconv.cli.images import encode_photo, read_photo
 
 DEEP = np.random.default_rng(0).integers(0, 65536, (6, 7, 5), np.uint16)
 COLOUR, GREY, BYTES = DEEP[:, :, :3].copy(), DEEP[:, :, 0].copy(), (DEEP[:, :, :3] >> 8).astype(np.uint8)
@@ -408,3 +408,11 @@ def test_a_lesson_keeps_sixteen_bits(tmp_path, monkeypatch):
     tifffile.imwrite(tmp_path / "in.tif", COLOUR, photometric="rgb", byteorder=">", compression="zlib")
     photos.save(photos.load(tmp_path / "in.tif"), tmp_path / "out.png")
     assert_array_equal(imagecodecs.imread(tmp_path / "out.png"), COLOUR)
+
+
+def test_an_icon_is_never_scaled(tmp_path):
+    (path := tmp_path / "a.ico").write_bytes(encode_photo(BYTES, 255, 255, path, None))
+    assert_array_equal(read_photo(path).pixels, BYTES)
+    for name, cause in (("a.ico", "up to 256x256"), ("a.icns", "1024x1024")):
+        with pytest.raises(sc.ArgumentError, match=f"holds {cause} pixels, and the result has 7x300"):
+            encode_photo(BYTES.repeat(50, 0), 255, 255, Path(name), None)

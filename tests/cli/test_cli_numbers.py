@@ -57,7 +57,13 @@ def test_a_row_of_any_length(text):
         ("1,000;2,000", (2,), "one for thousands"),
         ("1 2 1; 2 4 2 / 16", (2, 3), "would divide only the last number"),
         ("1/0", (), "divides by zero"),
+        ("1 -1e999", (2,), "has -1e999, which is too large"),
+        ("1/1e999", (), "too large"),
+        ("[1e300 1] / 1e-300", (2,), "too large"),
         ("[1 2", (2,), "brackets"),
+        ("[[[1 2] [3 4]] [[5 6] [7 8]]]", (None, None), "has 2x2 rows, and is declared anyxany"),
+        ("[[[1] [2] [3]] [[4] [5] [6]]]", (3, 2, 1), "has 2x3 rows, and is declared 3x2x1"),
+        ("[[[1 2]] [[3 4] [5 6] [7 8]]]", (2, 2, 2), "different numbers of rows"),
         ("1,(3),2", (3,), r"write -3, and not \(3\)"),
         ("1,2\n#N/A,4", (None, 2), "line 2 has '#N/A'"),
         ("1\t\t3\n\t5\t6", (None, None), "line 1 has an empty cell in column 2; write 0 or nan"),
@@ -131,3 +137,9 @@ def test_the_table_and_the_shape_settle_what_a_mark_means(text, shape, want):
 def test_a_title_is_skipped_with_a_note(capsys):
     assert read_typed("Edge filter\n\n1,2\n3,4\n", (None, None), "w").tolist() == [[1, 2], [3, 4]]
     assert capsys.readouterr().err == "note: w: line 1 is skipped as a title\n"
+
+
+def test_nested_brackets_that_fit_the_shape():
+    cube = [[[1, 2], [3, 4], [5, 6]], [[7, 8], [9, 10], [11, 12]]]
+    assert read_typed(f"array({cube})", (1, 2, 3, 2), "w").tolist() == [cube]
+    assert read_typed(str(cube[:1]), (None, None), "w").tolist() == cube[0]

@@ -98,6 +98,10 @@ def encode(photo: Photo, kind: str) -> bytes:
     if photo.pages:
         options |= {"save_all": True, "append_images": frames[1:], "duration": list(photo.durations), "loop": 0}
         options |= {"disposal": 2} if kind == "GIF" and photo.alpha is not None else {}  # or old frames show through
+    options |= {"sizes": [frames[0].size]} if kind == "ICO" else {}
+    if (kind == "ICO" and max(frames[0].size) > 256) or (kind == "ICNS" and frames[0].size != (1024, 1024)):
+        sides = "up to 256x256" if kind == "ICO" else "1024x1024"  # to which Pillow would scale it
+        raise ValueError(f"it holds {sides} pixels, and the result has {frames[0].width}x{frames[0].height}")
     frames[0].save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
 
