@@ -1,5 +1,6 @@
 """What the ready algorithms have in common: names, layouts, and checks on their arguments."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..errors import AlgorithmError, listing
 from ..ir.ops import complex_type, real_type
-from ..lang.algorithm.constants import constant_values, number_type
+from ..lang.algorithm.constants import constant_values, number_type, numbers_of
 from ..lang.algorithm.functions import cast
 from ..lang.algorithm.pipeline import tensors_behind
 from ..lang.algorithm.tensors import Func, Input, Tensor, border, constant
@@ -41,10 +42,11 @@ def as_tensor(weights: Weights, stem: str, owner: str | None, image: Source, *ot
     name = f"{owner}_{stem}" if owner else unused_name(stem, image, *others)
     if not (isinstance(weights, list | tuple) or hasattr(weights, "shape")) or isinstance(weights, Expr):
         raise AlgorithmError(f"the {stem} must be an sc.Input, an sc.Func or an array, not {type(weights).__name__}")
-    values = constant_values(weights, None, name, FLOAT64 if real_type(image.dtype) == FLOAT64 else FLOAT32)
-    # NumPy's 64 bits are seldom a choice, and would halve the speed.
-    if real_type(values.dtype).itemsize == 8 and real_type(image.dtype).itemsize < 8:
-        values = constant_values(values, number_type(values, FLOAT32), name)
+    values, floats = numbers_of(weights, name), FLOAT64 if real_type(image.dtype) == FLOAT64 else FLOAT32
+    # NumPy's 64 bits are seldom a choice, and would halve the speed. They stay for values that need them.
+    if isinstance(weights, list | tuple) or real_type(image.dtype).itemsize < real_type(values.dtype).itemsize == 8:
+        with contextlib.suppress(AlgorithmError):
+            values = constant_values(values, number_type(values, floats), name)
     return constant(values, name)
 
 

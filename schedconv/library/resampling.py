@@ -117,7 +117,8 @@ def _scales(lengths: Sequence[Any], scale: Any, size: Any) -> list[Fraction]:
         raise sc.AlgorithmError("give resize one of scale= and size=")
     given = size if scale is None else scale
     given = list(given) if isinstance(given, tuple | list) else [given] * len(lengths)
-    if len(given) != len(lengths) or not all(isinstance(each, Real) and 0 < float(each) < math.inf for each in given):
+    positive = (isinstance(each, Real) and not isinstance(each, bool) and 0 < float(each) < math.inf for each in given)
+    if len(given) != len(lengths) or not all(positive):
         raise sc.AlgorithmError(f"{len(lengths)} axes are resized, so give a positive number for all or for each")
     if scale is not None:
         return [Fraction(str(each)).limit_denominator(max(_FINEST_SCALE, math.ceil(1 / each))) for each in given]

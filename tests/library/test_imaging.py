@@ -130,6 +130,7 @@ def test_weights_and_coordinates_may_be_arrays():
         (lambda: library.sample(IMAGE, [IMAGE] * 2, 6), "order= is 0 to 5"),
         (lambda: library.resize(IMAGE), "one of scale= and size="),
         (lambda: library.resize(IMAGE, 0), "a positive number"),
+        (lambda: library.resize(IMAGE, True), "a positive number"),
         (lambda: library.resize(IMAGE, size=(3, 3)), "give scale="),
         (lambda: library.resize(IMAGE, 1e-7), "is the limit"),
         (lambda: library.resize(IMAGE, 2, "box"), "unknown filter"),

@@ -276,3 +276,12 @@ IMAGE, FILTERS = sc.Input("image", (1, 6, 8, 8), "float32"), weights_for("w", 4,
 def test_bad_arguments_are_refused(mistake, message):
     with pytest.raises(sc.AlgorithmError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "weights"), [("uint32", [1, 0, -1]), ("uint8", [2**40, 0, -1]), ("int16", np.array([2**40, 0, -1]))]
+)
+def test_integer_filters_are_exact_whatever_the_weights_signs_and_sizes(dtype, weights):
+    line = np.array([0, 1, np.iinfo(dtype).max, 3], dtype)
+    got = run(lambda image: library.correlate(image, weights, "constant"), line)
+    assert got.tolist() == np.correlate(line.astype("int64"), weights, "same").tolist()

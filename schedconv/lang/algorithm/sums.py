@@ -26,7 +26,8 @@ def total(term: Expr, axes: tuple[Var, ...], asked: DType | None, where: Expr | 
     """A sum in the type that is asked for, or else in one that no data can overflow."""
     term = types.convert(term, own := types.widened(term.dtype))
     if own.kind in "iu" and own.itemsize == 4:
-        wide = asked if asked in (types.INT64, types.UINT64) else types.INT64 if own.kind == "i" else types.UINT64
+        signed = own.kind == "i" or _may_be_negative(term)
+        wide = asked if asked in (types.INT64, types.UINT64) else types.INT64 if signed else types.UINT64
         whole = _without_wrapping(term, wide)
         if asked is None:
             plain = Reduce("add", axes, term, own)
@@ -35,6 +36,17 @@ def total(term: Expr, axes: tuple[Var, ...], asked: DType | None, where: Expr | 
             return reduction("add", whole, axes, wide, where)
         term = whole if is_float(asked) else term
     return reduction("add", types.convert(term, asked or own), axes, asked or own, where)
+
+
+def _may_be_negative(term: Expr) -> bool:
+    """Whether an unsigned term, kept from wrapping, has a signed operand or a difference that may take it below 0."""
+
+    def below(node: Expr) -> Sequence[Expr]:
+        return _values(node) if isinstance(node, Op) and node.name in ("add", "multiply", "select") else ()
+
+    # These three bring in no sign, though their own ranges may seem to where they pass int64.
+    spans = unwrapped_ranges(whole := _without_wrapping(term, types.INT64))
+    return any(node.dtype.kind == "i" and spans[node][0] < 0 for node in ir.nodes(whole, below) if not below(node))
 
 
 def _without_wrapping(term: Expr, wide: DType) -> Expr:
