@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import ArgumentError
 from ..ir.expr import DType
 from ..ir.ops import BFLOAT16
 
@@ -85,13 +86,31 @@ def needs_gradient(value: Any) -> bool:
     torch = sys.modules["torch"]
     if value.requires_grad and torch.is_grad_enabled():
         return True
-    return in_forward_mode() and torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+    return in_special_mode() and torch.autograd.forward_ad.unpack_dual(value).tangent is not None
 
 
-def in_forward_mode() -> bool:
-    """Whether tensors may have tangents. It is quicker than asking one."""
-    module = sys.modules.get("torch.autograd.forward_ad")
-    return module is not None and getattr(module, "_current_level", 0) >= 0
+def in_special_mode() -> bool:
+    """Whether tensors may have tangents, or be followed by a tracer or a transform. It is quicker than asking one."""
+    if (module := sys.modules.get("torch.autograd.forward_ad")) is None:
+        return False
+    if getattr(module, "_current_level", 0) >= 0:
+        return True
+    core = sys.modules["torch"]._C
+    return bool(core._is_tracing() or core._are_functorch_transforms_active() or core._len_torch_dispatch_stack())
+
+
+def refuse_tracers(values: Iterable[Any]) -> None:
+    """Refuses tensors under a tracer, which would take a kernel's result for a constant, or under `torch.func`."""
+    if not (in_special_mode() and any(map(is_torch, values))):
+        return
+    core = sys.modules["torch"]._C
+    if core._are_functorch_transforms_active():
+        raise ArgumentError("kernels do not run under vmap or torch.func's transforms; use a loop, or torch.autograd")
+    keys = core._TorchDispatchModeKey
+    if core._is_tracing() or any(core._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE)):
+        raise ArgumentError(
+            "torch.jit.trace, torch.export and make_fx cannot record a kernel's call; use torch.compile, or nn's layers"
+        )
 
 
 def detached(value: Any) -> Any:

@@ -32,7 +32,7 @@ from ..lang.algorithm.fingerprint import digest
 from ..lang.algorithm.pipeline import Outputs, pipeline_of
 from ..lang.algorithm.shapes import check_reads, given_sizes, refuse_options, told_sizes
 from ..lang.algorithm.tensors import Tensor
-from ..lang.arrays import in_forward_mode, is_traced, mark_written, needs_gradient, untraced
+from ..lang.arrays import in_special_mode, is_traced, mark_written, needs_gradient, refuse_tracers, untraced
 from ..lang.schedule.schedule import Schedule
 from ..lower import CPU_PASSES, PASSES, usual_call
 from .autograd import autocast, call_with_autograd
@@ -295,9 +295,10 @@ class Kernel:
             if hasattr(value, "__dask_graph__") and is_lazy(unlabelled(value)):  # the first test spares a call
                 plain, inputs = self._holding(self._constants), {name: unlabelled(v) for name, v in inputs.items()}
                 return call_lazily(plain, self._pipeline, self._bound_inputs() | inputs, out, stream, sizes)
-        tangents = in_forward_mode()
+        if special := in_special_mode():
+            refuse_tracers(inputs.values())
         for value in inputs.values():
-            if (tangents or getattr(value, "requires_grad", False)) and needs_gradient(value):
+            if (special or getattr(value, "requires_grad", False)) and needs_gradient(value):
                 if out is not None:
                     raise ArgumentError(
                         "an input requires a gradient, which out= cannot carry; drop out=, or detach() it"

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 
 import schedconv as sc
 from schedconv import library, ndimage, nn
@@ -69,6 +71,35 @@ def test_a_tangent_is_refused_and_never_dropped():
                 call()
         assert (kernel(image=image, taps=taps) == 6).all()
     assert (torch.autograd.functional.jvp(lambda each: kernel(image=image, taps=each), taps, 2 * taps)[1] == 12).all()
+
+
+def rectifier():
+    text = '<ir_version: 8, opset_import: ["" : 17]> g (double[N, 3] a) => (double[N, 3] b) { b = Relu (a) }'
+    return sc.onnx.load(pytest.importorskip("onnx.parser").parse_model(text))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_networks_short_path_refuses_a_tangent(monkeypatch):
+    net, image = rectifier(), torch.ones(2, 3, dtype=torch.float64)
+    monkeypatch.setattr("schedconv.frontends.onnx.network.on_device", lambda array: True)
+    assert (net(image) == 1).all()
+    with forward_ad.dual_level(), pytest.raises(sc.ArgumentError, match="no forward mode"):
+        net(forward_ad.make_dual(image, image))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_tracers_and_transforms_are_refused_and_other_modes_are_not():
+    kernel, image = sc.compile(BLUR), torch.ones(2, 3, dtype=torch.float64)
+    net = rectifier()
+    for call in (lambda a: kernel(image=a, taps=a), lambda a: ndimage.correlate(a, np.ones((2, 3))), lambda a: net(a)):
+        for tracer in (torch.jit.trace, lambda f, a: make_fx(f)(a), lambda f, a: make_fx(f, tracing_mode="fake")(a)):
+            with pytest.raises(sc.ArgumentError, match="cannot record"):
+                tracer(call, image)
+        for transform in (torch.vmap, torch.func.jacrev, torch.func.functionalize):
+            with pytest.raises(sc.ArgumentError, match="do not run under"):
+                transform(call)(image)
+    with FlopCounterMode(display=False):
+        assert (kernel(image=image, taps=0 * image) == 0).all()
 
 
 def test_a_dask_array_makes_the_result_lazy_in_any_order_of_the_inputs():

@@ -21,7 +21,7 @@ from ...ir.index import Size
 from ...lang.algorithm.pipeline import pipeline_of
 from ...lang.algorithm.shapes import by_name
 from ...lang.algorithm.types import FLOAT32, find_type, is_tf32
-from ...lang.arrays import is_torch_type, is_traced, on_device, type_name
+from ...lang.arrays import in_special_mode, is_torch_type, is_traced, on_device, refuse_tracers, type_name
 from ...runtime.dask.parcels import COMPILING
 from ...runtime.devices import target_of, usable_target
 from ...runtime.recent import Recent
@@ -219,9 +219,11 @@ class Network:
 
     def __call__(self, *arrays: Any, out: Any = None, stream: Any = None) -> Any:
         """Returns an array of the inputs' kind, or `out`; a tuple for several outputs."""
+        if special := not is_traced() and in_special_mode():
+            refuse_tracers(arrays)  # before their shapes are read, which a tracer makes symbolic
         kernel, names, sizes, is_plain = self._choose(arrays)
         inputs = {name: arrays[n] for name, n in names}
-        if is_plain and out is None and not is_traced():  # a small network's time is the host's
+        if is_plain and out is None and not (special or is_traced()):  # a small network's time is the host's
             return kernel._code.runner(inputs, kernel._bound, None, stream, sizes)
         return kernel(**inputs, out=out, stream=stream, sizes=sizes)
 

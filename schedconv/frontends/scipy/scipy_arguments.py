@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import listing
 from ...ir.expr import DType
 from ...lang.algorithm.tensors import MODES
-from ...lang.arrays import autocast_type, is_cupy, is_torch, needs_gradient, numpy_type, to_host
+from ...lang.arrays import autocast_type, is_cupy, is_torch, needs_gradient, numpy_type, refuse_tracers, to_host
 from ...runtime.dask import refuse_lazy_out
 from .filters import Data
 
@@ -148,6 +148,7 @@ def as_array(value: Any) -> Any:
         return value
     if not is_torch(value):
         return np.asarray(value)
+    refuse_tracers([value])
     return value.float() if value.element_size() == 2 and autocast_type(value) else value
 
 
