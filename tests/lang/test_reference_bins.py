@@ -46,3 +46,9 @@ def test_a_million_values_go_to_a_million_bins():
     counts[level] = sc.sum(1, n, where=sc.Input("values", (10**6,), "int32")[n] == level)
     values = np.random.default_rng(0).integers(0, 10**6, 10**6, np.int32)
     np.testing.assert_array_equal(sc.reference(counts, values=values), np.bincount(values, minlength=10**6))
+
+
+def test_with_no_terms_no_label_is_read():
+    a, (row,), func = sc.Input("a", (0, 7), "int32"), sc.axes(row=0), sc.Func("func")
+    func[u] = sc.sum(1, (row, x), where=a[row, x] == a[0, u])
+    assert sc.reference(func, a=np.zeros((0, 7), "int32")).tolist() == [0] * 5

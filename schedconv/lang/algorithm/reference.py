@@ -162,7 +162,8 @@ def _reduce(node: Reduce, at: dict[Any, Any], shape: tuple[int, ...], known: dic
     dtype = _total_type(node.op, node.dtype)
     total = np.full(shape, ops.identity(node.op, node.dtype).value, dtype)
     combine: Any = ops.OPS[node.op]
-    bins = _bins(node, at, shape, known)
+    # With no terms, even the bins' labels may be reads of an empty array.
+    bins = _bins(node, at, shape, known) if all(axis.extent.evaluate(at) for axis in node.axes) else {}
     visited = tuple(1 if d - len(shape) in bins else length for d, length in enumerate(shape))
     moved = [var for var in at if any(_varies(at[var], d) for d in bins)]
     room, pieces = max(_MOST_ELEMENTS // math.prod(visited), 1), []
