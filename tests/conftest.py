@@ -40,6 +40,10 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not (item.get_closest_marker("cpu") and item.get_closest_marker("of_cuda"))]
 
 
+def pytest_collection_finish():
+    gc.freeze()  # what was imported, which each search for a Parameter's modules would walk too
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
         pytest.skip(reason)

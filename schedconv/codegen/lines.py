@@ -16,8 +16,8 @@ def wrapped(line: str, indent: str) -> list[str]:
             if choices and end >= WIDTH - len(lead) - 3:
                 break
             level += (letter in "([") - (letter in ")]")
-            for looseness, text in enumerate(_JOINTS):
-                if end > 20 and line.startswith(text, end) and not _TEMPLATE_END.match(line, end):
+            for looseness, text in enumerate(_JOINTS) if end > 20 and letter in " ," else ():
+                if line.startswith(text, end) and not _TEMPLATE_END.match(line, end):
                     choices.append((level, looseness, -end))
         if not choices:
             break

@@ -477,14 +477,22 @@ def find(body: Body, kind: type[Kind]) -> list[Kind]:
 
 
 def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
-    if isinstance(stmt, If):
-        return replace(stmt, body=change(stmt.body), otherwise=change(stmt.otherwise))
-    return replace(stmt, body=change(stmt.body)) if isinstance(stmt, Nested) else stmt
+    """The statement with its bodies changed. If they are as they were, it is the same one, with all it has cached."""
+    if not isinstance(stmt, Nested):
+        return stmt
+    body = change(stmt.body)
+    if isinstance(stmt, If) and (otherwise := change(stmt.otherwise)) != stmt.otherwise:
+        return replace(stmt, body=body, otherwise=otherwise)
+    return stmt if body == stmt.body else replace(stmt, body=body)
 
 
 def transform(body: Body, change: Callable[[Stmt], Body]) -> Body:
     """Replaces each statement by any number of others, inner ones first."""
-    return tuple(new for stmt in body for new in change(map_bodies(stmt, lambda b: transform(b, change))))
+
+    def visit(body: Body) -> Body:
+        return tuple([new for stmt in body for new in change(map_bodies(stmt, visit))])
+
+    return visit(body)
 
 
 def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
