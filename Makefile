@@ -30,6 +30,7 @@ racecheck: $(TESTING)
 	compute-sanitizer --tool racecheck --error-exitcode 1 $(BIN)/python tests/support/racecheck.py
 
 campaign: $(TESTING) $(if $(CUDA),racecheck)
+	$(BIN)/pytest -q -n auto --dist worksteal --exhaustive
 	$(BIN)/python tests/support/campaign.py
 	$(BIN)/python tests/support/campaign.py --device cpu --cases 1000 --sanitized
 	$(BIN)/python tests/support/fuzz_text.py

@@ -3,6 +3,7 @@ import os
 from dataclasses import replace
 from unittest import mock
 
+import matrices
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
@@ -33,11 +34,16 @@ devices.PREFERRED.remove("cpu")
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the files in tests/codegen/golden")
+    parser.addoption("--exhaustive", action="store_true", help="run every case of the tests marked `matrix`")
 
 
-def pytest_collection_modifyitems(items):
-    """Tests of what is only CUDA's take every device but the CPU."""
+@pytest.hookimpl(trylast=True)  # after -k and -m, so that a case that is asked for runs
+def pytest_collection_modifyitems(config, items):
+    """Tests of what is only CUDA's take every device but the CPU, and a `matrix` is thinned out."""
     items[:] = [item for item in items if not (item.get_closest_marker("cpu") and item.get_closest_marker("of_cuda"))]
+    if spare := set() if config.option.exhaustive else set(matrices.spare(items)):
+        config.hook.pytest_deselected(items=list(spare))
+        items[:] = [item for item in items if item not in spare]
 
 
 def pytest_collection_finish():

@@ -351,6 +351,7 @@ def test_large_images_get_kernels_of_their_own_and_the_same_results(dtype):
     Case("laplace", (image,), {"mode": "constant", "cval": 7}).check_twice(upload)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "int64"])
 def test_a_flat_region_keeps_its_level(dtype, device):
     low, high = max(np.iinfo(dtype).min, -(2**40)), min(np.iinfo(dtype).max, 2**40)

@@ -102,6 +102,7 @@ def layer(draw, device, dtype, rank, transposed=False):
     return channels, spans, weight, bias, options | {"groups": groups, "tf32": draw(st.booleans())}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("dtypes", [["float32", "float64"], ["float16", "bfloat16"]], ids=["wide", "narrow"])
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_convolutions(device, rank, dtypes):
@@ -118,6 +119,7 @@ def test_convolutions(device, rank, dtypes):
     check()
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("dtypes", [["float32", "float64"], ["float16", "bfloat16"]], ids=["wide", "narrow"])
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_transposed_convolutions(device, rank, dtypes):
@@ -133,6 +135,7 @@ def test_transposed_convolutions(device, rank, dtypes):
     check()
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", ["max", "avg"])
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_pools(device, rank, kind):
@@ -253,6 +256,7 @@ def test_integer_layers_wrap_in_their_own_type_whatever_that_of_the_sum(dtype):
         np.testing.assert_array_equal(got, wanted, strict=True)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize(("taps", "dilation"), [(2, 1), (3, 1), (4, 1), (3, 2)])
 def test_a_strided_transposed_layer_is_a_product_on_tensor_cores(device, taps, dilation, last):

@@ -43,6 +43,7 @@ def agree(name, given, device, tolerance):
     torch.testing.assert_close([got, *ours], [NORMS[name](F, *theirs), *theirs], **close)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", NORMS)
 @pytest.mark.parametrize(("shape", "dtype"), [((3, 6, 5, 7), torch.float32), ((2, 6, 37), torch.float16)])
 def test_values_and_running_statistics(device, name, shape, dtype):

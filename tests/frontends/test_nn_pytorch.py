@@ -234,6 +234,7 @@ def test_every_function_is_traced_here():
     assert set(nn.__all__) - set(CALLS) == {"Conv2d", "watch"}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_is_one_operator_whose_fake_kernel_is_right(where, name, last):

@@ -34,12 +34,14 @@ def kernels(net, *arrays):
     return [row.name for row in net.profile(*arrays).rows]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("dtype", [None, "float16"])
 @pytest.mark.parametrize("network", [lenet_in_small, alexnet_in_small, residual_network])
 def test_a_network_gives_what_onnx_runtime_gives(device, network, dtype):
     check(network(batch=5), dtype=dtype, device=device)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_90"])
 @pytest.mark.parametrize("network", [lenet_in_small, alexnet_in_small, residual_network])
 def test_each_kernel_builds_alone_for_any_card(network, arch):

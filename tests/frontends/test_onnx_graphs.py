@@ -252,6 +252,7 @@ def test_a_concatenation_for_a_layer_is_stored_in_place(device, swapped):
         assert kernels(net, *g.arrays) == ["input0_arranged", "first", "deep", "last"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("growth", [16, 6])
 def test_a_concatenation_that_extends_another_reads_it_whole(device, growth):
     g, x = behind_a_layer()

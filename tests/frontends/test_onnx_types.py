@@ -52,6 +52,7 @@ def test_an_integer_mean_is_whole_before_the_next_node_reads_it():
     check(g)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("dtype", WIDE)
 @pytest.mark.parametrize(("alpha", "beta"), [(1, 1), (3, -2), (-1, 0), (2**40, 2**70)])
 def test_an_integer_gemm_with_whole_factors_is_exact(device, dtype, alpha, beta):

@@ -37,6 +37,7 @@ def test_the_algorithms_give_scipys_results(kind):
             call.check()
 
 
+@pytest.mark.matrix
 @each_kind
 def test_the_kernels_give_scipys_results(device, kind):
     upload = uploader("cupy" if device == "cuda" else "numpy")
@@ -162,6 +163,7 @@ class Labelled:
         raise AssertionError("it was loaded whole")
 
 
+@pytest.mark.matrix
 @pytest.mark.cpu
 @pytest.mark.parametrize("wrap", [lambda lazy: lazy, Labelled], ids=["dask", "xarray"])
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ def test_a_stage_holds_the_range(device):
     assert "4x24 elements" in sc.compile(fused, S.tile(y=4, x=16).on(inner).compute_at("shared")).source
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("dtype", ["int8", "int32", "uint32", "int64", "uint64"])
 @pytest.mark.parametrize("mode", MODES)
 def test_a_border_takes_any_number(device, mode, dtype):

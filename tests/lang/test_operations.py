@@ -58,6 +58,7 @@ def agree(device, formulas, dtypes, tolerance=0):
             np.testing.assert_array_equal(got, want, strict=True)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "dtypes",
     [(name, name) for name in REAL_NAMES]
@@ -69,6 +70,7 @@ def test_binary_operations(device, dtypes):
     agree(device, [*ARITHMETIC, *COMPARISONS, operator.truediv, *BITWISE * whole_numbers], dtypes)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("dtype", REAL_NAMES)
 def test_casts_and_signs(device, dtype):
     casts = [lambda a, to=to: sc.cast(a, to) for to in (*REAL_NAMES, "tf32")]

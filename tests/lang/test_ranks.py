@@ -39,6 +39,7 @@ def windows(data, size=5):
     return sliding_window_view(np.pad(data, size // 2, "edge"), (size, size))[..., ::-1]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_a_median_is_the_middle_of_its_window_and_a_nan_spreads(schedule, device):
     data = RANDOM.standard_normal((19, 37)).astype("float32")
@@ -48,6 +49,7 @@ def test_a_median_is_the_middle_of_its_window_and_a_nan_spreads(schedule, device
     np.testing.assert_array_equal(sc.reference(f, image=data), wanted)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("schedule", [None, SCHEDULES[4]])
 @pytest.mark.parametrize(
     "dtype", ["bool", "int8", "uint16", "uint32", "int64", "uint64", "float16", BFLOAT16, "float64"]
@@ -62,6 +64,7 @@ def test_every_type_keeps_its_order_and_all_its_bits(dtype, schedule, device):
     np.testing.assert_array_equal(sc.compile(f, schedule, device=device)(image=data).astype(exact.dtype), wanted)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("schedule", SCHEDULES[:5])
 def test_terms_that_fail_where_are_left_out_and_not_counted(schedule, device):
     data = RANDOM.standard_normal((11, 18)).astype("float32")
@@ -151,6 +154,7 @@ def test_real_values_are_within_the_bounds_that_check_works_out():
     testing.check(f, SCHEDULES[3])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "uint32", "int64", "float16", "float32", "float64"])
 @pytest.mark.parametrize("name", ["argmax", "argmin"])
 def test_the_place_of_an_extreme_is_numpys(name, dtype, device):

@@ -31,6 +31,7 @@ ALONG_X = [
 IN_PIECES = [S().tile(y=2, x=16), S().tile(x=64).per_thread(x=8).vectorize(x), S().split(x, 40, outer="p").blocks("p")]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("way", [-1, 1])
 @pytest.mark.parametrize("schedule", ALONG_X)
 def test_a_filter_of_one_pole_is_scipys(schedule, way, device):
@@ -40,6 +41,7 @@ def test_a_filter_of_one_pole_is_scipys(schedule, way, device):
     np.testing.assert_allclose(sc.reference(f, image=DATA), wanted, atol=1e-5)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("way", [-1, 1])
 @pytest.mark.parametrize("schedule", IN_PIECES)
 def test_threads_and_blocks_share_a_running_sum_or_extreme(schedule, way, device):

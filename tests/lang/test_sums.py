@@ -221,6 +221,7 @@ def test_a_long_sum_is_right_where_it_is_inlined_or_fused(compiled):
         np.testing.assert_allclose(sc.compile(mean, schedule, device=compiled)(a=a), [0.1] * 3 + [np.inf], rtol=1e-5)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("arch", ARCHS)
 def test_tensor_cores_sum_integers_past_32_bits(arch, device):
     skip_unless_runs(device, arch)
@@ -264,6 +265,7 @@ def spoiled(channels, dtype):
     return image, weights
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "tf32", "float32"])
 @pytest.mark.parametrize("options", [{"stride": 2}, {"stride": 1}, {"stride": 3, "dilation": 2, "padding": 1}], ids=str)
 def test_a_transposed_layer_keeps_nan_and_infinity_where_they_fall(dtype, options, device):

@@ -42,6 +42,7 @@ def test_real_values_have_half_a_spectrum(shape, axes):
     np.testing.assert_allclose(sc.reference(back, z=z), np.fft.irfftn(z, lengths, listed), atol=1e-13)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("shape", "axes"), [((19, 60), -1), ((3, 512), 1), ((24, 20), (0, 1)), ((40, 35), 0)])
 def test_a_transform_runs_with_no_schedule(device, shape, axes):
     a = numbers(shape, "complex64")
@@ -69,6 +70,7 @@ def test_convolving_by_fft_is_convolving(mode, shape, taps, layout, tile):
     assert got.dtype == want.dtype and abs(got - want).max() <= 1e-14 * max(abs(a).max(), 2) * abs(w).sum()
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("dtype", "taps"), [("float32", (15, 11)), ("complex64", (4, 5)), ("uint8", (40,))])
 def test_the_kernel_is_accurate(device, dtype, taps):
     shape, w = (45, 130) if len(taps) > 1 else (1500,), RANDOM.random(taps, np.float32)
@@ -91,6 +93,7 @@ def test_a_small_tile_never_leaves_the_chip(options):
     ]
 
 
+@pytest.mark.matrix
 @pytest.mark.of_cuda
 @pytest.mark.parametrize(
     ("shape", "taps", "tile"),

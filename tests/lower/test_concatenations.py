@@ -79,6 +79,7 @@ def branches():
     return layer("mixed", concatenated("both", layer("deep", wide, 24, 3), wide), 16, 3)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("arch", ARCHS)
 def test_the_automatic_schedule_copies_nothing_for_a_layer(device, arch):
     kernel = sc.compile(func := branches(), device="simulator", arch=arch)

@@ -35,6 +35,7 @@ def check(func, schedule, device):
         testing.check(func, schedule, {"image": image}, device=device)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("mode", FOLDS)
 def test_a_long_chain_computes_each_func_once(device, mode):
     funcs = chain(12, mode)
@@ -42,6 +43,7 @@ def test_a_long_chain_computes_each_func_once(device, mode):
     check(funcs[-1], fused(funcs, "shared"), device)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("space", ["shared", "registers"])
 @pytest.mark.parametrize("offsets", [((0, 0), (2, 3)), ((-3, -2), (-1, -1)), ((1, 1), (2, 2)), ((-2, 0), (1, 0))])
 @pytest.mark.parametrize("mode", FOLDS)

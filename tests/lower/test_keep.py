@@ -52,12 +52,14 @@ def check(func, schedule, device, shapes=SHAPES):
         testing.check(func, schedule, {"image": whole(shape)}, device=device, tolerance=0)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("space", ["shared", "registers"])
 def test_a_kept_chain_is_right_with_each_border(device, space, mode):
     check(chain(3, mode), fused(3, space, walk(space, step=4 if space == "shared" else 1)), device)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("space", ["shared", "registers"])
 @pytest.mark.parametrize(
     ("along", "step", "options"),

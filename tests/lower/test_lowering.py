@@ -22,6 +22,7 @@ from schedconv import testing
 from schedconv.testing import check
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("mode", ["constant", "reflect"])
 @pytest.mark.parametrize("rung", LADDER)
 def test_the_textbook_kernels_are_short_and_right(device, rung, mode):
@@ -29,6 +30,7 @@ def test_the_textbook_kernels_are_short_and_right(device, rung, mode):
     check(correlation(mode=mode), LADDER[rung], device=device, tolerance=0)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("taps", "schedule"), [(7, sliding(8, 32)), (5, rolled(8, 48))], ids=["sliding", "rolled"])
 def test_the_tuned_kernels_are_right(device, taps, schedule, mode):
@@ -72,6 +74,7 @@ def test_a_fused_blur_is_one_kernel_in_dynamic_shared_memory(device):
     check(separable(25), FUSED, {"image": whole((150, 164)), "taps": whole(25)}, device=device, tolerance=0)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("place", ["shared", "registers"])
 def test_fused_equals_unfused_at_the_border(device, mode, place):

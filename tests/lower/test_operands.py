@@ -20,6 +20,7 @@ def staged(schedule, *tensors, **options):
     return schedule
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("copy", ["bulk", "async"])
 @pytest.mark.parametrize("layout", ["NT", "TN", "TT"])
 def test_a_descriptor_reads_either_layout_in_place(device, layout, copy):

@@ -123,6 +123,7 @@ def chain_schedule(stages, how):
     return how and placed(stages, how, *["shared"] * (how == "compute_at"))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("mode", "how"), CHAINS)
 def test_a_chain_of_50_is_right(device, mode, how):
     testing.check(chain(50, mode), chain_schedule(50, how), {"image": PIXELS[:5]}, device=device)
@@ -158,6 +159,7 @@ def test_a_chain_too_long_for_one_kernel_is_refused(stages, mode, how):
         sc.compile(chain(stages, mode), chain_schedule(stages, how), device="simulator")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("space", ["registers", "shared"])
 @pytest.mark.parametrize("mode", ["nearest", "wrap", "reflect", "mirror"])
 @pytest.mark.parametrize(("rows", "shift"), [(1, -3), (1, -1), (1, 2), (2, -5), (2, 4)])

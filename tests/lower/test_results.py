@@ -24,6 +24,7 @@ PRODUCTS = {
 }
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("columns", [136, 70])
 @pytest.mark.parametrize("name", PRODUCTS)

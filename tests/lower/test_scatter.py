@@ -45,6 +45,7 @@ def test_each_term_lands_in_its_bin_and_one_outside_is_dropped(schedule, device)
     np.testing.assert_array_equal(found, [np.sum(b == LABELS) for b in range(19)])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("name", ["sum", "max", "min"])
 def test_floats_of_any_size_and_nans_stay_in_their_own_bins(name, schedule, device):

@@ -150,6 +150,7 @@ def test_softmax_is_one_kernel_whose_dead_steps_give_the_identity(device):
     testing.check(softmax, schedule, {"z": whole((3, 1000)) - 200}, device=device)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "int64", "float64"])
 @pytest.mark.parametrize("threads", [("i", "lane"), ("lane", "i")])
 @pytest.mark.parametrize("lanes", [5, 16, 96])

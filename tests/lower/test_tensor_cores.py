@@ -30,6 +30,7 @@ def body(func, schedule, arch="sm_90"):
     return source(func, schedule, arch).rsplit("__global__", 1)[1]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("kinds", KINDS, ids="-".join)
 def test_each_entry_of_the_table(device, kinds, way):
@@ -40,6 +41,7 @@ def test_each_entry_of_the_table(device, kinds, way):
     check(func, schedule, device, "sm_90" if rows == 64 else "sm_80")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("copy", ["bulk", "async", "plain"])
 @pytest.mark.parametrize("swizzle", [32, 64, 128])
 def test_each_swizzle_from_each_engine(device, swizzle, copy):
@@ -139,6 +141,7 @@ LAYERS = {
 }
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("name", LAYERS)
 def test_one_directive_serves_every_layer(device, name, arch):
@@ -151,6 +154,7 @@ def test_one_directive_serves_every_layer(device, name, arch):
         check(func, schedule, device, arch)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("name", ["3 channels", "17 channels", "groups of 4", "many channels", "gathered"])
 def test_a_nan_reaches_only_the_outputs_that_read_it(device, name, arch):
@@ -283,6 +287,7 @@ def test_other_refusals():
         S.tensorize((), "j", "k")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("persists", [False, True])
 @pytest.mark.parametrize("order", [("ky", "kx", "c_slice", "c"), ("c_slice", "ky", "kx", "c")])

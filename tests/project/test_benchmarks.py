@@ -16,6 +16,7 @@ from schedconv import testing
 SHAPES = {1: (3100,), 2: (100, 268), 3: (19, 35, 136)}  # some blocks touch no border
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_a_pipeline(device, name):
     work = WORKLOADS[name]
@@ -36,6 +37,7 @@ def test_a_layer_compiles_to_one_kernel_after_its_packing(column, name):
         assert len(schedules[name]) <= 10 and (" wgmma(" if arch == "sm_90" else " mma(") in source
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("column", "name"),
     [("float32", "hd_3x3"), ("TF32", "hd_3x3"), ("mma.sync", "res_3x3_56"), ("bfloat16", "res_1x1_56")]

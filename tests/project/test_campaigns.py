@@ -1,11 +1,13 @@
 """A few cases of the long campaign and of the fuzzer, and proof that each notices a fault."""
 
+import itertools
 import os
 import subprocess
 import sys
 
 import campaign
 import fuzz_text
+import matrices
 import numpy as np
 import pytest
 import racecheck
@@ -30,7 +32,7 @@ def test_the_first_cases_on_the_cpu_are_right_under_address_sanitizer():
     def run(program):
         return subprocess.run([sys.executable, "-c", program], env=os.environ | settings | paths, capture_output=True)
 
-    done = run("import campaign; n, faults = campaign.judge_all('cpu', range(30)); print(n['right'] >= 12, faults)")
+    done = run("import campaign; n, faults = campaign.judge_all('cpu', range(14)); print(n['right'] >= 5, faults)")
     assert done.stdout.strip() == b"True {}", done.stderr
     # With the test of its tail gone, a kernel stores past its array.
     done = run("""
@@ -90,3 +92,8 @@ def test_the_kernels_for_racecheck_are_right_and_are_what_their_names_say():
         assert not fault and [word for word, call in calls.items() if word in name and f"  {call}" not in text] == [], (
             name
         )
+
+
+def test_a_thinned_matrix_has_every_value_in_the_fewest_cases():
+    chosen = matrices.covering(list(itertools.product("ab", "abcde", "xyz")), "seed")
+    assert len(chosen) == 5 and [set(values) for values in zip(*chosen)] == [set("ab"), set("abcde"), set("xyz")]

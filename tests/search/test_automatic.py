@@ -45,6 +45,7 @@ def directives(kernel):
     return [directive.name for directive in kernel.schedule._directives]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_it_gives_the_reference_and_so_does_any_other_choice(device, shard):
     checked = set()
@@ -177,6 +178,7 @@ def test_a_long_chain_of_filters_is_fused_into_short_kernels(device):
     np.testing.assert_array_equal(sc.compile(func, device=device)(**inputs), sc.reference(func, **inputs))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("arch", ["sm_90", "sm_86"])
 @pytest.mark.parametrize(("channels", "window", "stride", "padding"), [(3, 2, 2, 0), (16, 3, 2, 1), (24, 3, 3, 0)])
 def test_a_layer_can_share_its_pools_kernel(device, arch, channels, window, stride, padding):
@@ -242,6 +244,7 @@ def test_a_filter_too_large_for_shared_or_constant_memory_is_sliced(taps):
     assert "slice" in directives(kernel) and "image_tile" in kernel.source
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("channels", "filters", "wide"), [(24, 264, True), (136, 376, True), (200, 400, False)])
 def test_blocks_persist_through_the_many_tiles_of_a_layer_with_no_taps(device, channels, filters, wide):
     func = Shape(4, channels, 21, 13, filters, 1, padding=0).func("float16")
@@ -295,6 +298,7 @@ LAYERS = {
 }
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_of_each_kind(device, name):
     check(LAYERS[name].func("float16"), None, device, None if device == "cuda" else "sm_90")

@@ -73,6 +73,7 @@ CONTRACTIONS = {
 }
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("name", CONTRACTIONS)
 def test_each_contraction_gets_tensor_cores_and_is_right(device, name, arch):
@@ -84,6 +85,7 @@ def test_each_contraction_gets_tensor_cores_and_is_right(device, name, arch):
         check(func, designer(func, arch).design({cut: n}).schedule, device, arch)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "make",
     [
@@ -150,6 +152,7 @@ def block(side, channels, middle, filters, groups, batch=1):
     return library.conv_layer(hidden, sc.Input("mix", (filters, 1, 1, middle), "float16"), layout="NHWC")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("sizes", [(64, 64, 128, 64), (144, 144, 24, 144), (40, 40, 16, 40), (64, 16, 64, 1)], ids=str)
 def test_a_func_is_computed_into_a_layers_operand(device, sizes, arch):

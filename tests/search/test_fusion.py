@@ -40,6 +40,7 @@ def chain(length, mode):
     return func
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_pipeline_is_right_at_the_first_design(device, seed):
     outputs, shapes = random_pipelines.draw(seed, small=True)

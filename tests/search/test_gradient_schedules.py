@@ -45,6 +45,7 @@ LAYERS = {
 }
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layers_gradients_are_staged_and_right(device, name, arch):
@@ -70,6 +71,7 @@ def test_a_long_filter_gradient_loses_no_term_in_its_last_steps():
         np.testing.assert_array_equal(kernel(image=image, adjoint=adjoint)[:, 0, 0], want)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("which", [0, 1])
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])

@@ -54,6 +54,7 @@ def test_random_algorithms_agree_with_finite_differences(more):
     check()
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("seed", range(6))
 def test_random_gradients_run_with_no_schedule(device, seed):
     more = ("lookup", "recurrence", "histogram", "rank")[seed : seed + 1]
