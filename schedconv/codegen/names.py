@@ -54,6 +54,7 @@ class Names:
         self._reserved = re.compile(reserved)
         self._given: dict[Hashable, str] = {}
         self._taken: set[str] = set()
+        self._counts: dict[str, int] = {}  # the last number of each stem, since an FFT has thousands of one
         self.numbered = False  # whether a number takes the place of each wish, but for the printer's own words
 
     def __getitem__(self, thing: Hashable) -> str:
@@ -66,11 +67,12 @@ class Names:
         if self.numbered and not isinstance(thing, str):
             wish = f"v{len(self._taken)}" if self._taken else NAMELESS
         stem = name = f"my_{word}_" if self._reserved.fullmatch(word := identifier(wish)) else word
-        count = 1
+        count = self._counts.get(stem, 1)
         while name in self._taken:
             count += 1
             name = identifier(f"{stem[: _LONGEST - 10]}_{count}")  # or the number would be cut off
         self._taken.add(name)
+        self._counts[stem] = count
         self._given[thing] = name
         return name
 
@@ -82,6 +84,6 @@ class Names:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        given, taken = dict(self._given), set(self._taken)
+        before = dict(self._given), set(self._taken), dict(self._counts)
         yield
-        self._given, self._taken = given, taken
+        self._given, self._taken, self._counts = before
