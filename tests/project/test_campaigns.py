@@ -32,7 +32,7 @@ def test_the_first_cases_on_the_cpu_are_right_under_address_sanitizer():
     def run(program):
         return subprocess.run([sys.executable, "-c", program], env=os.environ | settings | paths, capture_output=True)
 
-    done = run("import campaign; n, faults = campaign.judge_all('cpu', range(14)); print(n['right'] >= 5, faults)")
+    done = run("import campaign; n, faults = campaign.judge_all('cpu', range(30)); print(n['right'] >= 12, faults)")
     assert done.stdout.strip() == b"True {}", done.stderr
     # With the test of its tail gone, a kernel stores past its array.
     done = run("""

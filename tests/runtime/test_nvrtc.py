@@ -93,7 +93,7 @@ def test_a_threads_array_is_filled_before_a_falling_index_reads_it():
     assert load and re.search(r"STL\S* \[R1\]", before), "the first element is stored too late"
 
 
-@settings(max_examples=25)
+@settings(max_examples=50)
 @given(st.data())
 def test_random_programs(data):
     func = data.draw(algorithms())
