@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .expr import DType
+from .hardware import round_up
 
 ROWS = (16, 64)  # of one warp, and of four
 WARPGROUP = 128  # the threads of those four
@@ -91,7 +92,7 @@ def depth_of(name: str) -> int:
 def columns_for(count: int, name: str, asynchronous: bool) -> int:
     """The least n that holds this many."""
     unit = 2 * GROUP if asynchronous and OPERAND_TYPES[name].bytes == 1 and count > 4 * GROUP else GROUP
-    return -(-count // unit) * unit
+    return round_up(count, unit)
 
 
 def row_of(warp: Any, lane: Any, own: Any) -> Any:

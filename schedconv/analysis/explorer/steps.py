@@ -162,10 +162,7 @@ def _names(program: Program) -> list[str]:
 
 def _directives(schedule: Schedule, output: str) -> Iterator[tuple[str, str]]:
     """Each as text, with the Func that it is aimed at."""
-    func = output
-    for directive in schedule._directives:
-        func = (directive.func or output) if isinstance(directive, OnDirective) else func
-        yield printable(str(directive)), printable(func)
+    return ((printable(str(directive)), printable(aim)) for aim, directive in schedule._aims(output))
 
 
 def _figures(study: Study) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,6 @@
 """Changes some Funcs' parts of a schedule that covers many."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ...errors import ScheduleError
 from ...lang.schedule.directives import (
@@ -42,16 +42,8 @@ def edited(kernel: Kernel, layer: str, own: Schedule) -> Kernel:
         ) from None
 
 
-def _aims(schedule: Schedule, output: str, start: str) -> Iterator[tuple[str, Directive]]:
-    aim = start
-    for directive in schedule._directives:
-        if isinstance(directive, OnDirective):
-            aim = directive.func or output
-        yield aim, directive
-
-
 def _aimed_at(own: Schedule, output: str, start: str) -> set[str]:
-    return {start, *(aim for aim, _ in _aims(own, output, start))}
+    return {start, *(aim for aim, _ in own._aims(output, start))}
 
 
 def _with_partners(
@@ -59,11 +51,11 @@ def _with_partners(
 ) -> Schedule:
     """`own`, with directives for each Func that shares its teams with an edited one. `apart` unfuses Funcs."""
     edited, partners, aims = _aimed_at(own, output, start), set(), [output]
-    for aim, directive in _aims(whole, output, output):
+    for aim, directive in whole._aims(output):
         aims += [aim] * (aim != aims[-1])
         if isinstance(directive, ComputeAtDirective) and directive.per == "team" and edited & {*aims[-2:]}:
             partners |= {*aims[-2:]} - edited
-    unfused = list(_aims(apart(edited | partners), output, output)) if partners else []
+    unfused = list(apart(edited | partners)._aims(output)) if partners else []
     for func in sorted(partners):
         taken = (each for aim, each in unfused if aim == func and not isinstance(each, OnDirective | _OfAll))
         own = Schedule((*own.on(func)._directives, *taken))
@@ -76,13 +68,13 @@ def _with_own_directives(whole: Schedule, output: str, start: str, own: Schedule
     `own` begins with the Func `start`, and replaces the directives of each Func that it aims at.
     """
     edited = _aimed_at(own, output, start)
-    places = {aim: d for aim, d in _aims(own, output, start) if isinstance(d, PlacementDirective)}
+    places = {aim: d for aim, d in own._aims(output, start) if isinstance(d, PlacementDirective)}
 
     def stays(aim: str, directive: Directive) -> bool:
         emptied = isinstance(directive, StageDirective) and isinstance(places.get(directive.tensor), InlineDirective)
         return isinstance(directive, _OfAll) or not (aim in edited or emptied)
 
-    kept = Schedule(tuple(directive for aim, directive in _aims(whole, output, output) if stays(aim, directive)))
+    kept = Schedule(tuple(directive for aim, directive in whole._aims(output) if stays(aim, directive)))
     # Otherwise a Func with no reduction would be inlined, and have no loops to direct.
     for func in sorted(edited - places.keys() - {start}):
         kept = kept.on(func).compute_root()

@@ -219,11 +219,11 @@ class Network:
 
     def __call__(self, *arrays: Any, out: Any = None, stream: Any = None) -> Any:
         """Returns an array of the inputs' kind, or `out`; a tuple for several outputs."""
-        if special := not is_traced() and in_special_mode():
+        if special := not (traced := is_traced()) and in_special_mode():
             refuse_tracers(arrays)  # before their shapes are read, which a tracer makes symbolic
         kernel, names, sizes, is_plain = self._choose(arrays)
         inputs = {name: arrays[n] for name, n in names}
-        if is_plain and out is None and not (special or is_traced()):  # a small network's time is the host's
+        if is_plain and out is None and not (special or traced):  # a small network's time is the host's
             return kernel._code.runner(inputs, kernel._bound, None, stream, sizes)
         return kernel(**inputs, out=out, stream=stream, sizes=sizes)
 

@@ -13,6 +13,7 @@ import schedconv as sc
 
 from ...errors import listing
 from ...ir.expr import DType
+from ...ir.hardware import round_up
 from ...ir.ops import complex_type, real_type
 from ...lang import arrays
 from ...lang.arrays import untraced
@@ -197,7 +198,7 @@ def _by_fft(in1: Any, in2: Any, mode: str, axes: Any, target: DType | None) -> A
 def _rounded(taps: int) -> int:
     """One of four lengths for each doubling, so that similar filters share a kernel."""
     unit = 1 << max((taps - 2).bit_length() - 3, 0)
-    return -(-(taps - 1) // unit) * unit + 1
+    return round_up(taps - 1, unit) + 1
 
 
 def _algorithm(recipe: _Recipe, shape: Shape, taps: Shape, lengths: Shape, starts: Shape) -> sc.Func:

@@ -106,10 +106,8 @@ def ranked(
         raise RuntimeError(
             f"rank not within filter footprint size: it is {rank}, and the footprint has {count} elements"
         )
-    if place in (
-        0,
-        count - 1,
-    ):  # a full footprint becomes a box there, whose lengths follow the axes as they are listed
+    if place in (0, count - 1):
+        # A full footprint becomes a box there, whose lengths follow the axes as they are listed.
         mode = mode if isinstance(mode, str) else rising(mode, "mode", filtered)
         origin = rising_origins(origin, filtered, len(data.shape))
         return extreme(data, footprint, None, mode, cval, origin, sorted(filtered), "max" if place else "min")

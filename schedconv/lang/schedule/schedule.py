@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Never, TypeAlias
 
@@ -44,6 +44,14 @@ class Schedule:
 
     def __len__(self) -> int:
         return len(self._directives)
+
+    def _aims(self, output: str, start: str | None = None) -> Iterator[tuple[str, d.Directive]]:
+        """Each directive, after the name of the Func that it is aimed at. The first are at `start`, or the output."""
+        aim = start or output
+        for directive in self._directives:
+            if isinstance(directive, d.OnDirective):
+                aim = directive.func or output
+            yield aim, directive
 
     @staticmethod
     def parse(text: str) -> Schedule:

@@ -8,7 +8,6 @@ from ...codegen.variants import Variants
 from ...errors import ScheduleError
 from ...lang.algorithm.pipeline import Pipeline
 from ...lang.algorithm.shapes import by_name
-from ...lang.schedule.directives import OnDirective
 from ...lang.schedule.schedule import Schedule
 from ...lower import refused_after
 from ...lower.passes.unroll import MOST_STATEMENTS, count_statements
@@ -61,12 +60,7 @@ def _blamed(error: ScheduleError, pipeline: Pipeline, schedule: Schedule, goal: 
     """The Funcs whose kernels lowering refuses. If it reached none, the Func that the faulty directive is aimed at."""
     if error._kernel:
         return {error._kernel, *refused_after(error._kernel, pipeline, schedule, goal.arch)}
-    aim = pipeline.output.name
-    for directive in schedule._directives:
-        aim = directive.func or pipeline.output.name if isinstance(directive, OnDirective) else aim
-        if directive is error._directive:
-            return {aim}
-    return set()
+    return next(({aim} for aim, each in schedule._aims(pipeline.output.name) if each is error._directive), set())
 
 
 def _too_long(variants: Variants) -> set[str]:

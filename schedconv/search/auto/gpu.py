@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ...ir.expr import Buffer
-from ...ir.hardware import KB
+from ...ir.hardware import KB, round_up
 from ...ir.tensor_cores import GROUP
 from ...lang.algorithm.pipeline import Pipeline
 from ...lang.schedule.schedule import Schedule
@@ -233,5 +233,5 @@ def _small_weights(pipeline: Pipeline, kinds: Mapping[Member, str]) -> list[Buff
         alike &= not any(at.has_data for _, p in readers for read in p.reads for at in read.indices)
         if readers and alike and all(extent.fixed for extent in tensor.shape) and 0 < tensor.nbytes <= room:
             placed.append(tensor)
-            room -= -(-tensor.nbytes // 8) * 8
+            room -= round_up(tensor.nbytes, 8)
     return placed
