@@ -29,12 +29,13 @@ test: $(TESTING)
 racecheck: $(TESTING)
 	compute-sanitizer --tool racecheck --error-exitcode 1 $(BIN)/python tests/support/racecheck.py
 
+# cuda-bindings asks the driver for functions that it may lack, which memcheck would count as errors.
 campaign: $(TESTING) $(if $(CUDA),racecheck)
 	$(BIN)/pytest -q -n auto --dist worksteal --exhaustive
 	$(BIN)/python tests/support/campaign.py
 	$(BIN)/python tests/support/campaign.py --device cpu --cases 1000 --sanitized
 	$(BIN)/python tests/support/fuzz_text.py
-	$(if $(CUDA),compute-sanitizer --error-exitcode 1 $(BIN)/python tests/support/campaign.py --device cuda --cases 300 --sanitized)
+	$(if $(CUDA),compute-sanitizer --report-api-errors no --error-exitcode 1 $(BIN)/python tests/support/campaign.py --device cuda --cases 300 --sanitized)
 	$(if $(CUDA),compute-sanitizer --tool racecheck --error-exitcode 1 $(BIN)/python tests/support/campaign.py --device cuda --cases 300 --sanitized)
 
 compiler:

@@ -122,6 +122,8 @@ def judge_all(device, numbers, sanitized=False):
             except Exception as error:
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 faults[number] = f"{type(error).__name__} in {place.name}: {str(error)[:200]}"
+                if device == "cuda":  # after a failed launch, every call of the process fails
+                    break
             finally:
                 faulthandler.cancel_dump_traceback_later()
     return counts, faults
