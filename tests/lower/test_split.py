@@ -1,5 +1,7 @@
 """Blocks that share a reduction: partial results in one kernel, and their sum in a second."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -133,3 +135,14 @@ def test_with_no_schedule_a_sum_of_any_length_is_right(device):
     for length in (0, 5, 300_001):
         values = np.random.default_rng(length).integers(0, 256, length).astype("uint8")
         assert kernel(a=values) == values.sum(dtype="uint64")
+
+
+@pytest.mark.of_cuda
+@pytest.mark.parametrize("columns", [40, 36, 39])
+def test_a_ragged_tile_loads_its_vectors_by_one_path(device, columns):
+    """With two, each step of the unrolled loop would wait for its loads."""
+    a, (k, n), out = sc.Input("a", (21, columns), "float16"), sc.axes(k=21, n=columns), sc.Func("out")
+    out[n] = sc.sum(a[k, n], k)
+    schedule = S.split("k", 4, outer="step").threads("k").tile(n=32).per_thread(n=8).stage("a", "registers", at="step")
+    assert len(re.findall(r"\ba\[", sc.compile(out, schedule, device="simulator").source)) == 1
+    testing.check(out, schedule, device=device)

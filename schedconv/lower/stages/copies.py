@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from ...ir import hardware
 from ...ir.borders import unborder
 from ...ir.bounds import Predicates, at_most, lowest, unproven
-from ...ir.expr import Access, Buffer
+from ...ir.expr import Access, Buffer, Const
 from ...ir.hardware import Arch
 from ...ir.index import Index, Var, fold, index, unflatten
 from ...ir.stmt import (
@@ -27,7 +27,7 @@ from ...ir.stmt import (
 )
 from ...ir.text import axis_names, show_index
 from ...lang.schedule.directives import StageDirective
-from ..variant import Variant, alignment, widths
+from ..variant import Variant, alignment, multiple_of, widths
 from .bulk import bulk_copy
 from .footprint import Box, Use, View, merged_axis, wanted
 
@@ -135,6 +135,8 @@ class Filler:
         interior = self._interior()
         if one_path:
             return self._any_elements()
+        if interior and (loads := self._predicated_loads(vector)):
+            return loads
         never_inside = any(lowest(gap) > 0 for test in interior for gap in test.gaps)
         bulk = self._bulk() if self._zero_outside() or not never_inside else ()
         if bulk and self._zero_outside():
@@ -161,12 +163,30 @@ class Filler:
     def _asynchronous(self, elements: int) -> bool:
         return self.mover.asynchronous(self.view.buffer, elements)
 
-    def _inner_elements(self, vector: int) -> Body:
+    def _aligned(self, vector: int) -> int:
         source = self.view.buffer
         fits = (w for w in widths(vector) if self.mover.variant.ask(alignment(_vectors(self.box, source, w)[1], w)))
-        width = next(fits, 1)
-        counters, read, element = _vectors(self.box, source, width)
+        return next(fits, 1)
+
+    def _inner_elements(self, vector: int) -> Body:
+        counters, read, element = _vectors(self.box, self.view.buffer, width := self._aligned(vector))
         return self.mover.over(counters, (Copy(self._element(element), read, width, self._asynchronous(width)),), FULLY)
+
+    def _predicated_loads(self, vector: int) -> Body:
+        """A row's loads into registers, if each lies wholly inside the array or is not wanted.
+
+        An unrolled loop then has several steps' loads in flight. A second path for the edge would part them, and so
+        would registers left unset, which ptxas takes to hold the last step's values.
+        """
+        view, mover = self.view, self.mover
+        loads = mover.target.space == "registers" and view.buffer.space == "global" and not mover.arch.simd_bytes
+        if not (loads and self.box.shape) or view.border or any(view.folds) or set(self.box.shape[:-1]) - {1}:
+            return ()
+        counters, read, element = _vectors(self.box, view.buffer, width := self._aligned(vector), merge=False)
+        if not mover.variant.ask([*multiple_of(read.indices[-1], width), *multiple_of(view.buffer.shape[-1], width)]):
+            return ()
+        load, zeros = Copy(self._element(element), read, width), self._filled(element, width, Const.of(0, read.dtype))
+        return mover.over(counters, guarded(unproven(read.bounds), (load,), zeros), FULLY)
 
     def _any_elements(self) -> Body:
         counters, _, element = _vectors(self.box, self.view.buffer, 1)
@@ -207,10 +227,12 @@ class Filler:
 
     def _border_vector(self, element: Sequence[Index], width: int) -> Body:
         """Fills a vector whose whole row lies in a constant border."""
-        border, lane = self.view.border, Var("lane", index(width))
-        if border is None or "constant" not in border.modes[:-1]:
-            return ()
-        return loops([lane], (Store(self._element([*element[:-1], element[-1] + lane]), border.fill),), FULLY)
+        border = self.view.border
+        return self._filled(element, width, border.fill) if border and "constant" in border.modes[:-1] else ()
+
+    def _filled(self, element: Sequence[Index], width: int, value: Const) -> Body:
+        lane = Var("lane", index(width))
+        return loops([lane], (Store(self._element([*element[:-1], element[-1] + lane]), value),), FULLY)
 
     def _row_ends(self, width: int) -> Body:
         *rows, last = _vectors(self.box, self.view.buffer, 1)[0]
