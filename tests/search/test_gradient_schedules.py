@@ -137,3 +137,26 @@ def test_a_loss_made_of_stencils_takes_two_passes_each_way(device):
         launches = sc.compile(func, device="simulator", arch="sm_90")._variants.usual.launches
         assert sum(len(launch.output.shape) == 2 for launch in launches) <= 2
         testing.check(func, None, device=device)
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(
+    ("side", "channels", "taps", "stride"), [(32, 3, 7, 2), (56, 3, 7, 7), (19, 3, 3, 1), (52, 4, 11, 4), (14, 6, 5, 1)]
+)
+def test_few_channels_fill_an_instruction_with_a_whole_window(device, arch, side, channels, taps, stride):
+    skip_unless_runs(device, arch)
+    _, d_weights = gradients((2, side, side), channels, 24, taps, stride=stride)
+    first = designer(d_weights, arch).design()
+    assert '.tensorize(("ky", "kx", "c"), "f"' in str(first.schedule)
+    for n in first.choices["d_weights.cut"].options[:: 4 if device == "cuda" else 99]:
+        testing.check(
+            d_weights, designer(d_weights, arch).design({"d_weights.cut": n}).schedule, device=device, arch=arch
+        )
+
+
+@pytest.mark.parametrize(("batch", "way"), [(1, "threads"), (4, "tensorize"), (32, "tensorize")])
+def test_a_dense_layers_data_gradient_takes_tensor_cores_for_few_rows(batch, way):
+    d_image, _ = gradients((batch, 1, 1), 240, 960, 1)
+    schedule = str(designer(d_image).design().schedule)
+    assert way in schedule and ("tensorize" in schedule) == (way == "tensorize")

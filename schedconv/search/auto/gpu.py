@@ -195,11 +195,15 @@ def _kind(member: Member, members: Mapping[Buffer, Member], goal: Goal) -> str:
 def _few_rows(product: Contraction, goal: Goal) -> int:
     """How many rows of a product are better made as reductions.
 
-    As reductions, rows each read all the weights, which is cheap only while those are few and stay in the cache.
+    As reductions, rows each read all the weights. That is cheap only while those are few and stay in the cache, and
+    while an output's weights lie side by side, so that a warp takes them in a step or two.
     """
     elements = goal.points(product.weights.loops)
-    if elements * product.weights.size > _CACHED_BYTES:
-        return 1 if suits_tensor_cores(product, goal) else _FEW_PIXELS
+    large = elements * product.weights.size > _CACHED_BYTES
+    if suits_tensor_cores(product, goal) and (large or Layer(product, goal).transposes_weights):
+        return 1
+    if large:
+        return _FEW_PIXELS
     rows = min(
         _FEW_OUTPUTS * goal.multiprocessors // goal.length(product.filters),
         _FEW_TERMS * goal.multiprocessors // elements,

@@ -1,7 +1,7 @@
 """Products on tensor cores whose sum runs over an image's pixels, as a filter's gradient does.
 
 Both factors are read transposed. The image's side of the instruction takes its channels at several shifts, which one
-box with a halo serves.
+box with a halo serves. Pixels of a few channels lie in runs, from which threads gather whole windows.
 """
 
 import itertools
@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ....ir.hardware import KB, registers_for, round_up
+from ....ir.hardware import BULK_EXTENT, KB, VECTOR_BYTES, registers_for, round_up
 from ....ir.index import Var
 from ....ir.tensor_cores import DEPTH_BYTES, GROUP, MOST_COLUMNS, RUN_BYTES, SWIZZLES, TRANSPOSABLE_BYTES
 from ....lang.schedule.schedule import Schedule
@@ -37,11 +37,13 @@ class Cut:
     across: bool  # whether the image is the instruction's columns, for which it needs a descriptor
     share: int | None = None  # the slices of a block, if several share the sum
     staged: bool = False  # whether its results go through shared memory
+    resident: int = 1  # blocks of a multiprocessor
 
     def sides(self, of: PixelSum) -> tuple[int, int, int]:
         """The lengths of the image's side and of the other, and the values of the outer shift."""
         shifts = [1, 1, *(self.tile[axis] for axis in of.shifts)]
-        return shifts[-1] * self.tile[of.channel], self.tile[of.product.filters], shifts[-2]
+        inner, outer = (math.prod(shifts), 1) if self.has_runs(of) else (shifts[-1], shifts[-2])
+        return inner * self.tile[of.channel], self.tile[of.product.filters], outer
 
     def shape(self, of: PixelSum) -> tuple[int, int, int]:
         """The teams, the instructions that each makes in a step, and their width."""
@@ -59,28 +61,40 @@ class Cut:
             return factor.elements(self.tile | self.box | {of.channel: 1})
         return math.prod(self.box.values())
 
+    def has_runs(self, of: PixelSum) -> bool:
+        """Whether a row of the image's box is copied and held as one."""
+        return _is_narrow(of) and self.has_halo(of)
+
+    def run(self, of: PixelSum) -> tuple[int, int]:
+        """The pixels of such a row, and its most elements once it has grown both ways to whole vectors."""
+        counts, channels, vector = self.tile | self.box, self.tile[of.channel], VECTOR_BYTES // of.size
+        pixels, unit = of.product.pixels[of.shifts[-1]].elements(counts), vector // math.gcd(vector, channels)
+        return pixels, round_up(pixels + unit - 1, unit) * channels
+
     def bytes(self, of: PixelSum) -> int:
         """The bytes of a step of the ring."""
         spare = 0 if _transposes(of) and of.goal.arch.has_wgmma else _SPARE_ROW_BYTES
         padded = spare or RUN_BYTES * (self.has_halo(of) and of.strided)
         sides = (of.product.image, of.channel, padded), (of.product.weights, of.product.filters, spare)
-        rows = (
+        rows = [
             (self.pixels(of, each), round_up(self.tile[a] * of.size, SWIZZLES[0]) + more) for each, a, more in sides
-        )
+        ]
+        if self.has_runs(of):
+            pixels, elements = self.run(of)
+            rows[0] = self.pixels(of, of.product.image) // pixels, elements * of.size
         return sum(round_up(count * size, KB) for count, size in rows)
 
     def depth(self, of: PixelSum) -> int:
-        room = (
-            of.goal.arch.shared_bytes - SPARE_BYTES - _MOST_DEPTH * KB - 4 * math.prod(self.tile.values()) * self.staged
-        )
+        results = 4 * math.prod(self.tile.values()) * self.staged
+        room = of.goal.shared_bytes(self.resident) - SPARE_BYTES - _MOST_DEPTH * KB - results
         return min(room // self.bytes(of), _MOST_DEPTH)
 
     def pace(self, of: PixelSum) -> Pace:
         (teams, each, width), product, goal = self.shape(of), of.product, of.goal
         parts = ceil_div(of.slices(self.box), slices := self.share or of.slices(self.box))
-        return Pace(
+        pace = Pace(
             blocks=product.blocks(self.tile, goal) * parts,
-            resident=1,
+            resident=self.resident,
             lasting=False,
             teams=teams,
             steps=slices,
@@ -105,6 +119,17 @@ class Cut:
             streamed_bytes=of.streamed_bytes,
             partial_bytes=product.partial_bytes(parts, goal),
         )
+        return self._by_runs(of, pace) if self.has_runs(of) else pace
+
+    def _by_runs(self, of: PixelSum, pace: Pace) -> Pace:
+        """The pace with runs for rows. Threads copy one that is too long for the bulk engine, or off its vectors."""
+        (pixels, elements), x, channels = self.run(of), of.terms[-1], self.tile[of.channel]
+        image, dim = of.product.image, of.product.pixels[of.shifts[-1]]
+        width = of.goal.expected(image.tensor.shape[(image.dims or ()).index(dim)])
+        step = math.gcd(self.box[x] * dim.taps.get(x, 0), width) * channels * of.size
+        bulk = step % VECTOR_BYTES == 0 and elements <= min(BULK_EXTENT, 2 * pixels * channels)
+        alignment = SWIZZLES[-1] if bulk else math.gcd(step, VECTOR_BYTES)
+        return pace._replace(row_bytes=SWIZZLES[-1], alignment=alignment, by_fragments=True, masked=False)
 
 
 def summed_schedule(product: Contraction, goal: Goal, choices: Choices) -> Schedule:
@@ -119,7 +144,7 @@ def summed_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sched
     cut = cuts[choices.pick("cut", 0, range(min(len(cuts), _OFFERED_CUTS)))]
     schedule = tiled(Schedule(), definition.axes, cut.tile | {of.channel: max(cut.tile[of.channel], 2)})
     schedule, ring = of.sliced(schedule, cut.box, cut.share)
-    names = [*(axis.name for axis in of.shifts[-1:] if cut.tile[axis] > 1), of.channel.name]
+    names = [*(axis.name for axis in of.shifts[-1 - cut.has_runs(of) :] if cut.tile[axis] > 1), of.channel.name]
     terms = [loop.name for loop, n in cut.box.items() if n > 1]
     image, k = (each if each[1:] else each[0] for each in (names, terms))
     m, n = (product.filters.name, image) if cut.across else (image, product.filters.name)
@@ -137,6 +162,11 @@ def summed_schedule(product: Contraction, goal: Goal, choices: Choices) -> Sched
 
 def _transposes(of: PixelSum) -> bool:
     return of.size == TRANSPOSABLE_BYTES
+
+
+def _is_narrow(of: PixelSum) -> bool:
+    """Whether a pixel is less than a vector, with no other group's channels and no padding beside it."""
+    return of.goal.length(of.channel) * of.size < VECTOR_BYTES and _transposes(of) and not of.product.group
 
 
 def _depth(of: PixelSum) -> int:
@@ -158,7 +188,10 @@ def _cuts(of: PixelSum) -> Iterator[Cut]:
         if fits and not (halo and cut.across and not _is_described(cut.box, of)):
             ways = (False, True) if goal.arch.has_bulk_copy and not of.product.definition.siblings else (False,)
             counts = of.shares(of.product.blocks(cut.tile, goal), cut.box)
-            cuts = (replace(cut, share=count, staged=way) for count in counts for way in ways)
+            # Another block's teams cover the waits of those that gather their fragments.
+            two = cut.has_runs(of) and registers <= registers_for(2 * teams * TEAM_THREADS)
+            options = itertools.product(counts, ways, range(1, 2 + two))
+            cuts = (replace(cut, share=count, staged=way, resident=n) for count, way, n in options)
             yield from (each for each in cuts if each.depth(of) >= _LEAST_DEPTH)
 
 
@@ -174,13 +207,16 @@ def _tiles(of: PixelSum) -> Iterator[tuple[dict[Var, int], bool]]:
         return {even_part(length, most, line) for most in limits}
 
     whole = (line, 2 * line, 3 * line, 4 * line)
-    outer = [{1, even_part(goal.length(axis), _MOST_TEAMS)} for axis in of.shifts[:-1]]
+    counts = [1, _MOST_TEAMS]
+    if _is_narrow(of):  # teams share the rows of a window as they come
+        counts = [n * TEAM // goal.points([of.channel, *of.shifts[-1:]]) for n in range(2, _MOST_TEAMS + 1)]
+    outer = [{even_part(goal.length(axis), most) for most in counts} for axis in of.shifts[:-1]]
     for channels, width in itertools.product(sorted(parts(of.channel, whole)), sorted(parts(filters, whole))):
         described = _transposes(of) and goal.arch.has_wgmma and channels >= 2 * GROUP
         inner = ({even_part(goal.length(axis), MOST_COLUMNS // channels)} for axis in of.shifts[-1:])
         halos = itertools.product(*map(sorted, (*outer, *inner))) if channels <= line else ()
-        for counts in dict.fromkeys([*halos, (1,) * len(of.shifts)]):
-            tile = {filters: width, of.channel: channels, **dict(zip(of.shifts, counts))}
+        for shifts in dict.fromkeys([*halos, (1,) * len(of.shifts)]):
+            tile = {filters: width, of.channel: channels, **dict(zip(of.shifts, shifts))}
             yield from ((tile, across) for across in (False, True)[: 1 + described])
 
 
