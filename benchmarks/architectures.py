@@ -1,4 +1,4 @@
-"""Whole models with random weights: torchvision's classifiers by name, a U-Net, a detector and a super-resolver."""
+"""Whole models with random weights: torchvision's and timm's by name, a U-Net, a detector and a super-resolver."""
 
 import torch
 import torch.nn.functional as F
@@ -130,6 +130,10 @@ def make(name: str) -> nn.Module:
         return OWN[name][0]()
     from torchvision import models
 
+    if name not in models.list_models():
+        import timm
+
+        return timm.create_model(name)
     options = {"init_weights": False, "aux_logits": False} if name in ("googlenet", "inception_v3") else {}
     return models.get_model(name, **options)
 
