@@ -271,3 +271,14 @@ def test_a_block_that_also_fills_past_the_edge_stays_where_it_is():
     outer[y, x] = sc.sum(sc.border(inner, "constant", 7)[y, x + k - 1], k)
     schedule = S.tile(y=4, x=4).on(inner).compute_at("shared").per_thread(x=4).vectorize("x")
     sc.testing.check(outer, schedule, device="cpu")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "float32"])
+@pytest.mark.parametrize("wide", ["int32", "int64"])
+def test_a_condition_on_a_looked_up_index_counts_as_one(dtype, wide):
+    """GCC 12 makes a mask of a vector that is put together from comparisons. A wide type halves the lanes."""
+    a, (r, y, x), counts = sc.Input("a", (3, N), dtype), sc.axes(r=3, y=5, x=N), sc.Func("counts")
+    counts[y, x] = sc.sum(sc.select(y != 2, 1, 0), r, where=sc.cast(a[r, x], wide) == y)
+    values = np.random.default_rng(0).integers(0, 7, (3, 40)).astype(dtype)
+    kernel = sc.compile(counts, S.split("y", 7, outer="part").scatter("y", bins="shared"), device="cpu")
+    np.testing.assert_array_equal(kernel(a=values), sc.reference(counts, a=values))

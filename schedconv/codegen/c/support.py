@@ -34,12 +34,12 @@ _WIDEST = """\
 #define VECTOR_BYTES 16
 #endif"""
 _EACH_LANE = """\
-// A vector of what the expression gives for each lane.
+// A vector of what the expression gives for each lane. In a vector that it fills in place, GCC 12 makes "true" -1.
 #define EACH_LANE(type, ...) ({ \\
-  type lanes_; \\
+  __typeof__((type){0}[0]) lanes_[sizeof(type) / sizeof((type){0}[0])]; \\
   _Pragma("GCC unroll 64") for (idx lane = 0; lane < (idx)(sizeof lanes_ / sizeof lanes_[0]); ++lane) \\
     lanes_[lane] = (__VA_ARGS__); \\
-  lanes_; })"""
+  *(type*)lanes_; })"""
 # The helpers for indices and literals are CUDA's, but for these.
 _OWN = {
     "infinity": "static inline float infinity(void) { return __builtin_inff(); }",
