@@ -16,7 +16,7 @@ import numpy as np
 from ..ir import expr as ir
 from ..ir.expr import Access, Branch, Buffer, Const, Expr, Lookup, Op, Reduce
 from ..ir.index import Size
-from ..ir.ops import MATHEMATICS, is_float, part, real_type
+from ..ir.ops import MATHEMATICS, identity, is_float, part, real_type
 from ..ir.ranges import type_range
 from ..lang.algorithm.pipeline import Pipeline
 from ..lang.algorithm.recurrences import Carried
@@ -71,7 +71,7 @@ def _interval(root: Expr, highs: Mapping[Buffer, Buffer], sizes: Mapping[Size, i
             done[node] = _looked_up(node, parts)
         elif isinstance(node, Reduce) and node.op == "add" and is_float(node.dtype):
             count = math.prod(axis.extent.evaluate(sizes) for axis in node.axes)
-            done[node] = _each_end(node, [_widened(parts[0], count + 2)])
+            done[node] = _each_end(node, [_term(node.term, done, count + 2)])
         elif isinstance(node, Op) and is_float(node.dtype) and node.name in _ROUNDING:
             done[node] = _widened(_operation(node, parts), _ROUNDING[node.name])
         elif isinstance(node, Op):
@@ -88,6 +88,14 @@ def _interval(root: Expr, highs: Mapping[Buffer, Buffer], sizes: Mapping[Size, i
             assert isinstance(node, Reduce | Branch) or not parts
             done[node] = _each_end(node, parts)
     return done[root]
+
+
+def _term(term: Expr, done: Mapping[Expr, Interval], units: int) -> Interval:
+    """A sum's term, widened. Its conditions stay outermost, where the reference looks for the bins of a scatter."""
+    match term:
+        case Op("select", (test, value, zero)) if zero == identity("add", term.dtype) and not _is_open([done[test]]):
+            return _each_end(term, [done[test], _term(value, done, units), done[zero]])
+    return _widened(done[term], units)
 
 
 def _looked_up(node: Lookup, parts: Sequence[Interval]) -> Interval:

@@ -80,6 +80,17 @@ def test_the_bounds_are_close_and_allow_for_a_step_that_rounding_could_cross():
     assert np.isnan(pole[0]).tolist() == [False, False, True]
 
 
+def test_a_weighted_histogram_is_bounded_with_one_visit_to_each_term(monkeypatch):
+    place, weight = sc.Input("place", (50,), "int32"), sc.Input("weight", (50,), "float32")
+    (i, b), total, sizes = sc.axes(i=50, b=300), sc.Func("total"), []
+    total[b] = sc.sum(weight[i] * 3, i, where=place[i] == b)
+    inputs = {"place": np.arange(50, dtype="int32") * 7 % 11, "weight": np.linspace(1, 2, 50, dtype="float32")}
+    want, apply = sc.reference(total, **inputs), ops.apply
+    monkeypatch.setattr(ops, "apply", lambda *given: (sizes.append(np.size(made := apply(*given))), made)[1])
+    ((low, high),) = bounds(pipeline_of(total), {}, inputs)
+    assert max(sizes) == 50 and (low <= want).all() and (want <= high).all() and np.allclose(low, high, rtol=1e-4)
+
+
 @given(st.data())
 @settings(max_examples=25)
 def test_no_right_kernel_leaves_the_bounds(data):
