@@ -66,7 +66,7 @@ def guesses(scores: NDArray[Any], labels: Sequence[str], top: int, what: str) ->
     if scores.min() < 0 or scores.max() > 1:
         powers = np.exp(scores - scores.max())
         scores = powers / powers.sum()
-    return [Guess(int(n), labels[n], float(scores[n])) for n in np.argsort(-scores, kind="stable")[:top]]
+    return [Guess(n, labels[n], float(scores[n])) for n in np.argsort(-scores, kind="stable")[:top].tolist()]
 
 
 def as_lines(title: str, found: Sequence[Guess]) -> str:
