@@ -62,7 +62,7 @@ def _has_deep_colours(image: Image.Image, stored: bytes) -> bool:
 def _deep_colours(image: Image.Image, stored: bytes) -> NDArray[Any]:
     import imagecodecs  # slow to import
 
-    samples, tags = imagecodecs.imread(stored, codec=image.format.lower()), image.getexif()
+    samples, tags = imagecodecs.imread(stored, image.format.lower()), image.getexif()
     planes = samples if tags.get(ExifTags.Base.PlanarConfiguration) == 2 else samples.transpose(2, 0, 1)
     greys = [Image.fromarray(plane) for plane in planes[: 3 if len(planes) > 2 else 1]]
     for grey in greys:
