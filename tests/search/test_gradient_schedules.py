@@ -160,3 +160,15 @@ def test_a_dense_layers_data_gradient_takes_tensor_cores_for_few_rows(batch, way
     d_image, _ = gradients((batch, 1, 1), 240, 960, 1)
     schedule = str(designer(d_image).design().schedule)
     assert way in schedule and ("tensorize" in schedule) == (way == "tensorize")
+
+
+def test_an_adjoint_that_the_store_reads_twice_is_fetched_ahead(device):
+    image, weights = sc.Input("image", (2, 16, 16, 32), "float16"), sc.Input("weights", (32, 3, 3, 32), "float16")
+    conv = library.conv_layer(image, weights, padding=1, layout="NHWC")
+    adjoint, gated = sc.Input("adjoint", conv.shape, "float16"), sc.Func("gated")
+    at = sc.axes(n=2, y=16, x=16, f=32)
+    gated[at] = sc.cast(sc.select(conv[at] > 0, adjoint[at], adjoint[at] / 4), "float16")
+    schedule = designer(gated).design().schedule
+    assert '.stage("adjoint", "registers")' in str(schedule)
+    skip_unless_runs(device, "sm_90")
+    testing.check(gated, schedule, device=device, arch="sm_90")
