@@ -122,6 +122,12 @@ class Mover:
         return able and self.engine != "plain" and source.space == "global"
 
 
+def filled(first: Access, width: int, value: Const) -> Body:
+    """Stores a constant in each element of a vector."""
+    lane = Var("lane", index(width))
+    return loops([lane], (Store(first.buffer[[*first.indices[:-1], first.indices[-1] + lane]], value),), FULLY)
+
+
 @dataclass(frozen=True)
 class Filler:
     """Copies `box` of `view`. Given its `uses`, it leaves out what lies too far past the edge for any."""
@@ -185,7 +191,8 @@ class Filler:
         counters, read, element = _vectors(self.box, view.buffer, width := self._aligned(vector), merge=False)
         if not mover.variant.ask([*multiple_of(read.indices[-1], width), *multiple_of(view.buffer.shape[-1], width)]):
             return ()
-        load, zeros = Copy(self._element(element), read, width), self._filled(element, width, Const.of(0, read.dtype))
+        target = self._element(element)
+        load, zeros = Copy(target, read, width), filled(target, width, Const.of(0, read.dtype))
         return mover.over(counters, guarded(unproven(read.bounds), (load,), zeros), FULLY)
 
     def _any_elements(self) -> Body:
@@ -228,11 +235,7 @@ class Filler:
     def _border_vector(self, element: Sequence[Index], width: int) -> Body:
         """Fills a vector whose whole row lies in a constant border."""
         border = self.view.border
-        return self._filled(element, width, border.fill) if border and "constant" in border.modes[:-1] else ()
-
-    def _filled(self, element: Sequence[Index], width: int, value: Const) -> Body:
-        lane = Var("lane", index(width))
-        return loops([lane], (Store(self._element([*element[:-1], element[-1] + lane]), value),), FULLY)
+        return filled(self._element(element), width, border.fill) if border and "constant" in border.modes[:-1] else ()
 
     def _row_ends(self, width: int) -> Body:
         *rows, last = _vectors(self.box, self.view.buffer, 1)[0]

@@ -8,13 +8,13 @@ from ...ir.borders import unborder
 from ...ir.bounds import Predicates, unproven
 from ...ir.expr import Access, Const
 from ...ir.index import Atom, Index, Name, Size, Var, index, map_operands
-from ...ir.stmt import FULLY, Body, Copy, Store, guarded, loops, substitute
+from ...ir.stmt import FULLY, Body, Copy, guarded, substitute
 from ...ir.text import show_index, show_read
 from ...lang.schedule.directives import StageDirective
 from ..nests.nest import Nest
 from ..nests.vectorize import vector_conditions
 from ..variant import Variant, widths
-from .copies import Mover, widest_vector
+from .copies import Mover, filled, widest_vector
 from .derive import matrix_order
 from .footprint import Reads
 from .operands import Role
@@ -164,14 +164,11 @@ def gather_fill(stage: Gathered, mover: Mover, directive: StageDirective, zeros:
             "gather= with the loop that runs along its rows, or leave out vector="
         )
     width = 1 if mover.arch.simd_bytes else widest(mover.variant)
-    lane = Var("lane", index(width))
-
-    def constant(value: Const) -> Body:
-        return loops([lane], (Store(mover.target[[*others, index(last) + lane]], value),), FULLY)
-
-    body: Body = (Copy(mover.target[stage.counters], plain, width, mover.asynchronous(plain.buffer, width)),)
+    target = mover.target[stage.counters]
+    body: Body = (Copy(target, plain, width, mover.asynchronous(plain.buffer, width)),)
     if stage.read.border and any(stage.read.border.fill.bits):
-        body, within = guarded(within, body, constant(stage.read.border.fill)), ()
-    body = guarded(exists + within, body, constant(Const.of(0, plain.dtype)) if zeros or stage.read.border else ())
+        body, within = guarded(within, body, filled(target, width, stage.read.border.fill)), ()
+    dead = filled(target, width, Const.of(0, plain.dtype)) if zeros or stage.read.border else ()
+    body = guarded(exists + within, body, dead)
     vectors = Var(last.name, last.extent, width)
     return mover.over([*others, vectors], substitute(body, {last: vectors}), FULLY)
