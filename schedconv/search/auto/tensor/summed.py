@@ -74,15 +74,16 @@ class Cut:
     def bytes(self, of: PixelSum) -> int:
         """The bytes of a step of the ring."""
         spare = 0 if _transposes(of) and of.goal.arch.has_wgmma else _SPARE_ROW_BYTES
-        padded = spare or RUN_BYTES * (self.has_halo(of) and of.strided)
-        sides = (of.product.image, of.channel, padded), (of.product.weights, of.product.filters, spare)
-        rows = [
-            (self.pixels(of, each), round_up(self.tile[a] * of.size, SWIZZLES[0]) + more) for each, a, more in sides
-        ]
+
+        def box(factor: Pattern, axis: Var, padding: int) -> int:
+            return self.pixels(of, factor) * (round_up(self.tile[axis] * of.size, SWIZZLES[0]) + padding)
+
         if self.has_runs(of):
             pixels, elements = self.run(of)
-            rows[0] = self.pixels(of, of.product.image) // pixels, elements * of.size
-        return sum(round_up(count * size, KB) for count, size in rows)
+            image = self.pixels(of, of.product.image) // pixels * elements * of.size
+        else:
+            image = box(of.product.image, of.channel, spare or RUN_BYTES * (self.has_halo(of) and of.strided))
+        return round_up(image, KB) + round_up(box(of.product.weights, of.product.filters, spare), KB)
 
     def depth(self, of: PixelSum) -> int:
         results = 4 * math.prod(self.tile.values()) * self.staged
@@ -128,7 +129,7 @@ class Cut:
         width = of.goal.expected(image.tensor.shape[(image.dims or ()).index(dim)])
         step = math.gcd(self.box[x] * dim.taps.get(x, 0), width) * channels * of.size
         bulk = step % VECTOR_BYTES == 0 and elements <= min(BULK_EXTENT, 2 * pixels * channels)
-        alignment = SWIZZLES[-1] if bulk else math.gcd(step, VECTOR_BYTES)
+        alignment = math.gcd(SWIZZLES[-1] if bulk else math.gcd(step, VECTOR_BYTES), of.alignment(of.product.weights))
         return pace._replace(row_bytes=SWIZZLES[-1], alignment=alignment, by_fragments=True, masked=False)
 
 
