@@ -185,3 +185,25 @@ def test_rows_of_results_that_share_sectors_go_through_shared_memory(device, tap
     schedule = designer(func).design({"conv.filters": way}).schedule
     assert 'stage("conv", "shared"' in str(schedule)
     check(func, schedule, device, "sm_90")
+
+
+def layer_of_a_slice(batch, first):
+    """A 3x3 layer on 104 of 416 channels, which is no whole number of an instruction's steps."""
+    image, weights = sc.Input("image", (batch, 14, 14, 416), "float16"), sc.Input("w", (104, 3, 3, 104), "float16")
+    n, y, x, f, ky, kx, c = sc.axes(n=batch, y=14, x=14, f=104, ky=3, kx=3, c=104)
+    padded, conv = sc.border(image, (None, "constant", "constant", None)), sc.Func("conv")
+    element = padded[n, y + ky - 1, x + kx - 1, first + c]
+    conv[n, y, x, f] = sc.cast(sc.sum(element * weights[f, ky, kx, c], (ky, kx, c)), "float16")
+    return conv
+
+
+@pytest.mark.parametrize("first", [0, 104, 312])
+def test_a_layer_on_a_slice_of_channels_gets_its_first_design(device, first):
+    func = layer_of_a_slice(64, first)
+    assert "wgmma" in source(func)
+    check(func if device == "cuda" else layer_of_a_slice(1, first), designer(func).design().schedule, device, "sm_90")
+
+
+def test_a_refused_layer_takes_its_pixels_as_the_rows_of_tensor_cores():
+    first, second = (designer(layer_of_a_slice(64, 312)).design(refusals=each) for each in ({}, {"conv": 1}))
+    assert '.tensorize("f"' in str(first.schedule) and ".tensorize((" in str(second.schedule)

@@ -81,10 +81,14 @@ class Layer:
 
     @property
     def zero_past_the_channels(self) -> bool:
-        """Whether the steps that fill up the last instruction, if there are any, find zeros in the image's box."""
-        read = self.product.image.reads[0]
+        """Whether the steps that fill up the last instruction, if there are any, find zeros in the image's box.
+
+        They do only past the array's end. After a group's channels, or a slice's, come those of the next.
+        """
+        read, past = self.product.image.reads[0], {self.channel: self.channel.extent}
+        ends = self.product.hop or any(at.substitute(past) == n for at, n in zip(read.indices, read.buffer.shape))
         zeros = not (read.border and any(read.border.fill.bits)) and set(read.modes) <= {None, "constant"}
-        return self.channel.extent % self.depth == 0 or (zeros and not self.product.group)
+        return self.channel.extent % self.depth == 0 or bool(zeros and ends)
 
     @cached_property
     def transposes_image(self) -> bool:

@@ -24,6 +24,8 @@ def pipelined_schedule(layer: Layer, choices: Choices) -> Schedule:
         copy = repack_cycles(goal.bytes(product.image.tensor), goal) * product.channels_last
         pays = others[0].pace(padded).cycles(goal) + copy < streams[0].pace(layer).cycles(goal)
         layer, streams = (padded, others) if choices.pick("padded", pays, (False, True)) else (layer, streams)
+    if choices.modest:  # as an instruction's rows, an image of any layout can be read
+        streams = [each for each in streams if not each.across] or streams
     stream = streams[choices.pick("tile", 0, range(min(len(streams), _OFFERED_TILES)))]
     counts, (depth, slices) = stream.counts(layer), _depths(stream, layer, choices)
 
