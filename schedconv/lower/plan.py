@@ -99,11 +99,10 @@ class Plan:
         stages = self._stages.get(func, ())
         return [*self.loops[func], *stages, *self.rings[func], *filter(None, [self.results.get(func)])]
 
-    def named_sites(self, func: Buffer) -> set[str]:
-        """The names of the loops that a stage or a ring of the Func, or any fused Func, is put at."""
+    def named_sites(self, func: Buffer, funcs: Mapping[Buffer, Definition]) -> set[str]:
+        """The names of the loops that a stage or a ring of the Func, or a Func fused into it, is put at."""
         stages = (staging.directive for staging in self.stagings if staging.reader is func)
-        is_repack = func not in self.pipeline.definitions and func not in self.wholes  # into which nothing is fused
-        fusions = () if is_repack else filter(None, map(self.fusion, self.placements))
+        fusions = filter(None, map(self.fusion, self.nests_of(func, funcs)[1:]))
         results = [self.results[func]] if func in self.results and self.arch.simd_bytes else []
         buffers: list[BufferDirective] = [*stages, *fusions, *results]
         named = {each.at for each in buffers if each.at} | {ring.loop for ring in self.rings[func]}

@@ -184,3 +184,14 @@ def test_a_stage_skips_the_store_loop_where_only_a_fused_func_reads(device, spac
     schedule = S.tile(x=5).persist().split("turn", 4, outer="turns").split("j", 2, outer="half")
     schedule = schedule.reorder("half", "turn").stage("line", space, at="turn", **options)
     testing.check(total, schedule.on("pair").compute_at("shared"), device=device)
+
+
+def test_a_loop_that_one_kernels_fusion_names_is_still_spread_in_another():
+    image, (y, x) = sc.Input("image", (64, 48), "float32"), sc.axes(y=64, x=48)
+    first, fused, last = sc.Func("first"), sc.Func("fused"), sc.Func("last")
+    first[y, x] = image[y, x] * 2
+    fused[y, x] = first[y, x] + 1
+    last[y, x] = fused[y, x] * fused[y, x]
+    schedule = sc.Schedule().on(first).compute_root().on(fused).compute_at("registers", at="x")
+    launches = sc.compile(last, schedule, device="simulator")._variants.usual.launches
+    assert [launch.grid_at({}, 1)[0] for launch in launches] == [64 * 48 // 256, 1]

@@ -125,7 +125,7 @@ class KernelBuilder:
         """The Func's loops, all bound, with their warm-up and their rings."""
         func = definition.buffer
         loops = scheduled_loops(self.plan, definition, target, part)
-        finish_loops(loops, self.plan.named_sites(func))
+        finish_loops(loops, self.plan.named_sites(func, self.funcs))
         for loop in loops.serial:
             if steps := self.early.get((func, loop.name)):
                 loops.start_early(loop.name, steps)
