@@ -207,3 +207,28 @@ def test_a_layer_on_a_slice_of_channels_gets_its_first_design(device, first):
 def test_a_refused_layer_takes_its_pixels_as_the_rows_of_tensor_cores():
     first, second = (designer(layer_of_a_slice(64, 312)).design(refusals=each) for each in ({}, {"conv": 1}))
     assert '.tensorize("f"' in str(first.schedule) and ".tensorize((" in str(second.schedule)
+
+
+def test_streamed_filters_of_an_odd_count_go_through_shared_memory_too(device):
+    schedule = designer(layer(192, 387, 1, shape=(64, 28, 28))).design().schedule
+    assert 'stage("conv", "shared"' in str(schedule) and "c_slice" in str(schedule)
+    check(layer(192, 387, 1, shape=(3, 5, 6)), schedule, device, "sm_90")
+
+
+@pytest.mark.parametrize("order", ["nco", "con"])
+def test_a_reductions_threads_lie_along_its_inputs_rows_whichever_axis_is_last(device, order):
+    image, mean = sc.Input("image", (4, 200, 64), "float16"), sc.Func("mean")
+    n, c, o, k = sc.axes(n=4, c=64, o=1, k=200)
+    mean[tuple({"n": n, "c": c, "o": o}[name] for name in order)] = sc.sum(image[n, k, c], k)
+    schedule = designer(mean).design().schedule
+    assert ".tile(c=" in str(schedule)
+    check(mean, schedule, device, "sm_90")
+
+
+def test_threads_share_the_sums_of_a_group_norm_of_a_small_map(device):
+    image, total = sc.Input("image", (16, 49, 512), "float16"), sc.Func("total")
+    n, group, pixel, c = sc.axes(n=16, group=32, pixel=49, c=16)
+    total[n, group] = sc.sum(image[n, pixel, group * 16 + c], (pixel, c))
+    schedule = designer(total).design().schedule
+    assert '.threads("c_lane")' in str(schedule)
+    check(total, schedule, device, "sm_90")

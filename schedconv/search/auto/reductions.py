@@ -25,7 +25,10 @@ _PART_STEPS, _OPEN_STEPS, _STEPS_WORTH_A_LAUNCH = 8, 32, 64  # of one thread
 
 
 def is_long_reduction(member: Member, goal: Goal) -> bool:
-    """Whether it has many terms, and either no window or fewer outputs than terms."""
+    """Whether it has many terms, and either no window or too few outputs for a stencil.
+
+    Those are fewer than the terms, or than would fill the chip if the windows share no element, as a group norm's.
+    """
     steps, outputs = goal.points(member.definition.reduced), goal.points(member.definition.axes)
     known = goal.knows(*member.definition.reduced)
     # A resampling's window moves unevenly, and fills no box.
@@ -41,7 +44,9 @@ def is_long_reduction(member: Member, goal: Goal) -> bool:
         not (own.isdisjoint(member.definition.axes) or own.isdisjoint(member.definition.reduced)) for own in uneven
     )
     windows = any(dim.taps for p in member.patterns for dim in p.windows) or resamples
-    windows &= not (known and steps > 2 * outputs)
+    apart = all(dim.elements(member.all_taps(goal)) <= dim.stride for p in member.patterns for dim in p.windows)
+    idle = apart and not resamples and outputs < goal.multiprocessors * _BLOCK_THREADS
+    windows &= not (known and (steps > 2 * outputs or idle))
     return steps >= _SHORTEST and not windows and any(pattern.in_terms for pattern in member.patterns)
 
 
@@ -86,19 +91,15 @@ def reduction_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule
     summed = [pattern for pattern in member.patterns if pattern.in_terms]
     largest = max(summed, key=lambda pattern: math.prod(lengths.get(loop, 1) for loop in pattern.loops))
     loops, outputs = live(definition.reduced), math.prod(lengths[axis] for axis in definition.axes)
-    terms, along, widest = (
-        goal.points(loops),
-        _along_rows(largest, member),
-        VECTOR_BYTES // largest.size,
-    )
+    terms, row, widest = goal.points(loops), _row_of_outputs(largest, definition), VECTOR_BYTES // largest.size
     wanted = goal.multiprocessors * _BUSY_THREADS // outputs
 
-    if along:
+    if row is None:
         vector, each = vector_for(loops, min(widest, _power_of_two(terms // WARP)), goal), 1
         most = max(_power_of_two(wanted), WARP if terms < 4096 else 128)
         lanes, width = choices.pick("lanes", min(_power_of_two(terms // vector // 2), most, 1024), _LANES), 1
     else:  # neighbouring outputs read neighbours, so they stay side by side
-        row, vector = definition.axes[-1], 1
+        vector = 1
         many = outputs * terms >= goal.multiprocessors * _BUSY_THREADS * _FEWEST_PARTS * widest
         each = choices.pick("outputs", math.gcd(widest, lengths[row]) if many else 1, (1, 2, 4, 8))
         # Where the outputs are few, a narrower block has more threads for each.
@@ -114,7 +115,7 @@ def reduction_schedule(member: Member, goal: Goal, choices: Choices) -> Schedule
     schedule = schedule.unroll(
         step, by=choices.pick("unroll", 8 if each > 1 and len(_summed(member)) == 1 else 4, (1, 2, 4, 8))
     )
-    if along:
+    if row is None:
         return with_vector_loads(schedule, summed if vector > 1 else (), loops[-1], step)
     schedule = schedule.tile(**{row.name: width * each})
     return with_vector_loads(schedule.per_thread(**{row.name: each}), summed, row, step) if each > 1 else schedule
@@ -162,9 +163,12 @@ def _steps_of_a_block(member: Member, lanes: int, vector: int, each: int, goal: 
     return min(even, key=lambda n: abs(n - own), default=own)
 
 
-def _along_rows(pattern: Pattern, member: Member) -> bool:
+def _row_of_outputs(pattern: Pattern, definition: Definition) -> Var | None:
+    """The axis that runs along the tensor's rows, or None if the terms do."""
     moving = [position for position in pattern.reads[0].indices if not position.fixed]
-    return not (moving and member.definition.axes) or not moving[-1].symbols.isdisjoint(member.definition.reduced)
+    if not (moving and definition.axes) or not moving[-1].symbols.isdisjoint(definition.reduced):
+        return None
+    return next((axis for axis in reversed(definition.axes) if axis in moving[-1].symbols), definition.axes[-1])
 
 
 def _power_of_two(most: int) -> int:

@@ -104,7 +104,12 @@ def _stored(tile: Stream, layer: Layer) -> Iterator[Stream]:
     size = tile.result_size(layer)
     rows = tile.filters * size % SECTOR_BYTES == 0 and layer.filters * size % VECTOR_BYTES == 0
     plain = layer.can_stage_results and not layer.residuals
-    if rows and plain and layer.goal.arch.has_wgmma and len(definition.axes) + bool(tile.share) <= BULK_RANK:
+    if (
+        (rows or layer.ragged)
+        and plain
+        and layer.goal.arch.has_wgmma
+        and len(definition.axes) + bool(tile.share) <= BULK_RANK
+    ):
         yield replace(tile, rounds=1)
         line = tile.columns if tile.across else tile.filters
         if line == tile.width == tile.accumulators > MOST_COLUMNS // 2 and line % TEAM == 0:
