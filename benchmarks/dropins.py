@@ -52,7 +52,7 @@ def workloads() -> list[tuple[str, str, str, tuple[object, ...]]]:
 
 def checked_calls(name: str, image: cp.ndarray, arguments: tuple[object, ...]) -> tuple[partial, partial]:
     """Ours, and cupyx's, which takes weights only on the GPU."""
-    ours = signal if name in signal.__all__ else ndimage
+    ours = ndimage if name in ndimage.__all__ else signal
     peer = importlib.import_module(ours.__name__.replace("schedconv", "cupyx.scipy"))
     uploaded = [cp.asarray(argument) if hasattr(argument, "shape") else argument for argument in arguments]
     calls = partial(getattr(ours, name), image, *arguments), partial(getattr(peer, name), image, *uploaded)
