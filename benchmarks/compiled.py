@@ -31,6 +31,7 @@ SIDES = ("schedconv", "inductor")
 TRACING = "aot_eager"  # the backend that only traces, as all must
 MOST_ERROR = 3  # times that of eager PyTorch in the same types, or else this:
 SMALL_ERROR = 3e-3
+FOLDED_ERROR = 1e-2  # or, frozen, this: a norm's scale rounds the weights anew, alike for all the pixels of a mean
 STEPS, SAMPLES = 20, 15
 Row = tuple[str, dict[str, float]]  # the kind of weights, and the figures
 FIRST_CALL = """
@@ -117,11 +118,13 @@ def inference(name: str, batch: int, sides: list[str]) -> Iterator[Row]:
     model, images = (each.to(memory_format=torch.channels_last) for each in (model, images))
     torch.backends.cudnn.benchmark = True
     for weights in ("frozen", "live"):
-        row = {}
+        row, most = {}, max(allowed, FOLDED_ERROR * (weights == "frozen"))
         for side in sides:
             with turn:
                 row[side], got = in_a_graph(partial(compiled(model, side, weights == "frozen"), images))
-                assert (off := error(got, want)) <= allowed, f"{side} is off by {off}, and {allowed} is allowed"
+                off = error(got, want)
+            assert off <= most, f"{side} is off by {off}, and {most} is allowed"
+            row[f"{side} error %"] = 100 * off
         yield weights, row
 
 
