@@ -28,6 +28,7 @@ Timings = list[tuple[Pace, float]]  # of one piece of work
 
 def timed(number: int) -> list[dict[str, Any]]:
     import contractions
+    import torch
 
     from schedconv.lang.algorithm.pipeline import pipeline_of
     from schedconv.search.auto import Designer
@@ -56,6 +57,8 @@ def timed(number: int) -> list[dict[str, Any]]:
         watch = contractions.captured(kernel, sets)
         with contractions.turn:
             rows.append({"work": work.name, "microseconds": watch(), "pace": pace._asdict()})
+            del watch
+            torch.cuda.empty_cache()  # each graph has a pool of its own
     return rows
 
 
