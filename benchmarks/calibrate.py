@@ -297,7 +297,8 @@ def main(command: str, *arguments: str) -> None:
     rates = fitted(kernels) if command == "fit" else RATES
     print({name: float(f"{value:.3g}") for name, value in vars(rates).items()})
     print("all:", rank(kernels, rates))
-    print("random pipelines:", rank([each for each in kernels if each[0][0]["pipeline"].isdigit()], rates))
+    if drawn := [each for each in kernels if each[0][0]["pipeline"].isdigit()]:  # a short run reaches none
+        print("random pipelines:", rank(drawn, rates))
 
 
 if __name__ == "__main__":
