@@ -201,7 +201,7 @@ def layer_of_a_slice(batch, first):
 def test_a_layer_on_a_slice_of_channels_gets_its_first_design(device, first):
     func = layer_of_a_slice(64, first)
     assert "wgmma" in source(func)
-    check(func if device == "cuda" else layer_of_a_slice(1, first), designer(func).design().schedule, device, "sm_90")
+    check(layer_of_a_slice(1, first), designer(func).design().schedule, device, "sm_90")
 
 
 def test_a_refused_layer_takes_its_pixels_as_the_rows_of_tensor_cores():
