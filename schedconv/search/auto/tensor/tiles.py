@@ -103,13 +103,8 @@ def _stored(tile: Stream, layer: Layer) -> Iterator[Stream]:
     definition = layer.product.definition
     size = tile.result_size(layer)
     rows = tile.filters * size % SECTOR_BYTES == 0 and layer.filters * size % VECTOR_BYTES == 0
-    plain = layer.can_stage_results and not layer.residuals
-    if (
-        (rows or layer.ragged)
-        and plain
-        and layer.goal.arch.has_wgmma
-        and len(definition.axes) + bool(tile.share) <= BULK_RANK
-    ):
+    plain = layer.can_stage_results and not layer.residuals and layer.goal.arch.has_wgmma
+    if (rows or layer.ragged) and plain and len(definition.axes) + bool(tile.share) <= BULK_RANK:
         yield replace(tile, rounds=1)
         line = tile.columns if tile.across else tile.filters
         if line == tile.width == tile.accumulators > MOST_COLUMNS // 2 and line % TEAM == 0:
