@@ -24,6 +24,11 @@ def test_the_campaigns_first_cases_are_right():
 
 
 @pytest.mark.cpu
+def test_sums_that_cancel_past_float32s_whole_numbers_are_judged_to_rounding():
+    assert campaign.judge("cpu", 8005111)[0] == "right"
+
+
+@pytest.mark.cpu
 def test_the_first_cases_on_the_cpu_are_right_under_address_sanitizer():
     if not (settings := campaign.address_sanitizer()):
         pytest.skip("the C compiler has no AddressSanitizer to preload")

@@ -77,8 +77,9 @@ def judge(device, number, sanitized=False):
         kernel = kernel_of(case, device, number)
         if sanitized and device == "cuda" and "wgmma" in kernel.source and "gdesc[URZ]" in kernel.sass:
             return ["left out"]  # ptxas's stand-in for a product whose totals are all dead reads address 0
-        fault = checking.fault(kernel, case.inputs, sc.reference(case.func, **case.inputs), 0)
-        if fault and (case.is_gradient or case.schedule is None):  # which may divide, and so round
+        fault = checking.fault(kernel, case.inputs, want := sc.reference(case.func, **case.inputs), 0)
+        # The first two may divide, and so round.
+        if fault and (case.is_gradient or case.schedule is None or outgrows_floats(want)):
             fault = checking.lost_precision(kernel, case.inputs)
         if real := not fault and number % REAL == 1:
             fault = checking.lost_precision(kernel, checking.real_inputs(pipeline_of(case.func), case.inputs))
@@ -91,6 +92,12 @@ def judge(device, number, sanitized=False):
     ragged = device != "cpu" and case.schedule is not None and is_ragged(case)
     kinds = zip(KINDS, (ragged, case.is_gradient, case.schedule is None, real))
     return ["right", *(kind for kind, holds in kinds if holds), *{each.name for each in kernel.schedule._directives}]
+
+
+def outgrows_floats(results):
+    """Whether a float holds a number too large for whole ones to be exact, as after an unsigned difference."""
+    arrays = results if isinstance(results, tuple) else (results,)
+    return any(a.dtype == "float32" and (abs(a) > 2**24).any() for a in arrays)
 
 
 def is_ragged(case):
