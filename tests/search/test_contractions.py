@@ -198,14 +198,16 @@ def layer_of_a_slice(batch, first):
 
 
 @pytest.mark.parametrize("first", [0, 104, 312])
-def test_a_layer_on_a_slice_of_channels_gets_its_first_design(device, first):
-    func = layer_of_a_slice(64, first)
-    assert "wgmma" in source(func)
-    check(layer_of_a_slice(1, first), designer(func).design().schedule, device, "sm_90")
+def test_a_slice_of_channels_is_an_instructions_columns_only_if_it_ends_the_array(device, first):
+    own = designer(layer_of_a_slice(64, first))
+    schedules = [own.design({"conv.tile": n}).schedule for n in own.design().choices["conv.tile"].options]
+    as_columns = [each for each in schedules if '.tensorize("f"' in str(each)]
+    assert bool(as_columns) == (first == 312)
+    check(layer_of_a_slice(1, first), (as_columns or schedules)[0], device, "sm_90")
 
 
 def test_a_refused_layer_takes_its_pixels_as_the_rows_of_tensor_cores():
-    first, second = (designer(layer_of_a_slice(64, 312)).design(refusals=each) for each in ({}, {"conv": 1}))
+    first, second = (designer(layer(256, 256, shape=(32, 14, 14))).design(refusals=n) for n in ({}, {"conv": 1}))
     assert '.tensorize("f"' in str(first.schedule) and ".tensorize((" in str(second.schedule)
 
 
