@@ -8,7 +8,7 @@ from schedconv import library, testing
 from schedconv.analysis.cards import find_card
 from schedconv.ir.hardware import find_arch
 from schedconv.lang.algorithm.pipeline import pipeline_of
-from schedconv.search.auto import Designer
+from schedconv.search.auto import Designer, gpu
 from schedconv.search.auto.choices import Goal
 
 pytestmark = pytest.mark.of_cuda
@@ -209,6 +209,15 @@ def test_a_slice_of_channels_is_an_instructions_columns_only_if_it_ends_the_arra
 def test_a_refused_layer_takes_its_pixels_as_the_rows_of_tensor_cores():
     first, second = (designer(layer(256, 256, shape=(32, 14, 14))).design(refusals=n) for n in ({}, {"conv": 1}))
     assert '.tensorize("f"' in str(first.schedule) and ".tensorize((" in str(second.schedule)
+
+
+@pytest.mark.parametrize("rule", ["tensor_schedule", "summed_schedule"])
+def test_a_product_that_tensor_cores_always_refuse_keeps_its_stages(monkeypatch, rule):
+    monkeypatch.setattr(gpu, rule, lambda *_: sc.Schedule().blocks("no such loop"))
+    func = layer(32, 32, shape=(2, 9, 10)) if rule == "tensor_schedule" else planar_gradient(3)
+    schedule = sc.compile(func, device="simulator", arch="sm_90").schedule
+    assert '"shared"' in str(schedule) and "tensorize" not in str(schedule)
+    check(func, schedule, "simulator", "sm_90")
 
 
 def test_streamed_filters_of_an_odd_count_go_through_shared_memory_too(device):

@@ -18,7 +18,7 @@ from .members import Member
 
 # The rules only estimate what lowering works out. Should it refuse their schedule, a more modest one is taken.
 AMBITIONS = ("fused", "apart", "plain")
-PLAIN_AFTER = 2  # refusals of one kernel
+SIMPLER_AFTER, PLAIN_AFTER = 2, 3  # refusals of one kernel
 Rule: TypeAlias = Callable[[Choices], Schedule]
 
 
@@ -37,7 +37,8 @@ class Designs(Protocol):
     ) -> Design:
         """The schedule under these `settings`. Decisions that they leave open adapt to the earlier ones.
 
-        A Func whose kernel was refused once fuses nothing and gets short rings, and after that a plain tiling.
+        A Func whose kernel was refused once fuses nothing and gets short rings. Then it takes the simpler rule of
+        its kind, if there is one, and at last a plain tiling.
         """
 
 

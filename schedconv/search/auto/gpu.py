@@ -14,7 +14,7 @@ from ...lang.schedule.schedule import Schedule
 from .blocked import blocked_schedule
 from .butterflies import chains
 from .choices import Choice, Choices, Goal
-from .design import AMBITIONS, PLAIN_AFTER, Design, Rule, as_automatic, kernels_by
+from .design import AMBITIONS, PLAIN_AFTER, SIMPLER_AFTER, Design, Rule, as_automatic, kernels_by
 from .members import FEW_CHANNELS, Member, members_of
 from .outer_products import outer_products_schedule
 from .plain import plain_schedule
@@ -49,6 +49,7 @@ _RULES = {
     "scatter": scatter_schedule,
     "rank": rank_schedule,
 }
+_SIMPLER = {"tensor": "blocked", "pixel sum": "outer products"}  # the same kinds, without tensor cores
 
 
 class Study(NamedTuple):
@@ -87,7 +88,7 @@ class Designer:
         choices, refused = Choices(settings or {}, made), Counter(refusals)
         ambition = choices.pick("ambition", AMBITIONS[0], AMBITIONS)
         kinds, placed, fuser = self.study(ambition == "fused")
-        kinds = kinds | {m: "plain" for m in kinds if ambition == "plain" or refused[m.func.name] >= PLAIN_AFTER}
+        kinds = {m: "plain" if ambition == "plain" else _after(refused[m.func.name], kind) for m, kind in kinds.items()}
         willing = {
             member for member in kinds if ambition == "fused" and not (refused[member.func.name] or member.parts)
         }
@@ -110,6 +111,11 @@ class Designer:
         if goal.arch.has_early_launch and choices.pick("overlap", early, (False, True)):
             pieces.insert(0, Schedule().overlap())
         return Design(as_automatic(*pieces), made, taken)
+
+
+def _after(refusals: int, kind: str) -> str:
+    """The kind that a kernel takes, once it was refused so often."""
+    return kind if refusals < SIMPLER_AFTER else _SIMPLER.get(kind, "plain") if refusals < PLAIN_AFTER else "plain"
 
 
 def _starts_matter(kinds: Mapping[Member, str], goal: Goal) -> bool:
@@ -216,9 +222,10 @@ def _kernel(root: Member, kind: str, goal: Goal, choices: Choices) -> Schedule:
         return Schedule().compute_root(in_place=True)
     if rule := _RULES.get(kind):
         return rule(root, goal, choices)
-    if kind == "pixel sum" and (product := find_pixel_sum(root.definition)):
+    if kind in ("pixel sum", "outer products") and (product := find_pixel_sum(root.definition)):
         sides = product.filters.extent != 1 and not all(dim.taps for dim in product.pixels.values())
-        if sides and suits_tensor_cores(product, goal) and choices.pick("tensor cores", True, (False, True)):
+        suits = kind == "pixel sum" and sides and suits_tensor_cores(product, goal)
+        if suits and choices.pick("tensor cores", True, (False, True)):
             return summed_schedule(product, goal, choices)
         return outer_products_schedule(product, goal, choices)
     if kind != "plain" and (product := find_product(root.definition)):

@@ -55,6 +55,10 @@ class Pattern:
         return [dim for dim in self.dims or () if dim.is_window]
 
     @property
+    def at_one_place(self) -> bool:
+        return len({read.indices for read in self.reads}) == 1
+
+    @property
     def size(self) -> int:
         return self.tensor.dtype.itemsize
 

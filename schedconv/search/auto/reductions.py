@@ -16,6 +16,7 @@ from .patterns import Pattern, live, patterns_of
 from .together import is_pointwise
 
 _BUSY_THREADS = 1024  # of a multiprocessor
+_FILLING_OUTPUTS = 256  # that give one enough to do, at a thread each
 _BLOCK_THREADS = 256
 _SHORTEST = 32
 _NARROW = 8  # threads, whose vectors make a line of the cache
@@ -30,24 +31,22 @@ def is_long_reduction(member: Member, goal: Goal) -> bool:
     Those are fewer than the terms, or than would fill the chip if the windows share no element, as a group norm's.
     """
     steps, outputs = goal.points(member.definition.reduced), goal.points(member.definition.axes)
-    known = goal.knows(*member.definition.reduced)
-    # A resampling's window moves unevenly, and fills no box.
-    uneven = (
-        at.symbols
-        for p in member.patterns
-        if p.dims is None
-        for read in p.reads
-        for at in read.indices
-        if any(isinstance(atom, Div) for atom in at.terms)
-    )
-    resamples = any(
-        not (own.isdisjoint(member.definition.axes) or own.isdisjoint(member.definition.reduced)) for own in uneven
-    )
-    windows = any(dim.taps for p in member.patterns for dim in p.windows) or resamples
-    apart = all(dim.elements(member.all_taps(goal)) <= dim.stride for p in member.patterns for dim in p.windows)
-    idle = apart and not resamples and outputs < goal.multiprocessors * _BLOCK_THREADS
-    windows &= not (known and (steps > 2 * outputs or idle))
-    return steps >= _SHORTEST and not windows and any(pattern.in_terms for pattern in member.patterns)
+    if steps < _SHORTEST or not any(pattern.in_terms for pattern in member.patterns):
+        return False
+    windows, resamples = [dim for pattern in member.patterns for dim in pattern.windows], _resamples(member)
+    if not (resamples or any(dim.taps for dim in windows)):
+        return True
+    apart = not resamples and all(dim.elements(member.all_taps(goal)) <= dim.stride for dim in windows)
+    few = steps > 2 * outputs or (apart and outputs < goal.multiprocessors * _FILLING_OUTPUTS)
+    return few and goal.knows(*member.definition.reduced)
+
+
+def _resamples(member: Member) -> bool:
+    """Whether it has a window that moves unevenly, and so fills no box."""
+    positions = (at for p in member.patterns if p.dims is None for read in p.reads for at in read.indices)
+    uneven = (at.symbols for at in positions if any(isinstance(atom, Div) for atom in at.terms))
+    axes, taps = member.definition.axes, member.definition.reduced
+    return any(not (own.isdisjoint(axes) or own.isdisjoint(taps)) for own in uneven)
 
 
 def siblings(members: Sequence[Member], among: Sequence[Member], pipeline: Pipeline) -> Iterator[tuple[Member, ...]]:
@@ -140,8 +139,7 @@ def in_vectors(loops: Sequence[Var], vector: int, definition: Definition) -> tup
 def with_vector_loads(schedule: Schedule, patterns: Iterable[Pattern], loop: Var, step: str) -> Schedule:
     """Stages in registers, in each step, the tensors whose rows lie along the loop."""
     for pattern in patterns:
-        places = {read.indices for read in pattern.reads}
-        if pattern.dims and len(places) == 1 and places.pop()[-1].terms.get(loop) == 1:
+        if pattern.dims and pattern.at_one_place and pattern.reads[0].indices[-1].terms.get(loop) == 1:
             schedule = schedule.stage(pattern.tensor.name, "registers", at=step)
     return schedule
 

@@ -8,7 +8,7 @@ from ....lang.algorithm.pipeline import Pipeline
 from ....lang.schedule.schedule import Schedule
 from ..butterflies import chains
 from ..choices import Choice, Choices, Goal
-from ..design import AMBITIONS, PLAIN_AFTER, Design, Rule, as_automatic, kernels_by
+from ..design import AMBITIONS, SIMPLER_AFTER, Design, Rule, as_automatic, kernels_by
 from ..members import Member, members_of
 from ..together import side_by_side, stored
 from .imaging import rank_schedule, recurrence_schedule, scatter_schedule
@@ -44,7 +44,7 @@ class CpuDesigner:
         choices, refused = Choices(settings or {}, made := dict[str, Choice]()), Counter(refusals)
         ambition = choices.pick("ambition", AMBITIONS[0], AMBITIONS)
         known, fuser = self._study(ambition == "fused")
-        known = known | {m: _plain for m in known if ambition == "plain" or refused[m.func.name] >= PLAIN_AFTER}
+        known = known | {m: _plain for m in known if ambition == "plain" or refused[m.func.name] >= SIMPLER_AFTER}
         willing = {member for member in known if ambition == "fused" and not refused[member.func.name]}
         joint = chains([member for member in known if known[member] is not _plain], willing, self._pipeline, self._goal)
         apart = {member: rule for member, rule in known.items() if not any(member in group for group in joint)}

@@ -42,8 +42,7 @@ class Layer:
         self.chunk = even_part(self.channels, SWIZZLES[-1] // self.size, self.depth)  # the most that a row holds
         self.line = SWIZZLES[-1] // self.size if product.group else self.chunk  # the channels that one could hold
         self._boxes: dict[tuple[int, ...], int] = {}
-        outside = (p for p in patterns_of(product.definition) if not p.in_terms)
-        self._stored_with = [p for p in outside if len({read.indices for read in p.reads}) == 1]
+        self._stored_with = [p for p in patterns_of(product.definition) if not p.in_terms and p.at_one_place]
         alike = (p for p in self._stored_with if p.loops >= {*live(product.definition.axes)} and p.dims)
         self.residuals = [p for p in alike if self.stores_filters and p.dim_of(product.filters) is (p.dims or ())[-1]]
         self._biases = [p for p in self._stored_with if p.loops == {product.filters} and p not in self.residuals]
