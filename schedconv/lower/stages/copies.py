@@ -179,14 +179,14 @@ class Filler:
         return self.mover.over(counters, (Copy(self._element(element), read, width, self._asynchronous(width)),), FULLY)
 
     def _predicated_loads(self, vector: int) -> Body:
-        """A row's loads into registers, if each lies wholly inside the array or is not wanted.
+        """A row's loads into registers, if each lies wholly inside the array, in a border of zeros, or is not wanted.
 
         An unrolled loop then has several steps' loads in flight. A second path for the edge would part them, and so
         would registers left unset, which ptxas takes to hold the last step's values.
         """
         view, mover = self.view, self.mover
         loads = mover.target.space == "registers" and view.buffer.space == "global" and not mover.arch.simd_bytes
-        if not (loads and self.box.shape) or view.border or any(view.folds) or set(self.box.shape[:-1]) - {1}:
+        if not (loads and self.box.shape and self._zero_outside()) or set(self.box.shape[:-1]) - {1}:
             return ()
         counters, read, element = _vectors(self.box, view.buffer, width := self._aligned(vector), merge=False)
         if not mover.variant.ask([*multiple_of(read.indices[-1], width), *multiple_of(view.buffer.shape[-1], width)]):
