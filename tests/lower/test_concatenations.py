@@ -1,5 +1,7 @@
 """Funcs that are stored in the array of the one that concatenates them."""
 
+import re
+
 import numpy as np
 import pytest
 from filters import S, whole
@@ -85,6 +87,28 @@ def test_the_automatic_schedule_copies_nothing_for_a_layer(device, arch):
     kernel = sc.compile(func := branches(), device="simulator", arch=arch)
     assert "both" not in launches(kernel) and "wide lies in both, from column 24." in kernel.source
     check(func, kernel.schedule, device, arch)
+
+
+@pytest.mark.of_cuda
+@pytest.mark.parametrize("widths", [(8, 16), (8, 12), (5, 11)])
+def test_a_sum_loads_the_vectors_of_each_part_by_one_path(device, widths):
+    """A thread's vector lies outside all parts but one. A second path for that would part the steps' loads."""
+    both = concatenated("both", *(sc.Input(name, (21, n), "float16") for name, n in zip("ab", widths)))
+    (k, c), out = sc.axes(k=21, c=sum(widths)), sc.Func("out")
+    out[c] = sc.sum(both[k, c], k)
+    schedule = S.split("k", 4, outer="step").threads("k").tile(c=32).per_thread(c=8)
+    schedule = schedule.stage("a", "registers", at="step").stage("b", "registers", at="step")
+    assert re.findall(r"\b[ab]\[", sc.compile(out, schedule, device="simulator").source) in (["a[", "b["], ["b[", "a["])
+    testing.check(out, schedule, device=device)
+
+
+@pytest.mark.parametrize("taps", [3, 7])
+def test_a_depthwise_layer_of_many_channels_reads_a_stored_concatenation(taps):
+    """Fused, each block would fill a box of every part, and all but one lie past their arrays."""
+    parts = (sc.Input(name, (64, 28, 28, n), "float16") for name, n in (("a", 232), ("b", 104)))
+    weights = sc.Input("weights", (336, taps, taps, 1), "float16")
+    layer = library.conv_layer(concatenated("both", *parts), weights, groups=336, padding=taps // 2, layout="NHWC")
+    assert "both" in launches(sc.compile(layer, device="simulator", arch="sm_90"))
 
 
 def test_a_part_of_bound_inputs_alone_is_still_made_in_its_place(device):

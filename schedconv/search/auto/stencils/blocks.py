@@ -26,6 +26,7 @@ from .stencil import Box
 from .threads import Phase, ThreadCost, elements
 
 UNROLLED = 600, 1200, 2100  # terms of a thread. More seldom pay for their misses in the instruction cache
+_MISSED_FOLDS = 10  # that a copy costs, on any engine, where all of its row lies past the array's end
 _LINE_BYTES = 128  # of the caches. Two blocks that store parts of one both pay for it
 
 
@@ -129,6 +130,7 @@ def block_load(
             zeros = bulk and all(mode in (None, "constant") for view in group.views[tensor] for mode in view)
             load.copies += size / width / WARP * (1 - bulk * (1 - on_border * (not zeros)))
             load.folds += size / width / WARP * on_border * (not zeros)
+            load.folds += size / width / WARP * group.missed.get(tensor, 0) * _MISSED_FOLDS * (across[-1] > 1)
             load.wavefronts += size / (BANKS * BANK_BYTES)
             load.bulk |= bulk
     load.fetches += slices * bool(tiling.staged)

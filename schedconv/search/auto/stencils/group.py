@@ -144,6 +144,17 @@ class Group:
         return found
 
     @cached_property
+    def missed(self) -> dict[Buffer, float]:
+        """The share of a fused Func's row that lies past an input's, as with the parts of a concatenation."""
+        found = {}
+        for stencil in self.fused:
+            for source in (each for each in stencil.sources if each.modes[-1:] == ("constant",)):
+                if stencil.axes and source.reads.courses[-1].terms == {stencil.axes[-1]: 1}:
+                    share = self.goal.expected(source.tensor.shape[-1]) / self.goal.length(stencil.axes[-1])
+                    found[source.tensor] = max(1 - share, 0)
+        return found
+
+    @cached_property
     def views(self) -> dict[Buffer, set[Modes]]:
         """The borders through which each tensor is read. Each gets a stage of its own."""
         views: dict[Buffer, set[Modes]] = {self.root.func: {(None,) * len(self.root.axes)}}
