@@ -1,6 +1,6 @@
 """Algorithms of many Funcs: several outputs, and long chains."""
 
-import sys
+import cProfile
 
 import numpy as np
 import pytest
@@ -132,18 +132,10 @@ def test_a_chain_of_50_is_right(device, mode, how):
 @pytest.mark.parametrize(("mode", "how"), CHAINS)
 def test_lowering_works_in_step_with_the_stages(mode, how):
     def calls(stages):
-        func, schedule, count = chain(stages, mode), chain_schedule(stages, how), 0
-
-        def tally(*_):
-            nonlocal count
-            count += 1
-
-        sys.setprofile(tally)
-        try:
+        func, schedule = chain(stages, mode), chain_schedule(stages, how)
+        with cProfile.Profile() as profile:
             sc.compile(func, schedule, device="simulator")
-        finally:
-            sys.setprofile(None)
-        return count
+        return sum(entry.callcount for entry in profile.getstats())
 
     assert calls(50) < 2.6 * calls(25)
 
