@@ -1,7 +1,7 @@
 """Automatic schedules: a search over stencils and rules for the other kinds, which write ordinary directives."""
 
 from collections import Counter
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 from ...codegen.remembered import is_large, remembered
 from ...codegen.variants import Variants
@@ -39,13 +39,14 @@ def _first_accepted(pipeline: Pipeline, goal: Goal) -> Variants:
     Only the refused kernels give way, if it is known which; and all at once, or the work would be quadratic.
     """
     designer = designer_for(pipeline, goal)
+    lowered = lru_cache(1)(partial(Variants, pipeline))  # a kernel that gives way may keep its schedule
     for ambition in AMBITIONS:
         refusals: Counter[str] = Counter()
         while max(refusals.values(), default=0) <= PLAIN_AFTER:
             schedule = Schedule()
             try:
                 schedule = designer.design({"ambition": ambition}, refusals).schedule
-                variants = Variants(pipeline, schedule, goal.arch)
+                variants = lowered(schedule, goal.arch)
             except ScheduleError as error:
                 if not (refused := _blamed(error, pipeline, schedule, goal)):
                     break

@@ -128,9 +128,10 @@ def block_load(
             width = group.vector_bytes[tensor]
             bulk = tiling.bulk and width == VECTOR_BYTES and all(each.length <= BULK_EXTENT for each in box)
             zeros = bulk and all(mode in (None, "constant") for view in group.views[tensor] for mode in view)
-            load.copies += size / width / WARP * (1 - bulk * (1 - on_border * (not zeros)))
-            load.folds += size / width / WARP * on_border * (not zeros)
-            load.folds += size / width / WARP * group.missed.get(tensor, 0) * _MISSED_FOLDS * (across[-1] > 1)
+            requests = size / width / WARP
+            load.copies += requests * (1 - bulk * (1 - on_border * (not zeros)))
+            load.folds += requests * on_border * (not zeros)
+            load.folds += requests * group.missed.get(tensor, 0) * _MISSED_FOLDS * (across[-1] > 1)
             load.wavefronts += size / (BANKS * BANK_BYTES)
             load.bulk |= bulk
     load.fetches += slices * bool(tiling.staged)
